@@ -1,0 +1,1 @@
+"""How kernels run. `spaces` lists the choices, without importing TVM; `cpu` and `cuda` carry them out."""

@@ -1,0 +1,45 @@
+"""Compiles a variant for a CPU target, with the given knobs."""
+
+from functools import partial
+from typing import Any
+
+import msgspec
+import tvm
+
+from tvm_detops.kernels.cpu.detection import detect
+from tvm_detops.kernels.cpu.primitives import CpuSchedule
+from tvm_detops.kernels.dense import dense_body
+from tvm_detops.kernels.dense.blocks import zero_by_blend, zero_by_branch
+from tvm_detops.kernels.function import build_function
+from tvm_detops.kernels.real import rounding_by
+from tvm_detops.schedules.arm import ArmPrimitives
+from tvm_detops.schedules.cpu_dense import schedule_priors, schedule_yolo_decode
+from tvm_detops.schedules.llvm import fenced
+from tvm_detops.schedules.passes import compile_function
+from tvm_detops.schedules.spaces import Knobs
+from tvm_detops.schedules.x86 import X86Primitives
+from tvm_detops.spec.plans import DetectionPlan, PriorPlan, YoloDecodePlan
+from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.targets import Target
+from tvm_detops.spec.variants import Variant
+
+PRIMITIVES = {"x86": X86Primitives, "arm": ArmPrimitives}
+DENSE_SCHEDULES = {YoloDecodePlan: schedule_yolo_decode, PriorPlan: schedule_priors}
+
+
+def llvm_target(target: Target) -> tvm.target.Target:
+    options = {key: list(value) if key == "mattr" else value for key, value in msgspec.to_builtins(target.llvm).items()}
+    return tvm.target.Target({"kind": "llvm", "num-cores": 1, **options})
+
+
+def compile_for_cpu(variant: Variant, target: Target, knobs: Knobs) -> Any:
+    """A runtime module with one function, named after the kernel."""
+    plan = KERNELS[variant.kernel].plan
+    build = partial(build_function, variant.kernel, plan.arguments, variant.fixed)
+    with rounding_by(fenced):
+        if isinstance(plan, DetectionPlan):
+            function = build(partial(detect, plan, CpuSchedule(PRIMITIVES[target.schedules](), **knobs)))
+        else:
+            body = partial(dense_body, plan, zero_by_branch if "class_lanes" in knobs else zero_by_blend)
+            function = build(body, partial(DENSE_SCHEDULES[type(plan)], knobs))
+    return compile_function(function, llvm_target(target))

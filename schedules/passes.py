@@ -1,0 +1,58 @@
+"""The compiler passes that our kernels go through.
+
+TVM's stock pipelines rewrite float arithmetic, turn selects into branches and miscompile some nested loops. Our kernels
+state their memory and their vectors themselves, so they need only a few passes, and none that simplifies.
+"""
+
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import ir, s_tir, tirx
+from tvm.tirx import compilation_pipeline as stock
+
+from tvm_detops.kernels.ir import Lanes, element_type, lane_count
+
+
+def _bindings_to_variables(scope: str) -> Any:
+    """Moves each bound number into a stack slot, which LLVM and nvcc make a register again.
+
+    TVM's analyser, which code generation runs, expands every binding in place. On a chain of arithmetic such as a
+    sigmoid that takes exponential time: half a minute a kernel, against half a second. It does not look through loads.
+    """
+
+    def rewrite(function: Any, _module: Any, _context: Any) -> Any:
+        loads: dict[Any, Any] = {}
+
+        def define(binding: Any) -> Any:
+            if not isinstance(binding.var.ty, ir.PrimType):
+                return binding
+            at = Lanes(0, lane_count(binding.var))
+            slot = tirx.decl_buffer((at.count,), element_type(binding.var), scope=scope, layout=None)
+            loads[binding.var] = slot[at.positions]
+            return tirx.SeqStmt([tirx.AllocBuffer(slot), tirx.BufferStore(slot, binding.value, [at.positions])])
+
+        callbacks = [(tirx.Bind, define), (ir.Var, lambda variable: loads.get(variable, variable))]
+        return function.with_body(tvm_ffi.structural_map(function.body, callbacks))
+
+    return tirx.transform.prim_func_pass(rewrite, opt_level=0, name="BindingsToVariables")
+
+
+def compile_function(function: Any, target: tvm.target.Target) -> Any:
+    """The PrimFunc as a runtime module."""
+    lowering = ir.transform.Sequential(
+        [
+            s_tir.transform.ConvertBlocksToOpaque(),
+            s_tir.transform.LowerOpaqueBlock(),
+            s_tir.transform.LoopPartition(),
+            tirx.transform.VectorizeLoop(),
+            tirx.transform.UnrollLoop(),
+            tirx.transform.ConvertSSA(),
+            _bindings_to_variables("local" if target.kind.name == "cuda" else "global"),
+            tirx.transform.AnnotateEntryFunc(),
+            tirx.transform.SplitHostDevice(),
+            tirx.transform.MakePackedAPI(),
+        ]
+    )
+    stock.register_tir_pipeline("detops", lambda: (lowering, stock.finalize_host_passes, stock.finalize_device_passes_tirx))
+    return tirx.build(function, target=target, pipeline="detops")

@@ -1,0 +1,61 @@
+"""The search space of each variant: its knobs, their values, and the default that an untuned build uses."""
+
+from typing import NamedTuple, TypeAlias
+
+from tvm_detops.spec.plans import DetectionPlan, YoloDecodePlan
+from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.targets import Target
+from tvm_detops.spec.variants import LARGEST, Variant
+
+
+class Knob(NamedTuple):
+    default: int
+    options: tuple[int, ...]
+
+
+Space: TypeAlias = dict[str, Knob]
+Knobs: TypeAlias = dict[str, int]
+
+MOST_BOXES_WITHOUT_GRID = 1024
+FEWEST_CLASSES_FOR_A_VECTOR = 16
+
+
+def search_space(variant: Variant, target: Target) -> Space:
+    register = target.vector_bytes // 4
+    # Twice the register's width is a way to unroll. Lane masks are int32, which bounds it.
+    lanes = Knob(register, tuple(count for count in (4, 8, 16) if count <= 2 * register))
+    plan = KERNELS[variant.kernel].plan
+    if isinstance(plan, DetectionPlan):
+        return _detection_space(variant, lanes)
+    if isinstance(plan, YoloDecodePlan):
+        return _yolo_decode_space(variant, lanes)
+    return {"lanes": Knob(4, lanes.options), "unroll": Knob(1, (1, 2, 4))}
+
+
+def default_knobs(space: Space) -> Knobs:
+    return {name: knob.default for name, knob in space.items()}
+
+
+def fits(knobs: Knobs, space: Space) -> bool:
+    return knobs.keys() == space.keys() and all(value in space[name].options for name, value in knobs.items())
+
+
+def _detection_space(variant: Variant, lanes: Knob) -> Space:
+    """The fields of `CpuSchedule`."""
+    space = {
+        "lanes": lanes,
+        "window": Knob(8, (4, 8, 16)),
+        "bucket_load": Knob(1, (1, 2, 4)),
+        "batch": Knob(64, (32, 64, 128)),
+        "pair_lanes": Knob(8, (4, 8, 16)),
+    }
+    if variant.shapes.get("boxes", (0, LARGEST))[1] > MOST_BOXES_WITHOUT_GRID:
+        space |= {"grid_after": Knob(32, (16, 32, 64)), "cell_percent": Knob(100, (70, 100, 140, 200))}
+    return space
+
+
+def _yolo_decode_space(variant: Variant, lanes: Knob) -> Space:
+    """With `class_lanes`, vectors of scores run along the classes; without, along the cells."""
+    if variant.shapes.get("classes", (1, LARGEST))[0] < FEWEST_CLASSES_FOR_A_VECTOR:
+        return {"cell_lanes": lanes, "unroll": Knob(1, (1, 2, 4))}
+    return {"cell_lanes": lanes, "class_lanes": lanes, "cell_tile": Knob(1, (1, 16, 64)), "unroll": Knob(1, (1, 2, 5))}

@@ -1,0 +1,1 @@
+"""Building bundles and tuning kernels. TVM is imported only once something has to be compiled."""

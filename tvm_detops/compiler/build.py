@@ -1,0 +1,160 @@
+"""Incremental builds of one bundle. A variant is compiled again only if the digest of what goes into it has changed."""
+
+import hashlib
+import multiprocessing
+import shutil
+import tempfile
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
+from contextlib import contextmanager
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from tvm_detops.compiler.link import Linker, find_linker, link
+from tvm_detops.compiler.logs import Logs, Setting
+from tvm_detops.spec import places
+from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.manifest import (
+    FORMAT_VERSION,
+    MANIFEST,
+    BuiltVariant,
+    Manifest,
+    read_manifest,
+    signature_digest,
+    write_manifest,
+)
+from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.targets import Target
+from tvm_detops.spec.variants import Variant
+from tvm_detops.spec.version import __version__
+
+LOCK, WORK_PREFIX = ".lock", ".work-"
+
+
+class Job(NamedTuple):
+    variant: Variant
+    setting: Setting
+    recipe: str
+
+
+class Builder:
+    """Brings `variants` up to date in `folder`. Others that the bundle already holds stay in it."""
+
+    def __init__(self, target: Target, folder: Path, log_folders: Iterable[Path]) -> None:
+        self.target, self.folder = target, folder
+        self._logs, self._linker = Logs(target, log_folders), find_linker(target)
+        self._versions = {
+            "tvm_detops": __version__,
+            **{package: _installed_version(package) for package in ("apache-tvm", "apache-tvm-ffi")},
+            "linker": self._linker.description,
+        }
+        self._sources = places.source_digest()
+
+    def built(self) -> dict[str, BuiltVariant]:
+        """What the bundle holds that can stay in it."""
+        if not (self.folder / MANIFEST).exists():
+            return {}
+        try:
+            manifest = read_manifest(self.folder)
+        except DetopsError:
+            return {}
+        # The manifest states one CPU for all its libraries, so none may stay from a target that has since changed.
+        if (manifest.architecture, manifest.cpu_features) != (self.target.architecture, self.target.cpu_features):
+            return {}
+        return {variant.name: variant for variant in manifest.variants if variant.kernel in KERNELS}
+
+    def stale(self, variants: Iterable[Variant], always: bool = False) -> list[Job]:
+        built = self.built()
+
+        def is_current(job: Job) -> bool:
+            old = built.get(job.variant.name)
+            return old is not None and old.recipe == job.recipe and old.is_intact(self.folder)
+
+        return [job for job in map(self._job, variants) if always or not is_current(job)]
+
+    def _job(self, variant: Variant) -> Job:
+        setting = self._logs.setting(variant)
+        inputs = (variant.name, variant.shapes, setting, self.target, self._versions, self._sources)
+        return Job(variant, setting, hashlib.sha256(msgspec.json.encode(inputs, order="sorted")).hexdigest()[:16])
+
+    def build(
+        self, variants: Iterable[Variant], always: bool = False, workers: int = 1
+    ) -> Generator[tuple[Job, DetopsError | None], None, None]:
+        """Yields each job as it ends, with its error if it failed. Each success is published at once."""
+        with locked(self.folder), tempfile.TemporaryDirectory(prefix=WORK_PREFIX, dir=self.folder) as work:
+            jobs = self.stale(variants, always)  # under the lock: another process may have just built them
+            for job, result in _run(jobs, partial(_compile, self.target, self._linker, Path(work)), workers):
+                try:
+                    self._publish(job, result())
+                except (DetopsError, BrokenExecutor) as error:
+                    yield job, DetopsError(f"{self.target.name} {job.variant.name}: {error}")
+                else:
+                    yield job, None
+
+    def _publish(self, job: Job, compiled: Path) -> None:
+        """A library is named by its content, so that a process which has loaded the old one can load the new."""
+        variant, checksum = job.variant, hashlib.sha256(compiled.read_bytes()).hexdigest()
+        library = compiled.replace(self.folder / f"{variant.name}.{checksum[:12]}.so")
+        built = self.built()
+        built[variant.name] = BuiltVariant(
+            variant.kernel,
+            variant.label,
+            variant.shapes,
+            tuned=job.setting.is_tuned,
+            knobs=job.setting.knobs,
+            library=library.name,
+            sha256=checksum,
+            signature=signature_digest(variant.kernel),
+            recipe=job.recipe,
+        )
+        variants = [built[name] for name in sorted(built)]
+        operators = sorted({KERNELS[one.kernel].operator for one in variants})
+        cpu = self.target.name, self.target.architecture, self.target.cpu_features
+        write_manifest(self.folder, Manifest(FORMAT_VERSION, *cpu, self._versions, operators, variants))
+        for old in self.folder.glob(f"{variant.name}.*.so"):
+            if old != library:
+                old.unlink()
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Holds a bundle's lock, and clears away what a killed build left."""
+    from filelock import FileLock
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / LOCK):
+        for leftover in folder.glob(f"{WORK_PREFIX}*"):
+            shutil.rmtree(leftover, ignore_errors=True)
+        yield
+
+
+def _installed_version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        raise DetopsError(f"building kernels needs {package}, which is not installed") from None
+
+
+def _run(jobs: list[Job], work: Callable[[Job], Path], workers: int) -> Iterator[tuple[Job, Callable[[], Path]]]:
+    """Each job with a function that gives its result or raises its error."""
+    if min(workers, len(jobs)) <= 1:
+        yield from ((job, partial(work, job)) for job in jobs)
+        return
+    pool = ProcessPoolExecutor(min(workers, len(jobs)), multiprocessing.get_context("spawn"))
+    try:
+        futures = {pool.submit(work, job): job for job in jobs}
+        yield from ((futures[future], future.result) for future in as_completed(futures))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _compile(target: Target, linker: Linker, work: Path, job: Job) -> Path:
+    from tvm_detops.schedules.cpu import compile_for_cpu
+
+    library = work / f"{job.variant.name}.so"
+    link(compile_for_cpu(job.variant, target, job.setting.knobs), linker, library)
+    return library

@@ -1,0 +1,49 @@
+"""From a compiled module to a shared library that needs nothing of TVM's runtime."""
+
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+from importlib import metadata, util
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.targets import Target
+
+GLIBC_FLOOR = "2.17"
+
+
+class Linker(NamedTuple):
+    command: tuple[str, ...]
+    description: str  # for the manifest; a change rebuilds
+
+
+def find_linker(target: Target) -> Linker:
+    """The system's C compiler for this machine's own architecture, and otherwise zig, from the `cross` extra."""
+    compiler = shlex.split(os.environ.get("CC") or "cc")
+    is_native = target.architecture == platform.machine()
+    if is_native and compiler and shutil.which(compiler[0]):
+        return Linker(tuple(compiler), shlex.join(compiler))
+    if util.find_spec("ziglang"):
+        triple = f"{target.architecture}-linux-gnu.{GLIBC_FLOOR}"
+        command = (sys.executable, "-m", "ziglang", "cc", "-target", triple)
+        return Linker(command, f"zig {metadata.version('ziglang')} {triple}")
+    problem = f"the C compiler {shlex.join(compiler)!r} is not on PATH" if is_native else "it is for another CPU"
+    remedy = "install gcc or clang, set CC, or add" if is_native else "add"
+    raise DetopsError(f"cannot link {target.name}: {problem}; {remedy} the `cross` extra (pip install ziglang)")
+
+
+def link(module: Any, linker: Linker, library: Path) -> None:
+    """Writes `library`, with its object file beside it."""
+    object_file = library.with_suffix(".o")
+    module.write_to_file(str(object_file))
+    # Only TVM's own runtime fills these pointers in, so a kernel that allocates or spawns threads would segfault.
+    if b"TVMBackend" in object_file.read_bytes():
+        raise DetopsError(f"{library.stem} calls TVM's runtime, which a kernel must not")
+    command = [*linker.command, "-shared", "-s", str(object_file), "-o", str(library)]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode or not library.is_file():
+        raise DetopsError(f"linking failed: {shlex.join(command)}\n{result.stderr.strip()}")

@@ -1,0 +1,74 @@
+"""Reading tuning logs. They are MetaSchedule's JSON databases, read here without TVM so that an idle build is quick.
+
+A record's trace samples each knob and notes it on a block under the knob's name, beside the variant's name. That is all
+a build reads, so a log outlives changes to the kernels.
+"""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tvm_detops.schedules.spaces import Knobs, default_knobs, fits, search_space
+from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.targets import Target
+from tvm_detops.spec.variants import Variant
+
+RECORDS, WORKLOADS = "database_tuning_record.json", "database_workload.json"
+VARIANT_NOTE = "variant"
+
+
+class Trial(NamedTuple):
+    variant: str
+    knobs: Knobs
+    seconds: float
+
+
+class Setting(NamedTuple):
+    knobs: Knobs
+    origin: str  # "tuned", "default: no tuning log" or "default: stale tuning log"
+
+    @property
+    def is_tuned(self) -> bool:
+        return self.origin == "tuned"
+
+
+def read_trials(folder: Path) -> list[Trial]:
+    """The trials in one target's log. A last line with no end, which a killed run leaves, is not one."""
+    path = folder / RECORDS
+    trials = []
+    for number, line in enumerate(path.read_bytes().splitlines(keepends=True) if path.is_file() else [], 1):
+        try:
+            trials += [_parse(json.loads(line))] if line.strip() else []
+        except (ValueError, LookupError, TypeError) as error:
+            if line.endswith(b"\n"):
+                raise DetopsError(f"{path}, line {number}, is not a tuning record ({error!r}); delete it") from None
+    return trials
+
+
+def _parse(record: Any) -> Trial:
+    _workload, ((instructions, decisions), seconds, *_) = record
+    decided, sampled, notes = dict(map(tuple, decisions)), {}, {}
+    for position, (kind, inputs, attributes, outputs) in enumerate(instructions):
+        if kind == "SampleCategorical":
+            sampled[outputs[0]] = int(attributes[0][decided[position]])
+        elif kind == "Annotate":
+            notes[attributes[0]] = sampled.get(inputs[1], inputs[1])
+    return Trial(str(notes.pop(VARIANT_NOTE)).strip('"'), notes, float(min(seconds)))
+
+
+class Logs:
+    """One target's logs in several folders. For each variant, the last folder with a usable trial decides."""
+
+    def __init__(self, target: Target, folders: Iterable[Path]) -> None:
+        self._target = target
+        self._logs = [read_trials(folder / target.name) for folder in folders]
+
+    def setting(self, variant: Variant) -> Setting:
+        space, is_logged = search_space(variant, self._target), False
+        for log in reversed(self._logs):
+            trials = [trial for trial in log if trial.variant == variant.name]
+            if usable := [trial for trial in trials if fits(trial.knobs, space)]:
+                return Setting(min(usable, key=lambda trial: trial.seconds).knobs, "tuned")
+            is_logged |= bool(trials)
+        return Setting(default_knobs(space), f"default: {'stale' if is_logged else 'no'} tuning log")

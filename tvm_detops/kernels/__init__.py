@@ -1,0 +1,1 @@
+"""What is computed: stages, box arithmetic and the lowering of plans, as TIR. No instruction set appears here."""

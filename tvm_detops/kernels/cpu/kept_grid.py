@@ -1,0 +1,171 @@
+"""Kept boxes in a spatial index, so that a candidate is tested against one cell and not against them all.
+
+If IoU > t, the two centres differ by at most w (1 - t) / (2 t) along x, where w is either box's width, and likewise
+along y. A kept box is filed in every cell under that reach, and a candidate looks only in the cell of its own centre.
+The true IoU still decides. Cells are hashed, with the group, into a table, so no extent has to be known beforehand.
+A box that the bound does not cover, or that would fill too many cells, stays in the plain list.
+
+Centres are doubled throughout (x1 + x2), which saves a multiplication.
+"""
+
+from collections.abc import Callable, Sequence
+
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.boxes import Box
+from tvm_detops.kernels.cpu.decode import Decoded, Rival, Rivals
+from tvm_detops.kernels.cpu.kept_list import KeptList
+from tvm_detops.kernels.cpu.primitives import CpuSchedule
+from tvm_detops.kernels.function import Frame
+from tvm_detops.kernels.ir import (
+    Cell,
+    Expr,
+    Lanes,
+    break_if,
+    cast,
+    divide,
+    either,
+    let,
+    loop,
+    reinterpret,
+    repeat_while,
+    vectors,
+    when,
+)
+from tvm_detops.kernels.real import Real, clamp, larger, smaller, sqrt
+
+LOWEST_THRESHOLD = 0.01  # the reach grows without bound as t nears 0
+MAX_CELLS_PER_BOX = 128
+ENTRIES_PER_BOX = 12  # the pool's size; when it runs out, boxes go to the list
+SMALLEST_TABLE = 64
+HUGE = 1e18  # beyond it, and its inverse, an area could overflow or underflow, and IoU would not obey the bound
+FARTHEST_CELL = 2.0**22
+
+
+def _axes(box: Box) -> list[tuple[Real, Real]]:
+    """Doubled centre and side, along x and along y."""
+    return [(box.x1 + box.x2, box.width()), (box.y1 + box.y2, box.height())]
+
+
+class KeptGrid:
+    def __init__(
+        self, frame: Frame, capacity: Expr, group_dtype: str | None, threshold: Real, schedule: CpuSchedule
+    ) -> None:
+        self._schedule, self._lanes, self._threshold = schedule, schedule.pair_lanes, threshold
+        self._blocks = T.truncdiv(capacity, self._lanes) * ENTRIES_PER_BOX + 2 * MAX_CELLS_PER_BOX
+        self._rivals = Rivals(frame, self._blocks, self._lanes, group_dtype)
+        self._next = frame.scratch("int32", self._blocks)  # block 0 is never used, and ends a chain
+        # For each cell: its oldest block, and the pool slot of its newest box.
+        self._first, self._last = (frame.scratch("int32", T.truncdiv(capacity, 2) + SMALLEST_TABLE) for _ in range(2))
+        self._cells = frame.scratch("int32", schedule.batch_room)
+        self._used, self._table, self._columns = Cell(1), Cell(0), Cell(0)
+        self._origin, self._scale = [Cell(0.0), Cell(0.0)], [Cell(0.0), Cell(0.0)]
+        safe = threshold * 0.999  # the computed IoU may exceed the true one by a few roundings
+        self._reach = (1.0 - safe) / safe
+
+    @property
+    def is_open(self) -> Expr:
+        return self._table.value > 0
+
+    def open(self, listed: KeptList, most_kept: Expr, candidates: Expr) -> None:
+        """Sizes the cells after the boxes kept so far, and moves those that it can out of the list."""
+        self._measure(listed, candidates)
+        self._table.value = SMALLEST_TABLE
+        with repeat_while(self._table.value * 4 <= most_kept):
+            self._table.value *= 2
+        with vectors(self._table.value, self._schedule.lanes) as at:
+            self._first[at] = 0
+        # The list shrinks in place. Rows left behind its end are kept boxes too, so testing them does no harm.
+        length, listed.length.value = let(listed.length.value), 0
+        with loop(length) as index:
+            rival = listed.rivals.load(index)
+
+            def stay() -> None:
+                listed.rivals.store(rival, let(listed.length.value))
+                listed.length.value += 1
+
+            self.file(rival, otherwise=stay)
+
+    def _measure(self, listed: KeptList, candidates: Expr) -> None:
+        """A cell is as large as the typical reach, and up to four times that where candidates are few and far apart."""
+        lows, highs, log_sums = ([Cell(start), Cell(start)] for start in (HUGE, -HUGE, 0.0))
+        with loop(listed.length.value) as index:
+            for axis, (centre, side) in enumerate(_axes(listed.rivals.load(index).box)):
+                centre = clamp(centre, -HUGE, HUGE)
+                lows[axis].value = smaller(centre, Real(lows[axis].value)).expr
+                highs[axis].value = larger(centre, Real(highs[axis].value)).expr
+                log_sums[axis].value += cast(clamp(side, 1 / HUGE, HUGE).bits, "float32")  # bits are nearly a logarithm
+        count = cast(listed.length.value, "float32")
+        spans = [Real.from_bits(cast(total.value / count, "int32")) * self._reach * 2.0 for total in log_sums]
+        extents = [Real(high.value - low.value) for low, high in zip(lows, highs, strict=True)]
+        room = extents[0] / spans[0] * (extents[1] / spans[1]) / Real(candidates)
+        zoom = clamp(sqrt(room * 4.0), 1.0, 4.0) * (self._schedule.cell_percent / 100)
+        for axis in range(2):
+            self._origin[axis].value, self._scale[axis].value = lows[axis].value, (1.0 / (spans[axis] * zoom)).expr
+        self._columns.value = (self._position(Real(highs[0].value), 0) + 4) | 1
+
+    def _position(self, centre: Real, axis: int) -> Expr:
+        """The column or row. It never falls as the centre grows, so a range of centres maps to a range of cells."""
+        offset = (centre - Real(self._origin[axis].value)) * Real(self._scale[axis].value)
+        return let(cast(clamp(offset, -FARTHEST_CELL, FARTHEST_CELL).expr, "int32"))
+
+    def _cell(self, column: Expr, row: Expr, group: Expr | None) -> Expr:
+        def wrapping(value: Expr) -> Expr:
+            return cast(value, "uint32")
+
+        mixed = wrapping(column) + wrapping(row) * wrapping(self._columns.value)
+        if group is not None:
+            mixed = mixed + wrapping(group) * T.uint32(0x9E3779B1)
+        return let(reinterpret(mixed, "int32") & (self._table.value - 1))
+
+    def locate(self, batch: Decoded) -> None:
+        """Finds the cell of each candidate in a batch, for `suppresses`."""
+        with vectors(batch.ranked.length, self._schedule.lanes) as at:
+            rival = batch.rivals.load(at)
+            column, row = (self._position(centre, axis) for axis, (centre, _) in enumerate(_axes(rival.box)))
+            self._cells[at] = self._cell(column, row, rival.group)
+
+    def suppresses(self, index: Expr, candidate: Rival) -> Expr:
+        block = Cell(self._first[self._cells[index]])
+        with repeat_while(block.value > 0):
+            kept = self._rivals.load(Lanes(0, self._lanes), block.value)
+            break_if(self._schedule.primitives.any_lane(kept.suppresses(candidate, self._threshold)))
+            block.value = self._next[block.value]
+        return block.value > 0
+
+    def file(self, rival: Rival, otherwise: Callable[[], None]) -> None:
+        axes = _axes(rival.box)
+        (column, columns), (row, rows) = (self._cells_reached(*sizes, axis) for axis, sizes in enumerate(axes))
+        is_ordinary = (self._used.value + MAX_CELLS_PER_BOX <= self._blocks) & self._is_bounded(axes)
+        for fits in either(is_ordinary & (Real(columns) * Real(rows) < MAX_CELLS_PER_BOX)):
+            if not fits:
+                otherwise()
+                continue
+            with loop(rows) as down, loop(columns) as across:
+                self._insert(rival, self._cell(column + across, row + down, rival.group))
+
+    @staticmethod
+    def _is_bounded(axes: Sequence[tuple[Real, Real]]) -> Expr:
+        (x, width), (y, height) = axes
+        return (abs(x) + abs(y) + width + height < HUGE) & (smaller(width, height) > 1 / HUGE)
+
+    def _cells_reached(self, centre: Real, side: Real, axis: int) -> tuple[Expr, Expr]:
+        """The first column or row, and how many."""
+        reach = side * self._reach + abs(centre) * 2.0**-21  # the second term covers the rounding of both centres
+        first = self._position(centre - reach, axis)
+        return first, let(self._position(centre + reach, axis) - first + 1)
+
+    def _insert(self, rival: Rival, cell: Expr) -> None:
+        is_empty, slot = let(self._first[cell] < 1), Cell(self._last[cell] + 1)
+        with when(is_empty | ((slot.value & (self._lanes - 1)) < 1)):
+            fresh = let(self._used.value)
+            for starts_chain in either(is_empty):
+                if starts_chain:
+                    self._first[cell] = fresh
+                else:
+                    self._next[T.truncdiv(self._last[cell], self._lanes)] = fresh
+            self._next[fresh], self._used.value, slot.value = 0, fresh + 1, fresh * self._lanes
+            self._rivals.clear(Lanes(0, self._lanes), fresh)
+        self._last[cell] = slot.value
+        block, lane = divide(slot.value, self._lanes)
+        self._rivals.store(rival, lane, block)

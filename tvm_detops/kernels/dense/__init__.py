@@ -1,0 +1,12 @@
+"""Dense plans, as TIR blocks over plain loops. `schedules/` finds the blocks by name, and tiles, vectorises or binds them."""
+
+from tvm_detops.kernels.dense.blocks import ZeroWhere
+from tvm_detops.kernels.dense.priors import generate_priors
+from tvm_detops.kernels.dense.yolo_decode import decode_yolo
+from tvm_detops.kernels.function import Frame
+from tvm_detops.kernels.ir import Expr
+from tvm_detops.spec.plans import DensePlan, YoloDecodePlan
+
+
+def dense_body(plan: DensePlan, zero_where: ZeroWhere, frame: Frame) -> Expr:
+    return decode_yolo(plan, zero_where, frame) if isinstance(plan, YoloDecodePlan) else generate_priors(frame)

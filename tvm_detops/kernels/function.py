@@ -1,0 +1,67 @@
+"""The frame around every kernel: its arguments, its scratch, and the check that the scratch is large enough."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from tvm import tirx
+from tvm.script.ir_builder import IRBuilder
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.ir import Array, Expr, cast
+from tvm_detops.spec.signature import SCRATCH, Signature, Tensor
+
+CACHE_LINE = 64
+
+
+class Frame:
+    """What the stages of one kernel share. `size(name)` is a constant where the variant fixes it."""
+
+    def __init__(self, signature: Signature, fixed: Mapping[str, int]) -> None:
+        self._sizes: dict[str, Expr] = {name: T.int32(size) for name, size in fixed.items()}
+        self.scalars: dict[str, Expr] = {}
+        buffers = {}
+        for argument in signature:
+            if isinstance(argument, Tensor):
+                shape = [self.size(extent) if isinstance(extent, str) else extent for extent in argument.shape]
+                # The default alignment is 64 bytes, unchecked: an ordinary NumPy array would segfault.
+                align = np.dtype(argument.dtype).itemsize
+                buffer = T.match_buffer(T.arg(argument.name, T.handle()), shape, argument.dtype, align=align)
+                buffers[argument.name] = IRBuilder.name(argument.name, buffer), argument.dtype, shape or [1]
+            else:
+                passed = T.arg(argument.name, tirx.Var(argument.name, argument.dtype))
+                self.scalars[argument.name] = self._sizes.get(argument.name, passed)
+        self.arrays = {name: Array.over(buffer.data, dtype, shape) for name, (buffer, dtype, shape) in buffers.items()}
+        self.scratch_bytes = T.int64(0)
+
+    def size(self, name: str) -> Expr:
+        if name not in self._sizes:
+            self._sizes[name] = tirx.Var(name, "int32")
+        return self._sizes[name]
+
+    def scratch(self, dtype: str, *shape: Expr) -> Array:
+        """Dirty memory on a cache line of its own. The shape may depend on the kernel's arguments only."""
+        needed = T.int64(np.dtype(dtype).itemsize)
+        for extent in shape:
+            needed = needed * cast(extent, "int64")
+        start = self.arrays[SCRATCH.name].address + cast(self.scratch_bytes + (CACHE_LINE - 1), "uint64")
+        self.scratch_bytes += T.truncdiv(needed + (CACHE_LINE - 1), CACHE_LINE) * CACHE_LINE
+        return Array.at_address(start - (start & T.uint64(CACHE_LINE - 1)), dtype, shape)
+
+
+def build_function(
+    name: str,
+    signature: Signature,
+    fixed: Mapping[str, int],
+    body: Callable[[Frame], Expr],
+    schedule: Callable[[Any], Any] | None = None,
+) -> Any:
+    """The kernel as a PrimFunc that returns what `body` does. A body made of blocks comes with their `schedule`."""
+    with IRBuilder() as builder, T.prim_func(s_tir=schedule is not None):
+        T.func_attr({"global_symbol": name, "tirx.noalias": True})
+        frame = Frame(signature, fixed)
+        T.Return(cast(body(frame), "int64"))
+    function = schedule(builder.get()) if schedule else builder.get()
+    words = T.truncdiv(frame.scratch_bytes + CACHE_LINE, 8)
+    too_little = tirx.IfThenElse(words > cast(frame.size("scratch_words"), "int64"), tirx.Return(-words), None)
+    return function.with_body(tirx.SeqStmt([too_little, function.body]))

@@ -1,0 +1,198 @@
+"""A thin layer over TVM's IR builder.
+
+Python's `if` and `for` act while a kernel is generated. `when`, `loop`, `sweep` and `repeat_while` act when it runs.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from tvm import ir
+from tvm.script.ir_builder import tirx as T
+
+Expr: TypeAlias = Any  # a TIR scalar or vector, or a Python number. TVM broadcasts where a scalar meets a vector.
+
+
+def lane_count(value: Expr) -> int:
+    return int(value.ty.dtype.lanes) if hasattr(value, "ty") else 1
+
+
+def element_type(value: Expr) -> str:
+    return str(value.ty.dtype).partition("x")[0]
+
+
+def _vector_type(dtype: str, lanes: int) -> str:
+    return dtype if lanes == 1 else f"{dtype}x{lanes}"
+
+
+def spread(value: Expr, lanes: int) -> Expr:
+    """The value with this many lanes."""
+    if not hasattr(value, "ty"):
+        value = T.float32(float(np.float32(value))) if isinstance(value, float) else T.int32(value)
+    return value if lane_count(value) == lanes else T.Broadcast(value, lanes)
+
+
+def cast(value: Expr, dtype: str) -> Expr:
+    return T.cast(spread(value, lane_count(value)), _vector_type(dtype, lane_count(value)))
+
+
+def reinterpret(value: Expr, dtype: str) -> Expr:
+    return T.reinterpret(_vector_type(dtype, lane_count(value)), value)
+
+
+def choose(condition: Expr, if_true: Expr, if_false: Expr) -> Expr:
+    """Picks lane by lane. Both sides are evaluated."""
+    if isinstance(condition, bool):
+        return if_true if condition else if_false
+    lanes = max(map(lane_count, (condition, if_true, if_false)))
+    return T.Select(*(spread(value, lanes) for value in (condition, if_true, if_false)))
+
+
+def pick(position: Expr, options: Sequence[Expr]) -> Expr:
+    """options[position], for a position that is known only at run time."""
+    picked = options[0]
+    for index, option in enumerate(options[1:], 1):
+        picked = choose(position >= index, option, picked)
+    return let(picked)
+
+
+def let(value: Expr) -> Expr:
+    """Evaluates now, once. Without it an expression that loads is read anew wherever it is used."""
+    return value if isinstance(value, int | ir.Var) else T.Bind(value)
+
+
+def divide(dividend: Expr, divisor: Expr) -> tuple[Expr, Expr]:
+    """Quotient and remainder of numbers that are not negative, without the sign fix-up that `//` costs."""
+    quotient = let(T.truncdiv(dividend, divisor))
+    return quotient, let(dividend - quotient * divisor)
+
+
+def round_up(count: Expr, step: int) -> Expr:
+    return T.truncdiv(count + (step - 1), step) * step
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """An index that stands for `count` neighbouring positions, and so loads or stores a vector."""
+
+    start: Expr
+    count: int
+
+    def __add__(self, offset: Expr) -> "Lanes":
+        return Lanes(self.start + offset, self.count)
+
+    @property
+    def positions(self) -> Expr:
+        start = spread(self.start, 1)
+        return start if self.count == 1 else T.Ramp(start, 1, self.count)
+
+
+class Array:
+    """Memory that is read as `array[i, j]` and written as `array[i, j] = value`. The last index may be `Lanes`."""
+
+    def __init__(self, buffer: Any, shape: Sequence[Expr]) -> None:
+        self.buffer, self.shape, self.dtype = buffer, tuple(shape), str(buffer.ty.dtype)
+
+    @classmethod
+    def over(cls, pointer: Expr, dtype: str, shape: Sequence[Expr]) -> "Array":
+        """TVM sees a flat buffer of the greatest length: the shape serves only to flatten indices."""
+        return cls(T.decl_buffer((2**31 - 1,), dtype, pointer, align=np.dtype(dtype).itemsize, layout=None), shape)
+
+    @classmethod
+    def at_address(cls, address: Expr, dtype: str, shape: Sequence[Expr]) -> "Array":
+        return cls.over(T.Bind(T.reinterpret(ir.PointerType(ir.PrimType(dtype), "global"), address)), dtype, shape)
+
+    @classmethod
+    def local(cls, dtype: str, count: int, scope: str = "global") -> "Array":
+        """On the stack. A CPU kernel must keep it under 1 KiB, or TVM would call its own allocator."""
+        return cls(T.alloc_buffer((count,), dtype, scope=scope, layout=None), (count,))
+
+    @property
+    def address(self) -> Expr:
+        return T.reinterpret("uint64", self.buffer.data)
+
+    def reshape(self, *shape: Expr) -> "Array":
+        return Array(self.buffer, shape)
+
+    def _flatten(self, index: Expr) -> Expr:
+        *outer, last = index if isinstance(index, tuple) else (index,)
+        offset: Expr = 0
+        for position, extent in zip(outer, self.shape[1:], strict=True):
+            offset = (offset + position) * extent
+        return (last + offset).positions if isinstance(last, Lanes) else last + offset
+
+    def __getitem__(self, index: Expr) -> Expr:
+        return self.buffer[self._flatten(index)]
+
+    def __setitem__(self, index: Expr, value: Expr) -> None:
+        position = self._flatten(index)
+        T.buffer_store(self.buffer, spread(cast(value, self.dtype), lane_count(position)), [position])
+
+
+class Cell:
+    """A variable, scalar or vector. `cell.value` is read where it is used, so `let` it to hold an old value."""
+
+    def __init__(self, initial: Expr, scope: str = "global") -> None:
+        initial = spread(initial, lane_count(initial))
+        self._at = Lanes(0, lane_count(initial))
+        self._array = Array.local(element_type(initial), self._at.count, scope)
+        self.value = initial
+
+    @property
+    def value(self) -> Expr:
+        return self._array[self._at]
+
+    @value.setter
+    def value(self, value: Expr) -> None:
+        self._array[self._at] = value
+
+
+@contextmanager
+def when(condition: Expr) -> Iterator[None]:
+    with T.If(condition), T.Then():
+        yield
+
+
+def either(condition: Expr) -> Iterator[bool]:
+    """An if and its else: `for holds in either(c)` emits the body once for each."""
+    with T.If(condition):
+        with T.Then():
+            yield True
+        with T.Else():
+            yield False
+
+
+@contextmanager
+def loop(count: Expr) -> Iterator[Expr]:
+    """From 0, always: TVM miscompiles nested loops that start elsewhere."""
+    with T.serial(let(count)) as index:
+        yield index
+
+
+@contextmanager
+def repeat_while(condition: Expr) -> Iterator[None]:
+    with T.While(condition):
+        yield
+
+
+def break_if(condition: Expr) -> None:
+    with when(condition):
+        T.evaluate(T.break_loop())
+
+
+@contextmanager
+def vectors(count: Expr, lanes: int) -> Iterator[Lanes]:
+    """Covers [0, count) with whole vectors. The last may overrun, so this is for scratch that has slack."""
+    with loop(T.truncdiv(count + (lanes - 1), lanes)) as block:
+        yield Lanes(block * lanes, lanes)
+
+
+def sweep(count: Expr, lanes: int) -> Iterator[Lanes]:
+    """Covers [0, count) exactly, by emitting the body twice: for whole vectors, then for the scalar tail."""
+    whole, rest = divide(count, lanes)
+    with loop(whole) as block:
+        yield Lanes(block * lanes, lanes)
+    with loop(rest) as extra:
+        yield Lanes(whole * lanes + extra, 1)

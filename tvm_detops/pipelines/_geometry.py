@@ -1,0 +1,64 @@
+"""How a picture was fitted into the network's input, so that boxes can be mapped back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.runtime.tensors import FLOAT32
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A point of the picture lies at `point * scale + padding` in the network's input. Pairs are (x, y).
+
+    Give the padding that was really applied: half a pixel more or less moves every box.
+    """
+
+    picture_size: Sequence[float]
+    scale: Sequence[float]
+    padding: Sequence[float] = (0.0, 0.0)
+
+    def __post_init__(self) -> None:
+        check.settle(
+            self,
+            picture_size=pair("picture_size", self.picture_size),
+            scale=pair("scale", self.scale),
+            padding=check.each("padding", self.padding, check.finite, length=2),
+        )
+        self._table: NDArray[np.float32]
+        check.settle(self, _table=np.array([[self.padding, self.scale, self.picture_size]], FLOAT32))
+
+    @classmethod
+    def stretch(cls, picture_size: Sequence[float], input_size: Sequence[float]) -> "Geometry":
+        """The picture was resized to fill the input. Sizes are (width, height)."""
+        (width, height), (input_width, input_height) = pair("picture_size", picture_size), pair("input_size", input_size)
+        return cls(picture_size, (input_width / width, input_height / height))
+
+    @classmethod
+    def letterbox(cls, picture_size: Sequence[float], input_size: Sequence[float]) -> "Geometry":
+        """The picture was scaled to fit, rounded to whole pixels and centred, with an odd pixel of padding at the end.
+
+        Sizes are (width, height).
+        """
+        sides = list(zip(pair("picture_size", picture_size), pair("input_size", input_size), strict=True))
+        scale = min(room / side for side, room in sides)
+        return cls(picture_size, (scale, scale), [(room - round(side * scale)) // 2 for side, room in sides])
+
+
+def pair(name: str, values: Any) -> tuple[float, ...]:
+    return check.each(name, values, check.positive, length=2)
+
+
+def picture_table(geometry: Geometry | Sequence[Geometry], images: int) -> NDArray[np.float32]:
+    """The kernel's `pictures` argument."""
+    if isinstance(geometry, Geometry):
+        return geometry._table
+    if not isinstance(geometry, Sequence) or not all(isinstance(one, Geometry) for one in geometry):
+        raise TypeError(f"geometry must be a Geometry, or a list of one for each image, not {geometry!r}")
+    if len(geometry) != images:
+        raise ValueError(f"geometry must have one entry for each of the {images} images, not {len(geometry)}")
+    return np.array([one._table[0] for one in geometry], FLOAT32)

@@ -1,0 +1,90 @@
+"""Where a kernel is found: in DETOPS_BUNDLE, in the installed package, or in the cache, where first use builds it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tvm_detops.spec import host, places
+from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.manifest import MANIFEST, BuiltVariant, Manifest, read_manifest, signature_digest
+from tvm_detops.spec.targets import host_target
+
+
+class Bundle(NamedTuple):
+    folder: Path
+    manifest: Manifest
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why the bundle may not be used here, or None if it may."""
+        pinned = places.setting("TARGET")
+        if pinned not in (None, "host", self.manifest.target):
+            return f"DETOPS_TARGET asks for {pinned}"
+        return host.obstacle(self.manifest.architecture, self.manifest.cpu_features)
+
+    def variants(self, kernel: str) -> list[BuiltVariant]:
+        """The kernel's variants, or none unless one of them takes any shape."""
+        variants = [variant for variant in self.manifest.variants if variant.kernel == kernel]
+        return variants if any(not variant.shapes for variant in variants) else []
+
+    def fault(self, kernel: str) -> str | None:
+        """Why the kernel's libraries must not be loaded, or None if they may."""
+        for variant in self.variants(kernel):
+            if variant.signature != signature_digest(kernel):
+                return f"{self.folder / variant.library} was built for other arguments than this tvm_detops passes"
+            if not variant.is_intact(self.folder):
+                return f"{self.folder / variant.library} is missing, or does not match its checksum"
+        return None
+
+
+def bundles_in(folder: Path) -> list[Bundle]:
+    """The folder itself if it is a bundle, or else those inside it, the most demanding target first."""
+    manifests = [folder / MANIFEST] if (folder / MANIFEST).exists() else sorted(folder.glob(f"*/{MANIFEST}"))
+    found = [Bundle(path.parent.resolve(), read_manifest(path.parent)) for path in manifests]
+    return sorted(found, key=lambda bundle: -len(bundle.manifest.cpu_features))
+
+
+def given_bundles() -> Iterator[Bundle]:
+    """The usable bundles that were built beforehand, in the order of lookup."""
+    if named := places.setting("BUNDLE"):
+        found = bundles_in(Path(named).expanduser())
+        if not found:
+            raise DetopsError(f"DETOPS_BUNDLE is {named}, which holds no {MANIFEST}; make one with `detops build`")
+        if all(bundle.obstacle for bundle in found):
+            reasons = [f"{bundle.folder} is built for {bundle.manifest.target}: {bundle.obstacle}" for bundle in found]
+            raise DetopsError(f"no bundle in DETOPS_BUNDLE can run here. {'; '.join(reasons)}")
+        yield from (bundle for bundle in found if not bundle.obstacle)
+    yield from (bundle for bundle in bundles_in(places.PREBUILT) if not bundle.obstacle)
+
+
+def cached_bundle() -> Bundle | None:
+    folder = places.cached_bundle(host_target().name)
+    try:
+        return Bundle(folder, read_manifest(folder))
+    except DetopsError:
+        return None  # absent or damaged: building replaces it
+
+
+def find_bundle(kernel: str) -> Bundle | None:
+    """The bundle that serves this kernel, without building it."""
+    for bundle in given_bundles():
+        if bundle.variants(kernel):
+            if fault := bundle.fault(kernel):
+                raise DetopsError(f"{fault}; build the bundle again")
+            return bundle
+    cached = cached_bundle()
+    return cached if cached and cached.variants(kernel) and not cached.fault(kernel) else None
+
+
+def find_or_build_bundle(kernel: str) -> Bundle:
+    if bundle := find_bundle(kernel):
+        return bundle
+    if places.setting("NO_BUILD") not in (None, "0"):
+        raise DetopsError(
+            f"the kernel {kernel} is not built for this machine, and DETOPS_NO_BUILD forbids building it; "
+            "run `detops build` and set DETOPS_BUNDLE to its output"
+        )
+    from tvm_detops.compiler.first_use import build_in_cache  # the one place where the two halves meet
+
+    folder = build_in_cache(kernel)
+    return Bundle(folder, read_manifest(folder))

@@ -1,0 +1,84 @@
+"""Calling a kernel: the variant for the shape, remembered, and scratch for each thread."""
+
+import threading
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tvm_detops.runtime.bundles import find_or_build_bundle
+from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.variants import best_variant
+
+KEPT_SCRATCH_WORDS = (256 << 20) // 8  # a thread holds on to no more than this between calls
+
+
+class Choice(NamedTuple):
+    """All that dispatch looks at."""
+
+    kernel: str
+    sizes: dict[str, int]
+
+
+def prepared(array: NDArray[Any]) -> Any:
+    """The array as a kernel argument that costs less to pass."""
+    import tvm_ffi  # slow to import, and not needed until a kernel runs
+
+    return tvm_ffi.from_dlpack(array)
+
+
+@cache
+def _loaded(kernel: str) -> list[tuple[Any, Callable[..., int]]]:
+    """Loads all the variants at once, so that a later rebuild of the bundle cannot take one away."""
+    import tvm_ffi
+
+    bundle, functions = find_or_build_bundle(kernel), []
+    for variant in bundle.variants(kernel):
+        try:
+            functions.append((variant, tvm_ffi.load_module(str(bundle.folder / variant.library))[kernel]))
+        except (RuntimeError, AttributeError) as error:
+            raise DetopsError(f"cannot load {bundle.folder / variant.library}: {error}") from None
+    return functions
+
+
+@lru_cache(maxsize=4096)
+def _function(kernel: "Kernel", sizes: tuple[int, ...]) -> Callable[..., int]:
+    functions = _loaded(kernel.name)
+    best = best_variant([variant for variant, _ in functions], kernel.choice(sizes).sizes)
+    return next(function for variant, function in functions if variant is best)
+
+
+def forget_kernels() -> None:
+    """Makes the next call look its kernel up again, as the environment then says."""
+    _loaded.cache_clear()
+    _function.cache_clear()
+
+
+class _Thread(threading.local):
+    scratch: Any = np.empty(1, "int64")
+
+
+_thread = _Thread()
+
+
+class Kernel:
+    """A kernel of the registry, and the dimensions that choose among its variants."""
+
+    def __init__(self, name: str, *dimensions: str) -> None:
+        self.name, self._dimensions = name, dimensions
+
+    def choice(self, sizes: tuple[int, ...]) -> Choice:
+        return Choice(self.name, dict(zip(self._dimensions, sizes, strict=True)))
+
+    def run(self, sizes: tuple[int, ...], *arguments: Any) -> int:
+        """The arguments are those of the kernel's plan, without the scratch."""
+        function = _function(self, sizes)
+        result = function(*arguments, _thread.scratch)
+        if result < 0:
+            scratch = prepared(np.empty(-result, "int64"))
+            if -result <= KEPT_SCRATCH_WORDS:
+                _thread.scratch = scratch
+            result = function(*arguments, scratch)
+        return result

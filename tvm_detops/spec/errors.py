@@ -1,0 +1,15 @@
+"""Failures that are not a bad argument. A bad argument raises `ValueError` or `TypeError`."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class DetopsError(RuntimeError):
+    """A kernel could not be found, loaded, built or tuned. The message says why, and what to do."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, or else all of them."""
+    known = list(known)
+    nearest = get_close_matches(word, known, n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known)}"

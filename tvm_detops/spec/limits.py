@@ -1,0 +1,11 @@
+"""The largest inputs. Kernels index with int32, and these keep every index, scratch included, within it."""
+
+MAX_ELEMENTS = 2**31 - 1  # of one tensor
+MAX_BOXES = 2**24  # given to `nms`, or kept for one image
+MAX_CANDIDATES = 2**26  # (anchor, class) pairs that can pass in one image
+MAX_CELLS = 2**22  # of one grid
+
+
+def check_limit(what: str, count: int, limit: int) -> None:
+    if count > limit:
+        raise ValueError(f"{what} is {count:,}, and the limit is {limit:,}")

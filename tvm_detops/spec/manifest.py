@@ -1,0 +1,64 @@
+"""manifest.json, which describes a bundle: a folder of compiled kernels for one target."""
+
+import hashlib
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.variants import Variant
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+
+class BuiltVariant(Variant, frozen=True):
+    tuned: bool
+    knobs: dict[str, int]
+    library: Annotated[str, msgspec.Meta(pattern=r"^[\w.+-]+\.so$")]  # a file in the bundle's own folder
+    sha256: str
+    signature: str  # digest of the kernel's arguments, so that a library is never called with others
+    recipe: str  # digest of all that went into the library; equal means up to date
+
+    def is_intact(self, bundle: Path) -> bool:
+        library = bundle / self.library
+        return library.is_file() and hashlib.sha256(library.read_bytes()).hexdigest() == self.sha256
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    format_version: int
+    target: str
+    architecture: str
+    cpu_features: tuple[str, ...]
+    versions: dict[str, str]
+    operators: list[str]
+    variants: list[BuiltVariant]
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def signature_digest(kernel: str) -> str:
+    return hashlib.sha256(msgspec.json.encode(KERNELS[kernel].plan.arguments)).hexdigest()[:16]
+
+
+def read_manifest(bundle: Path) -> Manifest:
+    path = bundle / MANIFEST
+    try:
+        text = path.read_bytes()
+        version = msgspec.json.decode(text, type=_Versioned).format_version
+        if version > FORMAT_VERSION:
+            raise DetopsError(f"{path} has format {version}, newer than this tvm_detops reads ({FORMAT_VERSION})")
+        return msgspec.json.decode(text, type=Manifest)
+    except (OSError, ValueError) as error:
+        raise DetopsError(f"{path} is not a readable manifest ({error}); build the bundle again") from None
+
+
+def write_manifest(bundle: Path, manifest: Manifest) -> None:
+    """Publishes by rename, so that a reader sees the old manifest or the new one. The caller holds the lock."""
+    draft = bundle / f".{MANIFEST}"
+    draft.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+    draft.replace(bundle / MANIFEST)

@@ -1,0 +1,95 @@
+"""Targets: the TOML files in targets/, and those that users write."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from tvm_detops.spec import host, places
+from tvm_detops.spec.errors import DetopsError, suggestion
+from tvm_detops.spec.toml_file import read_toml
+
+
+class LlvmOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    mtriple: str
+    mcpu: str | None = None
+    mattr: tuple[str, ...] = ()
+
+
+class Target(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    description: str
+    architecture: Literal["x86_64", "aarch64"]
+    schedules: Literal["x86", "arm"]
+    vector_bytes: Literal[16, 32, 64]
+    cpu_features: tuple[Annotated[str, msgspec.Meta(pattern=r"^\w+$")], ...]
+    llvm: LlvmOptions
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why this machine cannot run the target, or None if it can."""
+        return host.obstacle(self.architecture, self.cpu_features)
+
+
+def target_names() -> list[str]:
+    return sorted(file.stem for file in places.TARGETS.glob("*.toml"))
+
+
+def load_target(name: str) -> Target:
+    """The target with this name, or in this TOML file. "host" is the best one that this machine runs."""
+    if name == "host":
+        return host_target()
+    if name.endswith(".toml"):
+        return _read_target(Path(name))
+    if name not in target_names():
+        raise ValueError(f"no target is called {name!r}; {suggestion(name, ['host', *target_names()])}")
+    return _read_target(places.TARGETS / f"{name}.toml")
+
+
+def host_target() -> Target:
+    """The target that DETOPS_TARGET names, or else the most demanding one that this machine runs."""
+    pinned = places.setting("TARGET")
+    if pinned and pinned != "host":
+        if pinned not in target_names():
+            raise DetopsError(f"DETOPS_TARGET is {pinned!r}, which is no target; {suggestion(pinned, target_names())}")
+        target = load_target(pinned)
+        if target.obstacle:
+            raise DetopsError(f"DETOPS_TARGET is {pinned}, which cannot run here: {target.obstacle}")
+        return target
+    targets = [load_target(name) for name in target_names()]
+    runnable = [target for target in targets if not target.obstacle]
+    if not runnable:
+        reasons = "; ".join(f"{target.name}: {target.obstacle}" for target in targets)
+        raise DetopsError(f"no target runs on this machine ({reasons})")
+    return max(runnable, key=lambda target: len(target.cpu_features))
+
+
+def _read_target(path: Path) -> Target:
+    if not re.fullmatch(r"\w[\w.+-]*", path.stem, re.ASCII):
+        raise ValueError(f"{path}: the file's name is the target's, so use only letters, digits and _ . + -")
+    table = read_toml(path)
+    known = ["extends", *(field for field in Target.__struct_fields__ if field != "name")]
+    for key in table:
+        if key not in known:
+            raise ValueError(f"{path}: unknown key {key!r}; {suggestion(key, known)}")
+    if "extends" in table:
+        table = _extend(table, path)
+    try:
+        return msgspec.convert({**table, "name": path.stem}, Target)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _extend(table: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Lays a file's table over its base's. CPU features add up, since the base's instructions are still used."""
+    base_name = table.pop("extends")
+    if base_name not in target_names():
+        raise ValueError(f"{path}: extends {base_name!r}, which is no target; choose from {', '.join(target_names())}")
+    base = msgspec.to_builtins(load_target(base_name))
+    merged = {**base, **table}
+    if isinstance(table.get("cpu_features"), list):
+        merged["cpu_features"] = [*base["cpu_features"], *table["cpu_features"]]
+    if isinstance(table.get("llvm"), dict):
+        merged["llvm"] = {**base["llvm"], **table["llvm"]}
+    return merged

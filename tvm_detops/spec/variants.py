@@ -1,0 +1,51 @@
+"""A variant is one compiled form of a kernel, for the shapes that it accepts. Dispatch picks the narrowest."""
+
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+import msgspec
+
+LARGEST = 2**31 - 1
+
+
+class Variant(msgspec.Struct, frozen=True):
+    kernel: str
+    label: str
+    shapes: dict[str, tuple[int, int]]  # dimension: (least, most). Any size will do for one that is not listed.
+
+    @property
+    def name(self) -> str:
+        """Names the library, the tuning records and the tests."""
+        return f"{self.kernel}.{self.label}"
+
+    @property
+    def fixed(self) -> dict[str, int]:
+        """The dimensions that are compiled in as constants."""
+        return {name: least for name, (least, most) in self.shapes.items() if least == most}
+
+    def accepts(self, sizes: Mapping[str, int]) -> bool:
+        return all(name in sizes and least <= sizes[name] <= most for name, (least, most) in self.shapes.items())
+
+    def describe_shapes(self) -> str:
+        def describe(name: str, least: int, most: int) -> str:
+            if least == most:
+                return f"{name}={least}"
+            return f"{name}>={least}" if most == LARGEST else f"{name}={least}..{most}"
+
+        return " ".join(describe(name, *band) for name, band in self.shapes.items()) or "any shape"
+
+
+def exact(kernel: str, label: str, **sizes: int) -> Variant:
+    return Variant(kernel, label, {name: (size, size) for name, size in sizes.items()})
+
+
+SomeVariant = TypeVar("SomeVariant", bound=Variant)
+
+
+def best_variant(variants: Iterable[SomeVariant], sizes: Mapping[str, int]) -> SomeVariant | None:
+    """Of the variants that accept these sizes, the one that constrains the most dimensions, most tightly."""
+
+    def looseness(variant: Variant) -> tuple[int, int]:
+        return -len(variant.shapes), sum(most - least for least, most in variant.shapes.values())
+
+    return min((variant for variant in variants if variant.accepts(sizes)), key=looseness, default=None)
