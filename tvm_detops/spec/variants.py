@@ -42,10 +42,13 @@ def exact(kernel: str, label: str, **sizes: int) -> Variant:
 SomeVariant = TypeVar("SomeVariant", bound=Variant)
 
 
-def best_variant(variants: Iterable[SomeVariant], sizes: Mapping[str, int]) -> SomeVariant | None:
-    """Of the variants that accept these sizes, the one that constrains the most dimensions, most tightly."""
+def best_variant(variants: Iterable[SomeVariant], sizes: Mapping[str, int]) -> SomeVariant:
+    """Of the variants that accept these sizes, the one that constrains the most dimensions, most tightly.
+
+    A kernel's general variant accepts all sizes, so there always is one.
+    """
 
     def looseness(variant: Variant) -> tuple[int, int]:
         return -len(variant.shapes), sum(most - least for least, most in variant.shapes.values())
 
-    return min((variant for variant in variants if variant.accepts(sizes)), key=looseness, default=None)
+    return min((variant for variant in variants if variant.accepts(sizes)), key=looseness)

@@ -1,0 +1,87 @@
+"""The method: compare the answers, then time all contenders in turn, so that a busy machine slows them alike."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+BURST_SECONDS = 0.005  # one contender's turn, in which its caches warm up
+FEWEST_ROUNDS = 5
+
+
+class Contender(NamedTuple):
+    call: Callable[[], Any]  # all that is timed
+    answer: Callable[[Any], Any] = lambda result: result  # the call's result, in the form that is compared
+
+
+class NotRunError(Exception):
+    """A peer does not take part, for this reason."""
+
+
+class Race(NamedTuple):
+    ours: Contender
+    peers: dict[str, Callable[[], Contender]]
+    difference: Callable[[Any, Any], str | None]  # from our answer to a peer's; None if they agree
+    floor: Callable[[], Any] | None = None
+    note: str = ""
+
+
+class Timing(NamedTuple):
+    minimum_us: float
+    median_us: float
+
+
+class Result(NamedTuple):
+    ours: Timing
+    peers: dict[str, Timing]
+    floor: Timing | None
+    absent: dict[str, str]  # peer: why it did not run
+    disagreements: dict[str, str]
+    note: str
+
+    @property
+    def fastest_peer(self) -> str | None:
+        return min(self.peers, key=lambda name: self.peers[name].minimum_us, default=None)
+
+    @property
+    def ratio(self) -> Timing | None:
+        """The fastest peer's times over ours."""
+        if not self.peers:
+            return None
+        return Timing(*(min(timing[kind] for timing in self.peers.values()) / self.ours[kind] for kind in range(2)))
+
+
+def run_race(race: Race, seconds: float) -> Result:
+    expected = race.ours.answer(race.ours.call())
+    calls, absent, disagreements = {"ours": race.ours.call}, {}, {}
+    for name, prepare in race.peers.items():
+        try:
+            peer = prepare()
+        except ImportError:
+            absent[name] = "missing"
+        except NotRunError as reason:
+            absent[name] = str(reason)
+        else:
+            if difference := race.difference(expected, peer.answer(peer.call())):
+                disagreements[name] = difference
+            else:
+                calls[name] = peer.call
+    timings = time_in_turn(calls | ({"floor": race.floor} if race.floor else {}), seconds)
+    ours, floor = timings.pop("ours"), timings.pop("floor", None)
+    return Result(ours, timings, floor, absent, disagreements, race.note)
+
+
+def time_in_turn(calls: dict[str, Callable[[], Any]], seconds: float) -> dict[str, Timing]:
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    rounds, deadline = 0, time.perf_counter() + seconds
+    while rounds < FEWEST_ROUNDS or time.perf_counter() < deadline:
+        rounds += 1
+        for name, call in calls.items():
+            turn_ends, turn_calls, now = time.perf_counter() + BURST_SECONDS, 0, 0.0
+            while now < turn_ends or turn_calls < 2:
+                start = time.perf_counter()
+                call()
+                now = time.perf_counter()
+                samples[name].append(now - start)
+                turn_calls += 1
+    return {name: Timing(min(times) * 1e6, statistics.median(times) * 1e6) for name, times in samples.items()}

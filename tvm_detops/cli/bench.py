@@ -1,0 +1,61 @@
+"""detops bench"""
+
+import click
+
+from tvm_detops.bench.measure import Result, Timing, run_race
+from tvm_detops.bench.rows import ROWS, Row
+from tvm_detops.runtime.bundles import find_or_build_bundle
+from tvm_detops.spec import host
+from tvm_detops.spec.errors import DetopsError, suggestion
+
+LINE = "{:<18} {:>19}  {:<12} {:>21} {:>7} {:>13} {:>7}  {}"
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[ROW]...")
+@click.option("--seconds", type=click.FloatRange(0, 3600), default=3.0, show_default=True, help="Spent timing each row.")
+@click.option("--all-peers", is_flag=True, help="Print every peer's time, and not only the fastest.")
+def bench(names: tuple[str, ...], seconds: float, all_peers: bool) -> None:
+    """Time the public calls beside other libraries, after comparing answers.
+
+    A ROW is a row's name, or its first words: `nms`, `"nms 1,000"`. The peers come with the `bench` extra.
+    """
+    rows = [row for row in ROWS if not names or any(_matches(row, name) for name in names)]
+    for name in names:
+        if not any(_matches(row, name) for row in ROWS):
+            raise ValueError(f"no row is called {name!r}; {suggestion(name, [row.name for row in ROWS])}")
+    target = find_or_build_bundle("nms").manifest.target
+    click.echo(f"{host.cpu_name()}, {target}, one thread. Microseconds, as minimum / median.")
+    click.echo(LINE.format("row", "ours", "fastest peer", "", "floor", "ratio", "target", "").rstrip())
+    notes: dict[str, list[str]] = {}
+    disagreements = 0
+    for row in rows:
+        result = run_race(row.prepare(), seconds)
+        _print_row(row, result, all_peers)
+        disagreements += len(result.disagreements)
+        remarks = [f"{peer}: {why}" for peer, why in (result.absent | result.disagreements).items()]
+        for remark in filter(None, [*remarks, result.note]):
+            notes.setdefault(remark, []).append(row.name)
+    for remark, where in notes.items():
+        click.echo(f"{remark} ({'; '.join(where)})")
+    if disagreements:
+        raise DetopsError("a peer's answer differs from ours, so it was not timed; see above")
+
+
+def _matches(row: Row, name: str) -> bool:
+    return f"{row.name} ".replace(",", "").startswith(f"{name} ".replace(",", ""))
+
+
+def _both(timing: Timing | None) -> str:
+    return f"{timing.minimum_us:,.1f} / {timing.median_us:,.1f}" if timing else "-"
+
+
+def _print_row(row: Row, result: Result, all_peers: bool) -> None:
+    fastest, ratio = result.fastest_peer, result.ratio
+    floor = f"{result.floor.minimum_us:.1f}" if result.floor else "-"
+    verdict = "no peer" if not ratio else "met" if ratio.minimum_us >= row.target else "MISSED"
+    peer = fastest or "-", _both(result.peers.get(fastest or ""))
+    click.echo(LINE.format(row.name, _both(result.ours), *peer, floor, _both(ratio), f"{row.target}x", verdict))
+    for name, timing in result.peers.items():
+        if all_peers and name != fastest:
+            click.echo(LINE.format("", "", name, _both(timing), "", "", "", "").rstrip())

@@ -1,0 +1,26 @@
+"""detops clean"""
+
+from pathlib import Path
+
+import click
+
+from tvm_detops.cli.shared import out_option, resolve_goals
+from tvm_detops.compiler.clean import remove_bundle
+from tvm_detops.spec import places
+
+
+@click.command()
+@click.argument("goals", nargs=-1, metavar="[TARGET]...")
+@out_option
+@click.option("--cache", is_flag=True, help="Remove what was built on first use, and not what `detops build` made.")
+@click.option("-n", "--dry-run", is_flag=True, help="Say what would be removed, and remove nothing.")
+def clean(goals: tuple[str, ...], out: Path, cache: bool, dry_run: bool) -> None:
+    """Remove the bundles of these targets, or of all. Other files stay."""
+    names = [target.name for target in resolve_goals(goals)] if goals and "all" not in goals else ["*"]
+    roots = sorted(places.cache_root().glob("bundles/*")) if cache else [out]
+    folders = [folder for root in roots for name in names for folder in sorted(root.glob(name))]
+    removed = [folder for folder in folders if remove_bundle(folder, dry_run)]
+    for folder in removed:
+        click.echo(f"{'would remove' if dry_run else 'removed'} {folder}")
+    if not removed:
+        click.echo("nothing to clean")

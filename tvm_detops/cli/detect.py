@@ -1,0 +1,104 @@
+"""detops detect"""
+
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tvm_detops import Detections, load_pipeline
+from tvm_detops.cli.shared import FILE, print_table
+from tvm_detops.pipelines._archives import read_heads
+from tvm_detops.pipelines._pictures import draw_detections, open_picture
+
+
+@click.command()
+@click.argument("pipeline_file", metavar="PIPELINE", type=FILE)
+@click.argument("heads_file", metavar="HEADS.npz", type=FILE)
+@click.option("--json", "as_json", is_flag=True, help="Print a list of detections as JSON.")
+@click.option("--picture", type=FILE, help="The picture that the network saw. Boxes are then in its pixels.")
+@click.option("--picture-size", metavar="WxH", help="The picture's size, if the picture is not at hand.")
+@click.option("--draw", type=FILE, help="Write the picture, with the boxes drawn on it, to this file.")
+@click.option("--score-threshold", type=float, help="Override the pipeline file's.")
+@click.option("--iou-threshold", type=float, help="Override the pipeline file's.")
+@click.option("--max-detections", type=int, help="Override the pipeline file's.")
+@click.option("--pre-nms-top-k", type=int, help="Override the pipeline file's.")
+@click.option("--multi-label/--best-class", default=None, help="Override the pipeline file's.")
+@click.option("--class-agnostic/--per-class", default=None, help="Override the pipeline file's.")
+def detect(
+    pipeline_file: Path,
+    heads_file: Path,
+    as_json: bool,
+    picture: Path | None,
+    picture_size: str | None,
+    draw: Path | None,
+    **overrides: Any,
+) -> None:
+    """Turn a model's raw heads, stored in order in an .npz file, into detections."""
+    if draw and not picture:
+        raise click.UsageError("--draw needs --picture")
+    if picture and picture_size:
+        raise click.UsageError("give --picture or --picture-size, not both")
+    if draw and picture and draw.exists() and draw.samefile(picture):
+        raise click.UsageError("--draw would overwrite --picture; name another file")
+    pipeline = load_pipeline(pipeline_file, **{name: value for name, value in overrides.items() if value is not None})
+    heads, canvas = read_heads(heads_file), open_picture(picture) if picture else None
+    size = canvas.size if canvas else _parse_size(picture_size) if picture_size else None
+    try:
+        geometry = pipeline._geometry(size, [head.shape for head in heads]) if size else None
+        images = pipeline(*heads, geometry=geometry)
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{heads_file} does not fit {pipeline_file}: {error}") from None
+    if draw and canvas:
+        if len(images) != 1:
+            raise ValueError(f"--draw needs the heads of one image, and {heads_file} holds {len(images)}")
+        draw_detections(canvas, images[0], pipeline.class_names, draw)
+    records = [record for image, found in enumerate(images) for record in _records(image, found, pipeline.class_names)]
+    if as_json:
+        click.echo("[" + ",".join(f"\n  {json.dumps(record)}" for record in records) + "\n]")
+    else:
+        _print_records(records, "the picture's" if size else "the network's input")
+    if draw:
+        click.echo(f"drew them in {draw}", err=as_json)
+
+
+def _parse_size(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*([1-9]\d*)\s*[xX,]\s*([1-9]\d*)\s*", text)
+    if not match:
+        raise click.BadParameter(f"{text!r} is not a size; write one as 1280x720", param_hint="--picture-size")
+    return int(match[1]), int(match[2])
+
+
+def _records(image: int, found: Detections, names: Any) -> list[dict[str, Any]]:
+    def shortest(value: Any) -> float | None:
+        """The fewest digits that give the float32 back. JSON has no NaN or infinity."""
+        return float(str(value)) if math.isfinite(value) else None
+
+    return [
+        {
+            "image": image,
+            "index": int(index),
+            "class_id": int(label),
+            "class_name": names[label] if names else None,
+            "score": shortest(score),
+            "box": [shortest(side) for side in box],
+        }
+        for index, label, score, box in zip(found.indices, found.classes, found.scores, found.boxes, strict=True)
+    ]
+
+
+def _print_records(records: list[dict[str, Any]], pixels: str) -> None:
+    rows = [
+        [
+            *(str(record[key]) for key in ("image", "index", "class_id")),
+            "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in record["class_name"] or "-"),
+            f"{record['score']:.3f}",
+            *("-" if side is None else f"{side:.1f}" for side in record["box"]),
+        ]
+        for record in records
+    ]
+    if rows:
+        print_table(["image", "index", "class", "name", "score", "x1", "y1", "x2", "y2"], rows, {*range(9)} - {3})
+    click.echo(f"{len(rows)} {'detection' if len(rows) == 1 else 'detections'}, in {pixels} pixels")

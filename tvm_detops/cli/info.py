@@ -1,0 +1,98 @@
+"""detops info"""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from tvm_detops import Nms, load_pipeline
+from tvm_detops.cli.shared import print_table
+from tvm_detops.compiler.logs import Logs
+from tvm_detops.ops import paddle
+from tvm_detops.runtime.bundles import cached_bundle, find_bundle, given_bundles
+from tvm_detops.runtime.kernel import Choice
+from tvm_detops.runtime.tensors import Shape
+from tvm_detops.spec import host, places
+from tvm_detops.spec.errors import suggestion
+from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.targets import host_target
+from tvm_detops.spec.variants import Variant, best_variant
+from tvm_detops.spec.version import __version__
+
+INPUTS = {"nms": ("boxes", "scores", "classes"), "paddle.yolo_box": ("x", "img_size"), "paddle.prior_box": ("input", "image")}
+
+
+@click.command()
+@click.argument("subject", required=False, metavar="[OPERATOR|PIPELINE]")
+@click.argument("shapes", nargs=-1, metavar="[SHAPE]...")
+@click.option("--anchors", type=click.IntRange(1, 4096), default=3, show_default=True, help="Of paddle.yolo_box.")
+@click.option("--iou-aware", is_flag=True, help="Of paddle.yolo_box.")
+def info(subject: str | None, shapes: tuple[str, ...], anchors: int, iou_aware: bool) -> None:
+    """Show the bundles in use, or the variant that these input shapes dispatch to. It builds nothing.
+
+    \b
+    detops info
+    detops info nms 1000x4
+    detops info nms 1000x4 1000 1000            boxes, scores and classes
+    detops info paddle.yolo_box 1x255x52x52
+    detops info model.toml                      at the file's input_size
+    """
+    if subject is None:
+        _print_overview()
+    else:
+        _print_dispatch(_choose(subject, [_parse_shape(shape) for shape in shapes], anchors, iou_aware))
+
+
+def _parse_shape(text: str) -> Shape:
+    sizes = re.split(r"\s*[xX,]\s*", text.strip("()[], "))
+    if not all(size.isdecimal() for size in sizes):
+        raise ValueError(f"{text!r} is not a shape; write one as 1x255x52x52")
+    return tuple(map(int, sizes))
+
+
+def _choose(subject: str, shapes: Sequence[Shape], anchors: int, iou_aware: bool) -> Choice:
+    operator = next((name for name in INPUTS if subject in (name, name.rpartition(".")[2])), None)
+    if operator is None:
+        if subject.endswith(".toml") or Path(subject).is_file():
+            return load_pipeline(subject)._choice(*shapes)
+        raise ValueError(f"{subject!r} is no operator and no pipeline file; {suggestion(subject, INPUTS)}")
+    if not 1 <= len(shapes) <= len(INPUTS[operator]):
+        first, *others = INPUTS[operator]
+        raise ValueError(f"{operator} takes the shape of {first}, and may take those of {' and '.join(others)}")
+    if operator == "nms":
+        return Nms()._choice(*shapes)
+    if operator == "paddle.prior_box":
+        return paddle.PriorBox([1.0])._choice(*shapes)
+    classes = max(shapes[0][1] // anchors - 5 - iou_aware, 1) if len(shapes[0]) > 1 else 1
+    return paddle.YoloBox([1, 1] * anchors, classes, 0.0, 1, iou_aware=iou_aware)._choice(*shapes)
+
+
+def _print_dispatch(choice: Choice) -> None:
+    variant: Variant
+    if bundle := find_bundle(choice.kernel):
+        built = best_variant(bundle.variants(choice.kernel), choice.sizes)
+        variant, target, knobs, is_tuned = built, bundle.manifest.target, built.knobs, built.tuned
+        library = str(bundle.folder / built.library)
+    else:
+        planned = best_variant(KERNELS[choice.kernel].variants, choice.sizes)
+        setting = Logs(host_target(), places.log_folders()).setting(planned)
+        variant, target, knobs, is_tuned = planned, host_target().name, setting.knobs, setting.is_tuned
+        library = "not built yet; the first call builds it"
+    click.echo(f"variant   {variant.name}")
+    click.echo(f"accepts   {variant.describe_shapes()}")
+    click.echo(f"target    {target}")
+    click.echo(f"schedule  {'tuned' if is_tuned else 'default'}: {' '.join(f'{k}={v}' for k, v in knobs.items())}")
+    click.echo(f"library   {library}")
+
+
+def _print_overview() -> None:
+    click.echo(f"tvm_detops {__version__} on {host.cpu_name()}, whose target is {host_target().name}")
+    click.echo(f"cache: {places.cache_root()}")
+    bundles = [bundle for bundle in (*given_bundles(), cached_bundle()) if bundle]
+    for bundle in bundles:
+        click.echo(f"\n{bundle.folder} ({bundle.manifest.target})")
+        rows = [[one.name, "tuned" if one.tuned else "default", one.describe_shapes()] for one in bundle.manifest.variants]
+        print_table(["variant", "schedule", "accepts"], rows)
+    if not bundles:
+        click.echo("No bundle is in use yet. The first call builds what it needs, or DETOPS_BUNDLE names a built one.")
