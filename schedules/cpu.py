@@ -9,11 +9,11 @@ import tvm
 from tvm_detops.kernels.cpu.detection import detect
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
 from tvm_detops.kernels.dense import dense_body
-from tvm_detops.kernels.dense.blocks import zero_by_blend, zero_by_branch
+from tvm_detops.kernels.cpu.survivors import ListedSurvivors
 from tvm_detops.kernels.function import build_function
 from tvm_detops.kernels.real import rounding_by
 from tvm_detops.schedules.arm import ArmPrimitives
-from tvm_detops.schedules.cpu_dense import schedule_priors, schedule_yolo_decode
+from tvm_detops.schedules.cpu_dense import schedule_priors, schedule_yolo_decode, survivor_tiles
 from tvm_detops.schedules.llvm import fenced
 from tvm_detops.schedules.passes import compile_function
 from tvm_detops.schedules.spaces import Knobs
@@ -34,12 +34,12 @@ def llvm_target(target: Target) -> tvm.target.Target:
 
 def compile_for_cpu(variant: Variant, target: Target, knobs: Knobs) -> Any:
     """A runtime module with one function, named after the kernel."""
-    plan = KERNELS[variant.kernel].plan
+    plan, primitives = KERNELS[variant.kernel].plan, PRIMITIVES[target.schedules]()
     build = partial(build_function, variant.kernel, plan.arguments, variant.fixed)
     with rounding_by(fenced):
         if isinstance(plan, DetectionPlan):
-            function = build(partial(detect, plan, CpuSchedule(PRIMITIVES[target.schedules](), **knobs)))
+            function = build(partial(detect, plan, CpuSchedule(primitives, **knobs)))
         else:
-            body = partial(dense_body, plan, zero_by_branch if "class_lanes" in knobs else zero_by_blend)
+            body = partial(dense_body, plan, partial(ListedSurvivors, primitives, knobs["lanes"], survivor_tiles(knobs)))
             function = build(body, partial(DENSE_SCHEDULES[type(plan)], knobs))
     return compile_function(function, llvm_target(target))

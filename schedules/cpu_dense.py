@@ -19,30 +19,29 @@ def _vectorise(schedule: s_tir.Schedule, loop: Any, lanes: int) -> tuple[Any, An
     return outer, inner
 
 
-def _unroll(schedule: s_tir.Schedule, loop: Any, times: int) -> None:
-    if times > 1:
-        schedule.annotate(loop, "unroll_factor", times)
+def survivor_tiles(knobs: Knobs) -> dict[str, int]:
+    """How many survivors each stage takes between two runs of zeros."""
+    return {"boxes": 256, "scores": knobs.get("tile", 256)}
 
 
 def schedule_yolo_decode(knobs: Knobs, function: Any) -> Any:
     """Scores are a transpose: the head runs along the cells, and the output along the classes.
 
-    With many classes a vector gathers one anchor's logits and stores them whole, so a dropped anchor costs only its
-    zeros. With few, a vector loads neighbouring cells whole and scatters the scores.
+    With many classes a vector gathers one survivor's logits and stores them whole. With few, it holds one class of
+    several survivors, and scatters them.
     """
     schedule = s_tir.Schedule(function)
     for block in ("confidences", "boxes"):
-        _vectorise(schedule, _loops(schedule, block)[-1], knobs["cell_lanes"])
-    *_, cells, classes = _loops(schedule, "scores")
+        _vectorise(schedule, _loops(schedule, block)[-1], knobs["lanes"])
+    *_, survivors, classes = _loops(schedule, "scores")
     if "class_lanes" in knobs:
-        if knobs["cell_tile"] > 1:
-            _, cells = schedule.split(cells, [None, knobs["cell_tile"]])
-        class_blocks, _ = _vectorise(schedule, classes, knobs["class_lanes"])
-        if knobs["cell_tile"] > 1:
-            schedule.reorder(class_blocks, cells)
+        class_vectors, _ = _vectorise(schedule, classes, knobs["class_lanes"])
+        if knobs["classes_outside"]:
+            schedule.reorder(class_vectors, survivors)
     else:
-        _, cell_lanes = _vectorise(schedule, cells, knobs["cell_lanes"])
-        schedule.reorder(classes, cell_lanes)
+        survivor_vectors, survivor_lanes = _vectorise(schedule, survivors, knobs["lanes"])
+        order = (classes, survivor_vectors) if knobs["classes_outside"] else (survivor_vectors, classes)
+        schedule.reorder(*order, survivor_lanes)
     return schedule.mod["main"]
 
 

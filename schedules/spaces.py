@@ -29,7 +29,7 @@ def search_space(variant: Variant, target: Target) -> Space:
         return _detection_space(variant, lanes)
     if isinstance(plan, YoloDecodePlan):
         return _yolo_decode_space(variant, lanes)
-    return {"lanes": Knob(4, lanes.options), "unroll": Knob(1, (1, 2, 4))}
+    return {"lanes": Knob(4, lanes.options)}
 
 
 def default_knobs(space: Space) -> Knobs:
@@ -55,7 +55,11 @@ def _detection_space(variant: Variant, lanes: Knob) -> Space:
 
 
 def _yolo_decode_space(variant: Variant, lanes: Knob) -> Space:
-    """With `class_lanes`, vectors of scores run along the classes; without, along the cells."""
+    """With `class_lanes`, vectors of scores run along the classes; without, along the survivors."""
+    space = {"lanes": lanes, "classes_outside": Knob(0, (0, 1))}
     if variant.shapes.get("classes", (1, LARGEST))[0] < FEWEST_CLASSES_FOR_A_VECTOR:
-        return {"cell_lanes": lanes, "unroll": Knob(1, (1, 2, 4))}
-    return {"cell_lanes": lanes, "class_lanes": lanes, "cell_tile": Knob(1, (1, 16, 64)), "unroll": Knob(1, (1, 2, 5))}
+        return space | {"tile": Knob(64, (16, 64, 256))}
+    # Several registers at once interleave their sigmoids, each of which is one long chain.
+    classes = variant.fixed.get("classes")
+    whole_rows = [count for count in range(24, 81, 8) if classes and classes % count == 0]
+    return space | {"tile": Knob(64, (16, 64, 256)), "class_lanes": Knob(lanes.default, (*lanes.options, *whole_rows))}

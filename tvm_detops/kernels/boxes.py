@@ -35,11 +35,14 @@ class Box(NamedTuple):
     def area(self) -> Real:
         return self.width() * self.height()
 
+    def overlap(self, other: "Box") -> "Box":
+        """Flipped if there is none."""
+        return Box(*map(larger, self[:2], other[:2]), *map(smaller, self[2:], other[2:]))
+
     def iou(self, other: "Box") -> Real:
         """Zero or NaN, and so above no threshold, if either box is flipped, empty, infinite or holds a NaN."""
-        width = smaller(self.x2, other.x2) - larger(self.x1, other.x1)
-        height = smaller(self.y2, other.y2) - larger(self.y1, other.y1)
-        shared = larger(width, 0.0) * larger(height, 0.0)
+        overlap = self.overlap(other)
+        shared = larger(overlap.width(), 0.0) * larger(overlap.height(), 0.0)
         return shared / (self.area() + other.area() - shared)
 
 

@@ -86,7 +86,7 @@ class Lanes:
     @property
     def positions(self) -> Expr:
         start = spread(self.start, 1)
-        return start if self.count == 1 else T.Ramp(start, 1, self.count)
+        return start if self.count == 1 else T.Ramp(start, T.cast(1, start.ty), self.count)
 
 
 class Array:
@@ -118,7 +118,8 @@ class Array:
 
     def _flatten(self, index: Expr) -> Expr:
         *outer, last = index if isinstance(index, tuple) else (index,)
-        offset: Expr = 0
+        # In 64 bits, LLVM folds constant offsets into the address. A gather's indices are better left narrow.
+        offset = T.int64(0) if isinstance(last, Lanes) else 0
         for position, extent in zip(outer, self.shape[1:], strict=True):
             offset = (offset + position) * extent
         return (last + offset).positions if isinstance(last, Lanes) else last + offset

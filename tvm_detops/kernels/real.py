@@ -5,7 +5,7 @@ an IoU across its threshold. So each operation on a `Real` goes through the targ
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal, TypeAlias
@@ -113,33 +113,41 @@ def sqrt(value: Real) -> Real:
 # ln 2 in two parts. The first has so few bits that its product with any exponent is exact.
 _LN2_HIGH = round(math.log(2) * 4096) / 4096
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest whole number in the low bits
+# Adding it rounds to a whole number n, and leaves the exponent field of 2 ** (n - 1) in the low bits.
+_ROUNDER = 1.5 * 2**23 + 126
+# (exp(r) - 1 - r) / r ** 2 for |r| <= ln(2) / 2, lowest power first: a minimax fit, to 3.1e-9 of exp(r).
+_EXP_SERIES = (0.49999994, 0.1666652, 0.041668393, 0.008368781, 0.0013814467)
 
 
-def _polynomial(variable: Real, coefficients: list[float]) -> Real:
-    """Highest power first."""
-    total = variable * coefficients[0] + coefficients[1]
-    for coefficient in coefficients[2:]:
+def _polynomial(variable: Real, coefficients: Sequence[float]) -> Real:
+    """Lowest power first."""
+    total = variable * coefficients[-1] + coefficients[-2]
+    for coefficient in reversed(coefficients[:-2]):
         total = total * variable + coefficient
     return total
 
 
-def exp(x: Real) -> Real:
-    """Within one unit in the last place, in vector code. Overflows, underflows and passes NaN on as libm does."""
-    x = smaller(89.0, larger(-104.0, x))
-    shifted = x * math.log2(math.e) + _ROUNDER
+def _half_exp(x: Real, sign: int) -> Real:
+    """exp(sign * x) / 2, whose power of two always fits float32. It is 0 under exp(-87) and infinite over exp(89)."""
+    lowest, highest = sorted((-87.5 * sign, 89.5 * sign))
+    x = smaller(highest, larger(lowest, x))
+    shifted = x * (sign * math.log2(math.e)) + _ROUNDER
     twos = shifted - _ROUNDER
-    rest = x - twos * _LN2_HIGH - twos * _LN2_LOW
-    series = _polynomial(rest, [1 / math.factorial(power) for power in range(7, 1, -1)])
-    mantissa = series * (rest * rest) + rest + 1.0
-    # 2 ** twos as two factors, since it may itself lie outside float32.
-    exponent = let((shifted.bits << 23) >> 23)
-    half = let(exponent >> 1)
-    return mantissa * Real.from_bits((half + 127) << 23) * Real.from_bits((exponent - half + 127) << 23)
+    rest = x - twos * (sign * _LN2_HIGH) - twos * (sign * _LN2_LOW)
+    # Even and odd powers apart, which halves the chain of operations that wait for each other.
+    square = rest * rest
+    even, odd = _polynomial(square, _EXP_SERIES[::2]), _polynomial(square, [sign * c for c in _EXP_SERIES[1::2]])
+    curve = (even + odd * rest) * square
+    return ((curve + rest if sign > 0 else curve - rest) + 1.0) * Real.from_bits(shifted.bits << 23)
+
+
+def exp(x: Real) -> Real:
+    """Within 2 units in the last place, in vector code. A result under 2e-38 becomes 0, and NaN stays NaN."""
+    return _half_exp(x, 1) * 2.0
 
 
 def sigmoid(x: Real) -> Real:
-    return 1.0 / (exp(-x) + 1.0)
+    return 0.5 / (_half_exp(x, -1) + 0.5)
 
 
 def log(x: Real) -> Real:
@@ -150,7 +158,7 @@ def log(x: Real) -> Real:
     mantissa = Real.from_bits(bits - (exponent << 23))
     twos = Real(exponent - choose(is_tiny, 24, 0))
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
-    series = ratio * _polynomial(ratio * ratio, [2 / power for power in range(9, 0, -2)])
+    series = ratio * _polynomial(ratio * ratio, [2 / power for power in range(1, 10, 2)])
     return where(x > 0.0, twos * _LN2_LOW + series + twos * _LN2_HIGH, where(x >= 0.0, -math.inf, x))
 
 

@@ -1,12 +1,13 @@
 """Greedy non-maximum suppression, in this package's own conventions."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.runtime.kernel import Choice, Kernel
+from tvm_detops.runtime.kernel import Choice, Kernel, prepared
 from tvm_detops.runtime.tensors import INT32, INT64, Shape, Tensor, as_float32, as_integers, like
 from tvm_detops.spec.limits import MAX_BOXES, check_limit
 from tvm_detops.spec.plans import BOX_FORMATS
@@ -57,11 +58,11 @@ class Nms:
         count = _count(corners.shape, values.shape, None if labels is None else labels.shape)
         rows = self._rows(count)
         if count and rows:
-            indices, counts = np.empty(rows, INT64), np.empty((), INT32)
+            indices, counts = np.empty(rows, INT64), np.empty((), INT32) if self.padded else _ignored_count()
             if labels is None:
-                kept = _AGNOSTIC.run((count,), corners, values, *self._settings, indices, counts)
+                kept = _AGNOSTIC.run((count,), (corners, values, *self._settings, indices, counts))
             else:
-                kept = _BY_CLASS.run((count,), corners, values, labels, *self._settings, indices, counts)
+                kept = _BY_CLASS.run((count,), (corners, values, labels, *self._settings, indices, counts))
         else:
             indices, counts, kept = np.zeros(rows, INT64), np.zeros((), INT32), 0
         if self.padded:
@@ -76,6 +77,12 @@ class Nms:
     def _choice(self, boxes: Shape, scores: Shape | None = None, classes: Shape | None = None) -> Choice:
         count = _count(boxes, boxes[:1] if scores is None else scores, classes)
         return (_AGNOSTIC if classes is None else _BY_CLASS).choice((count,))
+
+
+@cache
+def _ignored_count() -> Any:
+    """Where every call that has no use for the count tensor lets the kernel write it. Nothing reads it."""
+    return prepared(np.empty((), INT32))
 
 
 def _count(boxes: Shape, scores: Shape, classes: Shape | None) -> int:

@@ -1,25 +1,25 @@
 """What prior generators share: they read only shapes, and are computed once for each."""
 
-from collections.abc import Callable, Hashable
-from functools import lru_cache
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
 from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._memo import Memo
 from tvm_detops.runtime.tensors import Shape, Tensor
 
-CACHED_RESULTS = 32
-LARGEST_CACHED = 1 << 20  # elements of one output, so the cache holds at most 256 MiB
+Outputs: TypeAlias = tuple[NDArray[Any], ...]
 
-Generate = Callable[..., tuple[NDArray[Any], ...]]
+CACHE: Memo[Hashable, Outputs] = Memo(capacity=32)
+LARGEST_CACHED = 1 << 20  # elements of one output, so the cache holds at most 256 MiB
 
 
 def height_and_width(value: Tensor | Shape, name: str) -> tuple[int, int]:
     """Of an NCHW array or shape, or a plain (height, width)."""
     shape = getattr(value, "shape", None)
     if shape is not None and len(shape) == 4:
-        return int(shape[2]), int(shape[3])
+        return shape[2], shape[3]
     if shape is None and isinstance(value, list | tuple):
         if len(value) in (2, 4) and all(type(size) is int and size >= 0 for size in value):
             return value[-2], value[-1]
@@ -35,13 +35,6 @@ def _nested_shape(value: Any) -> Shape:
     return (len(value), *(_nested_shape(value[0]) if value else ())) if isinstance(value, list | tuple) else ()
 
 
-@lru_cache(maxsize=CACHED_RESULTS)
-def _remembered(generate: Generate, *key: Hashable) -> tuple[NDArray[Any], ...]:
-    return generate(*key)
-
-
-def generate_once(elements: int, generate: Generate, *key: Hashable) -> list[NDArray[Any]]:
-    """`generate(*key)`, from the cache where it can be. The caller gets copies, and may write to them."""
-    if elements > LARGEST_CACHED:
-        return list(generate(*key))
-    return [array.copy() for array in _remembered(generate, *key)]
+def remember_priors(key: Hashable, priors: Outputs) -> Outputs:
+    """The key must hold every attribute and shape that the priors depend on. Callers hand out only copies."""
+    return CACHE.keep(key, priors) if priors[0].size <= LARGEST_CACHED else priors

@@ -4,16 +4,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.pipelines._detections import Detections, PaddedDetections
+from tvm_detops.ops._memo import Memo
 from tvm_detops.pipelines._geometry import Geometry, pair, picture_table
+from tvm_detops.pipelines._outputs import Outputs, thread_outputs
 from tvm_detops.pipelines._yolo_shapes import check_head_shapes
 from tvm_detops.runtime.kernel import Choice, Kernel, prepared
-from tvm_detops.runtime.tensors import FLOAT32, INT32, INT64, Shape, Tensor, as_float32, is_torch, like
+from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor, as_float32
 from tvm_detops.spec.limits import MAX_BOXES, MAX_CANDIDATES, MAX_CELLS, MAX_ELEMENTS, check_limit
 from tvm_detops.spec.plans import MAX_HEADS, UNUSED_HEAD_SHAPE
 from tvm_detops.spec.variants import Variant, exact
@@ -21,7 +23,7 @@ from tvm_detops.spec.variants import Variant, exact
 _AXES = ("channels", "height", "width")
 _KERNEL = Kernel("yolo_pipeline", "classes", *(f"{axis}{slot}" for slot in range(MAX_HEADS) for axis in _AXES))
 _HEAD_NAMES = tuple(f"head {slot}" for slot in range(MAX_HEADS))
-_REMEMBERED_SHAPES = 64
+_shape_of = attrgetter("shape")
 _positive_integer = partial(check.integer, lowest=1, highest=MAX_ELEMENTS)
 
 
@@ -51,8 +53,7 @@ class _Layout(NamedTuple):
     """What follows from the heads' shapes."""
 
     sizes: tuple[int, ...]
-    images: int
-    rows: int
+    output_size: tuple[int, int]  # images, rows
     is_empty: bool
 
 
@@ -110,9 +111,9 @@ class YoloPipeline:
         source = np.array(planes, FLOAT32), self._classes, self.multi_label, self.class_agnostic
         most = MAX_CANDIDATES if self.pre_nms_top_k is None else min(self.pre_nms_top_k, MAX_CANDIDATES)
         self._settings: tuple[Any, ...]
-        self._layouts: dict[tuple[Shape, ...], _Layout]
+        self._layouts: Memo[tuple[Shape, ...], _Layout]
         settings = (*source, check.lowest_score_above(self.score_threshold), self.iou_threshold, most)
-        check.settle(self, _settings=settings, _layouts={})
+        check.settle(self, _settings=settings, _layouts=Memo())
 
     def _settle_classes(self) -> None:
         names = self.class_names
@@ -130,7 +131,7 @@ class YoloPipeline:
 
         With `padded` they are exact and for the whole batch, and the shape of the counts follows.
         """
-        _, images, rows, _ = self._layout(tuple(check.shape(f"head {i}", shape) for i, shape in enumerate(heads)))
+        _, (images, rows), _ = self._layout(tuple(check.shape(f"head {i}", shape) for i, shape in enumerate(heads)))
         if self.padded:
             return (images, rows, 4), *[(images, rows)] * 3, (images,)
         return (rows, 4), *[(rows,)] * 3
@@ -143,37 +144,19 @@ class YoloPipeline:
         """
         if len(heads) != len(self.heads):
             raise ValueError(f"the pipeline takes {len(self.heads)} heads, each as an argument, not {len(heads)}")
-        arrays = list(map(as_float32, heads, _HEAD_NAMES))
-        shapes = tuple([array.shape for array in arrays])
-        sizes, images, rows, is_empty = self._layouts.get(shapes) or self._layout(shapes)
-        pictures = None if geometry is None else picture_table(geometry, images)
-        new, each = np.zeros if is_empty else np.empty, (images, rows)
-        boxes, scores, counts = new((images, rows, 4), FLOAT32), new(each, FLOAT32), new(images, INT32)
-        classes, indices = new(each, INT64), new(each, INT64)
-        if not is_empty:
-            unused_heads, no_pictures = _placeholders(len(heads))
-            _KERNEL.run(
-                sizes,
-                *arrays,
-                *unused_heads,
-                *self._settings,
-                no_pictures if pictures is None else pictures,
-                pictures is not None,
-                self.padded,
-                boxes,
-                scores,
-                classes,
-                indices,
-                counts,
-            )
-        if arrays[0] is not heads[0] and is_torch(heads[0]):
-            boxes, scores, classes, indices, counts = (like(heads[0], x) for x in (boxes, scores, classes, indices, counts))
+        arrays = [*map(as_float32, heads, _HEAD_NAMES)]
+        shapes = tuple(map(_shape_of, arrays))
+        sizes, output_size, is_empty = self._layouts.get(shapes) or self._layout(shapes)
+        unused_heads, no_mapping = _placeholders(len(heads))
+        mapping = no_mapping if geometry is None else (picture_table(geometry, output_size[0]), 1)
+        if is_empty:
+            outputs = Outputs(*output_size)
+        else:
+            outputs = thread_outputs(output_size)
+            _KERNEL.run(sizes, (*arrays, *unused_heads, *self._settings, *mapping, self.padded, *outputs.arguments))
         if self.padded:
-            return PaddedDetections(boxes, scores, classes, indices, counts)
-        return [
-            Detections(boxes[image, :count], scores[image, :count], classes[image, :count], indices[image, :count])
-            for image, count in enumerate(counts.tolist())
-        ]
+            return outputs.padded_like(heads[0])
+        return outputs.cut() if arrays[0] is heads[0] else outputs.cut_like(heads[0])
 
     def _layout(self, shapes: tuple[Shape, ...]) -> _Layout:
         anchor_counts = [len(head.anchors) for head in self.heads]
@@ -191,11 +174,7 @@ class YoloPipeline:
         check_limit("the batch size times max_detections", images * rows, MAX_ELEMENTS // 4)
         slots = (*shapes, *[UNUSED_HEAD_SHAPE] * (MAX_HEADS - len(shapes)))
         sizes = (self._classes, *(size for shape in slots for size in shape[1:]))
-        layout = _Layout(sizes, images, rows, is_empty=not (rows and all(map(math.prod, shapes))))
-        if len(self._layouts) >= _REMEMBERED_SHAPES:
-            self._layouts.clear()
-        self._layouts[shapes] = layout
-        return layout
+        return self._layouts.keep(shapes, _Layout(sizes, (images, rows), not (rows and all(map(math.prod, shapes)))))
 
     def _choice(self, *heads: Shape) -> Choice:
         return _KERNEL.choice(self._layout(heads or self._usual_shapes()).sizes)
@@ -235,4 +214,4 @@ def _instance(kind: type, name: str, value: Any) -> Any:
 def _placeholders(heads: int) -> tuple[list[Any], Any]:
     """Arguments for the head slots that are not used, and for no geometry."""
     unused_head, no_pictures = (prepared(np.ones(shape, FLOAT32)) for shape in (UNUSED_HEAD_SHAPE, (1, 3, 2)))
-    return [unused_head] * (MAX_HEADS - heads), no_pictures
+    return [unused_head] * (MAX_HEADS - heads), (no_pictures, 0)

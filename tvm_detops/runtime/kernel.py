@@ -72,7 +72,7 @@ class Kernel:
     def choice(self, sizes: tuple[int, ...]) -> Choice:
         return Choice(self.name, dict(zip(self._dimensions, sizes, strict=True)))
 
-    def run(self, sizes: tuple[int, ...], *arguments: Any) -> int:
+    def run(self, sizes: tuple[int, ...], arguments: tuple[Any, ...]) -> int:
         """The arguments are those of the kernel's plan, without the scratch."""
         function = _function(self, sizes)
         result = function(*arguments, _thread.scratch)

@@ -38,8 +38,10 @@ LOWEST_THRESHOLD = 0.01  # the reach grows without bound as t nears 0
 MAX_CELLS_PER_BOX = 128
 ENTRIES_PER_BOX = 12  # the pool's size; when it runs out, boxes go to the list
 SMALLEST_TABLE = 64
-HUGE = 1e18  # beyond it, and its inverse, an area could overflow or underflow, and IoU would not obey the bound
+HUGE = 1e15  # beyond it, and its inverse, an area could overflow or underflow, and IoU would not obey the bound
 FARTHEST_CELL = 2.0**22
+MARGIN = 1e-5  # far more than the rounding error of an IoU
+SHARE = 4  # the row of a block that holds `_share`
 
 
 def _axes(box: Box) -> list[tuple[Real, Real]]:
@@ -53,15 +55,16 @@ class KeptGrid:
     ) -> None:
         self._schedule, self._lanes, self._threshold = schedule, schedule.pair_lanes, threshold
         self._blocks = T.truncdiv(capacity, self._lanes) * ENTRIES_PER_BOX + 2 * MAX_CELLS_PER_BOX
-        self._rivals = Rivals(frame, self._blocks, self._lanes, group_dtype)
-        self._next = frame.scratch("int32", self._blocks)  # block 0 is never used, and ends a chain
+        self._rivals = Rivals(frame, self._blocks, self._lanes, group_dtype, rows=5)
+        self._next = frame.scratch("int32", self._blocks)  # block 0 stays empty, and ends every chain
         # For each cell: its oldest block, and the pool slot of its newest box.
         self._first, self._last = (frame.scratch("int32", T.truncdiv(capacity, 2) + SMALLEST_TABLE) for _ in range(2))
-        self._cells = frame.scratch("int32", schedule.batch_room)
+        self._cells, self._shares = (frame.scratch(dtype, schedule.batch_room) for dtype in ("int32", "float32"))
         self._used, self._table, self._columns = Cell(1), Cell(0), Cell(0)
         self._origin, self._scale = [Cell(0.0), Cell(0.0)], [Cell(0.0), Cell(0.0)]
         safe = threshold * 0.999  # the computed IoU may exceed the true one by a few roundings
         self._reach = (1.0 - safe) / safe
+        self._share_factor = threshold / (threshold + 1.0) * (1 - MARGIN)
 
     @property
     def is_open(self) -> Expr:
@@ -70,6 +73,7 @@ class KeptGrid:
     def open(self, listed: KeptList, most_kept: Expr, candidates: Expr) -> None:
         """Sizes the cells after the boxes kept so far, and moves those that it can out of the list."""
         self._measure(listed, candidates)
+        self._clear_block(0)
         self._table.value = SMALLEST_TABLE
         with repeat_while(self._table.value * 4 <= most_kept):
             self._table.value *= 2
@@ -87,7 +91,7 @@ class KeptGrid:
             self.file(rival, otherwise=stay)
 
     def _measure(self, listed: KeptList, candidates: Expr) -> None:
-        """A cell is as large as the typical reach, and up to four times that where candidates are few and far apart."""
+        """A cell should hold a few vectors' worth of candidates, but stays near the size of the typical reach."""
         lows, highs, log_sums = ([Cell(start), Cell(start)] for start in (HUGE, -HUGE, 0.0))
         with loop(listed.length.value) as index:
             for axis, (centre, side) in enumerate(_axes(listed.rivals.load(index).box)):
@@ -99,7 +103,7 @@ class KeptGrid:
         spans = [Real.from_bits(cast(total.value / count, "int32")) * self._reach * 2.0 for total in log_sums]
         extents = [Real(high.value - low.value) for low, high in zip(lows, highs, strict=True)]
         room = extents[0] / spans[0] * (extents[1] / spans[1]) / Real(candidates)
-        zoom = clamp(sqrt(room * 4.0), 1.0, 4.0) * (self._schedule.cell_percent / 100)
+        zoom = clamp(sqrt(room * (3.0 * self._lanes)), 0.75, 6.0) * (self._schedule.cell_percent / 100)
         for axis in range(2):
             self._origin[axis].value, self._scale[axis].value = lows[axis].value, (1.0 / (spans[axis] * zoom)).expr
         self._columns.value = (self._position(Real(highs[0].value), 0) + 4) | 1
@@ -123,14 +127,25 @@ class KeptGrid:
         with vectors(batch.ranked.length, self._schedule.lanes) as at:
             rival = batch.rivals.load(at)
             column, row = (self._position(centre, axis) for axis, (centre, _) in enumerate(_axes(rival.box)))
-            self._cells[at] = self._cell(column, row, rival.group)
+            self._cells[at], self._shares[at] = self._cell(column, row, rival.group), self._share(rival.box).expr
+
+    def _share(self, box: Box) -> Real:
+        """IoU > t just when the overlap exceeds t / (1 + t) of the two areas. This is one box's part, a little low."""
+        return larger(0.0, box.area()) * self._share_factor
 
     def suppresses(self, index: Expr, candidate: Rival) -> Expr:
-        block = Cell(self._first[self._cells[index]])
-        with repeat_while(block.value > 0):
-            kept = self._rivals.load(Lanes(0, self._lanes), block.value)
-            break_if(self._schedule.primitives.any_lane(kept.suppresses(candidate, self._threshold)))
+        """Divides only for a pair that is within the margin of the threshold."""
+        block, share = Cell(cast(self._first[self._cells[index]], "int64")), Real(self._shares[index])
+        any_lane, at = self._schedule.primitives.any_lane, Lanes(0, self._lanes)
+        with repeat_while(T.bool(True)):
+            kept, needed = self._rivals.load(at, block.value), Real(self._rivals.sides[block.value, SHARE, at]) + share
+            overlap = kept.box.overlap(candidate.box)
+            shared = larger(overlap.width(), 0.0) * overlap.height()
+            with when(any_lane(kept.in_group_of(candidate, shared > needed))):
+                break_if(any_lane(kept.in_group_of(candidate, shared > needed * (1 + 2 * MARGIN))))
+                break_if(any_lane(kept.suppresses(candidate, self._threshold)))
             block.value = self._next[block.value]
+            break_if(block.value < 1)
         return block.value > 0
 
     def file(self, rival: Rival, otherwise: Callable[[], None]) -> None:
@@ -141,8 +156,9 @@ class KeptGrid:
             if not fits:
                 otherwise()
                 continue
+            share = self._share(rival.box)
             with loop(rows) as down, loop(columns) as across:
-                self._insert(rival, self._cell(column + across, row + down, rival.group))
+                self._insert(rival, share, self._cell(column + across, row + down, rival.group))
 
     @staticmethod
     def _is_bounded(axes: Sequence[tuple[Real, Real]]) -> Expr:
@@ -155,7 +171,7 @@ class KeptGrid:
         first = self._position(centre - reach, axis)
         return first, let(self._position(centre + reach, axis) - first + 1)
 
-    def _insert(self, rival: Rival, cell: Expr) -> None:
+    def _insert(self, rival: Rival, share: Real, cell: Expr) -> None:
         is_empty, slot = let(self._first[cell] < 1), Cell(self._last[cell] + 1)
         with when(is_empty | ((slot.value & (self._lanes - 1)) < 1)):
             fresh = let(self._used.value)
@@ -164,8 +180,13 @@ class KeptGrid:
                     self._first[cell] = fresh
                 else:
                     self._next[T.truncdiv(self._last[cell], self._lanes)] = fresh
-            self._next[fresh], self._used.value, slot.value = 0, fresh + 1, fresh * self._lanes
-            self._rivals.clear(Lanes(0, self._lanes), fresh)
+            self._used.value, slot.value = fresh + 1, fresh * self._lanes
+            self._clear_block(fresh)
         self._last[cell] = slot.value
         block, lane = divide(slot.value, self._lanes)
         self._rivals.store(rival, lane, block)
+        self._rivals.sides[block, SHARE, lane] = share.expr
+
+    def _clear_block(self, block: Expr) -> None:
+        self._rivals.clear(Lanes(0, self._lanes), block)
+        self._rivals.sides[block, SHARE, Lanes(0, self._lanes)], self._next[block] = 0.0, 0

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.cpu.primitives import CpuSchedule
+from tvm_detops.kernels.cpu.primitives import CpuSchedule, each_bit
 from tvm_detops.kernels.cpu.select import SLACK, Candidates
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import (
@@ -58,30 +58,30 @@ def order(candidates: Candidates, top_k: Expr, frame: Frame, schedule: CpuSchedu
     with vectors(lanes + window, lanes) as at:
         candidates.keys[at + end] = 2**31 - 1
     buckets, positions = _Buckets(candidates, frame, schedule), frame.scratch("int32", *candidates.keys.shape)
+    ranks = frame.scratch("int32", schedule.batch)
     buckets.note_if_crowded(SLACK, end - SLACK)
     last, placed, given = let(SLACK + T.min(end - SLACK, top_k)), Cell(SLACK), Cell(SLACK)
     with repeat_while(given.value < last):
         start = let(placed.value)
         placed.value = T.min(start + schedule.batch, end)
         buckets.deal_before(placed.value)
-        _place(candidates.keys, positions, start, placed.value - start, schedule)
+        _place(candidates.keys, ranks, positions, start, let(placed.value - start), schedule)
         # A key that is not placed yet may still belong up to a window back.
         first = let(given.value)
         given.value = T.min(choose(placed.value < end, placed.value - window, end), last)
         yield Ranked(let(given.value - first), first, positions, candidates)
 
 
-def _place(keys: Array, positions: Array, start: Expr, count: Expr, schedule: CpuSchedule) -> None:
+def _place(keys: Array, ranks: Array, positions: Array, start: Expr, count: Expr, schedule: CpuSchedule) -> None:
     """Sets positions[rank] for these keys: each moves past the neighbours that it is out of order with."""
-    ranks = Array.local("int32", schedule.lanes)
     with vectors(count, schedule.lanes) as offset:
         at = offset + start
         key, rank = let(keys[at]), at.positions
         for distance in range(1, schedule.window + 1):
             rank = rank + cast(keys[at + distance] < key, "int32") - cast(keys[at + -distance] > key, "int32")
-        ranks[Lanes(0, schedule.lanes)] = rank
-        for lane in range(schedule.lanes):
-            positions[ranks[lane]] = at.start + lane
+        ranks[offset] = rank
+    with loop(count) as offset:
+        positions[ranks[offset]] = start + offset
 
 
 class _Buckets:
@@ -151,7 +151,7 @@ class _Buckets:
             taken = _running_sum(size, self.lanes)
             self.counters[at], sizes[Lanes(0, self.lanes)] = end.value - taken, size
             end.value -= tirx.Shuffle([taken], [self.lanes - 1] * self.lanes)
-            with self.schedule.each_bit(self.schedule.primitives.lane_bits(size > self.schedule.window + 1)) as lane:
+            with each_bit(self.schedule.primitives, self.schedule.primitives.lane_bits(size > self.schedule.window + 1)) as lane:
                 self.note_if_crowded(self.counters[at.start + lane], sizes[lane])
 
     def _put_back(self, count: Expr) -> None:

@@ -41,11 +41,12 @@ class CpuSchedule:
         """Holds the longest batch, in whole vectors: the last one also takes the window that was held back."""
         return self.batch + math.ceil(self.window / self.lanes) * self.lanes
 
-    @contextmanager
-    def each_bit(self, bits: Expr) -> Iterator[Expr]:
-        """Emits a loop over the positions of the set bits, lowest first."""
-        left = Cell(bits)
-        with repeat_while(left.value > 0):
-            position = let(self.primitives.lowest_bit(left.value))
-            left.value &= left.value - 1
-            yield position
+
+@contextmanager
+def each_bit(primitives: Primitives, bits: Expr) -> Iterator[Expr]:
+    """Emits a loop over the positions of the set bits, lowest first."""
+    left = Cell(bits)
+    with repeat_while(left.value > 0):
+        position = let(primitives.lowest_bit(left.value))
+        left.value &= left.value - 1
+        yield position

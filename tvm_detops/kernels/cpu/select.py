@@ -3,7 +3,7 @@
 import math
 
 from tvm_detops.kernels.candidates import score_key
-from tvm_detops.kernels.cpu.primitives import CpuSchedule
+from tvm_detops.kernels.cpu.primitives import CpuSchedule, each_bit
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Array, Cell, Expr, Lanes, choose, either, let, loop, spread, sweep, when
 from tvm_detops.kernels.real import Real, where
@@ -34,7 +34,7 @@ class Candidates:
                 if all_pass:
                     self.end.value += lanes
                 else:
-                    with schedule.each_bit(bits) as lane:
+                    with each_bit(schedule.primitives, bits) as lane:
                         self.put(self.keys[start + lane], self.numbers[start + lane])
                         self.end.value += 1
 
@@ -68,7 +68,7 @@ class _ClassScan:
             logit = self.run.objectness_logit(at)
             with when(self.schedule.primitives.any_lane(logit > cut)):
                 listed, anchors = self._list_classes(at, self.run.objectness(logit), where(logit > cut, cut, math.inf))
-                with self.schedule.each_bit(anchors) as lane:
+                with each_bit(self.schedule.primitives, anchors) as lane:
                     self._append_anchor(let((self.run.first + at.start + lane) * self.classes), lane, listed)
 
     def _list_classes(self, at: Lanes, objectness: Real, cuts: Real) -> tuple[Expr, Expr]:

@@ -1,16 +1,13 @@
 """What dense stages are written with."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TypeAlias
+from contextlib import AbstractContextManager, contextmanager
+from typing import Protocol, TypeAlias
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.ir import Array, Expr, either
-from tvm_detops.kernels.real import Real, where
-
-# Stores 0 where a condition holds and a computed value elsewhere. The schedule chooses how.
-ZeroWhere: TypeAlias = Callable[[Expr, Array, Expr, Callable[[], Real]], None]
+from tvm_detops.kernels.function import Frame
+from tvm_detops.kernels.ir import Array, Expr
 
 
 @contextmanager
@@ -21,11 +18,15 @@ def stage(name: str, *extents: Expr) -> Iterator[list[Expr]]:
         yield [T.axis.spatial(extent, index) for extent, index in zip(extents, loops, strict=True)]
 
 
-def zero_by_branch(condition: Expr, array: Array, index: Expr, value: Callable[[], Real]) -> None:
-    """Skips the work. The condition must be the same in all lanes of a vector."""
-    for holds in either(condition):
-        array[index] = 0.0 if holds else value().expr
+class Survivors(Protocol):
+    """The cells of some planes that a threshold does not drop. Each back end finds and visits them in its own way."""
+
+    def stage(self, name: str, output: Array, *extents: Expr) -> AbstractContextManager[list[Expr]]:
+        """A block over the plane and the cell of each survivor, and further axes.
+
+        It must write the survivors' rows of `output`, which is [planes, cells, values]. The other rows become zero.
+        """
 
 
-def zero_by_blend(condition: Expr, array: Array, index: Expr, value: Callable[[], Real]) -> None:
-    array[index] = where(condition, 0.0, value()).expr
+# From the frame, the numbers of planes and of cells, and whether (plane, cell) is dropped.
+FindSurvivors: TypeAlias = Callable[[Frame, Expr, Expr, Callable[[Expr, Expr], Expr]], Survivors]

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._priors import generate_once, height_and_width
+from tvm_detops.ops._priors import CACHE, Outputs, height_and_width, remember_priors
 from tvm_detops.runtime.kernel import Choice, Kernel
-from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor, like
+from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor, is_torch, like
 from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
 
 _KERNEL = Kernel("prior_box", "height", "width", "priors")
@@ -54,7 +54,8 @@ class PriorBox:
         )
         self._check_sizes()
         self._recipes: NDArray[np.float32]
-        check.settle(self, _recipes=np.array(self._list_recipes(), FLOAT32))
+        self._identity: str  # of every attribute; unlike a tuple, a string keeps its hash
+        check.settle(self, _recipes=np.array(self._list_recipes(), FLOAT32), _identity=repr(self))
 
     def _check_sizes(self) -> None:
         if not self.min_sizes:
@@ -86,12 +87,13 @@ class PriorBox:
         return ((*height_and_width(input, "input"), len(self._recipes), 4),) * 2
 
     def __call__(self, input: Tensor | Shape, image: Tensor | Shape) -> Priors:
-        grid = height_and_width(input, "input")
-        elements = grid[0] * grid[1] * len(self._recipes) * 4
-        boxes, variances = generate_once(elements, PriorBox._generate, self, grid, height_and_width(image, "image"))
-        return Priors(like(input, boxes), like(input, variances))
+        key = self._identity, height_and_width(input, "input"), height_and_width(image, "image")
+        boxes, variances = CACHE.get(key) or remember_priors(key, self._generate(key[1], key[2]))
+        if is_torch(input):
+            return Priors(like(input, boxes.copy()), like(input, variances.copy()))
+        return Priors(boxes.copy(), variances.copy())
 
-    def _generate(self, grid: tuple[int, int], image: tuple[int, int]) -> tuple[NDArray[Any], ...]:
+    def _generate(self, grid: tuple[int, int], image: tuple[int, int]) -> Outputs:
         sizes = (*grid, len(self._recipes))
         check_limit("the number of elements in the priors of input", grid[0] * grid[1] * sizes[2] * 4, MAX_ELEMENTS)
         boxes, variances = np.empty((*sizes, 4), FLOAT32), np.empty((*sizes, 4), FLOAT32)
@@ -100,7 +102,7 @@ class PriorBox:
                 raise ValueError(f"image must have a height and a width, not {image[0]} x {image[1]}")
             check_limit("the longer side of image", max(image), MAX_ELEMENTS)
             scalars = float(image[1]), float(image[0]), *self.steps, self.offset, self.clip
-            _KERNEL.run(sizes, self._recipes, np.array(self.variance, FLOAT32), *scalars, boxes, variances)
+            _KERNEL.run(sizes, (self._recipes, np.array(self.variance, FLOAT32), *scalars, boxes, variances))
         return boxes, variances
 
     def _choice(self, input: Shape, image: Shape | None = None) -> Choice:
@@ -148,5 +150,15 @@ def prior_box(
         min_max_aspect_ratios_order: put the max square second, as Caffe does, and not last.
         name: ignored; it keeps Paddle's argument positions.
     """
-    lists = [tuple(values) if type(values) is list else values for values in (min_sizes, max_sizes, aspect_ratios, variance, steps)]
-    return _operator(*lists[:4], flip, clip, lists[4], offset, min_max_aspect_ratios_order)(input, image)
+    operator = _operator(
+        tuple(min_sizes) if type(min_sizes) is list else min_sizes,
+        tuple(max_sizes) if type(max_sizes) is list else max_sizes,
+        tuple(aspect_ratios) if type(aspect_ratios) is list else aspect_ratios,
+        tuple(variance) if type(variance) is list else variance,
+        flip,
+        clip,
+        tuple(steps) if type(steps) is list else steps,
+        offset,
+        min_max_aspect_ratios_order,
+    )
+    return operator(input, image)

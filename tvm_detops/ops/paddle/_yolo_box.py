@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._memo import Memo
 from tvm_detops.runtime.kernel import Choice, Kernel
 from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_float32, as_integers, like
 from tvm_detops.spec.limits import MAX_CELLS, MAX_ELEMENTS, check_limit
@@ -52,7 +53,8 @@ class YoloBox:
         sizes = np.array(self.anchors, FLOAT32).reshape(-1, 2)
         scalars = self.conf_thresh, float(self.downsample_ratio), self.scale_x_y, self.iou_aware_factor, self.clip_bbox
         self._settings: tuple[Any, ...]
-        check.settle(self, _settings=(sizes, *scalars))
+        self._layouts: Memo[tuple[Shape, Shape], tuple[Shape, Shape, Shape]]
+        check.settle(self, _settings=(sizes, *scalars), _layouts=Memo())
 
     def output_shapes(self, x: Shape, img_size: Shape | None = None) -> tuple[Shape, ...]:
         """The shapes of the boxes and of the scores."""
@@ -60,10 +62,12 @@ class YoloBox:
 
     def __call__(self, x: Tensor, img_size: Tensor) -> BoxesAndScores:
         head, sizes = as_float32(x, "x"), as_integers(img_size, "img_size", INT32)
-        boxes_shape, scores_shape = self._shapes(head.shape, sizes.shape)
+        key = head.shape, sizes.shape
+        layout = self._layouts.get(key) or self._layouts.keep(key, (*self._shapes(*key), self._sizes(head.shape)))
+        boxes_shape, scores_shape, dimensions = layout
         boxes, scores = np.empty(boxes_shape, FLOAT32), np.empty(scores_shape, FLOAT32)
         if boxes.size:
-            _KERNELS[self.iou_aware].run(self._sizes(head.shape), head, sizes, *self._settings, boxes, scores)
+            _KERNELS[self.iou_aware].run(dimensions, (head, sizes, *self._settings, boxes, scores))
         return BoxesAndScores(boxes, scores) if head is x else BoxesAndScores(like(x, boxes), like(x, scores))
 
     def _shapes(self, x: Shape, img_size: Shape | None) -> tuple[Shape, Shape]:
@@ -78,9 +82,8 @@ class YoloBox:
             )
         if img_size is not None and img_size != (images, 2):
             raise ValueError(f"img_size must have the shape {(images, 2)}, a (height, width) an image, not {img_size}")
-        if height * width > MAX_CELLS or images * channels * height * width > MAX_ELEMENTS:
-            check_limit("the height times the width of x", height * width, MAX_CELLS)
-            check_limit("the number of elements in x", math.prod(x), MAX_ELEMENTS)
+        check_limit("the height times the width of x", height * width, MAX_CELLS)
+        check_limit("the number of elements in x", math.prod(x), MAX_ELEMENTS)
         rows = anchors * height * width
         return (images, rows, 4), (images, rows, self.class_num)
 
