@@ -33,6 +33,3 @@ class PortablePrimitives:
             return T.call_llvm_pure_intrin("float32", f"llvm.vector.reduce.f{operation}", T.float32(0), vector)
         name = {"min": "smin", "max": "smax", "add": "add"}[operation]
         return T.call_llvm_pure_intrin("int32", f"llvm.vector.reduce.{name}", vector)
-
-    def prefetch(self, array: Array, index: Expr) -> None:
-        T.evaluate(T.call_llvm_intrin("void", "llvm.prefetch", T.address_of(array[index]), 0, 3, 1))

@@ -56,10 +56,10 @@ def _detection_space(variant: Variant, lanes: Knob) -> Space:
 
 def _yolo_decode_space(variant: Variant, lanes: Knob) -> Space:
     """With `class_lanes`, vectors of scores run along the classes; without, along the survivors."""
-    space = {"lanes": lanes, "classes_outside": Knob(0, (0, 1))}
+    space = {"lanes": lanes, "tile": Knob(256, (16, 64, 256, 1024))}
     if variant.shapes.get("classes", (1, LARGEST))[0] < FEWEST_CLASSES_FOR_A_VECTOR:
-        return space | {"tile": Knob(64, (16, 64, 256))}
+        return space | {"classes_outside": Knob(0, (0, 1))}
     # Several registers at once interleave their sigmoids, each of which is one long chain.
     classes = variant.fixed.get("classes")
     whole_rows = [count for count in range(24, 81, 8) if classes and classes % count == 0]
-    return space | {"tile": Knob(64, (16, 64, 256)), "class_lanes": Knob(lanes.default, (*lanes.options, *whole_rows))}
+    return space | {"classes_outside": Knob(1, (0, 1)), "class_lanes": Knob(lanes.default, (*lanes.options, *whole_rows))}

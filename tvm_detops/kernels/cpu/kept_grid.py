@@ -13,7 +13,8 @@ from collections.abc import Callable, Sequence
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.boxes import Box
-from tvm_detops.kernels.cpu.decode import Decoded, Rival, Rivals
+from tvm_detops.kernels.cpu.decode import Decoded
+from tvm_detops.kernels.rivals import Rival, Rivals
 from tvm_detops.kernels.cpu.kept_list import KeptList
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
 from tvm_detops.kernels.function import Frame

@@ -22,8 +22,6 @@ class Primitives(Protocol):
 
     def reduce(self, operation: Literal["min", "max", "add"], vector: Expr) -> Expr: ...
 
-    def prefetch(self, array: Array, index: Expr) -> None: ...
-
 
 @dataclass(frozen=True)
 class CpuSchedule:
