@@ -1,3 +1,61 @@
+"""detops tune"""
+
+import sys
+from importlib import util
+from pathlib import Path
+
 import click
+
+from tvm_detops.cli.shared import logs_option, pipeline_option, pipeline_variants, print_table
+from tvm_detops.spec.errors import DetopsError, suggestion
+from tvm_detops.spec.registry import all_variants
+from tvm_detops.spec.targets import load_target
+from tvm_detops.spec.variants import Variant
+
+
 @click.command()
-def tune(): pass
+@click.argument("target_name", metavar="[TARGET]", default="host")
+@click.option("--trials", type=click.IntRange(1), default=32, show_default=True, help="For each variant, in all.")
+@click.option("--only", multiple=True, metavar="NAME", help="Tune just this kernel or variant. May be repeated.")
+@pipeline_option
+@logs_option
+@click.option("--fresh", is_flag=True, help="Discard the target's whole log first.")
+@click.option("--seed", type=click.IntRange(1, 2**31 - 1), default=1, show_default=True, help="Of the search.")
+def tune(
+    target_name: str, trials: int, only: tuple[str, ...], pipelines: tuple[Path, ...], logs: Path, fresh: bool, seed: int
+) -> None:
+    """Search for this machine's fastest schedules, which `detops build` then uses.
+
+    Trials that the log already holds count toward --trials, so the same command resumes an interrupted run.
+    """
+    target, variants = load_target(target_name), _select([*all_variants(), *pipeline_variants(pipelines)], only)
+    if target.obstacle:
+        raise DetopsError(f"{target.name} cannot be tuned on this machine: {target.obstacle}")
+    if missing := [name for name in ("xgboost", "cloudpickle", "psutil") if not util.find_spec(name)]:
+        raise DetopsError(f"tuning needs {', '.join(missing)}: install the `tune` extra")
+    from tvm_detops.compiler.tuning.tuner import open_tuner
+
+    rows = []
+    with open_tuner(target, logs, fresh, seed) as tuner:
+        for number, variant in enumerate(variants, 1):
+            label = f"[{number}/{len(variants)}] {variant.name}"
+            with click.progressbar(length=trials, label=label, show_pos=True, file=sys.stderr) as bar:
+                outcome = tuner.tune(variant, trials, bar.update)
+            for reason in outcome.rejected:
+                click.echo(f"rejected {reason}", err=True)
+            tuned, default = outcome.against_default
+            counts = outcome.logged, outcome.measured, len(outcome.rejected)
+            times = f"{default * 1e6:.1f}", f"{tuned * 1e6:.1f}", f"{default / tuned:.2f}x"
+            rows.append([variant.name, *map(str, counts), *times, " ".join(f"{k}={v}" for k, v in outcome.best.items())])
+    header = ["variant", "trials", "new", "rejected", "default us", "tuned us", "gain", "best"]
+    print_table(header, rows, right_aligned=range(1, 7))
+    click.echo(f"The log is in {logs / target.name}. Times are geometric means, on inputs that the search did not see.")
+
+
+def _select(variants: list[Variant], names: tuple[str, ...]) -> list[Variant]:
+    known = list(dict.fromkeys(name for variant in variants for name in (variant.kernel, variant.name)))
+    for name in names:
+        if name not in known:
+            raise ValueError(f"no kernel or variant is called {name!r}; {suggestion(name, known)}")
+    unique = {variant.name: variant for variant in variants}.values()
+    return [variant for variant in unique if not names or variant.kernel in names or variant.name in names]

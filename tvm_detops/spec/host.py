@@ -8,6 +8,8 @@ from pathlib import Path
 
 from tvm_detops.spec.errors import DetopsError
 
+_MODEL_FIELDS = ("cpu family", "model", "CPU implementer", "CPU part")
+
 
 @cache
 def cpu_fields() -> dict[str, str]:
@@ -21,7 +23,10 @@ def cpu_fields() -> dict[str, str]:
 
 
 def cpu_name() -> str:
-    return cpu_fields().get("model name", platform.machine())
+    """With the numbers that tell generations apart, which a virtual machine's name often does not."""
+    fields = cpu_fields()
+    numbers = [f"{key.lower().removeprefix('cpu ')} {fields[key]}" for key in _MODEL_FIELDS if key in fields]
+    return f"{fields.get('model name', platform.machine())} ({', '.join(numbers)})"
 
 
 def obstacle(architecture: str, features: Iterable[str]) -> str | None:

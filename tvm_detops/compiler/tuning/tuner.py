@@ -1,0 +1,137 @@
+"""The tuning loop: propose, build, check, time, record."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tvm.s_tir import meta_schedule as ms
+from tvm.support.popen_pool import PopenPoolExecutor
+
+from tvm_detops.compiler.build import WORK_PREFIX, locked
+from tvm_detops.compiler.link import Linker, find_linker, link
+from tvm_detops.compiler.logs import Trial, read_trials
+from tvm_detops.compiler.tuning.database import Database
+from tvm_detops.compiler.tuning.runner import Libraries, Measurement, measure
+from tvm_detops.compiler.tuning.search import TRIALS_PER_ROUND, Search, knobs_of
+from tvm_detops.schedules.cpu import compile_for_cpu
+from tvm_detops.schedules.spaces import Knobs, default_knobs, fits, search_space
+from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.targets import Target
+from tvm_detops.spec.variants import Variant
+
+TIMEOUT_SECONDS = 120  # to build one candidate, or to check and time it
+SEARCH_INPUTS, REPORT_INPUTS = 1, 2  # seeds: the report is on inputs that the search never saw
+
+
+class Outcome(NamedTuple):
+    logged: int  # trials, earlier runs' included
+    measured: int  # in this run
+    rejected: list[str]  # why each failed candidate did
+    best: Knobs
+    against_default: Measurement
+
+
+class Tuner:
+    def __init__(self, target: Target, database: Database, work: Path, seed: int) -> None:
+        self._target, self._database, self._work, self._seed = target, database, work, seed
+        self._linker = find_linker(target)
+        self._worker = PopenPoolExecutor(max_workers=1, timeout=TIMEOUT_SECONDS)
+
+    def tune(self, variant: Variant, budget: int, on_progress: Callable[[int], None]) -> Outcome:
+        """Goes on until the log holds `budget` trials of the variant, or all that there are."""
+        space = search_space(variant, self._target)
+        search, default = Search(variant, self._target, space, self._seed), default_knobs(space)
+        trials = [one for one in read_trials(self._database.folder) if one.variant == variant.name and fits(one.knobs, space)]
+        general = KERNELS[variant.kernel].variants[0]
+        references = self._library(variant, default), self._library(general, default_knobs(search_space(general, self._target)))
+        search.learn([(trial.knobs, trial.seconds) for trial in trials])
+        resumed, rejected = len(trials), list[str]()
+        on_progress(min(resumed, budget))
+        untried = _untried([default], search.proposals(), [trial.knobs for trial in trials])
+        while batch := list(islice(untried, max(min(TRIALS_PER_ROUND, budget - len(trials) - len(rejected)), 0))):
+            before = len(trials)
+            for knobs, built in zip(batch, self._build_all(variant, search, batch), strict=True):
+                try:
+                    measurement = self._measure(variant, built, references, SEARCH_INPUTS)
+                except DetopsError as error:
+                    rejected.append(f"{knobs}: {error}")
+                else:
+                    trials.append(Trial(variant.name, knobs, _steady_seconds(measurement, knobs, default, trials)))
+                    self._database.add(search, knobs, trials[-1].seconds)
+                on_progress(1)
+            search.learn([(trial.knobs, trial.seconds) for trial in trials[before:]])
+        if len(trials) == resumed and (rejected or not trials):
+            raise DetopsError(f"nothing was measured for {variant.name}. {' '.join(rejected[:1])}")
+        on_progress(max(budget - len(trials) - len(rejected), 0))
+        best = min(trials, key=lambda trial: trial.seconds).knobs
+        winner = ms.builder.BuilderResult(references[0] if best == default else self._library(variant, best), None)
+        report = self._measure(variant, winner, references, REPORT_INPUTS, effort=5)
+        return Outcome(len(trials), len(trials) - resumed, rejected, best, report)
+
+    def _library(self, variant: Variant, knobs: Knobs) -> str:
+        return _export(self._linker, self._work, compile_for_cpu(variant, self._target, knobs))
+
+    def _build_all(self, variant: Variant, search: Search, batch: list[Knobs]) -> Any:
+        builder = ms.builder.LocalBuilder(
+            max_workers=min(len(os.sched_getaffinity(0)), len(batch)),
+            timeout_sec=TIMEOUT_SECONDS,
+            f_build=partial(_build, variant, self._target),
+            f_export=partial(_export, self._linker, self._work),
+        )
+        return builder.build([ms.builder.BuilderInput(search.candidate(knobs).sch.mod, search.target) for knobs in batch])
+
+    def _measure(self, variant: Variant, built: Any, references: tuple[str, str], seed: int, effort: int = 1) -> Measurement:
+        if built.error_msg:
+            raise DetopsError(f"it did not build: {str(built.error_msg).strip().splitlines()[-1]}")
+        future = self._worker.submit(measure, variant, Libraries(str(built.artifact_path), *references), seed, effort)
+        try:
+            return Measurement(*future.result())
+        except Exception as error:  # a wrong answer, a crash or a hang
+            raise DetopsError(str(error).strip().rpartition("\n")[2] or type(error).__name__) from None
+
+    def close(self) -> None:
+        self._worker.shutdown()
+
+
+@contextmanager
+def open_tuner(target: Target, logs: Path, fresh: bool, seed: int) -> Iterator[Tuner]:
+    folder = logs / target.name
+    with locked(folder), tempfile.TemporaryDirectory(prefix=WORK_PREFIX, dir=folder) as work:
+        tuner = Tuner(target, Database(folder, fresh), Path(work).resolve(), seed)
+        try:
+            yield tuner
+        finally:
+            tuner.close()
+
+
+def _untried(first: list[Knobs], proposals: Iterator[Knobs], tried: list[Knobs]) -> Iterator[Knobs]:
+    for source in (first, proposals):
+        for knobs in source:
+            if knobs not in tried:
+                tried.append(knobs)
+                yield knobs
+
+
+def _steady_seconds(measurement: Measurement, knobs: Knobs, default: Knobs, trials: list[Trial]) -> float:
+    """The candidate's time against the default's beside it, scaled to the default's time in the log.
+
+    A machine's speed drifts by more than schedules differ, so times taken minutes apart cannot be compared as they are.
+    """
+    logged = next((trial.seconds for trial in trials if trial.knobs == default), measurement.default_seconds)
+    return logged if knobs == default else logged * measurement.seconds / measurement.default_seconds
+
+
+def _build(variant: Variant, target: Target, stub: Any, _target: Any, _parameters: Any) -> Any:
+    return compile_for_cpu(variant, target, knobs_of(stub))
+
+
+def _export(linker: Linker, work: Path, module: Any) -> str:
+    library = Path(tempfile.mkdtemp(dir=work), "candidate.so")
+    link(module, linker, library)
+    return str(library)
