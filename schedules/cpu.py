@@ -8,8 +8,8 @@ import tvm
 
 from tvm_detops.kernels.cpu.detection import detect
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
-from tvm_detops.kernels.dense import dense_body
 from tvm_detops.kernels.cpu.survivors import ListedSurvivors
+from tvm_detops.kernels.dense import dense_body
 from tvm_detops.kernels.function import build_function
 from tvm_detops.kernels.real import rounding_by
 from tvm_detops.schedules.arm import ArmPrimitives
@@ -40,6 +40,8 @@ def compile_for_cpu(variant: Variant, target: Target, knobs: Knobs) -> Any:
         if isinstance(plan, DetectionPlan):
             function = build(partial(detect, plan, CpuSchedule(primitives, **knobs)))
         else:
-            body = partial(dense_body, plan, partial(ListedSurvivors, primitives, knobs["lanes"], survivor_tiles(knobs)))
+            body = partial(
+                dense_body, plan, partial(ListedSurvivors, primitives, knobs["lanes"], survivor_tiles(knobs))
+            )
             function = build(body, partial(DENSE_SCHEDULES[type(plan)], knobs))
     return compile_function(function, llvm_target(target))

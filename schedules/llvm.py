@@ -5,7 +5,7 @@ from typing import Literal
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.ir import Array, Expr, cast, choose, element_type, lane_count
+from tvm_detops.kernels.ir import Expr, cast, choose, element_type, lane_count
 from tvm_detops.kernels.real import Operation
 
 

@@ -54,5 +54,7 @@ def compile_function(function: Any, target: tvm.target.Target) -> Any:
             tirx.transform.MakePackedAPI(),
         ]
     )
-    stock.register_tir_pipeline("detops", lambda: (lowering, stock.finalize_host_passes, stock.finalize_device_passes_tirx))
+    stock.register_tir_pipeline(
+        "detops", lambda: (lowering, stock.finalize_host_passes, stock.finalize_device_passes_tirx)
+    )
     return tirx.build(function, target=target, pipeline="detops")

@@ -62,4 +62,7 @@ def _yolo_decode_space(variant: Variant, lanes: Knob) -> Space:
     # Several registers at once interleave their sigmoids, each of which is one long chain.
     classes = variant.fixed.get("classes")
     whole_rows = [count for count in range(24, 81, 8) if classes and classes % count == 0]
-    return space | {"classes_outside": Knob(1, (0, 1)), "class_lanes": Knob(lanes.default, (*lanes.options, *whole_rows))}
+    return space | {
+        "classes_outside": Knob(1, (0, 1)),
+        "class_lanes": Knob(lanes.default, (*lanes.options, *whole_rows)),
+    }

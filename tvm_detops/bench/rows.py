@@ -50,7 +50,9 @@ def _nms(count: int, side: float = 1333, per_object: int = 15) -> Race:
         "OpenCV": peers.opencv_nms,
         "Paddle": peers.paddle_nms,
     }
-    prepared: dict[str, Callable[[], Contender]] = {name: partial(peer, boxes, scores, 0.5) for name, peer in rivals.items()}
+    prepared: dict[str, Callable[[], Contender]] = {
+        name: partial(peer, boxes, scores, 0.5) for name, peer in rivals.items()
+    }
     return Race(Contender(lambda: nms(boxes, scores, 0.5)), prepared, _indices_differ)
 
 

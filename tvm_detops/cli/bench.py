@@ -13,7 +13,9 @@ LINE = "{:<18} {:>19}  {:<12} {:>21} {:>7} {:>13} {:>7}  {}"
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[ROW]...")
-@click.option("--seconds", type=click.FloatRange(0, 3600), default=3.0, show_default=True, help="Spent timing each row.")
+@click.option(
+    "--seconds", type=click.FloatRange(0, 3600), default=3.0, show_default=True, help="Spent timing each row."
+)
 @click.option("--all-peers", is_flag=True, help="Print every peer's time, and not only the fastest.")
 def bench(names: tuple[str, ...], seconds: float, all_peers: bool) -> None:
     """Time the public calls beside other libraries, after comparing answers.

@@ -20,7 +20,11 @@ from tvm_detops.spec.targets import host_target
 from tvm_detops.spec.variants import Variant, best_variant
 from tvm_detops.spec.version import __version__
 
-INPUTS = {"nms": ("boxes", "scores", "classes"), "paddle.yolo_box": ("x", "img_size"), "paddle.prior_box": ("input", "image")}
+INPUTS = {
+    "nms": ("boxes", "scores", "classes"),
+    "paddle.yolo_box": ("x", "img_size"),
+    "paddle.prior_box": ("input", "image"),
+}
 
 
 @click.command()
@@ -92,7 +96,9 @@ def _print_overview() -> None:
     bundles = [bundle for bundle in (*given_bundles(), cached_bundle()) if bundle]
     for bundle in bundles:
         click.echo(f"\n{bundle.folder} ({bundle.manifest.target})")
-        rows = [[one.name, "tuned" if one.tuned else "default", one.describe_shapes()] for one in bundle.manifest.variants]
+        rows = [
+            [one.name, "tuned" if one.tuned else "default", one.describe_shapes()] for one in bundle.manifest.variants
+        ]
         print_table(["variant", "schedule", "accepts"], rows)
     if not bundles:
         click.echo("No bundle is in use yet. The first call builds what it needs, or DETOPS_BUNDLE names a built one.")

@@ -22,7 +22,13 @@ from tvm_detops.spec.variants import Variant
 @click.option("--fresh", is_flag=True, help="Discard the target's whole log first.")
 @click.option("--seed", type=click.IntRange(1, 2**31 - 1), default=1, show_default=True, help="Of the search.")
 def tune(
-    target_name: str, trials: int, only: tuple[str, ...], pipelines: tuple[Path, ...], logs: Path, fresh: bool, seed: int
+    target_name: str,
+    trials: int,
+    only: tuple[str, ...],
+    pipelines: tuple[Path, ...],
+    logs: Path,
+    fresh: bool,
+    seed: int,
 ) -> None:
     """Search for this machine's fastest schedules, which `detops build` then uses.
 
@@ -46,7 +52,9 @@ def tune(
             tuned, default = outcome.against_default
             counts = outcome.logged, outcome.measured, len(outcome.rejected)
             times = f"{default * 1e6:.1f}", f"{tuned * 1e6:.1f}", f"{default / tuned:.2f}x"
-            rows.append([variant.name, *map(str, counts), *times, " ".join(f"{k}={v}" for k, v in outcome.best.items())])
+            rows.append(
+                [variant.name, *map(str, counts), *times, " ".join(f"{k}={v}" for k, v in outcome.best.items())]
+            )
     header = ["variant", "trials", "new", "rejected", "default us", "tuned us", "gain", "best"]
     print_table(header, rows, right_aligned=range(1, 7))
     click.echo(f"The log is in {logs / target.name}. Times are geometric means, on inputs that the search did not see.")

@@ -20,7 +20,11 @@ def build_in_cache(kernel: str) -> Path:
             for job, error in results:
                 if error:
                     raise error
-                logging.getLogger("tvm_detops").info("built %s (%s) in %s", job.variant.name, job.setting.origin, folder)
+                logging.getLogger("tvm_detops").debug(
+                    "built %s (%s) in %s", job.variant.name, job.setting.origin, folder
+                )
     except OSError as error:
-        raise DetopsError(f"cannot build {kernel} in {folder}: {error}; set DETOPS_CACHE to a writable folder") from None
+        raise DetopsError(
+            f"cannot build {kernel} in {folder}: {error}; set DETOPS_CACHE to a writable folder"
+        ) from None
     return folder

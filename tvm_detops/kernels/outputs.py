@@ -54,7 +54,9 @@ class DetectionRows:
         pictures = self._frame.arrays["pictures"]
         picture = let(T.min(image, pictures.shape[0] - 1))
         padding, scale, size = (Real(pictures[picture, field, axis]) for field in range(3))
-        return where(self._frame.scalars["to_picture"] > 0, clamp((coordinate - padding) / scale, 0.0, size), coordinate)
+        return where(
+            self._frame.scalars["to_picture"] > 0, clamp((coordinate - padding) / scale, 0.0, size), coordinate
+        )
 
     def _store(self, image: Expr, row: Expr, box: list[Expr], score: Expr, label: Expr, anchor: Expr) -> None:
         arrays = self._frame.arrays

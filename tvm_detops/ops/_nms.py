@@ -44,7 +44,9 @@ class Nms:
             check_limit("with padded=True, max_detections", self.max_detections or 0, MAX_BOXES)
         lowest = check.lowest_score_above(self.score_threshold)
         self._settings: tuple[float, ...]
-        check.settle(self, _settings=(BOX_FORMATS.index(self.box_format), lowest, self.iou_threshold, MAX_BOXES, padded))
+        check.settle(
+            self, _settings=(BOX_FORMATS.index(self.box_format), lowest, self.iou_threshold, MAX_BOXES, padded)
+        )
 
     def output_shapes(self, boxes: Shape, scores: Shape, classes: Shape | None = None) -> tuple[Shape, ...]:
         """The shape of each output. Without `padded`, the number of indices is an upper bound."""

@@ -19,7 +19,16 @@ def read_heads(path: Path) -> list[NDArray[Any]]:
         try:
             with np.load(file, allow_pickle=False) as archive:
                 arrays = dict(archive)
-        except (ValueError, OSError, EOFError, RuntimeError, MemoryError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+        except (
+            ValueError,
+            OSError,
+            EOFError,
+            RuntimeError,
+            MemoryError,
+            TokenError,
+            zipfile.BadZipFile,
+            zlib.error,
+        ) as error:
             raise ValueError(f"{path} cannot be read as arrays: {error}") from None
     for name, array in arrays.items():
         if not isinstance(array, np.ndarray):

@@ -35,7 +35,10 @@ class Geometry:
     @classmethod
     def stretch(cls, picture_size: Sequence[float], input_size: Sequence[float]) -> "Geometry":
         """The picture was resized to fill the input. Sizes are (width, height)."""
-        (width, height), (input_width, input_height) = pair("picture_size", picture_size), pair("input_size", input_size)
+        (width, height), (input_width, input_height) = (
+            pair("picture_size", picture_size),
+            pair("input_size", input_size),
+        )
         return cls(picture_size, (input_width / width, input_height / height))
 
     @classmethod

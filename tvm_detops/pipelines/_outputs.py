@@ -27,7 +27,9 @@ class Outputs:
         found = []
         for (boxes, scores, classes, indices), count in zip(self._images, self._counts.tolist()):  # noqa: B905, for speed
             rows = slice(count)
-            found.append(Detections(boxes[rows].copy(), scores[rows].copy(), classes[rows].copy(), indices[rows].copy()))
+            found.append(
+                Detections(boxes[rows].copy(), scores[rows].copy(), classes[rows].copy(), indices[rows].copy())
+            )
         return found
 
     def cut_like(self, given: Tensor) -> list[Detections]:

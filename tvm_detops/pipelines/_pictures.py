@@ -13,12 +13,12 @@ def open_picture(path: Path) -> Any:
     """In RGB, and turned as its EXIF orientation says, as viewers and OpenCV show it."""
     if not util.find_spec("PIL"):
         raise DetopsError("reading a picture needs Pillow: install the `draw` extra (pip install pillow)")
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     with path.open("rb") as file:
         try:
             return ImageOps.exif_transpose(Image.open(file)).convert("RGB")
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise ValueError(f"{path} is not a picture in a format that Pillow reads") from None
         except (OSError, Image.DecompressionBombError) as error:
             raise ValueError(f"{path} cannot be read as a picture: {error}") from None

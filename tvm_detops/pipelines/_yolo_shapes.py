@@ -12,7 +12,9 @@ def check_head_shapes(shapes: Sequence[Shape], anchors: Sequence[int], strides: 
         channels = count * (5 + classes)
         if len(shape) != 4 or shape[1] != channels:
             expected = f"(N, {channels}, H, W) for {count} anchors and {classes} classes"
-            raise ValueError(f"head {index} must have the shape {expected}, not {shape}{_cause(shape, count, channels)}")
+            raise ValueError(
+                f"head {index} must have the shape {expected}, not {shape}{_cause(shape, count, channels)}"
+            )
     if len({shape[0] for shape in shapes}) > 1:
         raise ValueError(f"all heads must have the same batch size, not {[shape[0] for shape in shapes]}")
     grids = [shape[2:] for shape in shapes]

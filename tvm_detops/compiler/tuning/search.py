@@ -30,7 +30,9 @@ def _sample(variant: Variant, space: Space, decided: Knobs | None, schedule: s_t
     schedule.annotate(block, VARIANT_NOTE, variant.name)
     for name, (_, options) in space.items():
         decision = None if decided is None else options.index(decided[name])
-        schedule.annotate(block, name, schedule.sample_categorical(options, [1 / len(options)] * len(options), decision))
+        schedule.annotate(
+            block, name, schedule.sample_categorical(options, [1 / len(options)] * len(options), decision)
+        )
 
 
 def knobs_of(module: Any) -> Knobs:
@@ -59,7 +61,11 @@ class Search:
             space_generator=ms.space_generator.ScheduleFn(partial(self._sample, None), [], [], {}),
             # With nothing to mutate, each round ranks a fresh random population by the model.
             search_strategy=ms.search_strategy.EvolutionarySearch(
-                population_size=256, init_measured_ratio=0, init_min_unmeasured=1, genetic_num_iters=0, genetic_mutate_prob=0
+                population_size=256,
+                init_measured_ratio=0,
+                init_min_unmeasured=1,
+                genetic_num_iters=0,
+                genetic_mutate_prob=0,
             ),
             rand_state=seed,
             num_threads=1,
@@ -72,7 +78,9 @@ class Search:
 
     def proposals(self) -> Iterator[Knobs]:
         """Those that the model expects most of, with no repeats, until the space runs out."""
-        self._context.pre_tuning(self.size, TRIALS_PER_ROUND, database=ms.database.MemoryDatabase(), cost_model=self._model)
+        self._context.pre_tuning(
+            self.size, TRIALS_PER_ROUND, database=ms.database.MemoryDatabase(), cost_model=self._model
+        )
         # A round is empty if the model's picks were all proposed before, and None once that keeps happening.
         while (candidates := self._context.generate_measure_candidates()) is not None:
             yield from (knobs_of(candidate.sch.mod) for candidate in candidates)

@@ -47,9 +47,14 @@ class Tuner:
         """Goes on until the log holds `budget` trials of the variant, or all that there are."""
         space = search_space(variant, self._target)
         search, default = Search(variant, self._target, space, self._seed), default_knobs(space)
-        trials = [one for one in read_trials(self._database.folder) if one.variant == variant.name and fits(one.knobs, space)]
+        trials = [
+            one for one in read_trials(self._database.folder) if one.variant == variant.name and fits(one.knobs, space)
+        ]
         general = KERNELS[variant.kernel].variants[0]
-        references = self._library(variant, default), self._library(general, default_knobs(search_space(general, self._target)))
+        references = (
+            self._library(variant, default),
+            self._library(general, default_knobs(search_space(general, self._target))),
+        )
         search.learn([(trial.knobs, trial.seconds) for trial in trials])
         resumed, rejected = len(trials), list[str]()
         on_progress(min(resumed, budget))
@@ -84,9 +89,13 @@ class Tuner:
             f_build=partial(_build, variant, self._target),
             f_export=partial(_export, self._linker, self._work),
         )
-        return builder.build([ms.builder.BuilderInput(search.candidate(knobs).sch.mod, search.target) for knobs in batch])
+        return builder.build(
+            [ms.builder.BuilderInput(search.candidate(knobs).sch.mod, search.target) for knobs in batch]
+        )
 
-    def _measure(self, variant: Variant, built: Any, references: tuple[str, str], seed: int, effort: int = 1) -> Measurement:
+    def _measure(
+        self, variant: Variant, built: Any, references: tuple[str, str], seed: int, effort: int = 1
+    ) -> Measurement:
         if built.error_msg:
             raise DetopsError(f"it did not build: {str(built.error_msg).strip().splitlines()[-1]}")
         future = self._worker.submit(measure, variant, Libraries(str(built.artifact_path), *references), seed, effort)

@@ -51,7 +51,9 @@ def _arrange(plan: plans.Plan, values: dict[str, Any]) -> Workload:
             workload.outputs.append(value)
         else:
             value = np.array(values[argument.name], argument.dtype)
-            sizes |= {name: size for name, size in zip(argument.shape, value.shape, strict=True) if isinstance(name, str)}
+            sizes |= {
+                name: size for name, size in zip(argument.shape, value.shape, strict=True) if isinstance(name, str)
+            }
             if argument.name.startswith(("head", "boxes", "scores")):
                 workload.inputs.append(value)
         workload.arguments.append(value)
@@ -85,7 +87,10 @@ def _yolo_heads(variant: Variant, rng: np.random.Generator) -> Iterator[dict[str
         classes, shapes = 80, [(1, 255, side // stride, side // stride) for stride in (8, 16, 32)]
         if fixed := variant.fixed:
             axes, classes = ("channels", "height", "width"), fixed["classes"]
-            slots = [(1, fixed[f"{axes[0]}{n}"], fixed[f"{axes[1]}{n}"], fixed[f"{axes[2]}{n}"]) for n in range(plans.MAX_HEADS)]
+            slots = [
+                (1, fixed[f"{axes[0]}{n}"], fixed[f"{axes[1]}{n}"], fixed[f"{axes[2]}{n}"])
+                for n in range(plans.MAX_HEADS)
+            ]
             shapes = [shape for shape in slots if shape != plans.UNUSED_HEAD_SHAPE]
         planes = [
             (stride * (2 + anchor), stride * (2 + anchor), stride, 1.0)

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from tvm import tirx
 
-from tvm_detops.kernels.boxes import Box
 from tvm_detops.kernels.cpu.order import Ranked
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Array, Expr, Lanes, let, loop, vectors
+from tvm_detops.kernels.ir import Expr, Lanes, let, loop, vectors
 from tvm_detops.kernels.real import Real
 from tvm_detops.kernels.rivals import Rivals
 from tvm_detops.kernels.sources import Source
@@ -36,6 +35,8 @@ def decode(
                 rivals.groups[0, index] = source.group(candidate)
         with vectors(ranked.length, lanes) as at:
             mixed = [let(raw[four, Lanes(at.start * 4, lanes * 4)]) for four in range(fours)]
-            fields = [Real(tirx.Shuffle([four], list(range(field, lanes * 4, 4)))) for four in mixed for field in range(4)]
+            fields = [
+                Real(tirx.Shuffle([four], list(range(field, lanes * 4, 4)))) for four in mixed for field in range(4)
+            ]
             source.decode(fields[: source.raw_values]).store(rivals.sides, at, 0)
         yield Decoded(ranked, rivals)

@@ -14,7 +14,6 @@ from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.boxes import Box
 from tvm_detops.kernels.cpu.decode import Decoded
-from tvm_detops.kernels.rivals import Rival, Rivals
 from tvm_detops.kernels.cpu.kept_list import KeptList
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
 from tvm_detops.kernels.function import Frame
@@ -34,6 +33,7 @@ from tvm_detops.kernels.ir import (
     when,
 )
 from tvm_detops.kernels.real import Real, clamp, larger, smaller, sqrt
+from tvm_detops.kernels.rivals import Rival, Rivals
 
 LOWEST_THRESHOLD = 0.01  # the reach grows without bound as t nears 0
 MAX_CELLS_PER_BOX = 128

@@ -1,10 +1,10 @@
 """Kept boxes as a plain list, all of which a candidate is tested against."""
 
-from tvm_detops.kernels.rivals import Rival, Rivals
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Cell, Expr, Lanes, let, round_up, vectors, when
 from tvm_detops.kernels.real import Real
+from tvm_detops.kernels.rivals import Rival, Rivals
 
 
 class KeptList:

@@ -151,7 +151,9 @@ class _Buckets:
             taken = _running_sum(size, self.lanes)
             self.counters[at], sizes[Lanes(0, self.lanes)] = end.value - taken, size
             end.value -= tirx.Shuffle([taken], [self.lanes - 1] * self.lanes)
-            with each_bit(self.schedule.primitives, self.schedule.primitives.lane_bits(size > self.schedule.window + 1)) as lane:
+            with each_bit(
+                self.schedule.primitives, self.schedule.primitives.lane_bits(size > self.schedule.window + 1)
+            ) as lane:
                 self.note_if_crowded(self.counters[at.start + lane], sizes[lane])
 
     def _put_back(self, count: Expr) -> None:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from tvm_detops.kernels.ir import Array, Cell, Expr, let, repeat_while
+from tvm_detops.kernels.ir import Cell, Expr, let, repeat_while
 
 
 class Primitives(Protocol):

@@ -1,6 +1,7 @@
 """suppress: greedy NMS. Kept boxes start in a list, and move to a grid once there are enough of them to pay for it."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from tvm.script.ir_builder import tirx as T
 
@@ -39,13 +40,15 @@ def suppress(
                     break_if(kept.value >= rows)
                     with when((candidate.box.width() > 0.0) & (candidate.box.height() > 0.0)):  # or it overlaps nothing
                         if grid and indexed:
-                            grid.file(candidate, otherwise=lambda rival=candidate: listed.append(rival))
+                            grid.file(candidate, otherwise=partial(listed.append, candidate))
                         else:
                             listed.append(candidate)
         break_if(kept.value >= rows)
 
 
-def _prepare_grid(grid: KeptGrid, listed: KeptList, batch: Decoded, threshold: Real, rows: Expr, schedule: CpuSchedule) -> None:
+def _prepare_grid(
+    grid: KeptGrid, listed: KeptList, batch: Decoded, threshold: Real, rows: Expr, schedule: CpuSchedule
+) -> None:
     candidates = let(batch.ranked.candidates.end.value - SLACK)
     most_kept = let(T.min(candidates, rows))
     pays = (listed.length.value >= schedule.grid_after) & (most_kept > SHORT_LIST) & (threshold >= LOWEST_THRESHOLD)

@@ -1,4 +1,4 @@
-"""Dense plans, as TIR blocks over plain loops. `schedules/` finds the blocks by name, and tiles, vectorises or binds them."""
+"""Dense plans, as TIR blocks over plain loops. `schedules/` finds the blocks by name and arranges their loops."""
 
 from tvm_detops.kernels.dense.blocks import FindSurvivors
 from tvm_detops.kernels.dense.priors import generate_priors

@@ -61,7 +61,9 @@ class PriorBox:
         if not self.min_sizes:
             raise ValueError("min_sizes must not be empty")
         if self.max_sizes and len(self.max_sizes) != len(self.min_sizes):
-            raise ValueError(f"max_sizes must be as long as min_sizes ({len(self.min_sizes)}), not {len(self.max_sizes)}")
+            raise ValueError(
+                f"max_sizes must be as long as min_sizes ({len(self.min_sizes)}), not {len(self.max_sizes)}"
+            )
         for index, (least, most) in enumerate(zip(self.min_sizes, self.max_sizes or (), strict=False)):
             if check.as_stored(most) <= check.as_stored(least):
                 raise ValueError(f"max_sizes[{index}] must be greater than its min size, {least}, not {most}")

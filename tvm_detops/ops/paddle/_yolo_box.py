@@ -36,7 +36,10 @@ class YoloBox:
     iou_aware_factor: float = 0.5
 
     def __post_init__(self) -> None:
-        whole, iou_aware = partial(check.integer, lowest=1, highest=MAX_ELEMENTS), check.flag("iou_aware", self.iou_aware)
+        whole, iou_aware = (
+            partial(check.integer, lowest=1, highest=MAX_ELEMENTS),
+            check.flag("iou_aware", self.iou_aware),
+        )
         check.settle(
             self,
             anchors=check.each("anchors", self.anchors, whole),

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+MODEL := examples/pipelines/yolo_fastest_xl.toml
+
+.PHONY: demo test lint bench peers
+
+demo: .venv/.draw
+	$(BIN)/detops build --pipeline $(MODEL)
+	DETOPS_BUNDLE=build $(BIN)/python examples/demo.py build/demo
+	DETOPS_BUNDLE=build $(BIN)/detops detect $(MODEL) build/demo/heads.npz \
+		--picture build/demo/scene.png --draw build/demo/detections.png
+
+test: .venv/.dev
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/.bench
+	$(BIN)/detops build --pipeline $(MODEL)
+	DETOPS_BUNDLE=build $(BIN)/detops bench
+
+# With the other frameworks and a cross linker installed, `make test` skips less.
+peers: .venv/.bench .venv/.cross
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+# A stamp for each extra that has been installed.
+.venv/.%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	touch $@

@@ -1,0 +1,98 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
+from support import backends
+
+from tvm_detops.cli import main
+from tvm_detops.ops._priors import CACHE
+from tvm_detops.runtime.kernel import Kernel, forget_kernels
+
+TEST_DATA = os.environ.get("DETOPS_TEST_DATA")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_settings(monkeypatch):
+    """No test depends on the user's settings or cache, or on what an earlier test loaded."""
+    for name in [name for name in os.environ if name.startswith("DETOPS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("DETOPS_CACHE", str(backends.BUILT / "cache"))
+    forget_kernels()
+    CACHE.clear()
+
+
+def _use(backend, monkeypatch):
+    monkeypatch.setattr(Kernel, "run", lambda *call: backend.run(*call))
+    return backend
+
+
+def _use_emulator(name, monkeypatch):
+    if not shutil.which("c++"):
+        pytest.skip("the CUDA emulator needs a C++ compiler")
+    if name == "cuda-backwards":
+        monkeypatch.setenv("EMULATE_BACKWARDS", "1")
+    return _use(backends.EmulatedCuda(), monkeypatch)
+
+
+@pytest.fixture(params=backends.CPU_TARGETS)
+def cpu(request, monkeypatch):
+    """Public calls run on this target, in guarded memory."""
+    return _use(backends.Cpu(request.param), monkeypatch)
+
+
+@pytest.fixture(params=["cuda", "cuda-backwards"])
+def emulator(request, monkeypatch):
+    """Public calls run the generated CUDA source on the CPU, with blocks and threads in this order."""
+    return _use_emulator(request.param, monkeypatch)
+
+
+@pytest.fixture(params=[*backends.CPU_TARGETS, "cuda", "cuda-backwards"])
+def backend(request, monkeypatch):
+    if request.param in backends.CPU_TARGETS:
+        return _use(backends.Cpu(request.param), monkeypatch)
+    return _use_emulator(request.param, monkeypatch)
+
+
+@pytest.fixture
+def test_data():
+    if not TEST_DATA:
+        pytest.skip("DETOPS_TEST_DATA is not set")
+    return Path(TEST_DATA).resolve()
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Runs `detops` in an empty folder, checks its exit status, and returns what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result.output
+
+    return run
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs code in a new interpreter, and returns what it printed."""
+
+    def run(code, **variables):
+        environment = os.environ | {name: str(value) for name, value in variables.items()}
+        result = subprocess.run(
+            [sys.executable, "-c", code], env=environment, cwd=tmp_path, capture_output=True, text=True
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout.strip()
+
+    return run

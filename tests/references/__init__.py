@@ -1,0 +1,1 @@
+"""Plain NumPy versions of the operators. They are slow, and import nothing from tvm_detops."""

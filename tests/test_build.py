@@ -1,0 +1,100 @@
+"""detops build, clean and targets."""
+
+import json
+import platform
+import sys
+from importlib import util
+
+import pytest
+from support.backends import CPU_TARGETS, EXAMPLE, bundle
+
+from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.targets import target_names
+
+HOST = CPU_TARGETS[-1]
+FOREIGN = "x86-64-v2" if platform.machine() == "aarch64" else "aarch64"
+
+
+@pytest.fixture(autouse=True)
+def two_variants(monkeypatch):
+    monkeypatch.setattr(sys.modules["tvm_detops.cli.build"], "all_variants", lambda: list(KERNELS["nms"].variants))
+
+
+def built(output):
+    return sorted(line.split()[2] for line in output.splitlines() if line.startswith("built "))
+
+
+def test_only_what_is_stale_is_built(command, tmp_path):
+    folder = tmp_path / "build" / HOST
+    assert command("build", "-n").count("would build") == 2
+    assert not folder.exists()
+    assert built(command("build", "-j", 2)) == ["nms.general", "nms.small"]
+    assert "up to date" in command("build")
+    next(folder.glob("nms.small.*.so")).write_bytes(b"damaged")
+    assert built(command("build")) == ["nms.small"]
+    assert built(command("build", "-B", "-j", 1)) == ["nms.general", "nms.small"]
+    assert built(command("build", "--pipeline", EXAMPLE)) == ["yolo_pipeline.c80_255x10x10_255x20x20"]
+    manifest = json.loads((folder / "manifest.json").read_text())
+    assert manifest["operators"] == ["nms", "pipelines.yolo"]
+    assert sorted(one["library"] for one in manifest["variants"]) == sorted(file.name for file in folder.glob("*.so"))
+
+
+def test_clean_leaves_other_files(command, tmp_path):
+    command("build", "-j", 1)
+    (tmp_path / "build" / HOST / "notes.txt").touch()
+    assert "would remove" in command("clean", "-n")
+    assert "removed" in command("clean")
+    assert [file.name for file in (tmp_path / "build" / HOST).iterdir()] == ["notes.txt"]
+    assert "nothing to clean" in command("clean")
+
+
+def test_help_and_an_idle_build_import_no_tvm(python):
+    code = "import sys; from tvm_detops.cli import main; main({}, standalone_mode=False)\n"
+    code += "print({{'tvm', 'tvm_ffi'}} & {{*sys.modules}})"
+    assert python(code.format(["--help"])).endswith("set()")
+    idle = python(code.format(["build", "--out", str(bundle(HOST).parent)]))
+    assert idle.endswith("is up to date\nset()")
+
+
+def test_a_failure_stops_the_build_unless_it_keeps_going(command, monkeypatch):
+    monkeypatch.setenv("CC", "false")
+    assert command("build", "-j", 1, status=1).count("linking failed") == 1
+    assert command("build", "-j", 1, "-k", status=1).count("linking failed") == 2
+
+
+def test_a_changed_target_file_builds_again(command, tmp_path):
+    (tmp_path / "mine.toml").write_text(f'extends = "{HOST}"\n')
+    assert len(built(command("build", "mine.toml", "-j", 1))) == 2
+    (tmp_path / "mine.toml").write_text(f'extends = "{HOST}"\nvector_bytes = 16\ndescription = "narrow"\n')
+    assert command("build", "mine.toml", "-n").count("would build mine") == 2
+
+
+@pytest.mark.skipif(not util.find_spec("ziglang"), reason="the cross extra is not installed")
+def test_a_bundle_for_another_cpu_builds_and_is_refused_here(command, tmp_path, monkeypatch):
+    command("build", FOREIGN, "-j", 1)
+    machine = next((tmp_path / "build" / FOREIGN).glob("*.so")).read_bytes()[18]
+    assert machine == {"aarch64": 183, "x86-64-v2": 62}[FOREIGN]  # ELF's e_machine
+    monkeypatch.setenv("DETOPS_BUNDLE", "build")
+    assert "no bundle in DETOPS_BUNDLE can run here" in command("info", status=1)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('extends = "x86"', "mine.toml: extends 'x86', which is no target"),
+        ('extends = "aarch64"\nvector_byte = 16', "did you mean 'vector_bytes'"),
+        ('extends = "aarch64"\nvector_bytes = 17', "vector_bytes"),
+        ('description = "bare"', "missing required field `architecture`"),
+    ],
+)
+def test_a_bad_target_file_is_named(command, tmp_path, text, message):
+    (tmp_path / "mine.toml").write_text(text)
+    assert message in command("build", "mine.toml", status=1)
+
+
+def test_targets(command):
+    rows = {line.split()[0]: line for line in command("targets").splitlines()[1:]}
+    assert list(rows) == target_names()
+    assert rows[HOST].endswith("yes, as `host`")
+    assert "no: it needs" in rows[FOREIGN]
+    assert "did you mean 'aarch64'" in command("build", "arch64", status=1)

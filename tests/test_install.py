@@ -1,0 +1,20 @@
+"""The wheel, as built from the sdist, runs the main job with nothing from the checkout."""
+
+import subprocess
+import sys
+import zipfile
+
+from support.backends import ROOT
+
+
+def test_the_wheel_runs_the_demo(python, tmp_path):
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT], check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        assert "tvm_detops/tuning_logs/x86-64-v3/machine.json" in wheel.namelist()
+    demo = (
+        f"import runpy, tvm_detops; print(tvm_detops.__file__); runpy.run_path({str(ROOT / 'examples' / 'demo.py')!r})"
+    )
+    output = python(demo, PYTHONPATH=tmp_path / "site", DETOPS_CACHE=tmp_path / "cache")
+    assert output.startswith(str(tmp_path / "site"))
+    assert sorted(line.split()[0] for line in output.splitlines() if "score" in line) == ["dog", "kite", "person"]

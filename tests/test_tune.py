@@ -1,0 +1,80 @@
+"""detops tune, and how builds read its logs."""
+
+import json
+import shutil
+
+import pytest
+from support.backends import CPU_TARGETS, ROOT, VARIANTS
+
+from tvm_detops.compiler.link import find_linker, link
+from tvm_detops.compiler.logs import RECORDS, Logs, read_trials
+from tvm_detops.schedules.spaces import default_knobs, search_space
+from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.targets import load_target
+
+HOST = load_target(CPU_TARGETS[-1])
+SMALL = KERNELS["nms"].variants[1]
+
+
+def test_tuning_resumes_after_a_kill_and_the_build_uses_its_best(command, tmp_path):
+    folder = tmp_path / "tuning_logs" / HOST.name
+    command("tune", "--only", SMALL.name, "--trials", 2)
+    first = read_trials(folder)
+    with (folder / RECORDS).open("a") as log:
+        log.write('[0, [[[["GetSBl')
+    report = command("tune", "--only", SMALL.name, "--trials", 4)
+    trials = read_trials(folder)
+    assert (trials[:2], len({str(trial.knobs) for trial in trials})) == (first, 4)
+    assert report.splitlines()[-2].split()[:4] == [SMALL.name, "4", "2", "0"]
+    setting = Logs(HOST, [ROOT / "tuning_logs", folder.parent]).setting(SMALL)
+    assert setting == (min(trials, key=lambda trial: trial.seconds).knobs, "tuned")
+    (folder / "machine.json").write_text('{"cpu": "another"}')
+    assert "measured on another CPU" in command("tune", "--only", SMALL.name, status=1)
+
+
+def test_wrong_answers_are_not_logged_and_nothing_measured_is_a_failure(command, tmp_path, monkeypatch):
+    from tvm.s_tir.meta_schedule.builder import BuilderResult
+
+    from tvm_detops.compiler.tuning.tuner import Tuner
+    from tvm_detops.kernels.boxes import Box
+    from tvm_detops.schedules.cpu import compile_for_cpu
+
+    with monkeypatch.context() as planted:
+        planted.setattr(Box, "area", lambda box: (box.width() + 1.0) * (box.height() + 1.0))
+        link(
+            compile_for_cpu(SMALL, HOST, default_knobs(search_space(SMALL, HOST))), find_linker(HOST), tmp_path / "a.so"
+        )
+    wrong = BuilderResult(str(tmp_path / "a.so"), None)
+    monkeypatch.setattr(Tuner, "_build_all", lambda *call: [wrong] * len(call[-1]))
+    output = command("tune", "--only", SMALL.name, "--trials", 2, status=1)
+    assert "nothing was measured for nms.small" in output
+    assert "its answers differ" in output
+    assert read_trials(tmp_path / "tuning_logs" / HOST.name) == []
+
+
+@pytest.mark.parametrize("target", ["x86-64-v2", "x86-64-v3", "x86-64-v4"])
+def test_the_shipped_logs_cover_every_variant(target):
+    logs = Logs(load_target(target), [ROOT / "tuning_logs"])
+    assert [variant.name for variant in VARIANTS if not logs.setting(variant).is_tuned] == []
+    assert json.loads((ROOT / "tuning_logs" / target / "machine.json").read_text())["cpu"]
+
+
+def test_a_missing_stale_or_damaged_log_is_reported(tmp_path):
+    target = load_target("x86-64-v4")
+    assert Logs(target, [tmp_path]).setting(SMALL).origin == "default: no tuning log"
+    log = shutil.copytree(ROOT / "tuning_logs" / target.name, tmp_path / target.name) / RECORDS
+    log.write_text(log.read_text().replace('"window"', '"retired_knob"'))
+    assert Logs(target, [tmp_path]).setting(SMALL) == (
+        default_knobs(search_space(SMALL, target)),
+        "default: stale tuning log",
+    )
+    log.write_text("<<<<<<< ours\n" + log.read_text())
+    with pytest.raises(DetopsError, match="line 1, is not a tuning record"):
+        Logs(target, [tmp_path])
+
+
+def test_what_cannot_be_tuned_is_named(command):
+    foreign = "aarch64" if HOST.architecture == "x86_64" else "x86-64-v2"
+    assert "cannot be tuned on this machine" in command("tune", foreign, status=1)
+    assert "did you mean 'nms.small'" in command("tune", "--only", "nms.smal", status=1)

@@ -1,0 +1,68 @@
+"""Every variant of the registry against its reference: on each target, with other knobs, and as CUDA."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import tvm_ffi
+from support.backends import CPU_TARGETS, FFI_FLAGS, VARIANTS
+from support.cases import CHECKS
+from support.guarded import call_guarded
+
+from tvm_detops.compiler.link import find_linker, link
+from tvm_detops.runtime.kernel import Kernel
+from tvm_detops.schedules.spaces import search_space
+from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.targets import load_target
+
+each_variant = pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.name)
+
+
+@each_variant
+def test_variant_equals_its_reference(cpu, variant):
+    ran = set()
+    for seed in range(6 if variant.fixed else 60):
+        CHECKS[variant.kernel](np.random.default_rng(seed), variant.shapes)
+        ran.add(cpu.last_variant)
+    assert variant.name in ran
+
+
+@pytest.mark.parametrize("end", [0, -1], ids=["least", "most"])
+@pytest.mark.parametrize("variant", [one for one in VARIANTS if not one.fixed], ids=lambda variant: variant.name)
+def test_knobs_change_no_answer(variant, end, tmp_path, monkeypatch):
+    from tvm_detops.schedules.cpu import compile_for_cpu
+
+    target, library = load_target(CPU_TARGETS[-1]), tmp_path / "kernel.so"
+    knobs = {name: knob.options[end] for name, knob in search_space(variant, target).items()}
+    link(compile_for_cpu(variant, target, knobs), find_linker(target), library)
+    function, usual_run = tvm_ffi.load_module(str(library))[variant.kernel], Kernel.run
+
+    def run(kernel, sizes, arguments):
+        if kernel.name != variant.kernel:
+            return usual_run(kernel, sizes, arguments)
+        return call_guarded(kernel.name, function, arguments)[0]
+
+    monkeypatch.setattr(Kernel, "run", run)
+    for seed in range(100, 130):
+        CHECKS[variant.kernel](np.random.default_rng(seed), variant.shapes)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_emulated_cuda_equals_the_reference(emulator, kernel):
+    for seed in range(12):
+        CHECKS[kernel](np.random.default_rng(seed), {})
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
+@pytest.mark.parametrize("kernel", ["nms_classes", "yolo_box_iou_aware"])
+def test_nvcc_builds_a_library_that_checks_its_arguments(kernel, tmp_path):
+    from tvm_detops.schedules.cuda import cuda_source
+
+    source, library = tmp_path / "kernel.cu", tmp_path / "kernel.so"
+    source.write_text(cuda_source(kernel))
+    subprocess.run(
+        ["nvcc", "-std=c++17", "-w", "-shared", "-Xcompiler=-fPIC", source, "-o", library, *FFI_FLAGS], check=True
+    )
+    with pytest.raises(TypeError, match="arguments"):
+        tvm_ffi.load_module(str(library))[kernel]()
