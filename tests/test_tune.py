@@ -25,7 +25,7 @@ def test_tuning_resumes_after_a_kill_and_the_build_uses_its_best(command, tmp_pa
         log.write('[0, [[[["GetSBl')
     report = command("tune", "--only", SMALL.name, "--trials", 4)
     trials = read_trials(folder)
-    assert (trials[:2], len({str(trial.knobs) for trial in trials})) == (first, 4)
+    assert ([trial.knobs for trial in trials[:2]], len(trials)) == ([trial.knobs for trial in first], 4)
     assert report.splitlines()[-2].split()[:4] == [SMALL.name, "4", "2", "0"]
     setting = Logs(HOST, [ROOT / "tuning_logs", folder.parent]).setting(SMALL)
     assert setting == (min(trials, key=lambda trial: trial.seconds).knobs, "tuned")

@@ -34,7 +34,10 @@ class Setting(NamedTuple):
 
 
 def read_trials(folder: Path) -> list[Trial]:
-    """The trials in one target's log. A last line with no end, which a killed run leaves, is not one."""
+    """The trials in one target's log. Of those with the same knobs the last counts: it was timed for longer.
+
+    A last line with no end, which a killed run leaves, is not a trial.
+    """
     path = folder / RECORDS
     trials = []
     for number, line in enumerate(path.read_bytes().splitlines(keepends=True) if path.is_file() else [], 1):
@@ -43,7 +46,7 @@ def read_trials(folder: Path) -> list[Trial]:
         except (ValueError, LookupError, TypeError) as error:
             if line.endswith(b"\n"):
                 raise DetopsError(f"{path}, line {number}, is not a tuning record ({error!r}); delete it") from None
-    return trials
+    return list({(trial.variant, *sorted(trial.knobs.items())): trial for trial in trials}.values())
 
 
 def _parse(record: Any) -> Trial:

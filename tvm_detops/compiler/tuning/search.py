@@ -53,7 +53,7 @@ class Search:
         self._sample, self.target = partial(_sample, variant, space), llvm_target(target)
         self.size = math.prod(len(knob.options) for knob in space.values())
         stub = te.create_prim_func([te.compute((1,), lambda _: 0, name=BLOCK)])
-        self.stub = tvm.IRModule({"main": stub.with_attr(VARIANT_NOTE, variant.name)})
+        self.stub = tvm.IRModule({"main": stub})
         self._model = ms.cost_model.XGBModel(extractor=_KnobFeatures(), num_warmup_samples=TRIALS_PER_ROUND)
         self._context = ms.TuneContext(
             self.stub,

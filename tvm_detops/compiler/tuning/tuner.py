@@ -26,6 +26,7 @@ from tvm_detops.spec.targets import Target
 from tvm_detops.spec.variants import Variant
 
 TIMEOUT_SECONDS = 120  # to build one candidate, or to check and time it
+CLOSE_LOOK = 4  # times as long as a trial
 SEARCH_INPUTS, REPORT_INPUTS = 1, 2  # seeds: the report is on inputs that the search never saw
 
 
@@ -74,10 +75,26 @@ class Tuner:
         if len(trials) == resumed and (rejected or not trials):
             raise DetopsError(f"nothing was measured for {variant.name}. {' '.join(rejected[:1])}")
         on_progress(max(budget - len(trials) - len(rejected), 0))
-        best = min(trials, key=lambda trial: trial.seconds).knobs
-        winner = ms.builder.BuilderResult(references[0] if best == default else self._library(variant, best), None)
-        report = self._measure(variant, winner, references, REPORT_INPUTS, effort=5)
+        best, winner = self._confirm_best(variant, search, trials, default, references)
+        report = self._measure(variant, winner, references, REPORT_INPUTS, effort=CLOSE_LOOK)
         return Outcome(len(trials), len(trials) - resumed, rejected, best, report)
+
+    def _confirm_best(
+        self, variant: Variant, search: Search, trials: list[Trial], default: Knobs, references: tuple[str, str]
+    ) -> tuple[Knobs, Any]:
+        """The best of many short timings is partly luck. So each leader is timed for longer, until one stays ahead."""
+        confirmed = [(default, ms.builder.BuilderResult(references[0], None))]
+        while True:
+            leader = min(trials, key=lambda trial: trial.seconds)
+            for knobs, built in confirmed:
+                if knobs == leader.knobs:
+                    return knobs, built
+            built = ms.builder.BuilderResult(self._library(variant, leader.knobs), None)
+            measurement = self._measure(variant, built, references, SEARCH_INPUTS, effort=CLOSE_LOOK)
+            seconds = _steady_seconds(measurement, leader.knobs, default, trials)
+            trials[trials.index(leader)] = leader._replace(seconds=seconds)
+            self._database.add(search, leader.knobs, seconds)
+            confirmed.append((leader.knobs, built))
 
     def _library(self, variant: Variant, knobs: Knobs) -> str:
         return _export(self._linker, self._work, compile_for_cpu(variant, self._target, knobs))
