@@ -1,7 +1,9 @@
 """The benchmark's method. No test judges a time."""
 
+import numpy as np
 import pytest
 
+from tvm_detops.bench.compare import arrays_differ, detections_differ
 from tvm_detops.bench.measure import Contender, Race, run_race
 from tvm_detops.bench.rows import ROWS
 
@@ -19,6 +21,15 @@ def test_only_peers_that_agree_are_timed():
     )
 
 
+def test_comparisons_forgive_only_rounding_and_the_order_of_detections():
+    rows = np.array([[1, 0.9, 0, 0, 600, 600], [0, 0.002, 1, 1, 5, 5], [0, 0.001, 2, 2, 6, 6]], np.float32)
+    assert not detections_differ(rows, rows[::-1] * np.float32(1 + 1e-7))
+    assert arrays_differ(rows, rows[::-1])
+    assert detections_differ(rows, rows[:2])
+    assert detections_differ(rows, rows + np.array([0, 1e-4, 0, 0, 0, 0]))
+    assert arrays_differ(np.array([1_000_000]), np.array([1_000_001]))
+
+
 @pytest.mark.parametrize("row", [row for row in ROWS if "0,000" not in row.name], ids=lambda row: row.name)
 def test_installed_peers_agree_with_us(row, monkeypatch):
     monkeypatch.setattr("tvm_detops.bench.measure.FEWEST_ROUNDS", 1)
@@ -26,6 +37,24 @@ def test_installed_peers_agree_with_us(row, monkeypatch):
     assert not result.disagreements
     if not result.peers:
         pytest.skip("none of this row's peers is installed")
+
+
+@pytest.mark.parametrize(
+    "row", [row for row in ROWS if row.name.startswith(("tflite", "yolov3"))], ids=lambda row: row.name
+)
+def test_a_row_says_when_its_sample_is_generated(row, test_data, monkeypatch):
+    assert "generated scene" in row.prepare().note
+    monkeypatch.setenv("DETOPS_TEST_DATA", str(test_data))
+    monkeypatch.setattr("tvm_detops.bench.measure.FEWEST_ROUNDS", 1)
+    result = run_race(row.prepare(), 0)
+    assert (result.note, result.disagreements) == ("", {})
+
+
+def test_the_table_lines_up_and_a_row_may_have_no_target(command):
+    header, *rows = command("bench", "prior_box", "paddle density_prior_box", "--seconds", 0).splitlines()[1:4]
+    end = header.index("target") + len("target")
+    assert [row[:end].rpartition(" ")[2] for row in rows] == ["5x", "-"]
+    assert len(rows[1]) == end
 
 
 def test_the_command(command):

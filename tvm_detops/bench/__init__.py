@@ -1,1 +1,1 @@
-"""`detops bench`: our public calls beside their peers, on the same inputs and one thread."""
+"""Public calls on realistic inputs: beside their peers for `detops bench`, and as the workloads of `detops tune`."""

@@ -13,6 +13,10 @@ class Contender(NamedTuple):
     call: Callable[[], Any]  # all that is timed
     answer: Callable[[Any], Any] = lambda result: result  # the call's result, in the form that is compared
 
+    def then(self, convert: Callable[[Any], Any]) -> "Contender":
+        """The same call, with one more step from its result to its answer."""
+        return Contender(self.call, lambda result: convert(self.answer(result)))
+
 
 class NotRunError(Exception):
     """A peer does not take part, for this reason."""

@@ -8,7 +8,7 @@ from tvm_detops.runtime.bundles import find_or_build_bundle
 from tvm_detops.spec import host
 from tvm_detops.spec.errors import DetopsError, suggestion
 
-LINE = "{:<18} {:>19}  {:<12} {:>21} {:>7} {:>13} {:>7}  {}"
+LINE = "{} {:>21}  {:<12} {:>21} {:>7} {:>15} {:>7}  {}"
 
 
 @click.command()
@@ -20,7 +20,8 @@ LINE = "{:<18} {:>19}  {:<12} {:>21} {:>7} {:>13} {:>7}  {}"
 def bench(names: tuple[str, ...], seconds: float, all_peers: bool) -> None:
     """Time the public calls beside other libraries, after comparing answers.
 
-    A ROW is a row's name, or its first words: `nms`, `"nms 1,000"`. The peers come with the `bench` extra.
+    A ROW is a row's name, or its first words: `nms`, `"nms 1,000"`. The peers come with the `bench` extra;
+    torchvision takes part if it is installed.
     """
     rows = [row for row in ROWS if not names or any(_matches(row, name) for name in names)]
     for name in names:
@@ -28,12 +29,13 @@ def bench(names: tuple[str, ...], seconds: float, all_peers: bool) -> None:
             raise ValueError(f"no row is called {name!r}; {suggestion(name, [row.name for row in ROWS])}")
     target = find_or_build_bundle("nms").manifest.target
     click.echo(f"{host.cpu_name()}, {target}, one thread. Microseconds, as minimum / median.")
-    click.echo(LINE.format("row", "ours", "fastest peer", "", "floor", "ratio", "target", "").rstrip())
+    width = max(len(row.name) for row in rows)
+    _print_line(width, "row", "ours", "fastest peer", "", "floor", "ratio", "target", "")
     notes: dict[str, list[str]] = {}
     disagreements = 0
     for row in rows:
         result = run_race(row.prepare(), seconds)
-        _print_row(row, result, all_peers)
+        _print_row(width, row, result, all_peers)
         disagreements += len(result.disagreements)
         remarks = [f"{peer}: {why}" for peer, why in (result.absent | result.disagreements).items()]
         for remark in filter(None, [*remarks, result.note]):
@@ -52,12 +54,19 @@ def _both(timing: Timing | None) -> str:
     return f"{timing.minimum_us:,.1f} / {timing.median_us:,.1f}" if timing else "-"
 
 
-def _print_row(row: Row, result: Result, all_peers: bool) -> None:
+def _print_line(width: int, name: str, *cells: str) -> None:
+    click.echo(LINE.format(name.ljust(width), *cells).rstrip())
+
+
+def _print_row(width: int, row: Row, result: Result, all_peers: bool) -> None:
     fastest, ratio = result.fastest_peer, result.ratio
     floor = f"{result.floor.minimum_us:.1f}" if result.floor else "-"
-    verdict = "no peer" if not ratio else "met" if ratio.minimum_us >= row.target else "MISSED"
+    target, verdict = "-", ""
+    if row.target is not None:
+        target = f"{row.target}x"
+        verdict = "no peer" if not ratio else "met" if ratio.minimum_us >= row.target else "MISSED"
     peer = fastest or "-", _both(result.peers.get(fastest or ""))
-    click.echo(LINE.format(row.name, _both(result.ours), *peer, floor, _both(ratio), f"{row.target}x", verdict))
+    _print_line(width, row.name, _both(result.ours), *peer, floor, _both(ratio), target, verdict)
     for name, timing in result.peers.items():
         if all_peers and name != fastest:
-            click.echo(LINE.format("", "", name, _both(timing), "", "", "", "").rstrip())
+            _print_line(width, "", "", name, _both(timing), "", "", "", "")

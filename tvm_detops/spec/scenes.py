@@ -57,3 +57,88 @@ def heads_with_objects(
             logits[:2], logits[2:4] = np.log(offset / (1 - offset)), np.log(size / anchor) + rng.normal(0, 0.03, 2)
             logits[4], logits[5 + label] = rng.normal(3 - 1.5 * rank, 0.5), rng.normal(3, 0.5)
     return heads
+
+
+def class_scores(rng: np.random.Generator, shape: Sequence[int]) -> Floats:
+    """A one-stage detector's scores, nearly all of them tiny: sigmoid(N(-9, 2))."""
+    return _sigmoid(rng.normal(-9, 2, shape))
+
+
+def softmax_scores(rng: np.random.Generator, count: int, classes: int) -> Floats:
+    """[count, classes]: the softmax of N(-7, 2), with the background's logit, in column 0, at 3."""
+    logits = rng.normal(-7, 2, (count, classes))
+    logits[:, 0] = 3
+    return _softmax(logits)
+
+
+def _sigmoid(logits: NDArray[np.float64]) -> Floats:
+    return np.asarray(1 / (1 + np.exp(-logits)), np.float32)
+
+
+def _softmax(logits: NDArray[np.float64]) -> Floats:
+    powers = np.exp(logits)
+    return np.asarray(powers / powers.sum(axis=1, keepdims=True), np.float32)
+
+
+def noise(rng: np.random.Generator, spread: float, shape: Sequence[int]) -> Floats:
+    return rng.normal(0, spread, shape).astype(np.float32)
+
+
+def proposals(rng: np.random.Generator, count: int, height: float, width: float) -> Floats:
+    """Clustered boxes that lie inside a picture."""
+    boxes = clustered_boxes(rng, count, width) * np.tile([1, height / width], 2)
+    return np.asarray(np.clip(boxes, 0, [width, height] * 2), np.float32)
+
+
+def labels_by_place(boxes: Floats, classes: int) -> NDArray[np.int64]:
+    """Most boxes of one object share a class."""
+    column, row = ((boxes[:, :2] + boxes[:, 2:]) // 400).astype(np.int64).T
+    return np.asarray((column + 7 * row) % classes)
+
+
+def box_head(rng: np.random.Generator, count: int, classes: int) -> tuple[Floats, Floats]:
+    """A two-stage detector's boxes [count, classes, 4] and scores [count, classes]. Class 0 is the background."""
+    rois = proposals(rng, count, 800, 1333)
+    sizes = np.tile(rois[:, 2:] - rois[:, :2], 2)
+    boxes = rois[:, None] + sizes[:, None] * rng.normal(0, 0.03, (count, classes, 4))
+    logits = rng.normal(-5, 1.5, (count, classes))
+    logits[:, 0], logits[np.arange(count), 1 + labels_by_place(rois, classes - 1)] = 2, rng.normal(0, 2, count)
+    return np.maximum(boxes, 0).astype(np.float32), _softmax(logits)
+
+
+def cell_anchors(sides: Sequence[float]) -> Floats:
+    """Corners, around the origin, of a wide, a square and a tall anchor for each side."""
+    halves = np.array([(side * ratio**-0.5, side * ratio**0.5) for ratio in (0.5, 1, 2) for side in sides]) / 2
+    return np.hstack([-halves, halves]).round().astype(np.float32)
+
+
+def anchor_grid(anchors: Floats, height: int, width: int, stride: float) -> Floats:
+    """[height, width, anchors, 4]: the anchors, moved to each cell."""
+    x, y = np.meshgrid(np.arange(width) * stride, np.arange(height) * stride)
+    return np.asarray(np.stack([x, y, x, y], axis=-1)[:, :, None] + anchors, np.float32)
+
+
+def ssd_priors(grids: Sequence[int], per_cell: Sequence[int], steps: Sequence[float] | None = None) -> Floats:
+    """(x, y, width, height) as fractions of a 300-pixel input, with SSD300's sizes, on up to six square grids."""
+    sizes, layers = (30, 60, 111, 162, 213, 264, 315), []
+    for layer, (grid, count) in enumerate(zip(grids, per_cell, strict=True)):
+        side, step = sizes[layer], steps[layer] if steps else 300 / grid
+        shapes = [(side * ratio**0.5, side / ratio**0.5) for ratio in (1, 2, 1 / 2, 3, 1 / 3)]
+        shapes.insert(1, ((side * sizes[layer + 1]) ** 0.5,) * 2)
+        centres = (np.arange(grid) + 0.5) * step
+        layers += [(x, y, *shape) for y in centres for x in centres for shape in shapes[:count]]
+    return np.asarray(np.divide(layers, 300), np.float32)
+
+
+def ssd_heads(rng: np.random.Generator, priors: Floats, classes: int, objects: int) -> tuple[Floats, Floats]:
+    """Offsets (x, y, width, height; scaled by 10, 10, 5, 5) and sigmoid scores, with the background in column 0.
+
+    The 25 priors that are most like an object report it, the nearer ones with more confidence.
+    """
+    offsets, logits = rng.normal(0, 0.5, priors.shape), rng.normal(-5.3, 0.9, (len(priors), classes))
+    for centre, size in zip(rng.uniform(0.1, 0.9, (objects, 2)), rng.uniform(0.1, 0.5, (objects, 2)), strict=True):
+        exact = np.hstack([10 * (centre - priors[:, :2]) / priors[:, 2:], 5 * np.log(size / priors[:, 2:])])
+        near = np.argsort(np.abs(exact).sum(axis=1))[:25]
+        offsets[near] += exact[near]
+        logits[near, rng.integers(1, classes)] = rng.normal(np.linspace(1.5, -1.5, len(near)), 0.5)
+    return offsets.astype(np.float32), _sigmoid(logits)

@@ -1,0 +1,65 @@
+"""Paddle, in eager mode."""
+
+import warnings
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from tvm_detops.bench.calls.call import Call
+from tvm_detops.bench.compare import as_arrays
+from tvm_detops.bench.measure import Contender
+from tvm_detops.bench.peers.limits import only_up_to
+from tvm_detops.spec.scenes import Floats
+
+
+def _paddle() -> Any:
+    with warnings.catch_warnings(action="ignore"):
+        import paddle
+
+    paddle.set_device("cpu")
+    paddle.base.core.set_num_threads(1)
+    return paddle
+
+
+def _converted(value: Any) -> Any:
+    if isinstance(value, list):
+        return [*map(_converted, value)]
+    return _paddle().to_tensor(value) if isinstance(value, np.ndarray) else value
+
+
+def _prepare(function: Any, *arguments: Any, **attributes: Any) -> Contender:
+    inputs, named = _converted([*arguments]), {name: _converted(value) for name, value in attributes.items()}
+    return Contender(lambda: function(*inputs, **named), as_arrays)
+
+
+def operator(name: str, tensors: list[Any], attributes: dict[str, Any]) -> Contender:
+    """One of `paddle.vision.ops`."""
+    return _prepare(getattr(_paddle().vision.ops, name), *tensors, **attributes)
+
+
+def same_call(call: Call) -> Contender:
+    return operator(str(call.operator).removeprefix("paddle."), call.tensors, call.attributes)
+
+
+def nms(boxes: Floats, scores: Floats, iou: float) -> Contender:
+    only_up_to(10_000, boxes)
+    return operator("nms", [boxes], {"iou_threshold": iou, "scores": scores}).then(lambda outputs: outputs[0])
+
+
+# The rest have no public wrapper.
+
+
+def multiclass_nms(call: Call) -> Contender:
+    given, tensors = call.attributes, [*call.tensors, None][:3]
+    limits = [given[name] for name in ("score_threshold", "nms_top_k", "keep_top_k", "nms_threshold")]
+    normalized, eta = True, 1.0
+    return _prepare(_paddle()._C_ops.multiclass_nms3, *tensors, *limits, normalized, eta, given["background_label"])
+
+
+def collect_fpn_proposals(call: Call) -> Contender:
+    return _prepare(_paddle()._C_ops.collect_fpn_proposals, *call.tensors, call.attributes["post_nms_top_n"])
+
+
+def anchor_generator(call: Call) -> Contender:
+    return _prepare(_paddle()._legacy_C_ops.anchor_generator, *call.tensors, *chain(*call.attributes.items()))

@@ -1,0 +1,21 @@
+"""torchvision. It is not in the `bench` extra, since torch is so large."""
+
+from tvm_detops.bench.calls.call import Call
+from tvm_detops.bench.measure import Contender
+from tvm_detops.bench.peers.limits import only_up_to
+from tvm_detops.spec.scenes import Floats
+
+
+def same_call(call: Call) -> Contender:
+    import torch
+    import torchvision
+
+    torch.set_num_threads(1)
+    function = getattr(torchvision.ops, str(call.operator).removeprefix("torchvision."))
+    inputs, attributes = [*map(torch.from_numpy, call.tensors)], call.attributes
+    return Contender(lambda: function(*inputs, **attributes), lambda output: output.numpy())
+
+
+def nms(boxes: Floats, scores: Floats, iou: float) -> Contender:
+    only_up_to(10_000, boxes)
+    return same_call(Call("torchvision.nms", [boxes, scores], {"iou_threshold": iou}))

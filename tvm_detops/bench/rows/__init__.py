@@ -1,0 +1,58 @@
+"""The benchmark's rows. The first have a ratio to their fastest peer to reach; the rest cover the other operators."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from tvm_detops.bench.measure import Race
+from tvm_detops.bench.rows import boxes, priors, ssd, two_stage, yolo
+
+
+class Row(NamedTuple):
+    name: str
+    target: float | None
+    prepare: Callable[[], Race]
+
+
+ROWS = (
+    Row("nms 100", 1.5, partial(boxes.nms, 100)),
+    Row("nms 1,000", 3, partial(boxes.nms, 1000)),
+    Row("nms 6,000", 8, partial(boxes.nms, 6000)),
+    Row("nms 30,000", 10, partial(boxes.nms, 30_000)),
+    Row("nms 300,000", 25, partial(boxes.nms, 300_000, side=4200)),
+    Row("nms 10,000 sparse", 15, partial(boxes.nms, 10_000, side=20_000, per_object=1)),
+    Row("yolo_box 0.005", 3.5, partial(yolo.yolo_box, 0.005)),
+    Row("yolo_box 0", 6, partial(yolo.yolo_box, 0.0)),
+    Row("prior_box", 5, priors.paddle_prior_box),
+    Row("yolov3 deploy", 6, yolo.yolov3_deploy),
+    Row("multiclass_nms 0.25", 5, partial(boxes.multiclass_nms, 0.25)),
+    Row("multiclass_nms 0.01", 15, partial(boxes.multiclass_nms, 0.01)),
+    Row("multiclass_nms 0.001", 50, partial(boxes.multiclass_nms, 0.001)),
+    Row("matrix_nms", 10, boxes.matrix_nms),
+    Row("generate_proposals", 50, two_stage.generate_proposals),
+    Row("roi_align", 4, two_stage.torchvision_roi_align),
+    Row("detection_output", 6, ssd.detection_output),
+    Row("tflite ssd", 8, partial(ssd.tflite_ssd, "fast_100")),
+    Row("tflite regular", None, partial(ssd.tflite_ssd, "regular")),
+    Row("caffe prior_box", None, priors.caffe_prior_box),
+    Row("mnn prior_box", None, priors.mnn_prior_box),
+    Row("nnapi axis_aligned_bbox_transform", None, two_stage.nnapi_transform),
+    Row("nnapi box_with_nms_limit hard", None, two_stage.nnapi_hard_nms),
+    Row("nnapi box_with_nms_limit gaussian", None, two_stage.nnapi_soft_nms),
+    Row("nnapi generate_proposals", None, two_stage.nnapi_proposals),
+    Row("nnapi detection_postprocessing", None, ssd.nnapi_postprocess),
+    Row("onnx non_max_suppression", None, boxes.onnx_nms),
+    Row("onnx roi_align max", None, two_stage.onnx_roi_align_max),
+    Row("paddle anchor_generator", None, priors.anchor_generator),
+    Row("paddle density_prior_box", None, priors.density_prior_box),
+    Row("paddle box_coder encode", None, boxes.box_encode),
+    Row("paddle box_coder decode", None, boxes.box_decode),
+    Row("paddle multiclass_nms per class", None, boxes.multiclass_nms_per_class),
+    Row("paddle nms", None, boxes.paddle_nms),
+    Row("paddle roi_align", None, two_stage.paddle_roi_align),
+    Row("paddle distribute_fpn_proposals", None, two_stage.distribute_fpn_proposals),
+    Row("paddle collect_fpn_proposals", None, two_stage.collect_fpn_proposals),
+    Row("torchvision nms", None, boxes.torchvision_nms),
+    Row("torchvision batched_nms", None, boxes.batched_nms),
+    Row("torchvision box_iou", None, boxes.box_iou),
+)

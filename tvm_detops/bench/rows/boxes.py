@@ -1,0 +1,99 @@
+"""Rows on finished boxes."""
+
+from functools import partial
+
+from tvm_detops import nms as plain_nms
+from tvm_detops.bench.calls import boxes as calls
+from tvm_detops.bench.calls.call import Call
+from tvm_detops.bench.compare import arrays_differ, detections_differ, indices_differ
+from tvm_detops.bench.measure import Contender, Race
+from tvm_detops.bench.peers import onnxruntime, opencv, openvino, paddle, torchvision
+from tvm_detops.bench.rows.shared import Peers, dense_race, paddle_race, read_once, seeded
+from tvm_detops.spec.scenes import Floats, labels_by_place
+
+
+def _nms_peers(boxes: Floats, scores: Floats) -> Peers:
+    rivals = {
+        "OpenVINO": openvino.nms,
+        "ONNX Runtime": onnxruntime.nms,
+        "OpenCV": opencv.nms,
+        "Paddle": paddle.nms,
+        "torchvision": torchvision.nms,
+    }
+    return {name: partial(peer, boxes, scores, 0.5) for name, peer in rivals.items()}
+
+
+def nms(count: int, side: float = 1333, per_object: int = 15) -> Race:
+    boxes, scores = calls.nms(seeded(), count, side, per_object).tensors
+    return Race(Contender(lambda: plain_nms(boxes, scores, 0.5)), _nms_peers(boxes, scores), indices_differ)
+
+
+def paddle_nms() -> Race:
+    boxes, scores = calls.nms(seeded(), 1000).tensors
+    call = Call("paddle.nms", [boxes], {"iou_threshold": 0.5, "scores": scores})
+    return Race(Contender(call.bind()), _nms_peers(boxes, scores), indices_differ)
+
+
+def torchvision_nms() -> Race:
+    call = calls.nms(seeded(), 1000)._replace(operator="torchvision.nms")
+    return Race(Contender(call.bind()), _nms_peers(*call.tensors), indices_differ)
+
+
+def batched_nms() -> Race:
+    boxes, scores = calls.nms(seeded(), 3000).tensors
+    classes, iou = labels_by_place(boxes, 20), {"iou_threshold": 0.5}
+    call = Call("torchvision.batched_nms", [boxes, scores, classes], iou)
+    by_category = iou | {"scores": scores, "category_idxs": classes, "categories": list(range(20))}
+    peers: Peers = {
+        "torchvision": partial(torchvision.same_call, call),
+        "OpenCV": partial(opencv.batched_nms, call),
+        "Paddle": partial(paddle.operator, "nms", [boxes], by_category),
+    }
+    return Race(Contender(call.bind()), peers, indices_differ)
+
+
+def multiclass_peers(call: Call) -> Peers:
+    return {"OpenVINO": partial(openvino.multiclass_nms, call), "Paddle": partial(paddle.multiclass_nms, call)}
+
+
+def _scan_race(call: Call, peers: Peers) -> Race:
+    return Race(Contender(call.bind()), peers, detections_differ, read_once(call.tensors[1]))
+
+
+def multiclass_nms(threshold: float) -> Race:
+    call = calls.multiclass_nms(seeded(), 8400, 80, threshold)
+    return _scan_race(call, multiclass_peers(call))
+
+
+def multiclass_nms_per_class() -> Race:
+    call = calls.multiclass_nms_per_class(seeded(), 1000, 81)
+    return _scan_race(call, multiclass_peers(call))
+
+
+def matrix_nms() -> Race:
+    call = calls.matrix_nms(seeded(), 8400, 80, 0.01)
+    return _scan_race(call, {"OpenVINO": partial(openvino.matrix_nms, call), "Paddle": partial(paddle.same_call, call)})
+
+
+def onnx_nms() -> Race:
+    call = calls.onnx_nms(seeded(), 8400, 80, 0.01)
+    peers: Peers = {
+        "ONNX Runtime": partial(onnxruntime.non_max_suppression, call),
+        "OpenVINO": partial(openvino.non_max_suppression, call),
+    }
+    return Race(Contender(call.bind()), peers, arrays_differ, read_once(call.tensors[1]))
+
+
+def box_iou() -> Race:
+    call = calls.box_iou(seeded(), 100, 3000)
+    return dense_race(
+        call, {"torchvision": partial(torchvision.same_call, call), "NumPy": partial(opencv.box_iou, call)}
+    )
+
+
+def box_encode() -> Race:
+    return paddle_race(calls.box_encode(seeded(), 8, 8732))
+
+
+def box_decode() -> Race:
+    return paddle_race(calls.box_decode(seeded(), 1, 8732, axis=0))

@@ -1,0 +1,44 @@
+"""Rows of the prior generators. The shape does not change between calls, so ours come from the cache."""
+
+from functools import partial
+
+import numpy as np
+
+from tvm_detops.bench.calls import priors as calls
+from tvm_detops.bench.calls.call import Call
+from tvm_detops.bench.compare import as_arrays
+from tvm_detops.bench.measure import Race
+from tvm_detops.bench.peers import openvino, paddle
+from tvm_detops.bench.rows.shared import Peers, answered_as, dense_race, paddle_race
+
+SSD_LAYER = 38, (2.0, 3.0)  # 38 x 38 x 6
+
+
+def paddle_prior_box() -> Race:
+    return paddle_race(calls.paddle_prior_box(*SSD_LAYER))
+
+
+def _in_caffes_order(call: Call, shape: tuple[int, ...]) -> Race:
+    peers: Peers = {
+        "OpenVINO": partial(openvino.prior_box, calls.caffe_prior_box(*SSD_LAYER)),
+        "Paddle": partial(paddle.same_call, calls.paddle_prior_box(*SSD_LAYER).but(min_max_aspect_ratios_order=True)),
+    }
+    return dense_race(call, answered_as(lambda outputs: np.reshape(as_arrays(outputs), shape), peers))
+
+
+def caffe_prior_box() -> Race:
+    return _in_caffes_order(calls.caffe_prior_box(*SSD_LAYER), (1, 2, -1))
+
+
+def mnn_prior_box() -> Race:
+    return _in_caffes_order(calls.mnn_prior_box(*SSD_LAYER), (1, 2, -1, 1))
+
+
+def anchor_generator() -> Race:
+    call = calls.anchor_generator(50, (32.0, 64.0, 128.0, 256.0, 512.0))
+    return dense_race(call, {"Paddle": partial(paddle.anchor_generator, call)})
+
+
+def density_prior_box() -> Race:
+    """FaceBoxes' first layer. Paddle 3 no longer has the operator."""
+    return dense_race(calls.density_prior_box(32, (4, 2, 1)), {})

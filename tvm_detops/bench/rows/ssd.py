@@ -1,0 +1,67 @@
+"""Rows on SSD heads."""
+
+import json
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import tvm_detops
+from tvm_detops.bench.calls import ssd as calls
+from tvm_detops.bench.calls.call import Call
+from tvm_detops.bench.compare import arrays_differ, detections_differ
+from tvm_detops.bench.measure import Contender, Race
+from tvm_detops.bench.peers import litert, openvino
+from tvm_detops.bench.rows.shared import GENERATED, Peers, answered_as, read_once, sample_folder, seeded
+
+
+def detection_output() -> Race:
+    def without_image(rows: Any) -> Any:
+        return rows[:, 1:]
+
+    call = calls.detection_output(seeded(), calls.SSD300, 21)
+    peers = answered_as(without_image, {"OpenVINO": partial(openvino.detection_output, call)})
+    return Race(Contender(call.bind(), without_image), peers, detections_differ, read_once(call.tensors[1]))
+
+
+def _sample_call(folder: Path, case: str) -> Call:
+    meta = json.loads((folder / "meta.json").read_text(encoding="utf-8"))
+    with np.load(folder / "inputs.npz") as archive:
+        tensors = [
+            tvm_detops.Quantized(archive[name], meta["inputs"][name]["scale"], meta["inputs"][name]["zero_point"])
+            for name in ("box_encodings", "class_scores", "anchors")
+        ]
+    options = {name: value for name, value in meta["cases"][case].items() if not name.startswith("_")}
+    return Call("tflite.detection_postprocess", tensors, options)
+
+
+def _used_rows(outputs: Any) -> list[Any]:
+    """Boxes, classes and scores. LiteRT leaves the rows after the count unwritten."""
+    *columns, count = outputs
+    return [column[0, : int(count[0])] for column in columns]
+
+
+def _litert(call: Call) -> Peers:
+    return answered_as(_used_rows, {"LiteRT": partial(litert.detection_postprocess, call)})
+
+
+def tflite_ssd(case: str) -> Race:
+    if folder := sample_folder("ssd_mobilenet_v1_uint8"):
+        call, note = _sample_call(folder, case), ""
+    else:
+        call, note = (
+            calls.tflite_postprocess(seeded(), calls.MOBILENET, 91, 0.25, case == "regular", "uint8"),
+            GENERATED,
+        )
+    return Race(Contender(call.bind(), _used_rows), _litert(call), arrays_differ, read_once(call.tensors[1].data), note)
+
+
+def nnapi_postprocess() -> Race:
+    def as_tflite(outputs: Any) -> list[Any]:
+        scores, boxes, classes, count = outputs
+        return _used_rows([boxes, classes, scores, count])
+
+    call = calls.tflite_postprocess(seeded(), calls.MOBILENET, 91, 0.25, False, "float32")
+    ours = Contender(calls.as_nnapi(call).bind(), as_tflite)
+    return Race(ours, _litert(call), arrays_differ, read_once(call.tensors[1]))
