@@ -3,18 +3,41 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 from support.backends import CPU_TARGETS, ROOT, VARIANTS
 
+from tvm_detops.bench.calls.call import Call
+from tvm_detops.bench.capture import spoil, workloads
 from tvm_detops.compiler.link import find_linker, link
 from tvm_detops.compiler.logs import RECORDS, Logs, read_trials
 from tvm_detops.schedules.spaces import default_knobs, search_space
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.signature import Tensor
 from tvm_detops.spec.targets import load_target
 
 HOST = load_target(CPU_TARGETS[-1])
 SMALL = KERNELS["nms"].variants[1]
+
+
+@pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.name)
+def test_every_variant_has_workloads_that_reach_it(variant):
+    made, signature = workloads(variant, 1), KERNELS[variant.kernel].plan.arguments[:-1]
+    assert len(made) == 2 * sum(workload.is_timed for workload in made) >= 4
+    for workload in made:
+        for argument, value in zip(signature, workload.arguments, strict=True):
+            if isinstance(argument, Tensor):
+                assert (value.dtype, value.ndim) == (argument.dtype, len(argument.shape)), argument.name
+                assert any(value is output for output in workload.outputs) == argument.is_output
+
+
+def test_spoiling_touches_only_copies_of_unrestricted_floats():
+    values, counts = np.linspace(0, 1, 1000, dtype=np.float32), np.arange(3)
+    call = spoil(Call("nms", [values, [values], values, counts], {}, restricted=(2,)), np.random.default_rng(0))
+    for spoiled in call.tensors[0], call.tensors[1][0]:
+        assert np.isnan(spoiled).any() and np.isinf(spoiled).any() and len(np.unique(spoiled)) < 20
+    assert call.tensors[2] is values and call.tensors[3] is counts and np.isfinite(values).all()
 
 
 def test_tuning_resumes_after_a_kill_and_the_build_uses_its_best(command, tmp_path):

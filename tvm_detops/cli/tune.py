@@ -39,10 +39,11 @@ def tune(
         raise DetopsError(f"{target.name} cannot be tuned on this machine: {target.obstacle}")
     if missing := [name for name in ("xgboost", "cloudpickle", "psutil") if not util.find_spec(name)]:
         raise DetopsError(f"tuning needs {', '.join(missing)}: install the `tune` extra")
+    from tvm_detops.bench.capture import workloads
     from tvm_detops.compiler.tuning.tuner import open_tuner
 
     rows = []
-    with open_tuner(target, logs, fresh, seed) as tuner:
+    with open_tuner(target, workloads, logs, fresh, seed) as tuner:
         for number, variant in enumerate(variants, 1):
             label = f"[{number}/{len(variants)}] {variant.name}"
             with click.progressbar(length=trials, label=label, show_pos=True, file=sys.stderr) as bar:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tvm_ffi
 
-from tvm_detops.compiler.tuning.workloads import Workload, spoil, workloads
+from tvm_detops.compiler.tuning.workloads import Workload, Workloads
 from tvm_detops.spec.variants import Variant
 
 SECONDS_FOR_A_WORKLOAD = 0.06
@@ -33,14 +33,13 @@ class Measurement(NamedTuple):
     default_seconds: float
 
 
-def measure(variant: Variant, libraries: Libraries, seed: int, effort: int = 1) -> Measurement:
+def measure(variant: Variant, workloads: Workloads, libraries: Libraries, seed: int, effort: int = 1) -> Measurement:
     candidate, default, general = (tvm_ffi.load_module(path)[variant.kernel] for path in libraries)
     times = []
     for workload in workloads(variant, seed):
         _compare(candidate, general, workload)
-        times.append(_time_in_turn([_bind(candidate, workload), _bind(default, workload)], effort))
-        spoil(workload, seed)
-        _compare(candidate, general, workload)
+        if workload.is_timed:
+            times.append(_time_in_turn([_bind(candidate, workload), _bind(default, workload)], effort))
     return Measurement(*map(statistics.geometric_mean, zip(*times, strict=True)))
 
 
@@ -54,7 +53,7 @@ def _compare(candidate: Any, general: Any, workload: Workload) -> None:
     answers = []
     for call in (_bind(general, workload), _bind(candidate, workload)):
         for output in workload.outputs:
-            output.fill(-7)  # so that what a candidate leaves unwritten shows
+            output.fill(77)  # so that what a candidate leaves unwritten shows
         answers.append([call(), *(output.copy() for output in workload.outputs)])
     if not all(np.array_equal(right, given, equal_nan=True) for right, given in zip(*answers, strict=True)):
         raise WrongAnswerError("its answers differ from those of the default schedule")

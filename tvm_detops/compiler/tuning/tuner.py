@@ -18,6 +18,7 @@ from tvm_detops.compiler.logs import Trial, read_trials
 from tvm_detops.compiler.tuning.database import Database
 from tvm_detops.compiler.tuning.runner import Libraries, Measurement, measure
 from tvm_detops.compiler.tuning.search import TRIALS_PER_ROUND, Search, knobs_of
+from tvm_detops.compiler.tuning.workloads import Workloads
 from tvm_detops.schedules.cpu import compile_for_cpu
 from tvm_detops.schedules.spaces import Knobs, default_knobs, fits, search_space
 from tvm_detops.spec.errors import DetopsError
@@ -39,9 +40,9 @@ class Outcome(NamedTuple):
 
 
 class Tuner:
-    def __init__(self, target: Target, database: Database, work: Path, seed: int) -> None:
+    def __init__(self, target: Target, workloads: Workloads, database: Database, work: Path, seed: int) -> None:
         self._target, self._database, self._work, self._seed = target, database, work, seed
-        self._linker = find_linker(target)
+        self._workloads, self._linker = workloads, find_linker(target)
         self._worker = PopenPoolExecutor(max_workers=1, timeout=TIMEOUT_SECONDS)
 
     def tune(self, variant: Variant, budget: int, on_progress: Callable[[int], None]) -> Outcome:
@@ -115,7 +116,8 @@ class Tuner:
     ) -> Measurement:
         if built.error_msg:
             raise DetopsError(f"it did not build: {str(built.error_msg).strip().splitlines()[-1]}")
-        future = self._worker.submit(measure, variant, Libraries(str(built.artifact_path), *references), seed, effort)
+        libraries = Libraries(str(built.artifact_path), *references)
+        future = self._worker.submit(measure, variant, self._workloads, libraries, seed, effort)
         try:
             return Measurement(*future.result())
         except Exception as error:  # a wrong answer, a crash or a hang
@@ -126,10 +128,10 @@ class Tuner:
 
 
 @contextmanager
-def open_tuner(target: Target, logs: Path, fresh: bool, seed: int) -> Iterator[Tuner]:
+def open_tuner(target: Target, workloads: Workloads, logs: Path, fresh: bool, seed: int) -> Iterator[Tuner]:
     folder = logs / target.name
     with locked(folder), tempfile.TemporaryDirectory(prefix=WORK_PREFIX, dir=folder) as work:
-        tuner = Tuner(target, Database(folder, fresh), Path(work).resolve(), seed)
+        tuner = Tuner(target, workloads, Database(folder, fresh), Path(work).resolve(), seed)
         try:
             yield tuner
         finally:
