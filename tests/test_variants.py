@@ -6,8 +6,8 @@ import subprocess
 import numpy as np
 import pytest
 import tvm_ffi
+from cases import CHECKS
 from support.backends import CPU_TARGETS, FFI_FLAGS, VARIANTS
-from support.cases import CHECKS
 from support.guarded import call_guarded
 
 from tvm_detops.compiler.link import find_linker, link

@@ -1,10 +1,9 @@
-"""Paddle's operators."""
+"""Paddle's box coding."""
 
 import numpy as np
 
+from references.stages import F, corners, exp
 from references.yolo import sigmoid
-
-F = np.float32
 
 
 @np.errstate(all="ignore")
@@ -39,31 +38,23 @@ def yolo_box(
     return boxes.reshape(images, -1, 4), scores.reshape(images, -1, class_num)
 
 
-def prior_box(
-    input,
-    image,
-    min_sizes,
-    max_sizes=None,
-    aspect_ratios=(1.0,),
-    variance=(0.1, 0.1, 0.2, 0.2),
-    flip=False,
-    clip=False,
-    steps=(0.0, 0.0),
-    offset=0.5,
-    min_max_aspect_ratios_order=False,
-):
-    (height, width), picture = input.shape[2:], np.array(image.shape[:1:-1])
-    ratios = [1.0]
-    for ratio in aspect_ratios:
-        if not np.any(np.abs(np.array(ratios) - ratio) < 1e-6):
-            ratios += [ratio, 1 / ratio][: 1 + flip]
-    sizes = []
-    for index, least in enumerate(min_sizes):
-        square, *others = ((least * ratio**0.5, least / ratio**0.5) for ratio in ratios)
-        large = [((least * max_sizes[index]) ** 0.5,) * 2] if max_sizes else []
-        sizes += [square, *large, *others] if min_max_aspect_ratios_order else [square, *others, *large]
-    step = steps if all(steps) else picture / (width, height)
-    centres = (np.stack(np.meshgrid(np.arange(width), np.arange(height)), -1)[:, :, None] + offset) * step
-    halves = np.array(sizes) / 2
-    boxes = np.concatenate([(centres - halves) / picture, (centres + halves) / picture], -1).astype(F)
-    return boxes.clip(0, 1) if clip else boxes, np.broadcast_to(np.array(variance, F), boxes.shape)
+def _centres_and_sizes(priors, plus):
+    sizes = priors[..., 2:] - priors[..., :2] + F(plus)
+    return priors[..., :2] + sizes / F(2), sizes
+
+
+def decode(priors, scaled_deltas, plus, largest_exponent=np.inf):
+    centres, sizes = _centres_and_sizes(priors, plus)
+    halves = exp(np.minimum(scaled_deltas[..., 2:], F(largest_exponent))) * sizes / F(2)
+    return corners(scaled_deltas[..., :2] * sizes + centres, halves) - F([0, 0, plus, plus])
+
+
+@np.errstate(all="ignore")
+def box_coder(prior_box, prior_box_var, target_box, code_type="encode_center_size", box_normalized=True, axis=0):
+    plus, variances = not box_normalized, np.broadcast_to(F(prior_box_var), prior_box.shape)
+    if code_type == "decode_center_size":
+        return decode(np.expand_dims(prior_box, axis), np.expand_dims(variances, axis) * target_box, plus)
+    centres, sizes = _centres_and_sizes(prior_box, plus)
+    low, high = target_box[:, None, :2], target_box[:, None, 2:]
+    shifts, growth = ((low + high) / F(2) - centres) / sizes, np.log(np.abs((high - low + F(plus)) / sizes))
+    return np.concatenate([shifts, growth], -1) / variances

@@ -1,0 +1,1 @@
+"""The references against the frameworks themselves, where those are installed. Each file can run alone."""

@@ -1,0 +1,48 @@
+from functools import partial
+
+import pytest
+from cases import roi_align
+from cases.paddle import dense, regions, suppression
+from frameworks.agreement import assert_agreement
+
+
+def _distribute(rng):
+    """Paddle emits a lone RoI once per image."""
+    case = regions.distribute_fpn_proposals(rng)
+    return case if len(case.tensors[0]) > 1 else None
+
+
+def _collect(rng):
+    """Paddle's counts are undefined when an image gets no RoI."""
+    case = regions.collect_fpn_proposals(rng, tame=True)
+    return case if case.expected()[1].all() else None
+
+
+def _nms(rng):
+    """Paddle fails on top_k when no box is of a listed category."""
+    case = suppression.nms(rng, tame=True)
+    return case if len(case.expected()) else None
+
+
+MAKERS = {
+    "yolo_box": partial(dense.yolo_box, bands={}, tame=True),
+    "yolo_box_iou_aware": partial(dense.yolo_box, bands={}, iou_aware=True, tame=True),
+    "prior_box": dense.prior_box,
+    "density_prior_box": dense.density_prior_box,
+    "anchor_generator": dense.anchor_generator,
+    "box_encode": dense.box_encode,
+    "box_decode": dense.box_decode,
+    "multiclass_nms": suppression.multiclass_nms,
+    "multiclass_nms_per_class": partial(suppression.multiclass_nms, per_class=True),
+    "matrix_nms": partial(suppression.matrix_nms, tame=True),
+    "nms": _nms,
+    "generate_proposals": partial(regions.generate_proposals, tame=True),
+    "distribute_fpn_proposals": _distribute,
+    "collect_fpn_proposals": _collect,
+    "roi_align": partial(roi_align.paddle, tame=True),
+}
+
+
+@pytest.mark.parametrize("name", MAKERS)
+def test_reference_is_paddles(name):
+    assert_agreement(MAKERS[name])

@@ -1,0 +1,1 @@
+"""Random calls of Paddle's operators."""
