@@ -7,24 +7,27 @@ import msgspec
 import tvm
 
 from tvm_detops.kernels.cpu.detection import detect
+from tvm_detops.kernels.cpu.levels import sort_by_level
+from tvm_detops.kernels.cpu.order_check import first_unordered
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
+from tvm_detops.kernels.cpu.roi_align import RoiAlign, RoiSchedule
 from tvm_detops.kernels.cpu.survivors import ListedSurvivors
 from tvm_detops.kernels.dense import dense_body
 from tvm_detops.kernels.function import build_function
 from tvm_detops.kernels.real import rounding_by
 from tvm_detops.schedules.arm import ArmPrimitives
-from tvm_detops.schedules.cpu_dense import schedule_priors, schedule_yolo_decode, survivor_tiles
+from tvm_detops.schedules.cpu_dense import schedule_dense, survivor_tiles
 from tvm_detops.schedules.llvm import fenced
 from tvm_detops.schedules.passes import compile_function
 from tvm_detops.schedules.spaces import Knobs
 from tvm_detops.schedules.x86 import X86Primitives
-from tvm_detops.spec.plans import DetectionPlan, PriorPlan, YoloDecodePlan
+from tvm_detops.spec.plans.dense import LevelPlan, OrderCheckPlan, RoiAlignPlan
+from tvm_detops.spec.plans.detection import DetectionPlan
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.targets import Target
 from tvm_detops.spec.variants import Variant
 
 PRIMITIVES = {"x86": X86Primitives, "arm": ArmPrimitives}
-DENSE_SCHEDULES = {YoloDecodePlan: schedule_yolo_decode, PriorPlan: schedule_priors}
 
 
 def llvm_target(target: Target) -> tvm.target.Target:
@@ -37,11 +40,16 @@ def compile_for_cpu(variant: Variant, target: Target, knobs: Knobs) -> Any:
     plan, primitives = KERNELS[variant.kernel].plan, PRIMITIVES[target.schedules]()
     build = partial(build_function, variant.kernel, plan.arguments, variant.fixed)
     with rounding_by(fenced):
-        if isinstance(plan, DetectionPlan):
-            function = build(partial(detect, plan, CpuSchedule(primitives, **knobs)))
-        else:
-            body = partial(
-                dense_body, plan, partial(ListedSurvivors, primitives, knobs["lanes"], survivor_tiles(knobs))
-            )
-            function = build(body, partial(DENSE_SCHEDULES[type(plan)], knobs))
+        match plan:
+            case DetectionPlan():
+                function = build(partial(detect, plan, CpuSchedule(primitives, target.vector_bytes, **knobs)))
+            case RoiAlignPlan():
+                function = build(lambda frame: RoiAlign(plan, RoiSchedule(**knobs), frame).emit())
+            case LevelPlan():
+                function = build(partial(sort_by_level, knobs["lanes"]))
+            case OrderCheckPlan():
+                function = build(partial(first_unordered, plan, primitives, knobs["lanes"]))
+            case _:
+                survivors = partial(ListedSurvivors, primitives, knobs["lanes"], survivor_tiles(knobs))
+                function = build(partial(dense_body, plan, survivors), partial(schedule_dense, plan, knobs))
     return compile_function(function, llvm_target(target))

@@ -5,6 +5,7 @@ from typing import Any
 from tvm import s_tir
 
 from tvm_detops.schedules.spaces import Knobs
+from tvm_detops.spec.plans.dense import DensePlan, PriorPlan, YoloDecodePlan
 
 
 def _loops(schedule: s_tir.Schedule, block: str) -> Any:
@@ -24,13 +25,12 @@ def survivor_tiles(knobs: Knobs) -> dict[str, int]:
     return {"boxes": 256, "scores": knobs.get("tile", 256)}
 
 
-def schedule_yolo_decode(knobs: Knobs, function: Any) -> Any:
+def _schedule_yolo_decode(schedule: s_tir.Schedule, knobs: Knobs) -> None:
     """Scores are a transpose: the head runs along the cells, and the output along the classes.
 
     With many classes a vector gathers one survivor's logits and stores them whole. With few, it holds one class of
     several survivors, and scatters them.
     """
-    schedule = s_tir.Schedule(function)
     for block in ("confidences", "boxes"):
         _vectorise(schedule, _loops(schedule, block)[-1], knobs["lanes"])
     *_, survivors, classes = _loops(schedule, "scores")
@@ -42,11 +42,15 @@ def schedule_yolo_decode(knobs: Knobs, function: Any) -> Any:
         survivor_vectors, survivor_lanes = _vectorise(schedule, survivors, knobs["lanes"])
         order = (classes, survivor_vectors) if knobs["classes_outside"] else (survivor_vectors, classes)
         schedule.reorder(*order, survivor_lanes)
-    return schedule.mod["main"]
 
 
-def schedule_priors(knobs: Knobs, function: Any) -> Any:
+def schedule_dense(plan: DensePlan, knobs: Knobs, function: Any) -> Any:
     schedule = s_tir.Schedule(function)
-    schedule.vectorize(_loops(schedule, "shapes")[-1])
-    _vectorise(schedule, _loops(schedule, "priors")[-1], knobs["lanes"])
+    if isinstance(plan, YoloDecodePlan):
+        _schedule_yolo_decode(schedule, knobs)
+    elif isinstance(plan, PriorPlan):
+        _vectorise(schedule, _loops(schedule, "priors")[-1], knobs["lanes"])
+    else:
+        for block in schedule.get_child_blocks(schedule.get_sblock("root")):
+            _vectorise(schedule, schedule.get_loops(block)[-1], knobs["lanes"])
     return schedule.mod["main"]

@@ -1,4 +1,4 @@
-"""Lowers any plan to CUDA source, untuned. It has run only on the emulator in tests/, never on a GPU."""
+"""Lowers plans to CUDA source, untuned. It has run only on the emulator in tests/, never on a GPU."""
 
 from functools import partial
 from typing import Any
@@ -16,7 +16,8 @@ from tvm_detops.kernels.gpu.survivors import GuardedSurvivors
 from tvm_detops.kernels.ir import Array, Expr, cast
 from tvm_detops.kernels.real import Operation, rounding_by
 from tvm_detops.schedules.passes import compile_function
-from tvm_detops.spec.plans import DetectionPlan
+from tvm_detops.spec.plans.dense import DensePlan
+from tvm_detops.spec.plans.detection import DetectionPlan
 from tvm_detops.spec.registry import KERNELS
 
 DENSE_THREADS = 256
@@ -56,6 +57,7 @@ def cuda_source(kernel: str) -> str:
         if isinstance(plan, DetectionPlan):
             function = build(partial(detect, plan, GpuSchedule(CudaPrimitives())))
         else:
+            assert isinstance(plan, DensePlan)
             function = build(partial(dense_body, plan, GuardedSurvivors), _thread_for_each_element)
     target = tvm.target.Target({"kind": "cuda", "arch": "sm_75"}, host="cuda_host")
     return str(export_cuda_host(compile_function(function, target)))

@@ -3,9 +3,10 @@
 import operator
 from typing import Literal
 
+from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.ir import Expr, cast, choose, element_type, lane_count
+from tvm_detops.kernels.ir import Expr, cast, choose, element_type, lane_count, let
 from tvm_detops.kernels.real import Operation
 
 
@@ -13,6 +14,12 @@ def fenced(operation: Operation, left: Expr, right: Expr) -> Expr:
     """The fence costs no instruction. Neither TVM nor LLVM rewrites or fuses across it."""
     result = getattr(operator, operation)(left, right)
     return T.call_llvm_pure_intrin(result.ty, "llvm.arithmetic.fence", result)
+
+
+def mask_as_bits(mask: Expr) -> Expr:
+    """`T.reinterpret` refuses a vector of bools, so this calls its intrinsic."""
+    lanes = lane_count(mask)
+    return cast(tirx.call_intrin(f"uint{lanes}", "tirx.reinterpret", mask), "int32" if lanes <= 16 else "int64")
 
 
 class PortablePrimitives:
@@ -23,13 +30,27 @@ class PortablePrimitives:
         lanes = lane_count(mask)
         if lanes == 1:
             return cast(mask, "int32")
+        if lanes > 16:
+            return mask_as_bits(mask)
         return self.reduce("add", choose(mask, T.Broadcast(T.int32(1), lanes) << T.Ramp(0, 1, lanes), 0))
 
     def lowest_bit(self, bits: Expr) -> Expr:
-        return T.call_llvm_pure_intrin("int32", "llvm.cttz", bits, T.bool(True))
+        return cast(T.call_llvm_pure_intrin(bits.ty, "llvm.cttz", bits, T.bool(True)), "int32")
 
     def reduce(self, operation: Literal["min", "max", "add"], vector: Expr) -> Expr:
-        if element_type(vector) == "float32":
-            return T.call_llvm_pure_intrin("float32", f"llvm.vector.reduce.f{operation}", T.float32(0), vector)
-        name = {"min": "smin", "max": "smax", "add": "add"}[operation]
-        return T.call_llvm_pure_intrin("int32", f"llvm.vector.reduce.{name}", vector)
+        dtype = element_type(vector)
+        if lane_count(vector) == 1:
+            return vector
+        if dtype == "float32":
+            return _reduce_floats(operation, vector)
+        name = operation if operation == "add" else ("u" if dtype.startswith("u") else "s") + operation
+        return T.call_llvm_pure_intrin(dtype, f"llvm.vector.reduce.{name}", vector)
+
+
+def _reduce_floats(operation: Literal["min", "max", "add"], vector: Expr) -> Expr:
+    """Half against half. LLVM's own reductions add in sequence, and spend instructions on NaN, which we never pass."""
+    combine, vector = {"min": T.min, "max": T.max, "add": operator.add}[operation], let(vector)
+    while (lanes := lane_count(vector)) > 1:
+        halves = (tirx.Shuffle([vector], list(range(start, start + lanes // 2))) for start in (0, lanes // 2))
+        vector = let(combine(*halves))
+    return vector

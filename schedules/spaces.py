@@ -2,7 +2,9 @@
 
 from typing import NamedTuple, TypeAlias
 
-from tvm_detops.spec.plans import DetectionPlan, YoloDecodePlan
+from tvm_detops.spec.plans.dense import PriorPlan, RoiAlignPlan, YoloDecodePlan
+from tvm_detops.spec.plans.detection import DetectionPlan, Greedy, Matrix
+from tvm_detops.spec.plans.sources import ScoresAndBoxes
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.targets import Target
 from tvm_detops.spec.variants import LARGEST, Variant
@@ -22,14 +24,16 @@ FEWEST_CLASSES_FOR_A_VECTOR = 16
 
 def search_space(variant: Variant, target: Target) -> Space:
     register = target.vector_bytes // 4
-    # Twice the register's width is a way to unroll. Lane masks are int32, which bounds it.
+    # Twice the register's width is a way to unroll.
     lanes = Knob(register, tuple(count for count in (4, 8, 16) if count <= 2 * register))
     plan = KERNELS[variant.kernel].plan
     if isinstance(plan, DetectionPlan):
-        return _detection_space(variant, lanes)
+        return _detection_space(plan, variant, lanes)
     if isinstance(plan, YoloDecodePlan):
         return _yolo_decode_space(variant, lanes)
-    return {"lanes": Knob(4, lanes.options)}
+    if isinstance(plan, RoiAlignPlan):
+        return {"lanes": lanes, "block": Knob(4 * register, (16, 32, 64))}
+    return {"lanes": Knob(4, lanes.options) if isinstance(plan, PriorPlan) else lanes}
 
 
 def default_knobs(space: Space) -> Knobs:
@@ -40,16 +44,19 @@ def fits(knobs: Knobs, space: Space) -> bool:
     return knobs.keys() == space.keys() and all(value in space[name].options for name, value in knobs.items())
 
 
-def _detection_space(variant: Variant, lanes: Knob) -> Space:
+def _detection_space(plan: DetectionPlan, variant: Variant, lanes: Knob) -> Space:
     """The fields of `CpuSchedule`."""
     space = {
         "lanes": lanes,
         "window": Knob(8, (4, 8, 16)),
         "bucket_load": Knob(1, (1, 2, 4)),
         "batch": Knob(64, (32, 64, 128)),
-        "pair_lanes": Knob(8, (4, 8, 16)),
     }
-    if variant.shapes.get("boxes", (0, LARGEST))[1] > MOST_BOXES_WITHOUT_GRID:
+    if isinstance(plan.source, ScoresAndBoxes) and not plan.table.runners_up:
+        space["scan_lanes"] = Knob(32, (16, 32, 64))
+    if isinstance(plan.suppression, Greedy | Matrix):
+        space["pair_lanes"] = Knob(8, (4, 8, 16))
+    if isinstance(plan.suppression, Greedy) and variant.shapes.get("boxes", (0, LARGEST))[1] > MOST_BOXES_WITHOUT_GRID:
         space |= {"grid_after": Knob(32, (16, 32, 64)), "cell_percent": Knob(100, (70, 100, 140, 200))}
     return space
 

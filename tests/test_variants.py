@@ -13,7 +13,7 @@ from support.guarded import call_guarded
 from tvm_detops.compiler.link import find_linker, link
 from tvm_detops.runtime.kernel import Kernel
 from tvm_detops.schedules.spaces import search_space
-from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.registry import CUDA_KERNELS
 from tvm_detops.spec.targets import load_target
 
 each_variant = pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.name)
@@ -48,7 +48,7 @@ def test_knobs_change_no_answer(variant, end, tmp_path, monkeypatch):
         CHECKS[variant.kernel](np.random.default_rng(seed), variant.shapes)
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", CUDA_KERNELS)
 def test_emulated_cuda_equals_the_reference(emulator, kernel):
     for seed in range(12):
         CHECKS[kernel](np.random.default_rng(seed), {})

@@ -21,10 +21,13 @@ from tvm_detops.spec.variants import Variant, best_variant
 from tvm_detops.spec.version import __version__
 
 INPUTS = {
-    "nms": ("boxes", "scores", "classes"),
+    **dict.fromkeys(
+        ("nms", "paddle.nms", "torchvision.nms", "torchvision.batched_nms"), ("boxes", "scores", "classes")
+    ),
     "paddle.yolo_box": ("x", "img_size"),
-    "paddle.prior_box": ("input", "image"),
 }
+# The other operators' kernels have one variant each, which takes any shape.
+OPERATORS = sorted({name for kernel in KERNELS.values() for name in kernel.operators} - {"pipelines.yolo"})
 
 
 @click.command()
@@ -40,12 +43,15 @@ def info(subject: str | None, shapes: tuple[str, ...], anchors: int, iou_aware: 
     detops info nms 1000x4
     detops info nms 1000x4 1000 1000            boxes, scores and classes
     detops info paddle.yolo_box 1x255x52x52
+    detops info caffe.detection_output          each kernel that it may run
     detops info model.toml                      at the file's input_size
     """
     if subject is None:
         _print_overview()
-    else:
-        _print_dispatch(_choose(subject, [_parse_shape(shape) for shape in shapes], anchors, iou_aware))
+        return
+    for index, choice in enumerate(_choose(subject, [_parse_shape(shape) for shape in shapes], anchors, iou_aware)):
+        click.echo("\n" * bool(index), nl=False)
+        _print_dispatch(choice)
 
 
 def _parse_shape(text: str) -> Shape:
@@ -55,21 +61,23 @@ def _parse_shape(text: str) -> Shape:
     return tuple(map(int, sizes))
 
 
-def _choose(subject: str, shapes: Sequence[Shape], anchors: int, iou_aware: bool) -> Choice:
-    operator = next((name for name in INPUTS if subject in (name, name.rpartition(".")[2])), None)
+def _choose(subject: str, shapes: Sequence[Shape], anchors: int, iou_aware: bool) -> list[Choice]:
+    operator = next((name for name in (subject, f"paddle.{subject}") if name in OPERATORS), None)
     if operator is None:
         if subject.endswith(".toml") or Path(subject).is_file():
-            return load_pipeline(subject)._choice(*shapes)
-        raise ValueError(f"{subject!r} is no operator and no pipeline file; {suggestion(subject, INPUTS)}")
+            return [load_pipeline(subject)._choice(*shapes)]
+        raise ValueError(f"{subject!r} is no operator and no pipeline file; {suggestion(subject, OPERATORS)}")
+    if operator not in INPUTS:
+        return [Choice(kernel.name, {}) for kernel in KERNELS.values() if operator in kernel.operators]
     if not 1 <= len(shapes) <= len(INPUTS[operator]):
         first, *others = INPUTS[operator]
         raise ValueError(f"{operator} takes the shape of {first}, and may take those of {' and '.join(others)}")
-    if operator == "nms":
-        return Nms()._choice(*shapes)
-    if operator == "paddle.prior_box":
-        return paddle.PriorBox([1.0])._choice(*shapes)
+    if operator == "torchvision.batched_nms":
+        return [Nms()._choice(shapes[0], shapes[0][:1], shapes[0][:1])]
+    if operator != "paddle.yolo_box":
+        return [Nms()._choice(*shapes)]
     classes = max(shapes[0][1] // anchors - 5 - iou_aware, 1) if len(shapes[0]) > 1 else 1
-    return paddle.YoloBox([1, 1] * anchors, classes, 0.0, 1, iou_aware=iou_aware)._choice(*shapes)
+    return [paddle.YoloBox([1, 1] * anchors, classes, 0.0, 1, iou_aware=iou_aware)._choice(*shapes)]
 
 
 def _print_dispatch(choice: Choice) -> None:

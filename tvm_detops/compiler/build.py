@@ -112,7 +112,7 @@ class Builder:
             recipe=job.recipe,
         )
         variants = [built[name] for name in sorted(built)]
-        operators = sorted({KERNELS[one.kernel].operator for one in variants})
+        operators = sorted({name for one in variants for name in KERNELS[one.kernel].operators})
         cpu = self.target.name, self.target.architecture, self.target.cpu_features
         write_manifest(self.folder, Manifest(FORMAT_VERSION, *cpu, self._versions, operators, variants))
         for old in self.folder.glob(f"{variant.name}.*.so"):

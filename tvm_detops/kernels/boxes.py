@@ -1,9 +1,10 @@
 """Box arithmetic, written once for one box, a vector of boxes and a GPU thread."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from tvm_detops.kernels.ir import Array, Expr
-from tvm_detops.kernels.real import Number, Real, exp, larger, sigmoid, smaller
+from tvm_detops.kernels.ir import Array, Expr, pick
+from tvm_detops.kernels.real import Number, Real, exp, larger, sigmoid, smaller, where
 
 
 class Box(NamedTuple):
@@ -16,6 +17,23 @@ class Box(NamedTuple):
     def around(cls, x: Real, y: Real, width: Real, height: Real) -> "Box":
         half_width, half_height = width * 0.5, height * 0.5
         return cls(x - half_width, y - half_height, x + half_width, y + half_height)
+
+    @classmethod
+    def pick(cls, position: Expr, options: Sequence["Box"]) -> "Box":
+        return cls(*(Real(pick(position, [value.expr for value in side])) for side in zip(*options, strict=True)))
+
+    @classmethod
+    def in_format(cls, values: Sequence[Real], position: Expr, formats: Sequence[str]) -> "Box":
+        """From four values in the format that has this position."""
+        x, y, third, fourth = values
+        forms = {
+            "xyxy": lambda: cls(*values),
+            "xywh": lambda: cls(x, y, x + third, y + fourth),
+            "cxcywh": lambda: cls.around(*values),
+            # Each value appears once even if it is NaN, so that such a box still overlaps nothing.
+            "opposite_corners": lambda: cls(smaller(third, x), smaller(fourth, y), larger(x, third), larger(y, fourth)),
+        }
+        return cls.pick(position, [forms[name]() for name in formats])
 
     @classmethod
     def load(cls, sides: Array, at: Expr, *outer: Expr) -> "Box":
@@ -44,6 +62,36 @@ class Box(NamedTuple):
         overlap = self.overlap(other)
         shared = larger(overlap.width(), 0.0) * larger(overlap.height(), 0.0)
         return shared / (self.area() + other.area() - shared)
+
+    def paddle_area(self, offset: Real) -> Real:
+        is_flipped = (self.x2 < self.x1) | (self.y2 < self.y1)
+        return where(is_flipped, 0.0, (self.width() + offset) * (self.height() + offset))
+
+    def paddle_iou(self, other: "Box", offset: Real) -> Real:
+        """0 for boxes that are strictly apart. For the rest nothing is clamped, and two empty boxes give NaN."""
+        are_apart = (other.x1 > self.x2) | (other.x2 < self.x1) | (other.y1 > self.y2) | (other.y2 < self.y1)
+        overlap = self.overlap(other)
+        shared = (overlap.width() + offset) * (overlap.height() + offset)
+        return where(are_apart, 0.0, shared / (self.paddle_area(offset) + other.paddle_area(offset) - shared))
+
+
+def moved(prior: Box, deltas: Sequence[Real]) -> Box:
+    """The prior with its centre shifted by (dx, dy) of its size, and its size scaled by exp(dw, dh)."""
+    dx, dy, dw, dh = deltas
+    width, height, x, y = prior.width(), prior.height(), (prior.x1 + prior.x2) * 0.5, (prior.y1 + prior.y2) * 0.5
+    return Box.around(x + dx * width, y + dy * height, exp(dw) * width, exp(dh) * height)
+
+
+def paddle_centre_and_size(prior: Box, offset: Real) -> tuple[Real, Real, Real, Real]:
+    width, height = prior.width() + offset, prior.height() + offset
+    return prior.x1 + width * 0.5, prior.y1 + height * 0.5, width, height
+
+
+def paddle_moved(prior: Box, deltas: Sequence[Real], offset: Real) -> Box:
+    """As `moved`, for boxes whose last pixel is inside them if `offset` is 1, and with Paddle's roundings."""
+    (dx, dy, dw, dh), (x, y, width, height) = deltas, paddle_centre_and_size(prior, offset)
+    box = Box.around(dx * width + x, dy * height + y, exp(dw) * width, exp(dh) * height)
+    return Box(box.x1, box.y1, box.x2 - offset, box.y2 - offset)
 
 
 def yolo_centre(logit: Real, cell: Real, scale_x_y: Real) -> Real:

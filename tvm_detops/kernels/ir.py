@@ -65,7 +65,11 @@ def let(value: Expr) -> Expr:
 
 def divide(dividend: Expr, divisor: Expr) -> tuple[Expr, Expr]:
     """Quotient and remainder of numbers that are not negative, without the sign fix-up that `//` costs."""
-    quotient = let(T.truncdiv(dividend, divisor))
+    if lane_count(dividend) > 1:  # vectors have no integer division, and in float64 this one is exact
+        inverse = let(T.float64(1) / cast(divisor, "float64"))
+        quotient = let(cast((cast(dividend, "float64") + T.float64(0.5)) * inverse, "int32"))
+    else:
+        quotient = let(T.truncdiv(dividend, divisor))
     return quotient, let(dividend - quotient * divisor)
 
 
@@ -90,7 +94,10 @@ class Lanes:
 
 
 class Array:
-    """Memory that is read as `array[i, j]` and written as `array[i, j] = value`. The last index may be `Lanes`."""
+    """Memory that is read as `array[i, j]` and written as `array[i, j] = value`.
+
+    The last index may be `Lanes`. A lone index counts over the whole array.
+    """
 
     def __init__(self, buffer: Any, shape: Sequence[Expr]) -> None:
         self.buffer, self.shape, self.dtype = buffer, tuple(shape), str(buffer.ty.dtype)
@@ -120,7 +127,7 @@ class Array:
         *outer, last = index if isinstance(index, tuple) else (index,)
         # In 64 bits, LLVM folds constant offsets into the address. A gather's indices are better left narrow.
         offset = T.int64(0) if isinstance(last, Lanes) else 0
-        for position, extent in zip(outer, self.shape[1:], strict=True):
+        for position, extent in zip(outer, self.shape[1:] if outer else (), strict=True):
             offset = (offset + position) * extent
         return (last + offset).positions if isinstance(last, Lanes) else last + offset
 
@@ -152,6 +159,9 @@ class Cell:
 
 @contextmanager
 def when(condition: Expr) -> Iterator[None]:
+    if condition is True:
+        yield
+        return
     with T.If(condition), T.Then():
         yield
 

@@ -150,16 +150,31 @@ def sigmoid(x: Real) -> Real:
     return 0.5 / (_half_exp(x, -1) + 0.5)
 
 
-def log(x: Real) -> Real:
-    """For finite x >= 0, or NaN."""
+def _log_parts(x: Real) -> tuple[Real, Real]:
+    """The nearest power of two, and the natural logarithm of the rest."""
     is_tiny = x < 2.0**-126
     bits = where(is_tiny, x * 2.0**24, x).bits
     exponent = let((bits - 0x3F3504F3) >> 23)  # those are the bits of the root of 1/2, where the mantissa starts
     mantissa = Real.from_bits(bits - (exponent << 23))
     twos = Real(exponent - choose(is_tiny, 24, 0))
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
-    series = ratio * _polynomial(ratio * ratio, [2 / power for power in range(1, 10, 2)])
-    return where(x > 0.0, twos * _LN2_LOW + series + twos * _LN2_HIGH, where(x >= 0.0, -math.inf, x))
+    return twos, ratio * _polynomial(ratio * ratio, [2 / power for power in range(1, 10, 2)])
+
+
+def _unless_extreme(x: Real, logarithm: Real) -> Real:
+    return where((x > 0.0) & (x < math.inf), logarithm, where(x < math.inf, -math.inf, x))
+
+
+def log(x: Real) -> Real:
+    """For x >= 0, or NaN."""
+    twos, rest = _log_parts(x)
+    return _unless_extreme(x, twos * _LN2_LOW + rest + twos * _LN2_HIGH)
+
+
+def log2(x: Real) -> Real:
+    """For x >= 0, or NaN. It is exact at powers of two."""
+    twos, rest = _log_parts(x)
+    return _unless_extreme(x, twos + rest * math.log2(math.e))
 
 
 def power(base: Real, exponent: Real) -> Real:

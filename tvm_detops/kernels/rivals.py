@@ -1,11 +1,40 @@
 """Boxes as suppression sees them, and how they are stored."""
 
+import math
 from typing import NamedTuple
+
+from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.boxes import Box
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Array, Expr, let
 from tvm_detops.kernels.real import Real
+
+NO_GROUP = -1
+
+
+class Rule(NamedTuple):
+    """When one box suppresses another."""
+
+    threshold: Real
+    pixel_offset: Real | None = None  # given for Paddle's overlap, and only for it
+
+    def holds(self, kept: Box, candidate: Box) -> Expr:
+        if self.pixel_offset is None:
+            return kept.iou(candidate) > self.threshold
+        return T.Not(self.threshold >= kept.paddle_iou(candidate, self.pixel_offset))
+
+    def may_hold(self, kept: Box) -> Expr:
+        """False for a box that can suppress no other."""
+        if self.pixel_offset is not None:
+            return self.threshold < math.inf
+        overlaps = (kept.width() > 0.0) & (kept.height() > 0.0) & (kept.area() < math.inf)
+        return (overlaps | (self.threshold < 0.0)) & (self.threshold < 1.0)
+
+    def sides(self, box: Box) -> tuple[Real, Real]:
+        if self.pixel_offset is None:
+            return box.width(), box.height()
+        return box.width() + self.pixel_offset, box.height() + self.pixel_offset
 
 
 class Rival(NamedTuple):
@@ -14,8 +43,8 @@ class Rival(NamedTuple):
     box: Box
     group: Expr | None
 
-    def suppresses(self, other: "Rival", threshold: Real) -> Expr:
-        return self.in_group_of(other, self.box.iou(other.box) > threshold)
+    def suppresses(self, other: "Rival", rule: Rule) -> Expr:
+        return self.in_group_of(other, rule.holds(self.box, other.box))
 
     def in_group_of(self, other: "Rival", condition: Expr) -> Expr:
         return condition if self.group is None else condition & (self.group == other.group)
@@ -36,6 +65,6 @@ class Rivals:
         if self.groups:
             self.groups[block, at] = rival.group
 
-    def clear(self, at: Expr, block: Expr = 0) -> None:
-        """Leaves empty boxes, which suppress nothing."""
-        self.store(Rival(Box(*[Real(0.0)] * 4), 0), at, block)
+    def clear(self, at: Expr, block: Expr = 0, corner: float = math.nan) -> None:
+        """Leaves boxes that suppress nothing: by their NaN or, under Paddle's rule, by their group."""
+        self.store(Rival(Box(*[Real(corner)] * 4), NO_GROUP), at, block)

@@ -1,5 +1,5 @@
 """Operators, in a module for each framework. Each gives that framework's own answers."""
 
-from tvm_detops.ops import paddle
+from tvm_detops.ops import caffe, mnn, nnapi, onnx, paddle, tflite, torchvision
 
-__all__ = ["paddle"]
+__all__ = ["caffe", "mnn", "nnapi", "onnx", "paddle", "tflite", "torchvision"]

@@ -1,10 +1,11 @@
 """Checks that an operator makes once, when it is created. Each returns the value in its plain form."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from tvm_detops.runtime.tensors import Shape
 from tvm_detops.spec.errors import suggestion
 
 Made = TypeVar("Made")
+Check: TypeAlias = Callable[[str, Any], Any]  # from an attribute's name and value
 
 
 def plain(value: Any) -> Any:
@@ -50,10 +52,20 @@ def positive(name: str, value: Any) -> float:
     return result
 
 
-def integer(name: str, value: Any, lowest: int = 0, highest: float = math.inf) -> int:
+def integer(name: str, value: Any, lowest: float = 0, highest: float = math.inf) -> int:
     if not number(name, value, lowest, highest).is_integer():
         raise TypeError(f"{name} must be an integer, not {plain(value)}")
     return int(plain(value))
+
+
+def lone(name: str, value: Any) -> Any:
+    """The number in a tensor of one element, or the value itself."""
+    value = plain(value)
+    while isinstance(value, tuple):
+        if len(value) != 1:
+            raise ValueError(f"{name} must be one number, not {len(value)}")
+        (value,) = value
+    return value
 
 
 def flag(name: str, value: Any) -> bool:
@@ -77,6 +89,40 @@ def each(name: str, values: Any, check: Callable[[str, Any], Made], length: int 
     return tuple(check(f"{name}[{index}]", item) for index, item in enumerate(items))
 
 
+def fields(operator: object, **checks: Check) -> None:
+    """Checks these attributes, and sets them to their plain forms."""
+    settle(operator, **{name: check(name, getattr(operator, name)) for name, check in checks.items()})
+
+
+def within(lowest: float, highest: float = math.inf) -> Check:
+    return partial(number, lowest=lowest, highest=highest)
+
+
+def whole(lowest: float = -math.inf, highest: float = math.inf) -> Check:
+    return partial(integer, lowest=lowest, highest=highest)
+
+
+def among(*options: str) -> Check:
+    return partial(one_of, options=options)
+
+
+def optional(check: Check) -> Check:
+    return lambda name, value: None if value is None else check(name, value)
+
+
+def list_of(check: Check, length: int | None = None, may_be_empty: bool = True) -> Check:
+    """A lone number counts as a list of one, and None as an empty one."""
+
+    def check_list(name: str, values: Any) -> tuple[Any, ...]:
+        values = () if values is None else plain(values)
+        items = each(name, (values,) if isinstance(values, int | float) else values, check, length)
+        if not items and not may_be_empty:
+            raise ValueError(f"{name} must not be empty")
+        return items
+
+    return check_list
+
+
 def shape(name: str, value: Any) -> Shape:
     return each(f"the shape of {name}", value, integer)
 
@@ -96,6 +142,11 @@ def lowest_score_above(threshold: float | None) -> float:
         return math.nan if stored == math.inf else float(np.nextafter(np.float32(stored), np.float32(math.inf)))
 
 
+def highest_iou_below(threshold: float) -> float:
+    """What a kernel takes for `IoU >= threshold`."""
+    return float(np.nextafter(np.float32(stored), np.float32(0))) if (stored := as_stored(threshold)) > 0 else -1.0
+
+
 def settle(operator: object, **values: Any) -> None:
     """Sets attributes of a frozen object while it is being created."""
     vars(operator).update(values)
@@ -109,8 +160,12 @@ def _is_plain(values: Iterable[Any]) -> bool:
     return all(_is_plain(value) if type(value) is tuple else not hasattr(value, "tolist") for value in values)
 
 
-def cached(create: Callable[..., Made]) -> Callable[..., Made]:
-    """`create`, remembered by the values of its arguments, so that a plain function checks attributes only once."""
+def cached(operator: type[Made]) -> Callable[..., Made]:
+    """An operator's class, remembered by its fields in order, so that a plain function checks them only once."""
+    names = [field.name for field in dataclasses.fields(operator)]  # type: ignore[arg-type]
+
+    def create(*values: Any) -> Made:
+        return operator(**dict(zip(names, values, strict=False)))
 
     @lru_cache(maxsize=256, typed=True)
     def remembered(*values: Any) -> Made:

@@ -1,21 +1,103 @@
 """What prior generators share: they read only shapes, and are computed once for each."""
 
-from collections.abc import Hashable
-from typing import Any, TypeAlias
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._memo import Memo
-from tvm_detops.runtime.tensors import Shape, Tensor
+from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor
+from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
 
-Outputs: TypeAlias = tuple[NDArray[Any], ...]
+Size: TypeAlias = tuple[int, int]  # height, width
+Recipe: TypeAlias = tuple[float, ...]
 
-CACHE: Memo[Hashable, Outputs] = Memo(capacity=32)
-LARGEST_CACHED = 1 << 20  # elements of one output, so the cache holds at most 256 MiB
+CACHE: Memo[Hashable, NDArray[np.float32]] = Memo(capacity=32)
+LARGEST_CACHED = 1 << 21  # elements of boxes and variances together, so the cache holds at most 256 MiB
+
+positives = check.list_of(check.positive)
+some_positives = check.list_of(check.positive, may_be_empty=False)
+four_positives = check.list_of(check.positive, length=4)
 
 
-def height_and_width(value: Tensor | Shape, name: str) -> tuple[int, int]:
+class Grid(NamedTuple):
+    """Where the cells lie in the image."""
+
+    step_x: float  # 0 for image / feature map
+    step_y: float
+    offset: float
+    clip: bool
+
+
+class PriorOperator:
+    """Hands out only copies of what the cache holds."""
+
+    _recipes: NDArray[np.float32]
+    _identity: str  # of every attribute; unlike a tuple, a string keeps its hash
+    _call: tuple[str, Sequence[float], Grid]
+
+    def _configure(self, kernel: str, recipes: Sequence[Recipe], variance: Sequence[float], grid: Grid) -> None:
+        call = kernel, variance, grid
+        check.settle(self, _recipes=np.array(recipes, FLOAT32), _identity=repr((call, recipes)), _call=call)
+
+    def _priors(self, feature: Size, image: Size) -> NDArray[np.float32]:
+        """Boxes and variances, [2, H, W, P, 4]."""
+        key = self._identity, feature, image
+        if (priors := CACHE.get(key)) is None:
+            priors = self._generate(feature, image)
+            if priors.size > LARGEST_CACHED:
+                return priors
+            CACHE.keep(key, priors)
+        return priors.copy()
+
+    def _generate(self, feature: Size, image: Size) -> NDArray[np.float32]:
+        if all(feature) and not all(image):
+            raise ValueError(f"image must have a height and a width, not {image[0]} x {image[1]}")
+        check_limit("the longer side of image", max(image), MAX_ELEMENTS)
+        (kernel, variance, grid), sizes = (
+            self._call,
+            {"height": feature[0], "width": feature[1], "priors": len(self._recipes)},
+        )
+        tables = {"recipes": self._recipes, "variance": np.array(variance, FLOAT32)}
+        launch = Launch(kernel, sizes, False, image_height=image[0], image_width=image[1], **tables, **grid._asdict())
+        return launch.run()[0][0]
+
+
+def ssd_recipes(
+    min_sizes: Sequence[float],
+    max_sizes: Sequence[float],
+    aspect_ratios: Sequence[float],
+    flip: bool,
+    max_comes_second: bool = True,
+    keeps_duplicates: bool = False,
+) -> list[Recipe]:
+    ratios = [1.0]
+    for ratio in map(check.as_stored, aspect_ratios):
+        if keeps_duplicates or all(abs(ratio - known) >= check.as_stored(1e-6) for known in ratios):
+            ratios += [ratio, check.as_stored(1 / ratio)] if flip else [ratio]
+    recipes: list[Recipe] = []
+    for index, size in enumerate(min_sizes):
+        shapes: list[Recipe] = [(size, 0.0, ratio) for ratio in ratios]
+        if max_sizes:
+            shapes.insert(1 if max_comes_second else len(shapes), (size, max_sizes[index], 1.0))
+        recipes += shapes
+    return recipes
+
+
+def check_max_sizes(operator: object, least: str, most: str, must_be_greater: bool = True) -> None:
+    """Of the attributes with these names."""
+    min_sizes, max_sizes = getattr(operator, least), getattr(operator, most)
+    if max_sizes and len(max_sizes) != len(min_sizes):
+        raise ValueError(f"{most} must be as long as {least} ({len(min_sizes)}), not {len(max_sizes)}")
+    for index, (low, high) in enumerate(zip(min_sizes, max_sizes, strict=False)):
+        if must_be_greater and check.as_stored(high) <= check.as_stored(low):
+            raise ValueError(f"{most}[{index}] must be greater than its min size, {low}, not {high}")
+
+
+def height_and_width(value: Tensor | Shape, name: str) -> Size:
     """Of an NCHW array or shape, or a plain (height, width)."""
     shape = getattr(value, "shape", None)
     if shape is not None and len(shape) == 4:
@@ -33,8 +115,3 @@ def height_and_width(value: Tensor | Shape, name: str) -> tuple[int, int]:
 
 def _nested_shape(value: Any) -> Shape:
     return (len(value), *(_nested_shape(value[0]) if value else ())) if isinstance(value, list | tuple) else ()
-
-
-def remember_priors(key: Hashable, priors: Outputs) -> Outputs:
-    """The key must hold every attribute and shape that the priors depend on. Callers hand out only copies."""
-    return CACHE.keep(key, priors) if priors[0].size <= LARGEST_CACHED else priors

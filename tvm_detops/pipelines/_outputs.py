@@ -14,7 +14,7 @@ LARGEST_REUSED = 1 << 15  # rows in a batch, which is about 1 MiB
 
 
 class Outputs:
-    """The output arguments of `DetectionRows`."""
+    """The output arguments of a pipeline's kernel."""
 
     def __init__(self, images: int, rows: int) -> None:
         each = (images, rows)

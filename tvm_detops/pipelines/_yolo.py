@@ -15,7 +15,7 @@ from tvm_detops.pipelines._geometry import Geometry, pair, picture_table
 from tvm_detops.pipelines._outputs import Outputs, thread_outputs
 from tvm_detops.pipelines._yolo_shapes import check_head_shapes
 from tvm_detops.runtime.kernel import Choice, Kernel, prepared
-from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor, as_float32
+from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor, as_real
 from tvm_detops.spec.limits import MAX_BOXES, MAX_CANDIDATES, MAX_CELLS, MAX_ELEMENTS, check_limit
 from tvm_detops.spec.plans import MAX_HEADS, UNUSED_HEAD_SHAPE
 from tvm_detops.spec.variants import Variant, exact
@@ -112,7 +112,14 @@ class YoloPipeline:
         most = MAX_CANDIDATES if self.pre_nms_top_k is None else min(self.pre_nms_top_k, MAX_CANDIDATES)
         self._settings: tuple[Any, ...]
         self._layouts: Memo[tuple[Shape, ...], _Layout]
-        settings = (*source, check.lowest_score_above(self.score_threshold), self.iou_threshold, most)
+        settings = (
+            *source,
+            check.lowest_score_above(self.score_threshold),
+            self.iou_threshold,
+            most,
+            MAX_BOXES,
+            self.padded,
+        )
         check.settle(self, _settings=settings, _layouts=Memo())
 
     def _settle_classes(self) -> None:
@@ -144,7 +151,7 @@ class YoloPipeline:
         """
         if len(heads) != len(self.heads):
             raise ValueError(f"the pipeline takes {len(self.heads)} heads, each as an argument, not {len(heads)}")
-        arrays = [*map(as_float32, heads, _HEAD_NAMES)]
+        arrays = [*map(as_real, heads, _HEAD_NAMES)]
         shapes = tuple(map(_shape_of, arrays))
         sizes, output_size, is_empty = self._layouts.get(shapes) or self._layout(shapes)
         unused_heads, no_mapping = _placeholders(len(heads))
@@ -153,7 +160,7 @@ class YoloPipeline:
             outputs = Outputs(*output_size)
         else:
             outputs = thread_outputs(output_size)
-            _KERNEL.run(sizes, (*arrays, *unused_heads, *self._settings, *mapping, self.padded, *outputs.arguments))
+            _KERNEL.run(sizes, (*arrays, *unused_heads, *mapping, *self._settings, *outputs.arguments))
         if self.padded:
             return outputs.padded_like(heads[0])
         return outputs.cut() if arrays[0] is heads[0] else outputs.cut_like(heads[0])

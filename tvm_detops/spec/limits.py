@@ -4,6 +4,7 @@ MAX_ELEMENTS = 2**31 - 1  # of one tensor
 MAX_BOXES = 2**24  # given to `nms`, or kept for one image
 MAX_CANDIDATES = 2**26  # (anchor, class) pairs that can pass in one image
 MAX_CELLS = 2**22  # of one grid
+MAX_SAMPLES = 4096  # along one side of a bin of roi_align, and bins along one side of a box
 
 
 def check_limit(what: str, count: int, limit: int) -> None:

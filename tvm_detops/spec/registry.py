@@ -1,15 +1,19 @@
 """Every kernel and its variants. Building, dispatch, tuning and the tests all read this one list."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from tvm_detops.spec import plans
+from tvm_detops.spec.plans import Plan, dense, sources
+from tvm_detops.spec.plans.detection import CORNERS, Column, DetectionPlan, Greedy, KeepAll, Matrix, Soft, Table
+from tvm_detops.spec.plans.sources import GivenBoxes, ScoresAndBoxes
+from tvm_detops.spec.signature import Storage, output
 from tvm_detops.spec.variants import LARGEST, Variant, exact
 
 
 class Kernel(NamedTuple):
     name: str
-    operator: str  # the public name that it serves
-    plan: plans.Plan
+    operators: tuple[str, ...]  # the public names that it serves
+    plan: Plan
     specialised: tuple[Variant, ...] = ()
 
     @property
@@ -17,32 +21,138 @@ class Kernel(NamedTuple):
         return (Variant(self.name, "general", {}), *self.specialised)
 
 
-def _nms(name: str, labelled: bool) -> Kernel:
-    plan = plans.DetectionPlan(plans.ScoredBoxes(labelled), plans.Greedy(), plans.Indices())
-    return Kernel(name, "nms", plan, (Variant(name, "small", {"boxes": (1, 256)}),))
+def _nms() -> Iterator[Kernel]:
+    table = Table((Column("kept", "anchor", "int64"),), counts=output("counts", "int32"))
+    for name, served in (("nms", "torchvision.nms"), ("nms_classes", "torchvision.batched_nms")):
+        boxes = GivenBoxes(("boxes",), formats=sources.BOX_FORMATS)
+        plan = DetectionPlan(ScoresAndBoxes(sources.OneEach(labelled=name == "nms_classes"), boxes), Greedy(), table)
+        yield Kernel(name, ("nms", "paddle.nms", served), plan, (Variant(name, "small", {"boxes": (1, 256)}),))
+
+    source = ScoresAndBoxes(sources.ClassesApart(), GivenBoxes(("images", "anchors"), formats=sources.ONNX_BOX_FORMATS))
+    table = Table((Column("kept", ("image", "label", "anchor"), "int64"),), output("counts", "int32", "jobs"))
+    yield Kernel("onnx_nms", ("onnx.non_max_suppression",), DetectionPlan(source, Greedy(), table))
 
 
-def _yolo_box(name: str, iou_aware: bool, coco_grids: tuple[int, ...] = ()) -> Kernel:
-    many_classes = Variant(name, "many_classes", {"classes": (16, LARGEST)})
-    coco = [exact(name, f"3x80x{side}x{side}", anchors=3, classes=80, height=side, width=side) for side in coco_grids]
-    return Kernel(name, "paddle.yolo_box", plans.YoloDecodePlan(iou_aware), (many_classes, *coco))
+def _yolo() -> Iterator[Kernel]:
+    for name, coco_grids in (("yolo_box", (13, 26, 52)), ("yolo_box_iou_aware", ())):
+        many_classes = Variant(name, "many_classes", {"classes": (16, LARGEST)})
+        coco = [exact(name, f"3x80x{n}x{n}", anchors=3, classes=80, height=n, width=n) for n in coco_grids]
+        yield Kernel(name, ("paddle.yolo_box",), dense.YoloDecodePlan(name != "yolo_box"), (many_classes, *coco))
+
+    columns = (
+        Column("kept_boxes", CORNERS),
+        Column("kept_scores", "score"),
+        Column("kept_classes", "label", "int64"),
+        Column("kept_indices", "anchor", "int64"),
+    )
+    table = Table(columns, packed=False, maps_to_picture=True)
+    yield Kernel("yolo_pipeline", ("pipelines.yolo",), DetectionPlan(sources.YoloHeads(), Greedy(), table))
+
+
+def _paddle() -> Iterator[Kernel]:
+    rows = Column("kept", ("label", "score", *CORNERS)), Column("kept_indices", ("index",), "int32")
+    shared = ScoresAndBoxes(sources.ClassesFirst(), GivenBoxes(("images", "anchors")))
+    per_class = ScoresAndBoxes(sources.Ragged("float32"), GivenBoxes(("all_anchors", "classes")))
+    greedy, served = Greedy(paddle_overlap=True, per_class=True), ("paddle.multiclass_nms",)
+    by_score, by_anchor = Table(rows, order="label_then_score"), Table(rows, order="label_then_anchor")
+    yield Kernel("multiclass_nms", served, DetectionPlan(shared, greedy, by_score))
+    yield Kernel("multiclass_nms_per_class", served, DetectionPlan(per_class, greedy, by_anchor))
+    yield Kernel("matrix_nms", ("paddle.matrix_nms",), DetectionPlan(shared, Matrix(), Table(rows)))
+
+    source = ScoresAndBoxes(sources.FeatureMap("float32"), sources.PaddleProposals())
+    table = Table((Column("kept_boxes", CORNERS), Column("kept_scores", ("score",))), never_empty=True)
+    yield Kernel("generate_proposals", ("paddle.generate_proposals",), DetectionPlan(source, greedy, table))
+
+    source, counts = ScoresAndBoxes(sources.LastFirst(), GivenBoxes(("boxes",))), output("counts", "int32", "classes")
+    table = Table((Column("kept_boxes", CORNERS),), counts, order="label_then_score", counts_labels=True)
+    yield Kernel("collect_fpn", ("paddle.collect_fpn_proposals",), DetectionPlan(source, KeepAll(), table))
+    yield Kernel("distribute_fpn", ("paddle.distribute_fpn_proposals",), dense.LevelPlan())
+    yield Kernel("box_encode", ("paddle.box_coder",), dense.CoderPlan("encode"))
+    yield Kernel("box_decode", ("paddle.box_coder",), dense.CoderPlan("decode"))
+
+
+def _nnapi(storage: Storage, coordinates: Storage) -> Iterator[Kernel]:
+    transform, nms, proposals = (
+        "nnapi.axis_aligned_bbox_transform",
+        "nnapi.box_with_nms_limit",
+        "nnapi.generate_proposals",
+    )
+    checked = (transform, nms, proposals, *["caffe.detection_output"] * (storage == "float32"))
+    yield Kernel(f"unordered_boxes_{storage}", checked, dense.OrderCheckPlan(coordinates))
+    yield Kernel(f"nnapi_transform_{storage}", (transform,), dense.TransformPlan(storage, coordinates))
+
+    scores, images = Column("kept_scores", "score", storage, "scores"), Column("kept_images", "image", "int32")
+    boxes, labels = Column("kept_boxes", CORNERS, coordinates, "boxes"), Column("kept_classes", "label", "int32")
+    source = ScoresAndBoxes(sources.Ragged(storage), GivenBoxes(("all_anchors", "classes"), coordinates))
+    table = Table((scores, boxes, labels, images), order="label_then_score")
+    yield Kernel(f"nnapi_hard_nms_{storage}", (nms,), DetectionPlan(source, Greedy(per_class=True), table))
+    yield Kernel(f"nnapi_soft_nms_{storage}", (nms,), DetectionPlan(source, Soft(), table))
+
+    source = ScoresAndBoxes(sources.FeatureMap(storage), sources.NnapiProposals(storage, coordinates))
+    table = Table((scores, boxes._replace(like="image_sizes"), images))
+    yield Kernel(f"nnapi_proposals_{storage}", (proposals,), DetectionPlan(source, Greedy(), table))
+
+
+def _postprocess(framework: str, storage: Storage) -> Iterator[Kernel]:
+    """NNAPI's operator answers in its inputs' type and in int32, and TFLite's in float32 alone."""
+    is_nnapi = framework == "nnapi"
+    served = "nnapi.detection_postprocessing" if is_nnapi else "tflite.detection_postprocess"
+    real: Storage = storage if is_nnapi else "float32"
+    boxes, scores = Column("kept_boxes", ("y1", "x1", "y2", "x2"), real), Column("kept_scores", "score", real)
+    labels = Column("kept_classes", "label", "int32" if is_nnapi else "float32")
+    columns = (scores, boxes, labels) if is_nnapi else (boxes, labels, scores)
+    for mode, is_fast in (("fast", True), ("regular", False)):
+        coding = sources.CentreDeltas(storage if is_nnapi else "float32_or_q8")
+        source = ScoresAndBoxes(sources.ClassesLast(storage, best_only=is_fast), coding)
+        table = Table(columns, output("counts", labels.storage, "images"), packed=False, runners_up=is_fast)
+        plan = DetectionPlan(source, Greedy(per_class=not is_fast), table)
+        yield Kernel(f"{framework}_postprocess_{mode}_{storage}", (served,), plan)
+
+
+def _others() -> Iterator[Kernel]:
+    source = ScoresAndBoxes(sources.ClassesLast("float32"), sources.CaffeDeltas())
+    table = Table((Column("kept", ("image", "label", "score", *CORNERS)),), order="label_then_score")
+    yield Kernel("detection_output", ("caffe.detection_output",), DetectionPlan(source, Greedy(per_class=True), table))
+
+    yield Kernel("prior_box", ("paddle.prior_box", "caffe.prior_box", "mnn.prior_box"), dense.PriorPlan("ssd"))
+    yield Kernel("density_prior_box", ("paddle.density_prior_box",), dense.PriorPlan("density"))
+    yield Kernel("anchor_generator", ("paddle.anchor_generator",), dense.PriorPlan("rpn"))
+    yield Kernel("box_iou", ("torchvision.box_iou",), dense.IouPlan())
+
+    onnx, torchvision = "onnx.roi_align", "torchvision.roi_align"
+    for plan, served in (
+        (dense.RoiAlignPlan("avg", "float32"), (onnx, torchvision, "paddle.roi_align")),
+        (dense.RoiAlignPlan("avg", "float16"), (onnx, torchvision)),
+        (dense.RoiAlignPlan("max", "float32"), (onnx,)),
+        (dense.RoiAlignPlan("max", "float16"), (onnx,)),
+    ):
+        yield Kernel(f"roi_align_{plan.pooling}_{plan.storage}", served, plan)
 
 
 KERNELS = {
     kernel.name: kernel
-    for kernel in (
-        _nms("nms", labelled=False),
-        _nms("nms_classes", labelled=True),
-        _yolo_box("yolo_box", iou_aware=False, coco_grids=(13, 26, 52)),
-        _yolo_box("yolo_box_iou_aware", iou_aware=True),
-        Kernel("prior_box", "paddle.prior_box", plans.PriorPlan()),
-        Kernel(
-            "yolo_pipeline",
-            "pipelines.yolo",
-            plans.DetectionPlan(plans.YoloHeads(), plans.Greedy(), plans.DetectionRows()),
-        ),
+    for family in (
+        _nms(),
+        _yolo(),
+        _paddle(),
+        _nnapi("float32", "float32"),
+        _nnapi("float16", "float16"),
+        _nnapi("q8", "q16"),
+        _postprocess("nnapi", "float32"),
+        _postprocess("nnapi", "float16"),
+        _postprocess("tflite", "float32"),
+        _postprocess("tflite", "q8"),
+        _others(),
     )
+    for kernel in family
 }
+# The GPU stages cover every dense plan, and these detection plans.
+CUDA_KERNELS = (
+    "nms",
+    "nms_classes",
+    "yolo_pipeline",
+    *(name for name in KERNELS if isinstance(KERNELS[name].plan, dense.DensePlan)),
+)
 
 
 def all_variants() -> list[Variant]:

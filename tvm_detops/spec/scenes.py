@@ -55,6 +55,7 @@ def heads_with_objects(
             cell = np.clip(at.astype(int), 0, [view.shape[2] - 1, view.shape[1] - 1])
             offset, logits = np.clip(at - cell, 0.02, 0.98), view[:, cell[1], cell[0]]
             logits[:2], logits[2:4] = np.log(offset / (1 - offset)), np.log(size / anchor) + rng.normal(0, 0.03, 2)
+            logits[5:] -= 4  # or the noise of other classes would pass, now that the objectness does
             logits[4], logits[5 + label] = rng.normal(3 - 1.5 * rank, 0.5), rng.normal(3, 0.5)
     return heads
 

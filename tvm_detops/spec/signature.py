@@ -1,6 +1,6 @@
 """The arguments of a compiled kernel."""
 
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 
 class Tensor(NamedTuple):
@@ -24,6 +24,11 @@ Signature: TypeAlias = tuple[Tensor | Scalar, ...]
 # Every kernel's last argument. Given too little, the kernel does nothing and returns minus the words that it needs.
 SCRATCH = Tensor("scratch", "int64", ("scratch_words",))
 
+# How real numbers lie in a tensor. A kernel takes all but float32 as plain bits, so it needs no half type, and one
+# kernel serves signed and unsigned integers.
+Storage: TypeAlias = Literal["float32", "float16", "q8", "q16", "float32_or_q8"]
+STORED_DTYPES = {"float32": "float32", "float16": "uint16", "q8": "uint8", "q16": "uint16", "float32_or_q8": "uint8"}
+
 
 def floats(*names: str) -> Signature:
     return tuple(Scalar(name, "float32") for name in names)
@@ -31,3 +36,42 @@ def floats(*names: str) -> Signature:
 
 def integers(*names: str) -> Signature:
     return tuple(Scalar(name, "int32") for name in names)
+
+
+def stored(name: str, storage: Storage, *shape: str | int) -> Signature:
+    """An input and, if it may be quantised, its scale, its zero point, and its top bit if signed or else 0.
+
+    A "float32_or_q8" tensor is passed as bytes, and is float32 if its scale is 0.
+    """
+    if storage == "float32_or_q8":
+        shape = (*shape[:-1], f"{name}_row_bytes")
+    tensor = Tensor(name, STORED_DTYPES[storage], shape)
+    if storage in ("float32", "float16"):
+        return (tensor,)
+    return (tensor, *floats(f"{name}_scale"), *integers(f"{name}_zero_point", f"{name}_sign_bit"))
+
+
+def output(name: str, dtype: str, *shape: str | int) -> Tensor:
+    return Tensor(name, dtype, shape, is_output=True)
+
+
+class Part:
+    """A plan, or one stage of one. Its fields are compiled in, and these are passed at run time."""
+
+    @property
+    def inputs(self) -> Signature:
+        """What changes from call to call."""
+        return ()
+
+    @property
+    def settings(self) -> Signature:
+        """What follows from an operator's attributes and its inputs' shapes."""
+        return ()
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return ()
+
+    @property
+    def arguments(self) -> Signature:
+        return (*self.inputs, *self.settings, *self.outputs, SCRATCH)

@@ -6,37 +6,47 @@ from typing import NamedTuple
 
 from tvm import tirx
 
-from tvm_detops.kernels.cpu.order import Ranked
+from tvm_detops.kernels.cpu.candidates import Batch
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Expr, Lanes, let, loop, vectors
 from tvm_detops.kernels.real import Real
 from tvm_detops.kernels.rivals import Rivals
 from tvm_detops.kernels.sources import Source
+from tvm_detops.kernels.table import Kept
 
 
 class Decoded(NamedTuple):
-    ranked: Ranked
+    ranked: Batch
     rivals: Rivals
+
+    def kept(self, index: Expr) -> Kept:
+        return Kept(self.ranked.key(index), self.ranked.number(index), self.rivals.load(index).box)
 
 
 def decode(
-    batches: Iterator[Ranked], source: Source, image: Expr, frame: Frame, schedule: CpuSchedule
+    batches: Iterator[Batch],
+    source: Source,
+    image: Expr,
+    frame: Frame,
+    schedule: CpuSchedule,
+    groups: str | None = None,
 ) -> Iterator[Decoded]:
+    """With a dtype for `groups`, each box comes with its group."""
     # Fetched values lie in fours, so that four which are neighbours in the input move as one vector.
-    fours, room, lanes = math.ceil(source.raw_values / 4), schedule.batch_room, schedule.lanes
-    raw, rivals = frame.scratch("float32", fours, room * 4), Rivals(frame, 1, room, source.group_dtype)
+    fours, room, lanes = math.ceil(source.boxes.raw_values / 4), schedule.batch_room, schedule.lanes
+    raw, rivals = frame.scratch("float32", fours, room * 4), Rivals(frame, 1, room, groups)
     for ranked in batches:
         with loop(ranked.length) as index:
             candidate = let(ranked.number(index))
-            for field, value in enumerate([let(value) for value in source.fetch(image, candidate)]):
+            for field, value in enumerate([let(value) for value in source.boxes.fetch(image, candidate)]):
                 raw[field // 4, index * 4 + field % 4] = value
             if rivals.groups:
-                rivals.groups[0, index] = source.group(candidate)
+                rivals.groups[0, index] = source.scores.group(candidate)
         with vectors(ranked.length, lanes) as at:
             mixed = [let(raw[four, Lanes(at.start * 4, lanes * 4)]) for four in range(fours)]
             fields = [
                 Real(tirx.Shuffle([four], list(range(field, lanes * 4, 4)))) for four in mixed for field in range(4)
             ]
-            source.decode(fields[: source.raw_values]).store(rivals.sides, at, 0)
+            source.boxes.decode(image, fields[: source.boxes.raw_values]).store(rivals.sides, at, 0)
         yield Decoded(ranked, rivals)

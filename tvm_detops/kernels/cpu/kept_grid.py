@@ -33,7 +33,7 @@ from tvm_detops.kernels.ir import (
     when,
 )
 from tvm_detops.kernels.real import Real, clamp, larger, smaller, sqrt
-from tvm_detops.kernels.rivals import Rival, Rivals
+from tvm_detops.kernels.rivals import Rival, Rivals, Rule
 
 LOWEST_THRESHOLD = 0.01  # the reach grows without bound as t nears 0
 MAX_CELLS_PER_BOX = 128
@@ -45,16 +45,14 @@ MARGIN = 1e-5  # far more than the rounding error of an IoU
 SHARE = 4  # the row of a block that holds `_share`
 
 
-def _axes(box: Box) -> list[tuple[Real, Real]]:
-    """Doubled centre and side, along x and along y."""
-    return [(box.x1 + box.x2, box.width()), (box.y1 + box.y2, box.height())]
-
-
 class KeptGrid:
+    """`loosest` has the lowest threshold that any candidate is tested with."""
+
     def __init__(
-        self, frame: Frame, capacity: Expr, group_dtype: str | None, threshold: Real, schedule: CpuSchedule
+        self, frame: Frame, capacity: Expr, group_dtype: str | None, loosest: Rule, schedule: CpuSchedule
     ) -> None:
-        self._schedule, self._lanes, self._threshold = schedule, schedule.pair_lanes, threshold
+        self._schedule, self._lanes, self._loosest = schedule, schedule.pair_lanes, loosest
+        threshold = smaller(loosest.threshold, 1.0)
         self._blocks = T.truncdiv(capacity, self._lanes) * ENTRIES_PER_BOX + 2 * MAX_CELLS_PER_BOX
         self._rivals = Rivals(frame, self._blocks, self._lanes, group_dtype, rows=5)
         self._next = frame.scratch("int32", self._blocks)  # block 0 stays empty, and ends every chain
@@ -66,6 +64,10 @@ class KeptGrid:
         safe = threshold * 0.999  # the computed IoU may exceed the true one by a few roundings
         self._reach = (1.0 - safe) / safe
         self._share_factor = threshold / (threshold + 1.0) * (1 - MARGIN)
+
+    def _axes(self, box: Box) -> list[tuple[Real, Real]]:
+        """Doubled centre and side, along x and along y."""
+        return list(zip((box.x1 + box.x2, box.y1 + box.y2), self._loosest.sides(box), strict=True))
 
     @property
     def is_open(self) -> Expr:
@@ -95,7 +97,7 @@ class KeptGrid:
         """A cell should hold a few vectors' worth of candidates, but stays near the size of the typical reach."""
         lows, highs, log_sums = ([Cell(start), Cell(start)] for start in (HUGE, -HUGE, 0.0))
         with loop(listed.length.value) as index:
-            for axis, (centre, side) in enumerate(_axes(listed.rivals.load(index).box)):
+            for axis, (centre, side) in enumerate(self._axes(listed.rivals.load(index).box)):
                 centre = clamp(centre, -HUGE, HUGE)
                 lows[axis].value = smaller(centre, Real(lows[axis].value)).expr
                 highs[axis].value = larger(centre, Real(highs[axis].value)).expr
@@ -127,32 +129,51 @@ class KeptGrid:
         """Finds the cell of each candidate in a batch, for `suppresses`."""
         with vectors(batch.ranked.length, self._schedule.lanes) as at:
             rival = batch.rivals.load(at)
-            column, row = (self._position(centre, axis) for axis, (centre, _) in enumerate(_axes(rival.box)))
+            column, row = (self._position(centre, axis) for axis, (centre, _) in enumerate(self._axes(rival.box)))
             self._cells[at], self._shares[at] = self._cell(column, row, rival.group), self._share(rival.box).expr
 
     def _share(self, box: Box) -> Real:
         """IoU > t just when the overlap exceeds t / (1 + t) of the two areas. This is one box's part, a little low."""
-        return larger(0.0, box.area()) * self._share_factor
+        width, height = self._loosest.sides(box)
+        return larger(0.0, width * height) * self._share_factor
 
-    def suppresses(self, index: Expr, candidate: Rival) -> Expr:
-        """Divides only for a pair that is within the margin of the threshold."""
+    def suppresses(self, index: Expr, candidate: Rival, rule: Rule) -> Expr:
+        if rule.pixel_offset is None:
+            return self._cell_suppresses(index, candidate, rule)
+        # Under Paddle's rule, a flipped or NaN box can be suppressed from anywhere.
+        is_beaten, box = Cell(0), candidate.box
+        for is_ordinary in either((smaller(box.width(), box.height()) >= 0.0) & self._is_finite(self._axes(box))):
+            if is_ordinary:
+                is_beaten.value = self._cell_suppresses(index, candidate, rule)
+                continue
+            with loop(self._used.value) as block:
+                kept = self._rivals.load(Lanes(0, self._lanes), block)
+                is_beaten.value |= self._schedule.primitives.lane_bits(kept.suppresses(candidate, rule))
+        return is_beaten.value > 0
+
+    def _cell_suppresses(self, index: Expr, candidate: Rival, rule: Rule) -> Expr:
+        """Divides only for a pair that is over the loosest threshold or, if that is the rule, within its margin."""
         block, share = Cell(cast(self._first[self._cells[index]], "int64")), Real(self._shares[index])
         any_lane, at = self._schedule.primitives.any_lane, Lanes(0, self._lanes)
         with repeat_while(T.bool(True)):
             kept, needed = self._rivals.load(at, block.value), Real(self._rivals.sides[block.value, SHARE, at]) + share
-            overlap = kept.box.overlap(candidate.box)
-            shared = larger(overlap.width(), 0.0) * overlap.height()
+            width, height = rule.sides(kept.box.overlap(candidate.box))
+            shared = larger(width, 0.0) * height
             with when(any_lane(kept.in_group_of(candidate, shared > needed))):
-                break_if(any_lane(kept.in_group_of(candidate, shared > needed * (1 + 2 * MARGIN))))
-                break_if(any_lane(kept.suppresses(candidate, self._threshold)))
+                if rule is self._loosest and rule.pixel_offset is None:
+                    break_if(any_lane(kept.in_group_of(candidate, shared > needed * (1 + 2 * MARGIN))))
+                break_if(any_lane(kept.suppresses(candidate, rule)))
             block.value = self._next[block.value]
             break_if(block.value < 1)
         return block.value > 0
 
     def file(self, rival: Rival, otherwise: Callable[[], None]) -> None:
-        axes = _axes(rival.box)
+        axes = self._axes(rival.box)
         (column, columns), (row, rows) = (self._cells_reached(*sizes, axis) for axis, sizes in enumerate(axes))
-        is_ordinary = (self._used.value + MAX_CELLS_PER_BOX <= self._blocks) & self._is_bounded(axes)
+        is_ordinary = self._is_finite(axes) & (smaller(axes[0][1], axes[1][1]) > 1 / HUGE)
+        if self._loosest.pixel_offset is not None:
+            is_ordinary &= smaller(rival.box.width(), rival.box.height()) >= 0.0
+        is_ordinary &= self._used.value + MAX_CELLS_PER_BOX <= self._blocks
         for fits in either(is_ordinary & (Real(columns) * Real(rows) < MAX_CELLS_PER_BOX)):
             if not fits:
                 otherwise()
@@ -162,9 +183,9 @@ class KeptGrid:
                 self._insert(rival, share, self._cell(column + across, row + down, rival.group))
 
     @staticmethod
-    def _is_bounded(axes: Sequence[tuple[Real, Real]]) -> Expr:
+    def _is_finite(axes: Sequence[tuple[Real, Real]]) -> Expr:
         (x, width), (y, height) = axes
-        return (abs(x) + abs(y) + width + height < HUGE) & (smaller(width, height) > 1 / HUGE)
+        return abs(x) + abs(y) + width + height < HUGE
 
     def _cells_reached(self, centre: Real, side: Real, axis: int) -> tuple[Expr, Expr]:
         """The first column or row, and how many."""
@@ -189,5 +210,5 @@ class KeptGrid:
         self._rivals.sides[block, SHARE, lane] = share.expr
 
     def _clear_block(self, block: Expr) -> None:
-        self._rivals.clear(Lanes(0, self._lanes), block)
+        self._rivals.clear(Lanes(0, self._lanes), block, corner=0.0)  # NaN would pass the test without division
         self._rivals.sides[block, SHARE, Lanes(0, self._lanes)], self._next[block] = 0.0, 0

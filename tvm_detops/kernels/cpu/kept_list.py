@@ -3,8 +3,7 @@
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Cell, Expr, Lanes, let, round_up, vectors, when
-from tvm_detops.kernels.real import Real
-from tvm_detops.kernels.rivals import Rival, Rivals
+from tvm_detops.kernels.rivals import Rival, Rivals, Rule
 
 
 class KeptList:
@@ -19,9 +18,9 @@ class KeptList:
         self.rivals.store(rival, slot)
         self.length.value += 1
 
-    def suppresses(self, candidate: Rival, threshold: Real) -> Expr:
+    def suppresses(self, candidate: Rival, rule: Rule) -> Expr:
         """Tests them all: the list is short, and leaving at the first hit would cost a mispredicted branch."""
         hits = Cell(0)
         with vectors(self.length.value, self._schedule.pair_lanes) as at:
-            hits.value |= self._schedule.primitives.lane_bits(self.rivals.load(at).suppresses(candidate, threshold))
+            hits.value |= self._schedule.primitives.lane_bits(self.rivals.load(at).suppresses(candidate, rule))
         return hits.value > 0

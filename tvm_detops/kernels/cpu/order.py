@@ -6,13 +6,11 @@ Both steps are stable, so ties stay in the order of selection.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
+from tvm_detops.kernels.cpu.candidates import SLACK, Batch, Candidates, Dealer
 from tvm_detops.kernels.cpu.primitives import CpuSchedule, each_bit
-from tvm_detops.kernels.cpu.select import SLACK, Candidates
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import (
     Array,
@@ -36,22 +34,7 @@ from tvm_detops.kernels.real import Real, smaller
 MAX_BUCKETS = 16384  # their counters should stay in the nearest caches
 
 
-class Ranked(NamedTuple):
-    """The next `length` candidates, best first."""
-
-    length: Expr
-    first: Expr
-    positions: Array
-    candidates: Candidates
-
-    def key(self, index: Expr) -> Expr:
-        return self.candidates.keys[self.positions[self.first + index]]
-
-    def number(self, index: Expr) -> Expr:
-        return self.candidates.numbers[self.positions[self.first + index]]
-
-
-def order(candidates: Candidates, top_k: Expr, frame: Frame, schedule: CpuSchedule) -> Iterator[Ranked]:
+def order(candidates: Candidates, top_k: Expr, frame: Frame, schedule: CpuSchedule) -> Iterator[Batch]:
     """Yields from inside its outermost loop, so that a later stage can end it with `break_if`."""
     end, window, lanes = let(candidates.end.value), schedule.window, schedule.lanes
     candidates.keys[Lanes(SLACK - window, window)] = -(2**31)
@@ -69,7 +52,16 @@ def order(candidates: Candidates, top_k: Expr, frame: Frame, schedule: CpuSchedu
         # A key that is not placed yet may still belong up to a window back.
         first = let(given.value)
         given.value = T.min(choose(placed.value < end, placed.value - window, end), last)
-        yield Ranked(let(given.value - first), first, positions, candidates)
+        yield Batch(let(given.value - first), first, positions, candidates)
+
+
+def best(candidates: Candidates, limit: Expr, capacity: Expr, frame: Frame, schedule: CpuSchedule) -> Candidates:
+    """A new list of the `limit` best, in order."""
+    chosen = Candidates(frame, capacity)
+    for batch in order(candidates, limit, frame, schedule):
+        with loop(batch.length) as index:
+            chosen.append(batch.key(index), batch.number(index))
+    return chosen
 
 
 def _place(keys: Array, ranks: Array, positions: Array, start: Expr, count: Expr, schedule: CpuSchedule) -> None:
@@ -90,8 +82,7 @@ class _Buckets:
     def __init__(self, candidates: Candidates, frame: Frame, schedule: CpuSchedule) -> None:
         self.candidates, self.schedule, self.lanes = candidates, schedule, schedule.lanes
         room = candidates.capacity + SLACK
-        self.keys, self.numbers, self.bucket = (frame.scratch("int32", room) for _ in range(3))
-        self.counters = frame.scratch("int32", T.min(room, MAX_BUCKETS))
+        self.dealer = Dealer(candidates, T.min(room, MAX_BUCKETS), frame, self.lanes)
         self.crowded, self.depth = frame.scratch("int32", T.truncdiv(room, schedule.window), 2), Cell(0)
 
     def note_if_crowded(self, start: Expr, count: Expr) -> None:
@@ -108,8 +99,7 @@ class _Buckets:
             with when(lowest < highest):
                 buckets = let(round_up(T.min(T.truncdiv(count, self.schedule.bucket_load), MAX_BUCKETS), self.lanes))
                 self._assign(count, lowest, highest, buckets)
-                self._find_starts(start, count, buckets)
-                self._put_back(count)
+                self.dealer.deal(start, count, buckets, self._note_crowded)
 
     def _take_out(self, start: Expr, count: Expr) -> tuple[Expr, Expr]:
         """Copies a range aside, and returns its lowest and highest key."""
@@ -117,7 +107,7 @@ class _Buckets:
         lowest, highest = Cell(spread(some_key, self.lanes)), Cell(spread(some_key, self.lanes))
         with vectors(count, self.lanes) as at:
             key = let(choose(at.positions < count, self.candidates.keys[at + start], some_key))
-            self.keys[at], self.numbers[at] = key, self.candidates.numbers[at + start]
+            self.dealer.keys[at], self.dealer.numbers[at] = key, self.candidates.numbers[at + start]
             lowest.value, highest.value = T.min(lowest.value, key), T.max(highest.value, key)
         reduce = self.schedule.primitives.reduce
         return let(reduce("min", lowest.value)), let(reduce("max", highest.value))
@@ -134,38 +124,16 @@ class _Buckets:
 
         total = Cell(spread(0.0, self.lanes))
         with vectors(count, self.lanes) as at:
-            total.value += distance(choose(at.positions < count, self.keys[at], lowest)).expr
+            total.value += distance(choose(at.positions < count, self.dealer.keys[at], lowest)).expr
         mean = Real(self.schedule.primitives.reduce("add", total.value)) / Real(count)
         scale, worst = Real(buckets) / smaller(mean * 3.0, distance(highest)), Real(buckets - 1)
         with vectors(count, self.lanes) as at:
-            self.bucket[at] = buckets - 1 - cast(smaller(distance(self.keys[at]) * scale, worst).expr, "int32")
+            self.dealer.bucket[at] = (
+                buckets - 1 - cast(smaller(distance(self.dealer.keys[at]) * scale, worst).expr, "int32")
+            )
 
-    def _find_starts(self, start: Expr, count: Expr, buckets: Expr) -> None:
-        with vectors(buckets, self.lanes) as at:
-            self.counters[at] = 0
-        with loop(count) as index:
-            self.counters[let(self.bucket[index])] += 1
-        end, sizes = Cell(spread(start + count, self.lanes)), Array.local("int32", self.lanes)
-        with vectors(buckets, self.lanes) as at:
-            size = let(self.counters[at])
-            taken = _running_sum(size, self.lanes)
-            self.counters[at], sizes[Lanes(0, self.lanes)] = end.value - taken, size
-            end.value -= tirx.Shuffle([taken], [self.lanes - 1] * self.lanes)
-            with each_bit(
-                self.schedule.primitives, self.schedule.primitives.lane_bits(size > self.schedule.window + 1)
-            ) as lane:
-                self.note_if_crowded(self.counters[at.start + lane], sizes[lane])
-
-    def _put_back(self, count: Expr) -> None:
-        with loop(count) as index:
-            bucket = let(self.bucket[index])
-            position = let(self.counters[bucket])
-            self.counters[bucket] = position + 1
-            self.candidates.keys[position], self.candidates.numbers[position] = self.keys[index], self.numbers[index]
-
-
-def _running_sum(vector: Expr, lanes: int) -> Expr:
-    for step in (1 << power for power in range(lanes.bit_length() - 1)):
-        earlier = [lane - step if lane >= step else lanes for lane in range(lanes)]
-        vector = let(vector + tirx.Shuffle([vector, spread(0, lanes)], earlier))
-    return vector
+    def _note_crowded(self, buckets: Lanes, sizes: Expr) -> None:
+        stored, primitives = Array.local("int32", self.lanes), self.schedule.primitives
+        stored[Lanes(0, self.lanes)] = sizes
+        with each_bit(primitives, primitives.lane_bits(sizes > self.schedule.window + 1)) as lane:
+            self.note_if_crowded(self.dealer.starts[buckets.start + lane], stored[lane])

@@ -6,7 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from tvm_detops.kernels.ir import Cell, Expr, let, repeat_while
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.ir import Cell, Expr, cast, element_type, let, repeat_while
 
 
 class Primitives(Protocol):
@@ -15,10 +17,10 @@ class Primitives(Protocol):
     def any_lane(self, mask: Expr) -> Expr: ...
 
     def lane_bits(self, mask: Expr) -> Expr:
-        """An int32 whose bit i is lane i."""
+        """An integer whose bit i is lane i: int32 for up to 16 lanes, and else int64."""
 
     def lowest_bit(self, bits: Expr) -> Expr:
-        """The position of the lowest set bit."""
+        """The position of the lowest set bit, as an int32. Any number, if there is none."""
 
     def reduce(self, operation: Literal["min", "max", "add"], vector: Expr) -> Expr: ...
 
@@ -26,11 +28,13 @@ class Primitives(Protocol):
 @dataclass(frozen=True)
 class CpuSchedule:
     primitives: Primitives
+    vector_bytes: int
     lanes: int  # of scanning, sorting and decoding
     window: int  # how far a key may be from its place when bucketing stops
     bucket_load: int  # keys for each bucket, on average
     batch: int  # candidates that are sorted and decoded at a time
-    pair_lanes: int  # kept boxes that a candidate is tested against at a time
+    pair_lanes: int = 8  # kept boxes that a candidate is tested against at a time
+    scan_lanes: int = 32  # finished scores that make one mask
     grid_after: int = 0  # kept boxes after which they are filed in a grid; 0 for no grid
     cell_percent: int = 100  # a grid cell's side, against its estimate
 
@@ -44,7 +48,7 @@ class CpuSchedule:
 def each_bit(primitives: Primitives, bits: Expr) -> Iterator[Expr]:
     """Emits a loop over the positions of the set bits, lowest first."""
     left = Cell(bits)
-    with repeat_while(left.value > 0):
+    with repeat_while(T.NE(left.value, cast(0, element_type(bits)))):
         position = let(primitives.lowest_bit(left.value))
         left.value &= left.value - 1
         yield position

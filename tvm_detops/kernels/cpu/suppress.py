@@ -5,53 +5,61 @@ from functools import partial
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.cpu.decode import Decoded
+from tvm_detops.kernels.cpu.candidates import Candidates
+from tvm_detops.kernels.cpu.decode import Decoded, decode
+from tvm_detops.kernels.cpu.job import Job
 from tvm_detops.kernels.cpu.kept_grid import LOWEST_THRESHOLD, KeptGrid
 from tvm_detops.kernels.cpu.kept_list import KeptList
-from tvm_detops.kernels.cpu.primitives import CpuSchedule
-from tvm_detops.kernels.cpu.select import SLACK
-from tvm_detops.kernels.function import Frame
+from tvm_detops.kernels.cpu.ledger import Ledger
+from tvm_detops.kernels.cpu.order import order
 from tvm_detops.kernels.ir import Cell, Expr, break_if, cast, either, let, loop, when
-from tvm_detops.kernels.outputs import Kept
 from tvm_detops.kernels.real import Real
-from tvm_detops.kernels.sources import Source
+from tvm_detops.kernels.rivals import Rule
+from tvm_detops.kernels.table import Kept
+from tvm_detops.spec.plans.detection import Greedy
 
 SHORT_LIST = 128  # if no more than this can be kept, a grid never pays
 
 
-def suppress(
-    batches: Iterator[Decoded], kept: Cell, source: Source, frame: Frame, schedule: CpuSchedule
-) -> Iterator[Kept]:
-    """Counts in `kept`, and ends the earlier stages as soon as the output's rows are full."""
-    threshold, rows = Real(frame.scalars["iou_threshold"]), frame.size("rows")
-    capacity = T.min(rows, source.capacity)
-    listed = KeptList(frame, capacity, source.group_dtype, schedule)
-    grid = KeptGrid(frame, capacity, source.group_dtype, threshold, schedule) if schedule.grid_after else None
-    for batch in batches:
+def suppress(plan: Greedy, found: Candidates, job: Job) -> Iterator[Kept]:
+    """Ends the earlier stages as soon as the job's limit is reached."""
+    source, image, limit, capacity, frame, schedule = job
+    rule = Rule(
+        Real(frame.scalars["iou_threshold"]), Real(frame.scalars["pixel_offset"]) if plan.paddle_overlap else None
+    )
+    ledger = Ledger(source.scores.classes, rule, frame, schedule.lanes) if plan.per_class else None
+    loosest, kept = ledger.loosest_rule() if ledger else rule, Cell(0)
+    groups = "int32" if plan.paddle_overlap else source.scores.group_dtype  # that rule knows vacant lanes by group
+    listed = KeptList(frame, capacity, groups, schedule)
+    grid = KeptGrid(frame, capacity, groups, loosest, schedule) if schedule.grid_after else None
+    for batch in decode(order(found, frame.scalars["top_k"], frame, schedule), source, image, frame, schedule, groups):
         if grid:
-            _prepare_grid(grid, listed, batch, threshold, rows, schedule)
+            _prepare_grid(grid, listed, batch, loosest.threshold, job)
         for indexed in either(grid.is_open) if grid else [False]:
             with loop(batch.ranked.length) as index:
                 candidate = batch.rivals.load(index)
-                beaten = Cell(cast(grid.suppresses(index, candidate), "int32") if grid and indexed else 0)
-                with when(beaten.value < 1), when(T.Not(listed.suppresses(candidate, threshold))):
-                    yield Kept(kept.value, batch.ranked.key(index), batch.ranked.number(index), candidate.box)
-                    kept.value += 1
-                    break_if(kept.value >= rows)
-                    with when((candidate.box.width() > 0.0) & (candidate.box.height() > 0.0)):  # or it overlaps nothing
-                        if grid and indexed:
-                            grid.file(candidate, otherwise=partial(listed.append, candidate))
-                        else:
-                            listed.append(candidate)
-        break_if(kept.value >= rows)
+                has_place = ledger.admit(candidate.group, batch.ranked.key(index)) if ledger else True
+                with when(has_place), when(source.boxes.admits(image, candidate.box)):
+                    own_rule = ledger.rule(candidate.group) if ledger else rule
+                    beaten = Cell(cast(grid.suppresses(index, candidate, own_rule), "int32") if grid and indexed else 0)
+                    with when(beaten.value < 1), when(T.Not(listed.suppresses(candidate, own_rule))):
+                        yield batch.kept(index)
+                        kept.value += 1
+                        break_if(kept.value >= limit)
+                        if ledger:
+                            ledger.keep(candidate.group)
+                        with when(loosest.may_hold(candidate.box)):
+                            if grid and indexed:
+                                grid.file(candidate, otherwise=partial(listed.append, candidate))
+                            else:
+                                listed.append(candidate)
+        break_if(kept.value >= limit)
 
 
-def _prepare_grid(
-    grid: KeptGrid, listed: KeptList, batch: Decoded, threshold: Real, rows: Expr, schedule: CpuSchedule
-) -> None:
-    candidates = let(batch.ranked.candidates.end.value - SLACK)
-    most_kept = let(T.min(candidates, rows))
-    pays = (listed.length.value >= schedule.grid_after) & (most_kept > SHORT_LIST) & (threshold >= LOWEST_THRESHOLD)
+def _prepare_grid(grid: KeptGrid, listed: KeptList, batch: Decoded, threshold: Real, job: Job) -> None:
+    candidates = let(T.min(batch.ranked.candidates.count, job.frame.scalars["top_k"]))
+    most_kept: Expr = let(T.min(candidates, job.limit))
+    pays = (listed.length.value >= job.schedule.grid_after) & (most_kept > SHORT_LIST) & (threshold >= LOWEST_THRESHOLD)
     with when(T.Not(grid.is_open) & pays):
         grid.open(listed, most_kept, candidates)
     with when(grid.is_open):

@@ -1,33 +1,85 @@
-"""The same priors around the centre of each cell, as fractions of the image."""
+"""The same priors around the centre of each cell."""
+
+from collections.abc import Sequence
 
 from tvm_detops.kernels.dense.blocks import stage
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Expr
+from tvm_detops.kernels.ir import Expr, cast
 from tvm_detops.kernels.real import Real, larger, smaller, sqrt, where
+from tvm_detops.spec.plans.dense import PriorPlan
 
 
-def generate_priors(frame: Frame) -> Expr:
+def generate_priors(plan: PriorPlan, frame: Frame) -> None:
     height, width, priors = map(frame.size, ("height", "width", "priors"))
-    scalars = frame.scalars
+    recipes, clips = frame.arrays["recipes"], frame.scalars["clip"] > 0
     # A cell's priors as one row of corners, x and y in turn, so that vectors run along it.
-    boxes, variances = (frame.arrays[name].reshape(height, width, priors * 4) for name in ("boxes", "variances"))
+    outputs = frame.arrays["boxes_and_variances"].reshape(2, height, width, priors * 4)
     from_centre, variance = frame.scratch("float32", priors * 4), frame.scratch("float32", priors * 4)
 
     with stage("shapes", priors, 4) as (prior, corner):
-        size, other_size, ratio = (Real(frame.arrays["recipes"][prior, field]) for field in range(3))
-        side = where(other_size > size, sqrt(size * other_size), size)
-        half = where((corner & 1) > 0, side / sqrt(ratio), side * sqrt(ratio)) * 0.5
-        from_centre[prior * 4 + corner] = where(corner < 2, -half, half).expr
+        recipe = [Real(recipes[prior, field]) for field in range(recipes.shape[1])]
+        shift, side = _SHAPES[plan.kind](recipe, (corner & 1) > 0, _steps(frame))
+        from_centre[prior * 4 + corner] = (shift + where(corner < 2, -side, side) * 0.5).expr
         variance[prior * 4 + corner] = frame.arrays["variance"][corner]
 
     with stage("priors", height, width, priors * 4) as (row, column, corner):
-        image_width, image_height, step_x, step_y, offset = (
-            Real(scalars[name]) for name in ("image_width", "image_height", "step_x", "step_y", "offset")
+        is_y, offset = (corner & 1) > 0, Real(frame.scalars["offset"])
+        x, y = (
+            Real(cell) * step + offset * (step - 1.0) if plan.kind == "rpn" else (Real(cell) + offset) * step
+            for cell, step in zip((column, row), _steps(frame), strict=True)
         )
-        has_steps, is_y = (step_x > 0.0) & (step_y > 0.0), (corner & 1) > 0
-        x = (Real(column) + offset) * where(has_steps, step_x, image_width / Real(width))
-        y = (Real(row) + offset) * where(has_steps, step_y, image_height / Real(height))
-        value = (where(is_y, y, x) + Real(from_centre[corner])) / where(is_y, image_height, image_width)
-        boxes[row, column, corner] = where(scalars["clip"] > 0, smaller(1.0, larger(0.0, value)), value).expr
-        variances[row, column, corner] = variance[corner]
-    return 0
+        value = where(is_y, y, x) + Real(from_centre[corner])
+        if plan.kind != "rpn":
+            value /= where(is_y, Real(frame.scalars["image_height"]), Real(frame.scalars["image_width"]))
+        if plan.kind == "density":
+            value = where((corner & 2) > 0, smaller(1.0, value), larger(0.0, value))
+        outputs[0, row, column, corner] = where(clips, smaller(1.0, larger(0.0, value)), value).expr
+        outputs[1, row, column, corner] = variance[corner]
+
+
+def _steps(frame: Frame) -> list[Real]:
+    return [
+        where(
+            (step := Real(frame.scalars[f"step_{axis}"])) > 0.0,
+            step,
+            Real(frame.scalars[f"image_{size}"]) / Real(frame.size(size)),
+        )
+        for axis, size in (("x", "width"), ("y", "height"))
+    ]
+
+
+def _floor(value: Real) -> Real:
+    """For a value that is not negative. From 2 ** 23 on, every float32 is whole."""
+    return where(value < 2.0**23, Real(cast(smaller(value, 2.0**23).expr, "int32")), value)
+
+
+def _round(value: Real) -> Real:
+    """Halves go up."""
+    whole = _floor(value)
+    return where(value - whole >= 0.5, whole + 1.0, whole)
+
+
+def _with_ratio(size: Real, ratio: Real, is_y: Expr) -> Real:
+    return where(is_y, size / sqrt(ratio), size * sqrt(ratio))
+
+
+# Each gives, along one axis, how far a prior's centre lies from its cell's, and its side.
+def _ssd(recipe: Sequence[Real], is_y: Expr, steps: Sequence[Real]) -> tuple[Real, Real]:
+    size, other_size, ratio = recipe
+    return Real(0.0), _with_ratio(where(other_size > 0.0, sqrt(size * other_size), size), ratio, is_y)
+
+
+def _density(recipe: Sequence[Real], is_y: Expr, steps: Sequence[Real]) -> tuple[Real, Real]:
+    size, ratio, density, column, row = recipe
+    cell = _floor((steps[0] + steps[1]) * 0.5)
+    spacing = _floor(cell / density)
+    return (spacing - cell) * 0.5 + where(is_y, row, column) * spacing, _with_ratio(size, ratio, is_y)
+
+
+def _rpn(recipe: Sequence[Real], is_y: Expr, steps: Sequence[Real]) -> tuple[Real, Real]:
+    size, ratio = recipe
+    base_width = _round(sqrt(steps[0] * steps[1] / ratio))
+    return Real(0.0), where(is_y, size / steps[1] * _round(base_width * ratio), size / steps[0] * base_width) - 1.0
+
+
+_SHAPES = {"ssd": _ssd, "density": _density, "rpn": _rpn}

@@ -10,10 +10,10 @@ from tvm_detops.kernels.dense.blocks import FindSurvivors, stage
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Expr, cast, divide
 from tvm_detops.kernels.real import Real, larger, power, sigmoid, smaller, where
-from tvm_detops.spec.plans import YoloDecodePlan
+from tvm_detops.spec.plans.dense import YoloDecodePlan
 
 
-def decode_yolo(plan: YoloDecodePlan, find_survivors: FindSurvivors, frame: Frame) -> Expr:
+def decode_yolo(plan: YoloDecodePlan, find_survivors: FindSurvivors, frame: Frame) -> None:
     images, anchors, classes, height, width = map(frame.size, ("images", "anchors", "classes", "height", "width"))
     # Known to be positive, `cells` can be a vector load's stride; otherwise each lane's address is computed apart.
     planes, cells, scalars = images * anchors, T.max(height * width, 1), frame.scalars
@@ -55,4 +55,3 @@ def decode_yolo(plan: YoloDecodePlan, find_survivors: FindSurvivors, frame: Fram
 
     with survivors.stage("scores", scores, classes) as (plane, cell, label):
         scores[plane, cell, label] = (Real(confidences[plane, cell]) * sigmoid(logit(plane, cell, label + 5))).expr
-    return 0

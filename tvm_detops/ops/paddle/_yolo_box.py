@@ -11,7 +11,7 @@ import numpy as np
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._memo import Memo
 from tvm_detops.runtime.kernel import Choice, Kernel
-from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_float32, as_integers, like
+from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_integers, as_real, like
 from tvm_detops.spec.limits import MAX_CELLS, MAX_ELEMENTS, check_limit
 
 _KERNELS = [Kernel(name, "anchors", "classes", "height", "width") for name in ("yolo_box", "yolo_box_iou_aware")]
@@ -64,7 +64,7 @@ class YoloBox:
         return self._shapes(check.shape("x", x), None if img_size is None else check.shape("img_size", img_size))
 
     def __call__(self, x: Tensor, img_size: Tensor) -> BoxesAndScores:
-        head, sizes = as_float32(x, "x"), as_integers(img_size, "img_size", INT32)
+        head, sizes = as_real(x, "x"), as_integers(img_size, "img_size", INT32)
         key = head.shape, sizes.shape
         layout = self._layouts.get(key) or self._layouts.keep(key, (*self._shapes(*key), self._sizes(head.shape)))
         boxes_shape, scores_shape, dimensions = layout

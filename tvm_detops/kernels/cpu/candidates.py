@@ -1,0 +1,108 @@
+"""Lists of candidates on a CPU, and the counting sort that rearranges them."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from tvm import tirx
+
+from tvm_detops.kernels.cpu.primitives import CpuSchedule
+from tvm_detops.kernels.function import Frame
+from tvm_detops.kernels.ir import Array, Cell, Expr, Lanes, choose, let, loop, spread, vectors
+
+SLACK = 128  # room on each side of a list of candidates, for whole vectors and the sort's window
+
+
+class Candidates:
+    """Keys and numbers, in positions [SLACK, end)."""
+
+    def __init__(self, frame: Frame, capacity: Expr) -> None:
+        self.capacity = capacity
+        self.keys, self.numbers = (frame.scratch("int32", capacity + 2 * SLACK) for _ in range(2))
+        self.end = Cell(SLACK)
+
+    @property
+    def count(self) -> Expr:
+        return self.end.value - SLACK
+
+    def put(self, key: Expr, number: Expr, lanes: int = 1) -> None:
+        """Writes after the last candidate. It becomes one only when `end` moves."""
+        at = Lanes(let(self.end.value), lanes)
+        self.keys[at], self.numbers[at] = key, number
+
+    def append(self, key: Expr, number: Expr, lanes: int = 1) -> None:
+        self.put(key, number, lanes)
+        self.end.value += lanes
+
+
+class Batch(NamedTuple):
+    """The next `length` candidates of a list: in the order that `positions` gives, or else as they lie."""
+
+    length: Expr
+    first: Expr
+    positions: Array | None
+    candidates: Candidates
+
+    def key(self, index: Expr) -> Expr:
+        return self.candidates.keys[self._position(index)]
+
+    def number(self, index: Expr) -> Expr:
+        return self.candidates.numbers[self._position(index)]
+
+    def _position(self, index: Expr) -> Expr:
+        return self.positions[self.first + index] if self.positions else self.first + index
+
+
+def in_turn(candidates: Candidates, start: Expr, end: Expr, schedule: CpuSchedule) -> Iterator[Batch]:
+    """A range of positions, as they lie."""
+    with vectors(end - start, schedule.batch) as at:
+        first = let(start + at.start)
+        yield Batch(let(tirx.min(end - first, schedule.batch)), first, None, candidates)
+
+
+class Dealer:
+    """A stable counting sort. The caller sets candidates aside in `keys` and `numbers`, and gives each a `bucket`."""
+
+    def __init__(self, candidates: Candidates, most_buckets: Expr, frame: Frame, lanes: int) -> None:
+        self._candidates, self._lanes = candidates, lanes
+        self.keys, self.numbers, self.bucket = (frame.scratch("int32", candidates.capacity + SLACK) for _ in range(3))
+        self.starts = frame.scratch("int32", most_buckets + lanes)
+
+    def deal(
+        self, start: Expr, count: Expr, buckets: Expr, on_sizes: Callable[[Lanes, Expr], None] = lambda *_: None
+    ) -> None:
+        """Puts them back from `start` on, the last bucket first. `on_sizes` sees buckets while `starts` holds theirs."""
+        lanes = self._lanes
+        with vectors(buckets, lanes) as at:
+            self.starts[at] = 0
+        with loop(count) as index:
+            self.starts[let(self.bucket[index])] += 1
+        end = Cell(spread(start + count, lanes))
+        with vectors(buckets, lanes) as at:
+            sizes = let(self.starts[at])
+            taken = _running_sum(sizes, lanes)
+            self.starts[at] = end.value - taken
+            end.value -= tirx.Shuffle([taken], [lanes - 1] * lanes)
+            on_sizes(at, sizes)
+        with loop(count) as index:
+            bucket = let(self.bucket[index])
+            position = let(self.starts[bucket])
+            self.starts[bucket] = position + 1
+            self._candidates.keys[position], self._candidates.numbers[position] = self.keys[index], self.numbers[index]
+
+
+def regroup(
+    candidates: Candidates, groups: Expr, place: Callable[[Expr], tuple[Expr, Expr]], frame: Frame, lanes: int
+) -> None:
+    """Sorts by group, and keeps the order within each. From a vector of numbers, `place` gives groups and new numbers."""
+    dealer, count = Dealer(candidates, groups, frame, lanes), let(candidates.count)
+    with vectors(count, lanes) as at:
+        group, dealer.numbers[at] = place(let(choose(at.positions < count, candidates.numbers[at + SLACK], 0)))
+        dealer.keys[at], dealer.bucket[at] = candidates.keys[at + SLACK], groups - 1 - group
+    dealer.deal(SLACK, count, groups)
+
+
+def _running_sum(vector: Expr, lanes: int) -> Expr:
+    for step in (1 << power for power in range(lanes.bit_length() - 1)):
+        earlier = [lane - step if lane >= step else lanes for lane in range(lanes)]
+        vector = let(vector + tirx.Shuffle([vector, spread(0, lanes)], earlier))
+    return vector

@@ -1,0 +1,140 @@
+"""Suppression that lowers scores. Each kind returns the survivors, with keys for their new scores."""
+
+import math
+
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.boxes import Box
+from tvm_detops.kernels.candidates import key_score, score_key
+from tvm_detops.kernels.cpu.candidates import SLACK, Candidates, in_turn
+from tvm_detops.kernels.cpu.decode import decode
+from tvm_detops.kernels.cpu.job import Job
+from tvm_detops.kernels.cpu.order import order
+from tvm_detops.kernels.cpu.primitives import CpuSchedule
+from tvm_detops.kernels.ir import (
+    Array,
+    Cell,
+    Expr,
+    Lanes,
+    break_if,
+    cast,
+    choose,
+    either,
+    let,
+    loop,
+    repeat_while,
+    spread,
+    vectors,
+    when,
+)
+from tvm_detops.kernels.real import Real, exp, larger, smaller, where
+from tvm_detops.spec.plans.detection import SOFT_DECAYS
+
+NOTE = 4  # the row under the four sides: a box's current score in soft NMS, and its largest overlap in matrix NMS
+GONE = math.nan
+
+
+def soft_nms(found: Candidates, job: Job) -> Candidates:
+    """A class at a time. Decay can reorder a class, and lifts negative scores, so no pass can stop early."""
+    source, image, _, _, frame, schedule = job
+    survivors, start = Candidates(frame, found.capacity), Cell(SLACK)
+    boxes = frame.scratch("float32", 5, source.scores.anchors + schedule.batch)
+    with repeat_while(start.value < found.end.value):
+        first, label = let(start.value), source.scores.split(found.numbers[start.value])[1]
+        with repeat_while(
+            (start.value < found.end.value) & (found.numbers[start.value] < (label + 1) * source.scores.anchors)
+        ):
+            start.value += 1
+        count = let(start.value - first)
+        for batch in decode(in_turn(found, first, let(start.value), schedule), source, image, frame, schedule):
+            with vectors(batch.ranked.length, schedule.lanes) as at:
+                place = at + (batch.ranked.first - first)
+                batch.rivals.load(at).box.store(boxes, place)
+                score = key_score(found.keys[place + first])
+                boxes[NOTE, place] = where(place.positions < count, score, GONE).expr
+        _soften_class(boxes, count, found.numbers, first, survivors, job)
+    return survivors
+
+
+def _soften_class(boxes: Array, count: Expr, numbers: Array, first: Expr, survivors: Candidates, job: Job) -> None:
+    lanes, scalars, kept = job.schedule.lanes, job.frame.scalars, Cell(0)
+    with repeat_while(kept.value < job.limit):
+        chosen = _place_of_best(boxes, count, job.schedule)
+        break_if(chosen >= count)
+        survivors.append(score_key(Real(boxes[NOTE, chosen])), numbers[first + chosen])
+        kept.value += 1
+        boxes[NOTE, chosen], box = GONE, Box.load(boxes, chosen)
+        for is_gaussian in either(scalars["decay"] >= SOFT_DECAYS.index("gaussian")):
+            with vectors(count, lanes) as at:
+                iou = larger(Box.load(boxes, at).iou(box), 0.0)
+                if is_gaussian:
+                    factor = exp(-(iou * iou) / Real(scalars["sigma"]))
+                else:
+                    hit = where(scalars["decay"] > SOFT_DECAYS.index("hard"), 1.0 - iou, 0.0)
+                    factor = where(iou > Real(scalars["iou_threshold"]), hit, 1.0)
+                score = Real(boxes[NOTE, at]) * factor
+                boxes[NOTE, at] = where(score >= Real(scalars["later_score"]), score, GONE).expr
+
+
+def _place_of_best(boxes: Array, count: Expr, schedule: CpuSchedule) -> Expr:
+    """The first of the highest scores, or a place past the end if all are gone."""
+    highest, place = Cell(spread(-math.inf, schedule.lanes)), Cell(spread(2**31 - 1, schedule.lanes))
+    with vectors(count, schedule.lanes) as at:
+        highest.value = larger(Real(boxes[NOTE, at]), Real(highest.value)).expr
+    best = Real(schedule.primitives.reduce("max", highest.value))
+    with vectors(count, schedule.lanes) as at:
+        place.value = T.min(place.value, choose(Real(boxes[NOTE, at]) >= best, at.positions, 2**31 - 1))
+    return let(schedule.primitives.reduce("min", place.value))
+
+
+def matrix_nms(found: Candidates, job: Job) -> Candidates:
+    """One pass in score order. A positive score never rises, so it ends once enough new scores beat the next old one."""
+    source, image, limit, _, frame, schedule = job
+    classes, scalars = source.scores.classes, frame.scalars
+    survivors, seen = Candidates(frame, found.capacity), frame.scratch("int32", classes + schedule.lanes)
+    boxes = frame.scratch(
+        "float32", classes, 5, T.min(source.scores.anchors, scalars["class_top_k"]) + schedule.pair_lanes
+    )
+    next_check = Cell(choose(Real(scalars["lowest_score"]) > 0.0, limit, 2**31 - 1))
+    with vectors(classes, schedule.lanes) as at:
+        seen[at] = 0
+    for batch in decode(order(found, found.capacity, frame, schedule), source, image, frame, schedule, "int32"):
+        with loop(batch.ranked.length) as index:
+            box, label = batch.rivals.load(index)
+            with when((rank := let(seen[label])) < scalars["class_top_k"]):
+                seen[label] = rank + 1
+                score = key_score(batch.ranked.key(index)) * _matrix_factor(box, boxes, label, rank, job)
+                with when(score >= Real(scalars["later_score"])):
+                    survivors.append(score_key(score), batch.ranked.number(index))
+        with when((survivors.count >= next_check.value) & (batch.ranked.length > 0)):
+            next_check.value = survivors.count + T.truncdiv(survivors.count, 8)  # so that checking stays linear
+            break_if(_count_better(survivors, let(batch.ranked.key(batch.ranked.length - 1)), schedule) >= limit)
+    return survivors
+
+
+def _matrix_factor(box: Box, boxes: Array, label: Expr, rank: Expr, job: Job) -> Real:
+    """What the better boxes of its class leave of a box's score. It then joins them."""
+    lanes, scalars, reduce = job.schedule.pair_lanes, job.frame.scalars, job.schedule.primitives.reduce
+    factor, largest = Cell(1.0), Cell(spread(0.0, lanes))
+    for is_gaussian in either(scalars["gaussian"] > 0):
+        least = Cell(spread(0.0 if is_gaussian else 1.0, lanes))  # of the exponents, or of the factors
+        with vectors(rank, lanes) as at:
+            iou = box.paddle_iou(Box.load(boxes, at, label), Real(scalars["pixel_offset"]))
+            iou, own = where(at.positions < rank, iou, math.nan), Real(boxes[label, NOTE, at])
+            decay = (own * own - iou * iou) * Real(scalars["sigma"]) if is_gaussian else (1.0 - iou) / (1.0 - own)
+            largest.value, least.value = larger(iou, Real(largest.value)).expr, smaller(decay, Real(least.value)).expr
+        lowest = Real(reduce("min", least.value))
+        factor.value = (exp(lowest) if is_gaussian else lowest).expr
+    with when((rank & (lanes - 1)) < 1):  # dirty lanes could be subnormal, and slow
+        for row in range(5):
+            boxes[label, row, Lanes(rank, lanes)] = 0.0
+    box.store(boxes, rank, label)
+    boxes[label, NOTE, rank] = reduce("max", largest.value)
+    return Real(factor.value)
+
+
+def _count_better(candidates: Candidates, key: Expr, schedule: CpuSchedule) -> Expr:
+    count, better = let(candidates.count), Cell(spread(0, schedule.lanes))
+    with vectors(count, schedule.lanes) as at:
+        better.value += cast((at.positions < count) & (candidates.keys[at + SLACK] < key), "int32")
+    return schedule.primitives.reduce("add", better.value)

@@ -1,0 +1,193 @@
+"""roi_align on a CPU.
+
+A block of channels is turned so that a pixel's channels lie side by side. Each tap of a sample is then a few vector
+loads, and a box's bins are turned back as they are written.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tvm import tirx
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.cpu.candidates import SLACK, Candidates, regroup
+from tvm_detops.kernels.function import Frame
+from tvm_detops.kernels.ir import (
+    Cell,
+    Expr,
+    Lanes,
+    cast,
+    choose,
+    either,
+    let,
+    loop,
+    repeat_while,
+    spread,
+    vectors,
+    when,
+)
+from tvm_detops.kernels.real import Real, larger, where
+from tvm_detops.kernels.sampling import Axis, box_axes
+from tvm_detops.kernels.storage import open_stored
+from tvm_detops.spec.limits import MAX_SAMPLES
+from tvm_detops.spec.plans.dense import RoiAlignPlan
+
+
+class RoiSchedule(NamedTuple):
+    lanes: int
+    block: int  # channels that are turned at a time
+
+
+class _Taps:
+    """The samples of one axis that lie inside the map, bin by bin: two pixel offsets and two weights for each."""
+
+    def __init__(self, frame: Frame, bins: Expr) -> None:
+        samples = frame.scalars["samples"]
+        room = bins * choose(samples > 0, samples, MAX_SAMPLES)
+        self.offsets, self.weights = frame.scratch("int32", room, 2), frame.scratch("float32", room, 2)
+        self.bins, self.starts = bins, frame.scratch("int32", bins + 1)
+
+    def fill(self, axis: Axis, samples: Expr, stride: Expr) -> None:
+        count = Cell(0)
+        with loop(self.bins) as place:
+            self.starts[place] = count.value
+            with loop(samples) as step:
+                sample, slot = axis.sample(place, step), let(count.value)
+                for end in range(2):
+                    self.offsets[slot, end], self.weights[slot, end] = (
+                        sample.pixels[end] * stride,
+                        sample.weights[end].expr,
+                    )
+                count.value = slot + cast(sample.is_inside, "int32")
+        self.starts[self.bins] = count.value
+
+
+class RoiAlign:
+    def __init__(self, plan: RoiAlignPlan, schedule: RoiSchedule, frame: Frame) -> None:
+        self.plan, self.frame, (self.lanes, self.block) = plan, frame, schedule
+        self.images, self.channels, self.height, self.width = frame.arrays["features"].shape
+        self.rows, self.columns = (_Taps(frame, frame.size(name)) for name in ("bin_rows", "bin_columns"))
+        self.pixels, self.bins = self.height * self.width, self.rows.bins * self.columns.bins
+        self.features = open_stored(frame, "features", plan.storage).reshaped(self.images, self.channels, self.pixels)
+        self.pooled = open_stored(frame, "pooled", plan.storage).reshaped(1, self.channels, self.bins)
+        self.turned, self.tile = (frame.scratch("float32", count, self.block) for count in (self.pixels, self.bins))
+        self.used = T.min(self.channels, self.block)
+
+    def emit(self) -> Expr:
+        image_of, boxes, start = (
+            self.frame.arrays["image_of"],
+            Candidates(self.frame, self.frame.size("boxes")),
+            Cell(SLACK),
+        )
+        with loop(boxes.capacity) as box:
+            boxes.append(image_of[box], box)
+        regroup(boxes, self.images, lambda numbers: (image_of[numbers], numbers), self.frame, self.lanes)
+        with when(self.used < self.block), vectors(self.pixels * self.block, self.lanes) as at:
+            self.turned[at] = 0.0  # dirty lanes could be subnormal, and slow
+        with repeat_while(start.value < boxes.end.value):
+            first, image = let(start.value), let(boxes.keys[start.value])
+            with repeat_while((start.value < boxes.end.value) & (boxes.keys[start.value] <= image)):
+                start.value += 1
+            self._align_image(image, let(start.value - first), lambda index: let(boxes.numbers[first + index]))
+        return 0
+
+    def _align_image(self, image: Expr, count: Expr, box_at: Callable[[Expr], Expr]) -> None:
+        """A few boxes on a large map turn only the pixels that they touch."""
+        samples = Real(choose(self.frame.scalars["samples"] > 0, self.frame.scalars["samples"], 2))
+        turns_all = let(cast(Real(count) * Real(self.bins) * samples * samples * 12.0 > Real(self.pixels), "int32"))
+        with vectors(self.channels, self.block) as block:
+            channel = let(T.min(block.start, self.channels - self.used))  # the last block overlaps the one before
+            with when(turns_all > 0):
+                self._turn(
+                    self.used,
+                    self.pixels,
+                    lambda row, at: self.features[image, channel + row, at],
+                    lambda pixel, at, values: self.turned.__setitem__((pixel, at), values.expr),
+                )
+            with loop(count) as index:
+                box = box_at(index)
+                down, across = box_axes(self.frame, self.plan.storage, box)
+                is_defined = down.is_defined & across.is_defined
+                samples_each = [let(choose(is_defined, axis.samples, 0)) for axis in (down, across)]
+                self.rows.fill(down, samples_each[0], self.width)
+                self.columns.fill(across, samples_each[1], 1)
+                with when(turns_all < 1):
+                    self._turn_taps(image, channel)
+                self._pool(let(samples_each[0] * samples_each[1]), where(is_defined, 0.0, math.nan))
+                self._turn(
+                    self.bins,
+                    self.used,
+                    lambda place, at: Real(self.tile[place, at]),
+                    lambda row, at, values, box=box: self.pooled.array.__setitem__(
+                        (box, channel + row, at), self.pooled.encode(values)
+                    ),
+                )
+
+    def _turn_taps(self, image: Expr, channel: Expr) -> None:
+        rows, columns = (let(taps.starts[taps.bins] * 2) for taps in (self.rows, self.columns))
+        with loop(rows) as row, loop(self.used) as lane, loop(columns) as column:
+            pixel = let(self.rows.offsets[row] + self.columns.offsets[column])
+            self.turned[pixel, Lanes(lane, 1)] = self.features[image, channel + lane, pixel].expr
+
+    def _pool(self, samples: Expr, if_no_samples: Real) -> None:
+        """Fills the tile. A sample outside the map counts as 0."""
+        is_max, parts = (
+            self.plan.pooling == "max",
+            [Lanes(start, self.lanes) for start in range(0, self.block, self.lanes)],
+        )
+        with loop(self.rows.bins) as bin_row, loop(self.columns.bins) as bin_column:
+            first_row, first_column = let(self.rows.starts[bin_row]), let(self.columns.starts[bin_column])
+            rows, columns = (
+                let(self.rows.starts[bin_row + 1] - first_row),
+                let(self.columns.starts[bin_column + 1] - first_column),
+            )
+            initial = where(rows * columns < T.max(samples, 1), if_no_samples, -math.inf) if is_max else if_no_samples
+            totals = [Cell(spread(initial.expr, self.lanes)) for _ in parts]
+            with loop(rows) as row, loop(columns) as column:
+                taps = self._taps(first_row + row, first_column + column)
+                for total, at in zip(totals, parts, strict=True):
+                    a, b, c, d = (weight * Real(self.turned[pixel, at]) for pixel, weight in taps)
+                    so_far = Real(total.value)
+                    total.value = (
+                        larger(larger(larger(a, b), larger(c, d)), so_far) if is_max else so_far + (a + b + c + d)
+                    ).expr
+            for total, at in zip(totals, parts, strict=True):
+                pooled = Real(total.value) if is_max else Real(total.value) / Real(T.max(samples, 1))
+                self.tile[bin_row * self.columns.bins + bin_column, at] = pooled.expr
+
+    def _taps(self, row: Expr, column: Expr) -> list[tuple[Expr, Real]]:
+        return [
+            (
+                let(self.rows.offsets[row, y] + self.columns.offsets[column, x]),
+                Real(self.rows.weights[row, y]) * Real(self.columns.weights[column, x]),
+            )
+            for y in range(2)
+            for x in range(2)
+        ]
+
+    def _turn(self, rows: Expr, columns: Expr, load: Callable[[Expr, Lanes], Real], store: Callable[..., None]) -> None:
+        """Transposes in squares of registers. The last square of each axis overlaps the one before it."""
+        for has_squares in either((rows >= min(self.lanes, 8)) & (columns >= min(self.lanes, 8))):
+            side = min(self.lanes, 8) if has_squares else 1
+            with vectors(columns, side) as across, vectors(rows, side) as down:
+                row, column = let(T.min(down.start, rows - side)), let(T.min(across.start, columns - side))
+                square = _transposed([load(row + offset, Lanes(column, side)).expr for offset in range(side)])
+                for offset, values in enumerate(square):
+                    store(column + offset, Lanes(row, side), Real(values))
+
+
+def _transposed(square: list[Expr]) -> list[Expr]:
+    """Each round exchanges one bit of the row's index with the same bit of the lane's."""
+    side = len(square)
+    for bit in (1 << power for power in range(side.bit_length() - 1)):
+        square = [
+            let(
+                tirx.Shuffle(
+                    [square[row & ~bit], square[row | bit]],
+                    [(side if lane & bit else 0) + (lane & ~bit | row & bit) for lane in range(side)],
+                )
+            )
+            for row in range(side)
+        ]
+    return square

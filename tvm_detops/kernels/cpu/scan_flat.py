@@ -1,0 +1,95 @@
+"""Selects among finished scores that lie side by side.
+
+A first pass compares codes and lists the masks that are not empty, with no branch, so it runs at the speed of memory.
+A second visits those masks while their scores are still in the nearest cache.
+"""
+
+import math
+
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.candidates import nan_first_key, score_key
+from tvm_detops.kernels.cpu.candidates import Candidates, regroup
+from tvm_detops.kernels.cpu.primitives import CpuSchedule, each_bit
+from tvm_detops.kernels.function import Frame
+from tvm_detops.kernels.ir import Cell, Expr, Lanes, cast, choose, divide, either, let, loop, spread, vectors, when
+from tvm_detops.kernels.real import Real
+from tvm_detops.kernels.sources.base import FlatScores
+
+CHUNK = 4096  # scores between two second passes
+
+
+class FlatScan:
+    def __init__(self, run: FlatScores, lowest: Real, found: Candidates, frame: Frame, schedule: CpuSchedule) -> None:
+        self.run, self.found, self.frame, self.schedule = run, found, frame, schedule
+        self.lanes, self.cut = schedule.scan_lanes, run.scores.cut(lowest)
+        self.full = T.int64(-1 if self.lanes == 64 else 2**self.lanes - 1)
+        self.masks, self.offsets = (frame.scratch(dtype, CHUNK // self.lanes + 1) for dtype in ("int64", "int32"))
+        self.wanted = None if run.skipped_column is None else _WantedLanes(run, self.lanes, self.full, frame)
+
+    def scan(self) -> None:
+        whole, rest = divide(choose(self.cut.exists, self.run.length, 0), self.lanes)
+        per_chunk = CHUNK // self.lanes
+        with vectors(whole + 1, per_chunk) as chunk:
+            listed = Cell(0)
+            with loop(T.min(whole - chunk.start, per_chunk)) as block:
+                offset = let((chunk.start + block) * self.lanes)
+                self._note(listed, offset, self._passing(Lanes(offset, self.lanes)))
+            with when(chunk.start + per_chunk > whole):
+                bits = Cell(T.int64(0))
+                with loop(rest) as lane:
+                    bits.value |= self._passing(Lanes(whole * self.lanes + lane, 1)) << cast(lane, "int64")
+                self._note(listed, whole * self.lanes, bits.value)
+            with loop(listed.value) as entry:
+                self._append(let(self.offsets[entry]), let(self.masks[entry]))
+        if self.run.columns is not None:
+            self._count_down_columns()
+
+    def _passing(self, at: Lanes) -> Expr:
+        codes = self.run.scores.codes(at + self.run.start)
+        passes = codes >= spread(self.cut.code, at.count)
+        if self.run.keeps_nan is not None:
+            passes |= spread(self.run.keeps_nan, at.count) & T.Not(codes >= spread(-math.inf, at.count))
+        return cast(self.schedule.primitives.lane_bits(passes), "int64")
+
+    def _note(self, listed: Cell, offset: Expr, bits: Expr) -> None:
+        bits, slot = let(bits & self.wanted.next() if self.wanted else bits), let(listed.value)
+        self.masks[slot], self.offsets[slot] = bits, offset
+        listed.value = slot + cast(T.NE(bits, T.int64(0)), "int32")
+
+    def _append(self, offset: Expr, bits: Expr) -> None:
+        for all_pass in either(T.EQ(bits, self.full)):
+            lanes = self.schedule.lanes if all_pass else 1
+            with vectors(self.lanes, lanes) if all_pass else each_bit(self.schedule.primitives, bits) as lane:
+                at = (lane if all_pass else Lanes(lane, 1)) + offset
+                score = self.run.scores[at + self.run.start]
+                key = score_key(score) if self.run.keeps_nan is None else nan_first_key(score)
+                self.found.append(key, (at + self.run.first).positions, lanes)
+
+    def _count_down_columns(self) -> None:
+        def place(offsets: Expr) -> tuple[Expr, Expr]:
+            row, column = divide(offsets, self.run.columns)
+            return column, column * self.run.stride + row
+
+        with when(self.run.columns > 1):
+            regroup(self.found, self.run.columns, place, self.frame, self.schedule.lanes)
+
+
+class _WantedLanes:
+    """For each mask in turn, the lanes that are not in the skipped column. They depend on its first lane's column."""
+
+    def __init__(self, run: FlatScores, lanes: int, full: Expr, frame: Frame) -> None:
+        self._columns, self._table = run.columns, frame.scratch("int64", run.columns)
+        self._column, (_, self._step) = Cell(0), divide(lanes, run.columns)
+        every_row = Cell(T.int64(0))
+        with when(run.skipped_column < run.columns), loop(T.truncdiv(lanes - 1, run.columns) + 1) as row:
+            every_row.value |= T.int64(1) << cast(row * run.columns, "int64")
+        with loop(run.columns) as column:
+            ahead = let(run.skipped_column - column + choose(column > run.skipped_column, run.columns, 0))
+            skipped = choose(ahead < lanes, every_row.value << cast(T.min(ahead, lanes - 1), "int64"), T.int64(0))
+            self._table[column] = full & ~skipped
+
+    def next(self) -> Expr:
+        wanted, column = let(self._table[self._column.value]), let(self._column.value + self._step)
+        self._column.value = choose(column < self._columns, column, column - self._columns)
+        return wanted

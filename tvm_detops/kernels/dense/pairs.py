@@ -1,0 +1,77 @@
+"""Operators with one result for each pair of a row and a column."""
+
+from collections.abc import Iterator
+
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.boxes import Box, moved, paddle_centre_and_size, paddle_moved
+from tvm_detops.kernels.dense.blocks import stage
+from tvm_detops.kernels.function import Frame
+from tvm_detops.kernels.ir import Array, Expr, choose, either
+from tvm_detops.kernels.real import Real, larger, log, smaller
+from tvm_detops.kernels.storage import open_stored
+from tvm_detops.spec.plans.dense import TransformPlan
+from tvm_detops.spec.plans.sources import BOX_FORMATS
+
+FEWEST_COLUMNS_FOR_A_VECTOR = 16
+
+
+def _each_pair(rows: Expr, columns: Expr) -> Iterator[tuple[Expr, Expr]]:
+    """Emits the body twice. A block's last axis is the one for vectors: the columns, unless there are few."""
+    for is_wide in either(columns >= FEWEST_COLUMNS_FOR_A_VECTOR):
+        with stage("wide", rows, columns) if is_wide else stage("narrow", columns, rows) as (outer, inner):
+            yield (outer, inner) if is_wide else (inner, outer)
+
+
+def _four(array: Array, *row: Expr) -> list[Real]:
+    return [Real(array[(*row, field)]) for field in range(4)]
+
+
+def transform(plan: TransformPlan, frame: Frame) -> None:
+    rows, columns = frame.size("rows"), T.truncdiv(frame.size("values"), 4)
+    priors, sizes = (open_stored(frame, name, plan.coordinates) for name in ("priors", "image_sizes"))
+    deltas = open_stored(frame, "deltas", plan.storage).reshaped(rows, columns, 4)
+    boxes = open_stored(frame, "boxes", plan.coordinates, like="priors").reshaped(rows, columns, 4)
+    for row, column in _each_pair(rows, columns):
+        box = moved(Box(*(priors[row, side] for side in range(4))), [deltas[row, column, field] for field in range(4)])
+        for side, value in enumerate(box):
+            edge = sizes[frame.arrays["image_of"][row], 1 - side % 2]
+            boxes.array[row, column, side] = boxes.encode(smaller(edge, larger(0.0, value)))
+
+
+def _variances(frame: Frame, prior: Expr) -> list[Real]:
+    return _four(frame.arrays["variances"], prior * choose(frame.size("variances") > 1, 1, 0))
+
+
+def encode(frame: Frame) -> None:
+    for row, column in _each_pair(frame.size("rows"), frame.size("columns")):
+        offset, box = Real(frame.scalars["pixel_offset"]), Box(*_four(frame.arrays["targets"], row))
+        x, y, width, height = paddle_centre_and_size(Box(*_four(frame.arrays["priors"], column)), offset)
+        deltas = (
+            ((box.x1 + box.x2) * 0.5 - x) / width,
+            ((box.y1 + box.y2) * 0.5 - y) / height,
+            log(abs((box.width() + offset) / width)),
+            log(abs((box.height() + offset) / height)),
+        )
+        for field, variance in enumerate(_variances(frame, column)):
+            frame.arrays["coded"][row, column, field] = (deltas[field] / variance).expr
+
+
+def decode(frame: Frame) -> None:
+    by_row = frame.scalars["prior_of_row"]
+    for row, column in _each_pair(frame.size("rows"), frame.size("columns")):
+        prior, deltas = row * by_row + column * (1 - by_row), _four(frame.arrays["targets"], row, column)
+        deltas = [variance * delta for variance, delta in zip(_variances(frame, prior), deltas, strict=True)]
+        box = paddle_moved(Box(*_four(frame.arrays["priors"], prior)), deltas, Real(frame.scalars["pixel_offset"]))
+        for side, value in enumerate(box):
+            frame.arrays["coded"][row, column, side] = value.expr
+
+
+def iou(frame: Frame) -> None:
+    counts = frame.size("rows"), frame.size("columns")
+    corners = [frame.scratch("float32", 4, count) for count in counts]  # side by side, for whole vectors
+    for name, count, sides in zip(("first", "second"), counts, corners, strict=True):
+        with stage(f"{name}_corners", count) as (box,):
+            Box.in_format(_four(frame.arrays[name], box), frame.scalars["box_format"], BOX_FORMATS).store(sides, box)
+    for row, column in _each_pair(*counts):
+        frame.arrays["ious"][row, column] = Box.load(corners[0], row).iou(Box.load(corners[1], column)).expr

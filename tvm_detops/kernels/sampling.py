@@ -1,0 +1,52 @@
+"""Where roi_align samples a box, one axis at a time."""
+
+from typing import NamedTuple
+
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.function import Frame
+from tvm_detops.kernels.ir import Expr, cast, choose, let
+from tvm_detops.kernels.real import Real, clamp, larger, where
+from tvm_detops.kernels.storage import open_stored
+from tvm_detops.spec.limits import MAX_SAMPLES
+
+LARGEST = 3.4e38
+
+
+class Sample(NamedTuple):
+    pixels: tuple[Expr, Expr]
+    weights: tuple[Real, Real]
+    is_inside: Expr
+
+
+class Axis:
+    def __init__(self, frame: Frame, near: Real, far: Real, bins: Expr, pixels: Expr) -> None:
+        scale, is_aligned, fixed = Real(frame.scalars["scale"]), frame.scalars["aligned"] > 0, frame.scalars["samples"]
+        shift = where(is_aligned, 0.5, 0.0)
+        self._start, self._pixels = near * scale - shift, pixels
+        extent = far * scale - shift - self._start
+        self._bin = where(is_aligned, extent, larger(extent, 1.0)) / Real(bins)
+        self._paddle_rounding = frame.scalars["paddle_rounding"] > 0
+        whole = let(cast(clamp(self._bin, 0.0, MAX_SAMPLES).expr, "int32"))
+        self.samples = let(choose(fixed > 0, fixed, whole + cast(self._bin > Real(whole), "int32")))  # in one bin
+        self.is_defined = (abs(extent) < LARGEST) & (self.samples <= MAX_SAMPLES)
+
+    def sample(self, place: Expr, step: Expr) -> Sample:
+        """One sample of one bin."""
+        middle, samples = Real(step) + 0.5, Real(self.samples)
+        position = where(
+            self._paddle_rounding,
+            self._start + self._bin * (Real(place) + middle / samples),
+            self._start + Real(place) * self._bin + middle * self._bin / samples,
+        )
+        clamped = clamp(position, 0.0, Real(self._pixels - 1))
+        low = let(T.min(cast(clamped.expr, "int32"), self._pixels - 1))
+        beyond, is_inside = clamped - Real(low), (position >= -1.0) & (Real(self._pixels) >= position)
+        return Sample((low, let(T.min(low + 1, self._pixels - 1))), (1.0 - beyond, beyond), is_inside)
+
+
+def box_axes(frame: Frame, storage: str, box: Expr) -> tuple[Axis, Axis]:
+    """Down, and across."""
+    x1, y1, x2, y2 = (open_stored(frame, "boxes", storage)[box, side] for side in range(4))
+    down = Axis(frame, y1, y2, frame.size("bin_rows"), frame.size("height"))
+    return down, Axis(frame, x1, x2, frame.size("bin_columns"), frame.size("width"))

@@ -1,0 +1,23 @@
+"""Sources: where scores and boxes lie in a kernel's inputs, and how they decode. Every back end reads them alike."""
+
+from typing import NamedTuple
+
+from tvm_detops.kernels.function import Frame
+from tvm_detops.kernels.sources.base import Boxes, Scores
+from tvm_detops.kernels.sources.codings import open_boxes
+from tvm_detops.kernels.sources.layouts import open_scores
+from tvm_detops.kernels.sources.yolo import YoloHeads
+from tvm_detops.spec.plans import sources as plans
+
+
+class Source(NamedTuple):
+    scores: Scores
+    boxes: Boxes
+
+
+def open_source(plan: plans.ScoresAndBoxes | plans.YoloHeads, frame: Frame) -> Source:
+    if isinstance(plan, plans.YoloHeads):
+        heads = YoloHeads(frame)
+        return Source(heads, heads)
+    scores = open_scores(plan.scores, frame)
+    return Source(scores, open_boxes(plan.boxes, frame, scores))

@@ -1,0 +1,95 @@
+"""What the operators share that take one image's boxes and return the indices of those kept."""
+
+import math
+from functools import cache
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.runtime.kernel import Choice, Kernel, prepared
+from tvm_detops.runtime.tensors import INT32, INT64, Shape, Tensor, as_float32, as_integers, like
+from tvm_detops.spec.limits import MAX_BOXES, check_limit
+from tvm_detops.spec.plans.sources import BOX_FORMATS
+
+_AGNOSTIC, _BY_CLASS = Kernel("nms", "boxes"), Kernel("nms_classes", "boxes")
+
+
+class PaddedIndices(NamedTuple):
+    indices: Tensor  # int64; zero from row `count` on
+    count: Tensor  # int32 []
+
+
+class IndexOperator:
+    _CLASSES: ClassVar[str] = "classes"  # what the framework calls that argument
+    padded: bool
+    _limit: int | None
+    _settings: tuple[float, ...]
+
+    def _configure(
+        self,
+        iou_threshold: float,
+        lowest_score: float = -math.inf,
+        limit: int | None = None,
+        box_format: str = "xyxy",
+        keeps_nan: bool = False,
+    ) -> None:
+        if self.padded:
+            check_limit("with padded=True, the number of rows asked for", limit or 0, MAX_BOXES)
+        source = keeps_nan, BOX_FORMATS.index(box_format)
+        check.settle(
+            self, _limit=limit, _settings=(*source, lowest_score, iou_threshold, MAX_BOXES, MAX_BOXES, self.padded)
+        )
+
+    def output_shapes(
+        self, boxes: Shape, scores: Shape | None = None, classes: Shape | None = None
+    ) -> tuple[Shape, ...]:
+        """The shape of each output. Without `padded`, the number of indices is an upper bound."""
+        boxes = check.shape("boxes", boxes)
+        scores = boxes[:1] if scores is None else check.shape("scores", scores)
+        rows = self._rows(self._count(boxes, scores, None if classes is None else check.shape(self._CLASSES, classes)))
+        return ((rows,), ()) if self.padded else ((rows,),)
+
+    def __call__(self, boxes: Tensor, scores: Tensor, classes: Tensor | None = None) -> Tensor:
+        corners, values = as_float32(boxes, "boxes"), as_float32(scores, "scores")
+        labels = None if classes is None else as_integers(classes, self._CLASSES, INT64, whole_floats=True)
+        count = self._count(corners.shape, values.shape, None if labels is None else labels.shape)
+        rows = count if self._limit is None else self._rows(count)
+        if count and rows:
+            indices, counts = np.empty(rows, INT64), np.empty((), INT32) if self.padded else _ignored_count()
+            if labels is None:
+                kept = _AGNOSTIC.run((count,), (values, corners, *self._settings, indices, counts))
+            else:
+                kept = _BY_CLASS.run((count,), (values, labels, corners, *self._settings, indices, counts))
+        else:
+            indices, counts, kept = np.zeros(rows, INT64), np.zeros((), INT32), 0
+        if self.padded:
+            return PaddedIndices(like(boxes, indices), like(boxes, counts))
+        return indices[:kept].copy() if corners is boxes else like(boxes, indices[:kept].copy())
+
+    def _rows(self, count: int) -> int:
+        if self._limit is None:
+            return count
+        return self._limit if self.padded else min(self._limit, count)
+
+    def _count(self, boxes: Shape, scores: Shape, classes: Shape | None) -> int:
+        if (len(boxes) != 2 or boxes[1] != 4) and boxes != (0,):
+            raise ValueError(f"boxes must have the shape (N, 4), not {boxes}")
+        count = boxes[0]
+        if scores != (count,):
+            raise ValueError(f"scores must have the shape {(count,)}, one for each box, not {scores}")
+        if classes is not None and classes != scores:
+            raise ValueError(f"{self._CLASSES} must have the shape {(count,)}, one for each box, not {classes}")
+        if count > MAX_BOXES:
+            check_limit("the number of boxes", count, MAX_BOXES)
+        return count
+
+    def _choice(self, boxes: Shape, scores: Shape | None = None, classes: Shape | None = None) -> Choice:
+        count = self._count(boxes, boxes[:1] if scores is None else scores, classes)
+        return (_AGNOSTIC if classes is None else _BY_CLASS).choice((count,))
+
+
+@cache
+def _ignored_count() -> Any:
+    """Where every call that has no use for the count tensor lets the kernel write it. Nothing reads it."""
+    return prepared(np.empty((), INT32))

@@ -1,0 +1,52 @@
+"""What the roi_align operators share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._launch import Launch, Operator
+from tvm_detops.ops._tensor_checks import Sizes
+from tvm_detops.runtime.tensors import FLOAT16, Shape, Tensor, as_real, like
+from tvm_detops.spec.limits import MAX_CELLS, MAX_SAMPLES, check_limit
+
+bins = check.whole(1, MAX_SAMPLES)
+
+
+def output_size(name: str, value: Any) -> tuple[int, ...]:
+    """One number stands for both sides."""
+    return check.each(name, value, bins, 2) if isinstance(check.plain(value), tuple) else (bins(name, value),) * 2
+
+
+class RoiOperator(Operator):
+    _names: tuple[str, str]  # of the features and of the boxes
+    _pooling: str
+    _bins: Sequence[int]
+    _settings: dict[str, Any]
+
+    def _configure(self, names: tuple[str, str], size: Sequence[int], pooling: str = "avg", **settings: Any) -> None:
+        settings["samples"] = max(settings["samples"], 0)
+        check.settle(self, _names=names, _pooling=pooling, _bins=size, _settings={"paddle_rounding": False} | settings)
+
+    def _boxes_like(self, features: NDArray[Any], boxes: Tensor) -> NDArray[Any]:
+        array = as_real(boxes, self._names[1], keeps_float16=True)
+        if array.size and array.dtype != features.dtype:
+            raise TypeError(f"{self._names[1]} must be {features.dtype}, as {self._names[0]} is, not {array.dtype}")
+        return array
+
+    def _pool(self, given: Tensor, features: NDArray[Any], boxes: NDArray[Any], image_of: NDArray[Any]) -> Tensor:
+        launch = self._launch(features.dtype.name, features.shape, boxes.shape)
+        if features.dtype == FLOAT16 and boxes.size:
+            (pooled,), _ = launch.run(features.view("uint16"), boxes.view("uint16"), image_of)
+        else:
+            (pooled,), _ = launch.run(features, boxes, image_of)
+        return like(given, pooled.view(features.dtype))
+
+    def _prepare(self, storage: str, features: Shape, boxes: Shape) -> Launch:
+        sizes, name = Sizes(), self._names[0]
+        _, channels, height, width = sizes.match(name, features, "N", "C", "H", "W")
+        check_limit(f"the height times the width of {name}", height * width, MAX_CELLS * 4)
+        count, _ = sizes.match(self._names[1], boxes, "R", 4)
+        shape = {"boxes": count, "channels": channels, "bin_rows": self._bins[0], "bin_columns": self._bins[1]}
+        return Launch(f"roi_align_{self._pooling}_{storage}", shape, not height * width, **self._settings)

@@ -1,0 +1,79 @@
+"""Tensors that kernels read as they are stored: float32, float16, or quantised."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor, as_numpy, as_real, contiguous, like
+
+_UINT8, _UINT16 = np.dtype("uint8"), np.dtype("uint16")
+# For each type: its storage, the type that a kernel takes it as, and its sign bit.
+_INTEGERS = {
+    _UINT8: ("q8", _UINT8, 0),
+    np.dtype("int8"): ("q8", _UINT8, 0x80),
+    _UINT16: ("q16", _UINT16, 0),
+    np.dtype("int16"): ("q16", _UINT16, 0x8000),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Quantized:
+    """A tensor of 8- or 16-bit integers that stand for `(data - zero_point) * scale`. The data is not copied."""
+
+    data: Tensor
+    scale: float
+    zero_point: int = 0
+
+    def __post_init__(self) -> None:
+        dtype = (self.data if type(self.data) is np.ndarray else as_numpy(self.data, "data")).dtype
+        if dtype not in _INTEGERS:
+            raise TypeError(f"data must hold uint8, int8, uint16 or int16, not {dtype}")
+        lowest = -_INTEGERS[dtype][2]
+        highest = lowest + 256**dtype.itemsize - 1
+        if type(self.scale) is not float or not 1e-30 < self.scale < 1e30:
+            check.settle(self, scale=check.positive("scale", check.lone("scale", self.scale)))
+        if type(self.zero_point) is not int or not lowest <= self.zero_point <= highest:
+            zero_point = check.lone("zero_point", self.zero_point)
+            check.settle(self, zero_point=check.integer("zero_point", zero_point, lowest, highest))
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(np.shape(self.data))
+
+
+class Stored(NamedTuple):
+    storage: str
+    array: NDArray[Any]  # in the caller's type
+    arguments: tuple[Any, ...]  # what a kernel takes for it
+
+
+def stored(value: Tensor, name: str, keeps_float16: bool = True) -> Stored:
+    if isinstance(value, Quantized):
+        array = value.data
+        if type(array) is not np.ndarray or not array.flags.carray:
+            array = as_numpy(array, name)
+            array = contiguous(array, array.dtype)
+        storage, bits, sign_bit = _INTEGERS[array.dtype]
+        return Stored(
+            storage, array, (array.view(bits) if sign_bit else array, value.scale, value.zero_point, sign_bit)
+        )
+    array = as_real(value, name, keeps_float16)
+    return (
+        Stored("float32", array, (array,))
+        if array.dtype == FLOAT32
+        else Stored("float16", array, (array.view(_UINT16),))
+    )
+
+
+def stored_like(given: Tensor, read: Stored, result: NDArray[Any]) -> Tensor:
+    """A kernel's output, in the type and with the quantisation of the input that was `given`, and `read` from it."""
+    if isinstance(given, Quantized):
+        return Quantized(like(given.data, result.view(read.array.dtype)), given.scale, given.zero_point)
+    return like(given, result.view(read.array.dtype))
+
+
+def unwrapped(value: Tensor) -> Tensor:
+    return value.data if isinstance(value, Quantized) else value

@@ -1,0 +1,77 @@
+"""Checks of a call's tensors. Each error names the argument."""
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._launch import kernel_named
+from tvm_detops.ops._stored import Stored
+from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_integers, is_torch
+from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
+
+
+class Sizes(dict[str, int]):
+    """Named dimensions. The first shape that has one sets it, and the others must agree."""
+
+    def match(self, name: str, shape: Any, *pattern: str | int) -> Shape:
+        shape = check.shape(name, shape)
+        wanted = [self.get(extent, extent) if isinstance(extent, str) else extent for extent in pattern]
+        if len(shape) != len(wanted) or any(
+            size != extent for size, extent in zip(shape, wanted, strict=True) if not isinstance(extent, str)
+        ):
+            names, sizes = (", ".join(map(str, extents)) for extents in (pattern, wanted))
+            raise ValueError(f"{name} must have the shape ({names}){f' = ({sizes})' * (sizes != names)}, not {shape}")
+        check_limit(f"the number of elements in {name}", math.prod(shape), MAX_ELEMENTS)
+        self.update({extent: size for extent, size in zip(pattern, shape, strict=True) if isinstance(extent, str)})
+        return tuple(shape)
+
+
+def box_rows(array: NDArray[Any], columns: int = 4) -> NDArray[Any]:
+    """An empty list stands for no boxes."""
+    return array.reshape(0, columns) if array.shape == (0,) else array
+
+
+def counts_of(value: Tensor, name: str, rows: int, rows_name: str) -> NDArray[np.int32]:
+    """How many of the rows each image has."""
+    counts = as_integers(value, name, INT32)
+    if counts.ndim != 1:
+        raise ValueError(f"{name} must have one count for each image, not the shape {counts.shape}")
+    listed = counts.tolist()
+    if min(listed, default=0) < 0:
+        raise ValueError(f"{name} must not be negative, but holds {min(listed)}")
+    if sum(listed) != rows:
+        raise ValueError(f"{name} must add up to the {rows} rows of {rows_name}, not to {sum(listed)}")
+    return counts
+
+
+def image_of_each_row(counts: NDArray[np.int32]) -> NDArray[np.int32]:
+    return np.arange(len(counts), dtype=INT32).repeat(counts)
+
+
+def check_image_indices(indices: NDArray[Any], name: str, images: int) -> None:
+    if indices.size and indices.view(np.uint32).max() >= images:
+        wrong = indices[(indices < 0) | (indices >= images)][0]
+        raise ValueError(f"{name} must be at least 0 and under the number of images, {images}, but holds {wrong}")
+
+
+def check_ordered(boxes: Stored, name: str, strict: bool = False) -> None:
+    """Every four values of the tensor are a box."""
+    if boxes.array.size:
+        bits, *quantisation = boxes.arguments
+        kernel = kernel_named(f"unordered_boxes_{'q8' if boxes.storage == 'q16' else boxes.storage}")
+        if found := kernel.run((), (bits.reshape(-1, 4), *quantisation, strict)):
+            sign, corners = "<" if strict else "<=", boxes.array.reshape(-1, 4)[found - 1].tolist()
+            raise ValueError(f"{name} must have x1 {sign} x2 and y1 {sign} y2, but box {found - 1} is {corners}")
+
+
+def refuse_gradients(operator: str, **tensors: Tensor) -> None:
+    for name, value in tensors.items():
+        for tensor in value if isinstance(value, list | tuple) else [value]:
+            if is_torch(tensor) and tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
+                raise ValueError(
+                    f"{name} needs gradients, which {operator} does not compute; use torch.no_grad() or detach it"
+                )

@@ -1,0 +1,146 @@
+"""Caffe's DetectionOutput."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.ops import _launch as plan
+from tvm_detops.ops._launch import Launch, PackedOperator, total_like
+from tvm_detops.ops._stored import Stored
+from tvm_detops.ops._tensor_checks import Sizes, check_ordered
+from tvm_detops.runtime.tensors import Shape, Tensor, as_real, like
+from tvm_detops.spec.plans.sources import CAFFE_CODE_TYPES
+
+LOWEST_FLOAT32 = float(np.finfo(np.float32).min)
+
+
+class PaddedRows(NamedTuple):
+    detections: Tensor
+    count: Tensor  # int32 []
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectionOutput(PackedOperator):
+    """`detection_output` with its attributes checked once. Call it with `loc`, `conf` and `priors`."""
+
+    num_classes: int
+    share_location: bool = True
+    background_label_id: int = 0
+    code_type: str = "corner"
+    variance_encoded_in_target: bool = False
+    nms_threshold: float = 0.3
+    eta: float = 1.0
+    top_k: int = -1
+    keep_top_k: int = -1
+    confidence_threshold: float = LOWEST_FLOAT32
+    padded: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.code_type, str):
+            check.settle(self, code_type=self.code_type.lower())  # a prototxt has it in capitals
+        check.fields(
+            self,
+            num_classes=check.whole(1),
+            code_type=check.among(*CAFFE_CODE_TYPES),
+            nms_threshold=check.within(0),
+            eta=check.within(0, 1),
+            confidence_threshold=check.number,
+            **dict.fromkeys(("background_label_id", "top_k", "keep_top_k"), check.whole()),
+            **dict.fromkeys(("share_location", "variance_encoded_in_target", "padded"), check.flag),
+        )
+        check.positive("eta", self.eta)
+
+    def output_shapes(self, loc: Shape, conf: Shape, priors: Shape) -> tuple[Shape, ...]:
+        """Without `padded`, the number of rows is an upper bound."""
+        return self._shapes(self._prepare(loc, conf, priors))
+
+    def __call__(self, loc: Tensor, conf: Tensor, priors: Tensor) -> Tensor:
+        deltas, scores, boxes = as_real(loc, "loc"), as_real(conf, "conf"), as_real(priors, "priors")
+        launch, images, count = self._launch(deltas.shape, scores.shape, boxes.shape), len(scores), boxes.shape[2] // 4
+        boxes = boxes.reshape(boxes.shape[1], count, 4)
+        if self.code_type != "corner":
+            check_ordered(Stored("float32", corners := boxes[0], (corners,)), "priors", strict=True)
+        deltas = deltas.reshape(images, count, 1 if self.share_location else self.num_classes, 4)
+        (rows, _), total = launch.run(scores.reshape(images, count, self.num_classes), deltas, boxes)
+        if not total:
+            rows[:images], rows[:images, 0], total = -1, range(images), images
+        if self.padded:
+            return PaddedRows(like(loc, rows), total_like(loc, total))
+        return like(loc, rows[:total].copy())
+
+    def _prepare(self, loc: Shape, conf: Shape, priors: Shape) -> Launch:
+        sizes, priors = Sizes(), check.shape("priors", priors)
+        planes = 1 if self.variance_encoded_in_target and priors[1:2] == (1,) else 2
+        count, rest = divmod(sizes.match("priors", priors[:3] if priors[3:] == (1,) else priors, 1, planes, "4P")[2], 4)
+        if rest:
+            raise ValueError(f"priors must have four values for each prior, not the shape {priors}")
+        for name, shape, each in (
+            ("loc", loc, 4 if self.share_location else 4 * self.num_classes),
+            ("conf", conf, self.num_classes),
+        ):
+            shape = check.shape(name, shape)
+            flat = (shape[0], math.prod(shape[1:])) if len(shape) > 2 else shape
+            sizes.match(f"{name}, for {count} priors and num_classes={self.num_classes},", flat, "N", count * each)
+        top_k, limit = plan.unless_negative(self.top_k), plan.unless_negative(self.keep_top_k)
+        limit = plan.rows_for_each_image("conf values", count * self.num_classes, limit, top_k * self.num_classes)
+        return Launch(
+            "detection_output",
+            {"images": sizes["N"], "rows": sizes["N"] * max(limit, 1)},
+            not limit,
+            **plan.GREEDY_DEFAULTS | {"class_top_k": top_k, "eta": self.eta},
+            background=plan.background_column(self.background_label_id, self.num_classes),
+            first_label=0,
+            code_type=CAFFE_CODE_TYPES.index(self.code_type),
+            has_variances=not self.variance_encoded_in_target,
+            lowest_score=check.lowest_score_above(self.confidence_threshold),
+            iou_threshold=self.nms_threshold,
+            limit=limit,
+            padded=self.padded,
+        )
+
+
+_operator = check.cached(DetectionOutput)
+
+
+def detection_output(
+    loc: Tensor,
+    conf: Tensor,
+    priors: Tensor,
+    *,
+    num_classes: int,
+    share_location: bool = True,
+    background_label_id: int = 0,
+    code_type: str = "corner",
+    variance_encoded_in_target: bool = False,
+    nms_threshold: float = 0.3,
+    eta: float = 1.0,
+    top_k: int = -1,
+    keep_top_k: int = -1,
+    confidence_threshold: float = LOWEST_FLOAT32,
+    padded: bool = False,
+) -> Tensor:
+    """SSD's detections [D, 7]: image, label, score, x1, y1, x2, y2, by image, then label, then descending score.
+
+    If the whole batch has none, there is a row (image, -1, ..., -1) for each image.
+
+    Args:
+        loc: deltas [N, P * 4], or [N, P * num_classes * 4] without `share_location`.
+        conf: finished scores [N, P * num_classes].
+        priors: [1, 2, 4 * P], from `prior_box`.
+        num_classes: with the background.
+        share_location: all classes have the same box.
+        background_label_id: a class to leave out; -1 for none.
+        code_type: "corner", "center_size" (as in the published models) or "corner_size".
+        variance_encoded_in_target: do not multiply the deltas by the priors' variances.
+        nms_threshold: a box is dropped if its IoU with a kept box of its class is greater than this.
+        eta: after each kept box, a threshold over 0.5 is multiplied by this.
+        top_k: the best candidates of each class that reach suppression; -1 for all.
+        keep_top_k: the best detections of each image; -1 for all.
+        confidence_threshold: a candidate needs a score greater than this.
+        padded: return `(detections, count)`, with as many rows as there could be. Unused rows are zero.
+    """
+    coding = num_classes, share_location, background_label_id, code_type, variance_encoded_in_target
+    return _operator(*coding, nms_threshold, eta, top_k, keep_top_k, confidence_threshold, padded)(loc, conf, priors)

@@ -1,0 +1,56 @@
+"""Which types may come together in one call."""
+
+import numpy as np
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._stored import Stored, stored
+from tvm_detops.runtime.tensors import Shape, Tensor
+
+COORDINATE_SCALE = 0.125
+
+
+def leading(value: Tensor, name: str) -> Stored:
+    """The scores or deltas, whose type decides the signature."""
+    read = stored(value, name)
+    if read.storage == "q16":
+        raise TypeError(f"{name} must be quantised to uint8 or int8, not {read.array.dtype}")
+    return read
+
+
+def same_type(value: Tensor, name: str, leader: Stored, leader_name: str) -> Stored:
+    read = stored(value, name)
+    if read.array.dtype != leader.array.dtype:
+        raise TypeError(f"{name} must be {leader.array.dtype}, as {leader_name} is, not {read.array.dtype}")
+    return read
+
+
+def coordinates(value: Tensor, name: str, leader: Stored, leader_name: str, dtype: str = "uint16") -> Stored:
+    if leader.storage != "q8":
+        return same_type(value, name, leader, leader_name)
+    read = stored(value, name)
+    if read.array.dtype != dtype:
+        raise TypeError(
+            f"{name} must be a Quantized of {dtype}, since {leader_name} is quantised, not {read.array.dtype}"
+        )
+    if (value.scale, value.zero_point) != (COORDINATE_SCALE, 0):
+        raise ValueError(
+            f"{name} must have the scale 0.125 and the zero point 0, not {value.scale} and {value.zero_point}"
+        )
+    return read
+
+
+def in_signature(storage: str, *attributes: float) -> list[float]:
+    """In the float16 signature, real attributes are float16 too."""
+    with np.errstate(over="ignore"):
+        return [float(np.float16(value)) if storage == "float16" else check.as_stored(value) for value in attributes]
+
+
+def refuse_empty(**shapes: Shape) -> None:
+    for name, shape in shapes.items():
+        if not all(shape):
+            raise ValueError(f"{name} must not be empty, but has the sizes {shape}")
+
+
+def check_classes(scores: Shape) -> None:
+    if scores[-1] < 2:
+        raise ValueError(f"scores must have a column for the background and at least one more, not the shape {scores}")

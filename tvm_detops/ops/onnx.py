@@ -1,0 +1,174 @@
+"""ONNX's detection operators, as ONNX Runtime computes them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.ops import _launch as plan
+from tvm_detops.ops._indices import PaddedIndices
+from tvm_detops.ops._launch import Launch, PackedOperator, total_like
+from tvm_detops.ops._roi_align import RoiOperator, bins
+from tvm_detops.ops._tensor_checks import Sizes, box_rows, check_image_indices
+from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_float32, as_integers, as_real, like
+from tvm_detops.spec.limits import MAX_SAMPLES
+
+__all__ = ["NonMaxSuppression", "RoiAlign", "non_max_suppression", "roi_align"]
+
+
+def _optional_input(inner: check.Check) -> check.Check:
+    """A number, or a tensor of one."""
+    return check.optional(lambda name, value: inner(name, check.lone(name, value)))
+
+
+@dataclass(frozen=True)
+class NonMaxSuppression(PackedOperator):
+    """`non_max_suppression` with its three optional inputs as attributes. Call it with `boxes` and `scores`."""
+
+    max_output_boxes_per_class: int | None = None
+    iou_threshold: float | None = None
+    score_threshold: float | None = None
+    center_point_box: int = 0
+    padded: bool = False
+
+    def __post_init__(self) -> None:
+        check.fields(
+            self,
+            max_output_boxes_per_class=_optional_input(check.whole()),
+            iou_threshold=_optional_input(check.within(0, 1)),
+            score_threshold=_optional_input(check.number),
+            center_point_box=check.whole(0, 1),
+            padded=check.flag,
+        )
+
+    def output_shapes(self, boxes: Shape, scores: Shape) -> tuple[Shape, ...]:
+        """Without `padded`, the number of rows is an upper bound."""
+        return self._shapes(self._prepare(boxes, scores))
+
+    def __call__(self, boxes: Tensor, scores: Tensor) -> Tensor:
+        corners, values = as_float32(boxes, "boxes"), as_float32(scores, "scores")
+        (kept, _), total = self._launch(corners.shape, values.shape).run(values, corners)
+        return (
+            PaddedIndices(like(boxes, kept), total_like(boxes, total))
+            if self.padded
+            else like(boxes, kept[:total].copy())
+        )
+
+    def _prepare(self, boxes: Shape, scores: Shape) -> Launch:
+        sizes = Sizes()
+        sizes.match("boxes", boxes, "B", "N", 4)
+        images, classes, count = sizes.match("scores", scores, "B", "C", "N")
+        limit = plan.rows_for_each_image("boxes", count, max(self.max_output_boxes_per_class or 0, 0))
+        return Launch(
+            "onnx_nms",
+            {"jobs": images * classes, "rows": images * classes * limit},
+            False,
+            box_format=self.center_point_box,
+            lowest_score=check.lowest_score_above(self.score_threshold),
+            iou_threshold=self.iou_threshold or 0.0,
+            top_k=plan.NO_LIMIT,
+            limit=limit,
+            padded=self.padded,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RoiAlign(RoiOperator):
+    """`roi_align` with its attributes checked once. Call it with `X`, `rois` and `batch_indices`."""
+
+    mode: str = "avg"
+    output_height: int = 1
+    output_width: int = 1
+    sampling_ratio: int = 0
+    spatial_scale: float = 1.0
+    coordinate_transformation_mode: str = "half_pixel"
+
+    def __post_init__(self) -> None:
+        check.fields(
+            self,
+            mode=check.among("avg", "max"),
+            output_height=bins,
+            output_width=bins,
+            sampling_ratio=check.whole(0, MAX_SAMPLES),
+            spatial_scale=check.finite,
+            coordinate_transformation_mode=check.among("half_pixel", "output_half_pixel"),
+        )
+        size, aligned = (self.output_height, self.output_width), self.coordinate_transformation_mode == "half_pixel"
+        self._configure(
+            ("X", "rois"), size, self.mode, scale=self.spatial_scale, samples=self.sampling_ratio, aligned=aligned
+        )
+
+    def output_shapes(self, X: Shape, rois: Shape, batch_indices: Shape | None = None) -> tuple[Shape, ...]:
+        shapes = self._prepare("float32", X, rois).shapes
+        if batch_indices is not None:
+            Sizes(R=shapes[0][0]).match("batch_indices", batch_indices, "R")
+        return shapes
+
+    def __call__(self, X: Tensor, rois: Tensor, batch_indices: Tensor) -> Tensor:
+        features, image_of = as_real(X, "X", keeps_float16=True), as_integers(batch_indices, "batch_indices", INT32)
+        boxes = box_rows(self._boxes_like(features, rois))
+        self._launch(features.dtype.name, features.shape, boxes.shape)
+        if image_of.shape != boxes.shape[:1]:
+            raise ValueError(
+                f"batch_indices must have the shape {boxes.shape[:1]}, one for each roi, not {image_of.shape}"
+            )
+        check_image_indices(image_of, "batch_indices", len(features))
+        return self._pool(X, features, boxes, image_of)
+
+
+_nms, _roi_align = check.cached(NonMaxSuppression), check.cached(RoiAlign)
+
+
+def non_max_suppression(
+    boxes: Tensor,
+    scores: Tensor,
+    max_output_boxes_per_class: Any = None,
+    iou_threshold: Any = None,
+    score_threshold: Any = None,
+    *,
+    center_point_box: int = 0,
+    padded: bool = False,
+) -> Tensor:
+    """int64 rows [K, 3] of (image, class, box), by image, then class, then descending score.
+
+    The three optional inputs are numbers, or tensors of one.
+
+    Args:
+        boxes: [B, N, 4], shared by all classes.
+        scores: [B, C, N].
+        max_output_boxes_per_class: for each image and class. Left out, 0 or negative, it selects nothing.
+        iou_threshold: from 0, the default, to 1. A box is dropped if its IoU with a kept box is greater than this.
+        score_threshold: if given, a box needs a score greater than this.
+        center_point_box: 0 for any two opposite corners (y1, x1, y2, x2); 1 for centre x, centre y, width, height.
+        padded: return `(indices, count)`, with as many rows as there could be. Unused rows are zero.
+    """
+    return _nms(max_output_boxes_per_class, iou_threshold, score_threshold, center_point_box, padded)(boxes, scores)
+
+
+def roi_align(
+    X: Tensor,
+    rois: Tensor,
+    batch_indices: Tensor,
+    *,
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+    coordinate_transformation_mode: str = "half_pixel",
+) -> Tensor:
+    """Pooled features [R, C, output_height, output_width], in float32 or float16, as `X` is.
+
+    Args:
+        X: [N, C, H, W].
+        rois: [R, 4]: x1, y1, x2, y2, in the type of `X`.
+        batch_indices: integers [R], the image of each roi.
+        mode: "avg", or "max", which takes the largest single weighted pixel of any sample.
+        output_height, output_width: the number of bins.
+        sampling_ratio: samples along a side of a bin; 0 for about one a pixel.
+        spatial_scale: multiplies the rois.
+        coordinate_transformation_mode: "half_pixel", or "output_half_pixel", which is how opset 10 acts.
+    """
+    operator = _roi_align(
+        mode, output_height, output_width, sampling_ratio, spatial_scale, coordinate_transformation_mode
+    )
+    return operator(X, rois, batch_indices)

@@ -1,0 +1,75 @@
+"""Paddle's box_coder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._launch import Launch, Operator
+from tvm_detops.ops._tensor_checks import Sizes, box_rows
+from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, like
+
+
+@dataclass(frozen=True)
+class BoxCoder(Operator):
+    """`box_coder` with its attributes checked once. Call it with `prior_box`, `prior_box_var` and `target_box`."""
+
+    code_type: str = "encode_center_size"
+    box_normalized: bool = True
+    axis: int = 0
+
+    def __post_init__(self) -> None:
+        check.fields(
+            self,
+            code_type=check.among("encode_center_size", "decode_center_size"),
+            box_normalized=check.flag,
+            axis=check.whole(0, 1),
+        )
+
+    def output_shapes(self, prior_box: Shape, prior_box_var: Shape, target_box: Shape) -> tuple[Shape, ...]:
+        return self._prepare(prior_box, check.shape("prior_box_var", prior_box_var), target_box).shapes
+
+    def __call__(self, prior_box: Tensor, prior_box_var: Tensor | Sequence[float], target_box: Tensor) -> Tensor:
+        priors, variances = box_rows(as_float32(prior_box, "prior_box")), as_float32(prior_box_var, "prior_box_var")
+        targets = box_rows(as_float32(target_box, "target_box"))
+        (coded,), _ = self._launch(priors.shape, variances.shape, targets.shape).run(
+            priors, variances.reshape(-1, 4), targets
+        )
+        return like(target_box, coded)
+
+    def _prepare(self, prior_box: Shape, prior_box_var: Shape, target_box: Shape) -> Launch:
+        sizes, direction = Sizes(), self.code_type.partition("_")[0]
+        sizes.match("prior_box", prior_box, "M", 4)
+        if prior_box_var != (4,):
+            sizes.match("prior_box_var, unless it is four numbers,", prior_box_var, "M", 4)
+        if direction == "encode":
+            rows, columns = sizes.match("target_box", target_box, "N", 4)[0], sizes["M"]
+        else:
+            rows, columns, _ = sizes.match("target_box", target_box, *("MN" if self.axis else "NM"), 4)
+        shape = {"rows": rows, "columns": columns}
+        return Launch(f"box_{direction}", shape, False, pixel_offset=not self.box_normalized, prior_of_row=self.axis)
+
+
+_operator = check.cached(BoxCoder)
+
+
+def box_coder(
+    prior_box: Tensor,
+    prior_box_var: Tensor | Sequence[float],
+    target_box: Tensor,
+    code_type: str = "encode_center_size",
+    box_normalized: bool = True,
+    axis: int = 0,
+    name: str | None = None,
+) -> Tensor:
+    """The deltas (dx, dy, dw, dh) of every box from every prior, [N, M, 4], or the boxes that deltas give.
+
+    Args:
+        prior_box: [M, 4]: x1, y1, x2, y2.
+        prior_box_var: [M, 4], or four numbers for all priors.
+        target_box: boxes [N, 4] to encode, or deltas to decode: [N, M, 4], or [M, N, 4] with `axis=1`.
+        code_type: "encode_center_size" or "decode_center_size".
+        box_normalized: if false, sides are x2 - x1 + 1. Decoding is then half a pixel from undoing encoding.
+        axis: which shape the deltas have.
+        name: ignored; it keeps Paddle's argument positions.
+    """
+    return _operator(code_type, box_normalized, axis)(prior_box, prior_box_var, target_box)

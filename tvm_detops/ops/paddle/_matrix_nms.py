@@ -1,0 +1,130 @@
+"""Paddle's matrix_nms."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.ops import _launch as plan
+from tvm_detops.ops._launch import Launch, PackedOperator
+from tvm_detops.ops._tensor_checks import Sizes
+from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, like
+
+
+class MatrixNmsResult(NamedTuple):
+    out: Tensor
+    num: Tensor | None
+    index: Tensor | None
+
+
+@dataclass(frozen=True)
+class MatrixNms(PackedOperator):
+    """`matrix_nms` with its attributes checked once. Call it with `bboxes` and `scores`."""
+
+    score_threshold: float
+    post_threshold: float
+    nms_top_k: int
+    keep_top_k: int
+    use_gaussian: bool = False
+    gaussian_sigma: float = 2.0
+    background_label: int = 0
+    normalized: bool = True
+    return_index: bool = False
+    return_rois_num: bool = True
+    padded: bool = False
+
+    def __post_init__(self) -> None:
+        check.fields(
+            self,
+            score_threshold=check.number,
+            post_threshold=check.number,
+            gaussian_sigma=check.finite,
+            **dict.fromkeys(("nms_top_k", "keep_top_k", "background_label"), check.whole()),
+            **dict.fromkeys(("use_gaussian", "normalized", "return_index", "return_rois_num", "padded"), check.flag),
+        )
+
+    def output_shapes(self, bboxes: Shape, scores: Shape) -> tuple[Shape, ...]:
+        """Of `out`, `num` and `index`, asked for or not. Without `padded`, the number of rows is an upper bound."""
+        out, index, num = self._prepare(bboxes, scores).shapes
+        return out, num, index
+
+    def __call__(self, bboxes: Tensor, scores: Tensor) -> MatrixNmsResult:
+        boxes, values = as_float32(bboxes, "bboxes"), as_float32(scores, "scores")
+        (*rows, num), total = self._launch(boxes.shape, values.shape).run(values, boxes)
+        out, index = self._rows(rows, total)
+        return MatrixNmsResult(
+            like(bboxes, out),
+            like(bboxes, num) if self.return_rois_num or self.padded else None,
+            like(bboxes, index) if self.return_index else None,
+        )
+
+    def _prepare(self, bboxes: Shape, scores: Shape) -> Launch:
+        sizes, top_k = Sizes(), plan.unless_negative(self.nms_top_k)
+        sizes.match("bboxes", bboxes, "N", "M", 4)
+        images, classes, count = sizes.match("scores", scores, "N", "K", "M")
+        limit = plan.rows_for_each_image(
+            "scores", classes * count, plan.unless_negative(self.keep_top_k), top_k * classes
+        )
+        # A positive score never rises, so one that is not over post_threshold need not be looked at.
+        threshold = (
+            max(self.score_threshold, self.post_threshold) if self.score_threshold >= 0 else self.score_threshold
+        )
+        return Launch(
+            "matrix_nms",
+            {"images": images, "rows": images * limit},
+            False,
+            background=plan.background_column(self.background_label, classes),
+            lowest_score=check.lowest_score_above(threshold),
+            later_score=check.lowest_score_above(self.post_threshold),
+            pixel_offset=not self.normalized,
+            sigma=self.gaussian_sigma,
+            class_top_k=top_k,
+            gaussian=self.use_gaussian,
+            limit=limit,
+            padded=self.padded,
+        )
+
+
+_operator = check.cached(MatrixNms)
+
+
+def matrix_nms(
+    bboxes: Tensor,
+    scores: Tensor,
+    score_threshold: float,
+    post_threshold: float,
+    nms_top_k: int,
+    keep_top_k: int,
+    use_gaussian: bool = False,
+    gaussian_sigma: float = 2.0,
+    background_label: int = 0,
+    normalized: bool = True,
+    return_index: bool = False,
+    return_rois_num: bool = True,
+    name: str | None = None,
+    *,
+    padded: bool = False,
+) -> MatrixNmsResult:
+    """Decays each score by its overlaps: `out` [D, 6] (label, new score, x1, y1, x2, y2), `num` [N], `index` [D, 1].
+
+    Rows go by image, and then by descending new score over all classes.
+
+    Args:
+        bboxes: [N, M, 4], shared by all classes.
+        scores: [N, K, M].
+        score_threshold: a candidate needs a score greater than this.
+        post_threshold: a detection needs a new score greater than this.
+        nms_top_k: the best candidates of each class that are decayed; -1 for all.
+        keep_top_k: the best detections of each image; -1 for all.
+        use_gaussian: decay by exp(-IoU² * gaussian_sigma), and not by 1 - IoU.
+        gaussian_sigma: it multiplies, so a greater one decays more.
+        background_label: a class to leave out; -1 for none.
+        normalized: if false, sides are x2 - x1 + 1.
+        return_index: if false, `index` is None.
+        return_rois_num: if false, `num` is None.
+        name: ignored; it keeps Paddle's argument positions.
+        padded: return as many rows as there could be, and always `num`. Unused rows are zero.
+    """
+    limits, decay = (score_threshold, post_threshold, nms_top_k, keep_top_k), (use_gaussian, gaussian_sigma)
+    return _operator(*limits, *decay, background_label, normalized, return_index, return_rois_num, padded)(
+        bboxes, scores
+    )

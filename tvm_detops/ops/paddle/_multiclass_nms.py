@@ -1,0 +1,124 @@
+"""Paddle's multiclass_nms3."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.ops import _launch as plan
+from tvm_detops.ops._launch import Launch, PackedOperator
+from tvm_detops.ops._tensor_checks import Sizes, counts_of
+from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_float32, like
+
+
+class MulticlassNmsResult(NamedTuple):
+    out: Tensor
+    index: Tensor
+    num: Tensor
+
+
+@dataclass(frozen=True)
+class MulticlassNms(PackedOperator):
+    """`multiclass_nms` with its attributes checked once. Call it with `bboxes`, `scores` and, for rois, `rois_num`."""
+
+    score_threshold: float = 0.0
+    nms_top_k: int = -1
+    keep_top_k: int = -1
+    nms_threshold: float = 0.3
+    normalized: bool = True
+    nms_eta: float = 1.0
+    background_label: int = 0
+    padded: bool = False
+
+    def __post_init__(self) -> None:
+        check.fields(
+            self,
+            score_threshold=check.number,
+            nms_threshold=check.finite,
+            nms_eta=check.finite,
+            normalized=check.flag,
+            padded=check.flag,
+            **dict.fromkeys(("nms_top_k", "keep_top_k", "background_label"), check.whole()),
+        )
+
+    def output_shapes(self, bboxes: Shape, scores: Shape, rois_num: Shape | None = None) -> tuple[Shape, ...]:
+        """Without `padded`, the number of rows is an upper bound."""
+        return self._prepare(bboxes, scores, rois_num).shapes
+
+    def __call__(self, bboxes: Tensor, scores: Tensor, rois_num: Tensor | None = None) -> MulticlassNmsResult:
+        boxes, values = as_float32(bboxes, "bboxes"), as_float32(scores, "scores")
+        if rois_num is None:
+            (*rows, num), total = self._launch(boxes.shape, values.shape, None).run(values, boxes)
+        else:
+            launch = self._launch(boxes.shape, values.shape, np.shape(rois_num))
+            counts = counts_of(rois_num, "rois_num", len(values), "scores").tolist()
+            spans = np.array(list(zip(accumulate(counts, initial=0), counts, range(len(counts)), strict=False)), INT32)
+            (*rows, num), total = launch.run(values, spans, boxes)
+        out, index = self._rows(rows, total)
+        return MulticlassNmsResult(like(bboxes, out), like(bboxes, index), like(bboxes, num))
+
+    def _prepare(self, bboxes: Shape, scores: Shape, rois_num: Shape | None) -> Launch:
+        sizes, top_k = Sizes(), plan.unless_negative(self.nms_top_k)
+        if rois_num is None:
+            sizes.match("scores, without rois_num,", scores, "N", "K", "M")
+            sizes.match("bboxes", bboxes, "N", "M", 4)
+        else:
+            sizes["M"] = sizes.match("scores, with rois_num,", scores, "R", "K")[0]
+            sizes.match("bboxes", bboxes, "R", "K", 4)
+            sizes.match("rois_num", rois_num, "N")
+        count = sizes["K"] * sizes["M"]
+        limit = plan.rows_for_each_image("scores", count, plan.unless_negative(self.keep_top_k), top_k * sizes["K"])
+        return Launch(
+            "multiclass_nms" if rois_num is None else "multiclass_nms_per_class",
+            {"images": sizes["N"], "rows": sizes["N"] * limit if rois_num is None else min(sizes["N"] * limit, count)},
+            False,
+            **plan.GREEDY_DEFAULTS | {"class_top_k": top_k, "eta": self.nms_eta},
+            background=plan.background_column(self.background_label, sizes["K"]),
+            lowest_score=check.lowest_score_above(self.score_threshold),
+            iou_threshold=self.nms_threshold,
+            pixel_offset=not self.normalized,
+            limit=limit,
+            padded=self.padded,
+        )
+
+
+_operator = check.cached(MulticlassNms)
+
+
+def multiclass_nms(
+    bboxes: Tensor,
+    scores: Tensor,
+    rois_num: Tensor | None = None,
+    score_threshold: float = 0.0,
+    nms_top_k: int = -1,
+    keep_top_k: int = -1,
+    nms_threshold: float = 0.3,
+    normalized: bool = True,
+    nms_eta: float = 1.0,
+    background_label: int = 0,
+    *,
+    padded: bool = False,
+) -> MulticlassNmsResult:
+    """NMS for each class: `out` [D, 6] (label, score, x1, y1, x2, y2), `index` [D, 1] into the flat boxes, `num` [N].
+
+    Rows go by image, then class, and then by descending score or, with `rois_num`, by roi.
+
+    Args:
+        bboxes: [N, M, 4], shared by all classes; or [R, K, 4], with `rois_num`.
+        scores: [N, K, M]; or [R, K], with `rois_num`.
+        rois_num: integers [N], the rois of each image.
+        score_threshold: a candidate needs a score greater than this.
+        nms_top_k: the best candidates of each class that reach suppression; -1 for all.
+        keep_top_k: the best detections of each image; -1 for all.
+        nms_threshold: a box is dropped if its IoU with a kept box of its class is greater than this, or NaN.
+        normalized: if false, sides are x2 - x1 + 1.
+        nms_eta: if under 1, it multiplies a threshold that is over 0.5 after each kept box.
+        background_label: a class to leave out; -1 for none.
+        padded: return as many rows as there could be. Unused rows are zero.
+    """
+    operator = _operator(
+        score_threshold, nms_top_k, keep_top_k, nms_threshold, normalized, nms_eta, background_label, padded
+    )
+    return operator(bboxes, scores, rois_num)

@@ -1,0 +1,97 @@
+"""Paddle's nms."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._indices import IndexOperator
+from tvm_detops.runtime.tensors import FLOAT32, INT64, Shape, Tensor, as_float32, as_integers
+
+
+class _Pass(IndexOperator):
+    _CLASSES = "category_idxs"
+
+    def __init__(self, iou_threshold: float, limit: int | None, padded: bool) -> None:
+        self.padded = padded
+        self._configure(iou_threshold, limit=limit)
+
+
+@dataclass(frozen=True)
+class Nms:
+    """`nms` with its attributes checked once. Call it with `boxes` and, if any, `scores` and `category_idxs`."""
+
+    iou_threshold: float = 0.3
+    categories: Sequence[int] | None = None
+    top_k: int | None = None
+    padded: bool = False
+
+    def __post_init__(self) -> None:
+        categories = check.optional(check.list_of(check.whole(-(2**63), 2**63 - 1)))
+        check.fields(
+            self,
+            iou_threshold=check.number,
+            categories=categories,
+            top_k=check.optional(check.integer),
+            padded=check.flag,
+        )
+
+    @cached_property
+    def _passes(self) -> tuple[_Pass, _Pass]:
+        """Without categories, where Paddle ignores `top_k`, and with them."""
+        return _Pass(self.iou_threshold, None, self.padded), _Pass(self.iou_threshold, self.top_k, self.padded)
+
+    def output_shapes(
+        self, boxes: Shape, scores: Shape | None = None, category_idxs: Shape | None = None
+    ) -> tuple[Shape, ...]:
+        """The shape of each output. Without `padded`, the number of indices is an upper bound."""
+        return self._passes[scores is not None and category_idxs is not None].output_shapes(
+            boxes, scores, category_idxs
+        )
+
+    def __call__(self, boxes: Tensor, scores: Tensor | None = None, category_idxs: Tensor | None = None) -> Tensor:
+        if scores is None:  # equal scores go by index
+            return self._passes[0](boxes, np.zeros(as_float32(boxes, "boxes").shape[:1], FLOAT32))
+        if category_idxs is None:
+            return self._passes[0](boxes, scores)
+        if self.categories is None:
+            raise ValueError("categories must list the categories to keep, since category_idxs is given")
+        values, labels = (
+            as_float32(scores, "scores"),
+            as_integers(category_idxs, "category_idxs", INT64, whole_floats=True),
+        )
+        if self.top_k is not None and self.top_k > values.size:
+            raise ValueError(f"top_k must not exceed the number of boxes, {values.size}, but is {self.top_k}")
+        if labels.shape == values.shape:
+            values = np.where(np.isin(labels, self.categories), values, FLOAT32.type(math.nan))  # NaN drops a box
+        return self._passes[1](boxes, values, labels)
+
+
+_operator = check.cached(Nms)
+
+
+def nms(
+    boxes: Tensor,
+    iou_threshold: float = 0.3,
+    scores: Tensor | None = None,
+    category_idxs: Tensor | None = None,
+    categories: Sequence[int] | None = None,
+    top_k: int | None = None,
+    *,
+    padded: bool = False,
+) -> Tensor:
+    """The int64 indices of the boxes kept, best first.
+
+    Args:
+        boxes: [N, 4]: x1, y1, x2, y2.
+        iou_threshold: a box is dropped if its IoU with a kept box is greater than this.
+        scores: [N]. Without them an earlier box is better, and the arguments below are ignored.
+        category_idxs: integers [N]. If given, only boxes of one category suppress each other.
+        categories: needed with `category_idxs`. Boxes of other categories are dropped.
+        top_k: the most boxes to keep, at most N. As in Paddle, it is ignored without `category_idxs`.
+        padded: return `(indices, count)`, with as many rows as there could be. Unused rows are zero.
+    """
+    return _operator(iou_threshold, categories, top_k, padded)(boxes, scores, category_idxs)

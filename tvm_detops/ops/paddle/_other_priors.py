@@ -1,0 +1,168 @@
+"""Paddle's density_prior_box and anchor_generator."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.ops import _priors as priors
+from tvm_detops.ops._priors import Grid, PriorOperator, height_and_width
+from tvm_detops.ops.paddle._prior_box import Priors, both_or_neither, priors_like
+from tvm_detops.runtime.tensors import Shape, Tensor
+from tvm_detops.spec.limits import check_limit
+
+MOST_PRIORS_IN_A_CELL = 1 << 16
+
+
+class Anchors(NamedTuple):
+    anchors: Tensor
+    variances: Tensor
+
+
+@dataclass(frozen=True)
+class DensityPriorBox(PriorOperator):
+    """`density_prior_box` with its attributes checked once. Call it with the feature map and the image."""
+
+    densities: Sequence[int]
+    fixed_sizes: Sequence[float]
+    fixed_ratios: Sequence[float]
+    variances: Sequence[float] = (0.1, 0.1, 0.2, 0.2)
+    clip: bool = False
+    step_w: float = 0.0
+    step_h: float = 0.0
+    offset: float = 0.5
+    flatten_to_2d: bool = False
+
+    def __post_init__(self) -> None:
+        check.fields(
+            self,
+            densities=check.list_of(check.whole(1), may_be_empty=False),
+            fixed_sizes=priors.some_positives,
+            fixed_ratios=priors.some_positives,
+            variances=priors.four_positives,
+            clip=check.flag,
+            step_w=partial(check.finite, lowest=0),
+            step_h=partial(check.finite, lowest=0),
+            offset=check.finite,
+            flatten_to_2d=check.flag,
+        )
+        if len(self.densities) != len(self.fixed_sizes):
+            raise ValueError(
+                f"densities must be as long as fixed_sizes ({len(self.fixed_sizes)}), not {len(self.densities)}"
+            )
+        count = len(self.fixed_ratios) * sum(density**2 for density in self.densities)
+        check_limit("the number of priors that densities gives a cell", count, MOST_PRIORS_IN_A_CELL)
+        recipes = [
+            (size, ratio, density, column, row)
+            for size, density in zip(self.fixed_sizes, self.densities, strict=True)
+            for ratio, row, column in product(self.fixed_ratios, range(density), range(density))
+        ]
+        grid = Grid(*both_or_neither(self.step_w, self.step_h), self.offset, self.clip)
+        self._configure("density_prior_box", recipes, self.variances, grid)
+
+    def output_shapes(self, input: Shape, image: Shape | None = None) -> tuple[Shape, ...]:
+        """The shapes of the boxes and of the variances."""
+        height, width = height_and_width(input, "input") if image is None else self._sizes(input, image)[0]
+        count = len(self._recipes)
+        return ((height * width * count, 4) if self.flatten_to_2d else (height, width, count, 4),) * 2
+
+    def __call__(self, input: Tensor | Shape, image: Tensor | Shape) -> Priors:
+        both = self._priors(*self._sizes(input, image))
+        return priors_like(input, both.reshape(2, both.size // 8, 4) if self.flatten_to_2d else both)
+
+    @staticmethod
+    def _sizes(input: Tensor | Shape, image: Tensor | Shape) -> tuple[priors.Size, priors.Size]:
+        feature, picture = height_and_width(input, "input"), height_and_width(image, "image")
+        if feature[0] >= picture[0] or feature[1] >= picture[1]:
+            raise ValueError(f"input must be smaller than image on both axes, but they are {feature} and {picture}")
+        return feature, picture
+
+
+@dataclass(frozen=True)
+class AnchorGenerator(PriorOperator):
+    """`anchor_generator` with its attributes checked once. Call it with the feature map, or its shape."""
+
+    anchor_sizes: Sequence[float]
+    aspect_ratios: Sequence[float]
+    variances: Sequence[float] = (0.1, 0.1, 0.2, 0.2)
+    stride: Sequence[float] = (16.0, 16.0)
+    offset: float = 0.5
+
+    def __post_init__(self) -> None:
+        check.fields(
+            self,
+            anchor_sizes=priors.some_positives,
+            aspect_ratios=priors.some_positives,
+            variances=priors.four_positives,
+            stride=check.list_of(check.positive, length=2),
+            offset=check.finite,
+        )
+        recipes = [(size, ratio) for ratio in self.aspect_ratios for size in self.anchor_sizes]
+        self._configure(
+            "anchor_generator", recipes, self.variances, Grid(self.stride[0], self.stride[1], self.offset, False)
+        )
+
+    def output_shapes(self, input: Shape) -> tuple[Shape, ...]:
+        """The shapes of the anchors and of the variances."""
+        return ((*height_and_width(input, "input"), len(self._recipes), 4),) * 2
+
+    def __call__(self, input: Tensor | Shape) -> Anchors:
+        return Anchors(*priors_like(input, self._priors(height_and_width(input, "input"), (1, 1))))
+
+
+_density, _anchors = check.cached(DensityPriorBox), check.cached(AnchorGenerator)
+
+
+def density_prior_box(
+    input: Tensor | Shape,
+    image: Tensor | Shape,
+    densities: Sequence[int],
+    fixed_sizes: Sequence[float],
+    fixed_ratios: Sequence[float],
+    variances: Sequence[float] = (0.1, 0.1, 0.2, 0.2),
+    clip: bool = False,
+    step_w: float = 0.0,
+    step_h: float = 0.0,
+    offset: float = 0.5,
+    flatten_to_2d: bool = False,
+) -> Priors:
+    """Priors that tile each cell: `boxes` (x1, y1, x2, y2 as fractions of the image) and `variances`, [H, W, P, 4].
+
+    Args:
+        input: the feature map [N, C, H, W], or its shape, or (H, W). It must be smaller than the image.
+        image: the network's input, given likewise.
+        densities: for each size, how many priors lie along a side of the cell.
+        fixed_sizes: in pixels.
+        fixed_ratios: width / height, used as given.
+        variances: four positive numbers, repeated for every prior.
+        clip: x1, y1 are always raised to 0 and x2, y2 lowered to 1. This adds the other bounds.
+        step_w, step_h: a cell's size in pixels. If either is 0, both become image / feature map.
+        offset: where the centre lies in a cell; 0.5 is its middle.
+        flatten_to_2d: return [H * W * P, 4].
+    """
+    return _density(densities, fixed_sizes, fixed_ratios, variances, clip, step_w, step_h, offset, flatten_to_2d)(
+        input, image
+    )
+
+
+def anchor_generator(
+    input: Tensor | Shape,
+    anchor_sizes: Sequence[float],
+    aspect_ratios: Sequence[float],
+    variances: Sequence[float] = (0.1, 0.1, 0.2, 0.2),
+    stride: Sequence[float] = (16.0, 16.0),
+    offset: float = 0.5,
+) -> Anchors:
+    """Faster R-CNN's `anchors` (x1, y1, x2, y2 in pixels, unclipped) and `variances`, [H, W, A, 4].
+
+    Args:
+        input: the feature map [N, C, H, W], or its shape, or (H, W).
+        anchor_sizes: in pixels. They vary fastest along A.
+        aspect_ratios: height / width, the opposite of `prior_box`.
+        variances: four positive numbers, repeated for every anchor.
+        stride: (width, height) of a cell in pixels.
+        offset: where the centre lies in a cell; 0.5 is its middle.
+    """
+    return _anchors(anchor_sizes, aspect_ratios, variances, stride, offset)(input)

@@ -1,0 +1,72 @@
+"""Paddle's roi_align."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._roi_align import RoiOperator, output_size
+from tvm_detops.ops._tensor_checks import Sizes, box_rows, counts_of, image_of_each_row
+from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, as_real
+from tvm_detops.spec.limits import MAX_SAMPLES
+
+
+@dataclass(frozen=True)
+class RoiAlign(RoiOperator):
+    """`roi_align` with its attributes checked once. Call it with `x`, `boxes` and `boxes_num`."""
+
+    output_size: int | Sequence[int]
+    spatial_scale: float = 1.0
+    sampling_ratio: int = -1
+    aligned: bool = True
+
+    def __post_init__(self) -> None:
+        check.fields(
+            self, spatial_scale=check.positive, sampling_ratio=check.whole(highest=MAX_SAMPLES), aligned=check.flag
+        )
+        check.settle(self, output_size=(size := output_size("output_size", self.output_size)))
+        settings = {"scale": self.spatial_scale, "samples": self.sampling_ratio, "aligned": self.aligned}
+        self._configure(("x", "boxes"), size, "avg", **settings, paddle_rounding=True)
+
+    def output_shapes(self, x: Shape, boxes: Shape, boxes_num: Shape | None = None) -> tuple[Shape, ...]:
+        shapes = self._prepare("float32", x, boxes).shapes
+        if boxes_num is not None:
+            Sizes(N=x[0]).match("boxes_num", boxes_num, "N")
+        return shapes
+
+    def __call__(self, x: Tensor, boxes: Tensor, boxes_num: Tensor) -> Tensor:
+        features, corners = as_real(x, "x"), box_rows(as_float32(boxes, "boxes"))
+        self._launch("float32", features.shape, corners.shape)
+        counts = counts_of(boxes_num, "boxes_num", len(corners), "boxes")
+        if len(counts) != len(features):
+            raise ValueError(
+                f"boxes_num must have a count for each of the {len(features)} images of x, not {len(counts)}"
+            )
+        return self._pool(x, features, corners, image_of_each_row(counts))
+
+
+_operator = check.cached(RoiAlign)
+
+
+def roi_align(
+    x: Tensor,
+    boxes: Tensor,
+    boxes_num: Tensor,
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = True,
+    name: str | None = None,
+) -> Tensor:
+    """Averaged features [R, C, height, width].
+
+    Args:
+        x: [N, C, H, W].
+        boxes: [R, 4]: x1, y1, x2, y2, grouped by image.
+        boxes_num: integers [N], the boxes of each image.
+        output_size: the number of bins: (height, width), or one for both.
+        spatial_scale: multiplies the boxes.
+        sampling_ratio: samples along a side of a bin; 0 or negative for about one a pixel.
+        aligned: shift the boxes by half a pixel. If not, a box is at least one pixel wide and high.
+        name: ignored; it keeps Paddle's argument positions.
+    """
+    return _operator(output_size, spatial_scale, sampling_ratio, aligned)(x, boxes, boxes_num)

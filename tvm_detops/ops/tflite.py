@@ -1,0 +1,155 @@
+"""TFLite's detection operator, TFLite_Detection_PostProcess."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._launch import Launch, Operator
+from tvm_detops.ops._postprocess import postprocess_launch
+from tvm_detops.ops._stored import Stored, stored, unwrapped
+from tvm_detops.ops._tensor_checks import Sizes
+from tvm_detops.runtime.tensors import Shape, Tensor, is_torch, like
+
+__all__ = ["DetectionPostprocess", "Postprocessed", "detection_postprocess"]
+
+
+class Postprocessed(NamedTuple):
+    boxes: Tensor
+    classes: Tensor
+    scores: Tensor
+    count: Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectionPostprocess(Operator):
+    """`detection_postprocess` with its options checked once. Call it with its three tensors."""
+
+    num_classes: int
+    max_detections: int
+    nms_score_threshold: float
+    nms_iou_threshold: float
+    y_scale: float
+    x_scale: float
+    h_scale: float
+    w_scale: float
+    use_regular_nms: bool = False
+    max_classes_per_detection: int = 1
+    detections_per_class: int = 100
+    _output_quantized: bool = False
+
+    def __post_init__(self) -> None:
+        check.fields(self, use_regular_nms=check.flag)
+        check.fields(
+            self,
+            num_classes=check.whole(1),
+            max_detections=check.whole(0),
+            nms_score_threshold=check.number,
+            nms_iou_threshold=check.within(0, 1),
+            max_classes_per_detection=check.whole(1),
+            detections_per_class=check.whole(1) if self.use_regular_nms else check.whole(),
+            **dict.fromkeys(("y_scale", "x_scale", "h_scale", "w_scale"), check.positive),
+        )
+        check.positive("nms_iou_threshold", self.nms_iou_threshold)
+
+    def output_shapes(self, box_encodings: Shape, class_predictions: Shape, anchors: Shape) -> tuple[Shape, ...]:
+        return self._prepare("float32", box_encodings, class_predictions, anchors).shapes
+
+    def __call__(self, box_encodings: Tensor, class_predictions: Tensor, anchors: Tensor) -> Postprocessed:
+        deltas, priors = stored(box_encodings, "box_encodings", False), stored(anchors, "anchors", False)
+        scores = stored(class_predictions, "class_predictions", False)
+        launch = self._launch(scores.storage, deltas.array.shape, scores.array.shape, priors.array.shape)
+        coding = (*_as_bytes(deltas, "box_encodings"), *_as_bytes(priors, "anchors"))
+        _check_anchor_sizes(priors)
+        outputs, _ = launch.run(*scores.arguments, *coding)
+        given = unwrapped(box_encodings)
+        return Postprocessed(*([like(given, one) for one in outputs] if is_torch(given) else outputs))
+
+    def _prepare(self, storage: str, box_encodings: Shape, class_predictions: Shape, anchors: Shape) -> Launch:
+        if storage == "q16":
+            raise TypeError("class_predictions must be float32, or quantised to 8 bits")
+        sizes = Sizes()
+        if sizes.match("box_encodings", box_encodings, 1, "N", "L")[2] < 4:
+            raise ValueError(f"box_encodings must have at least four columns, not the shape {box_encodings}")
+        scores = sizes.match("class_predictions", class_predictions, 1, "N", "C")
+        sizes.match("anchors", anchors, "N", 4)
+        if (backgrounds := sizes["C"] - self.num_classes) not in (0, 1):
+            raise ValueError(
+                f"class_predictions must have num_classes = {self.num_classes} columns, or one more for the "
+                f"background, not {sizes['C']}"
+            )
+        return postprocess_launch(
+            f"tflite_postprocess_{'regular' if self.use_regular_nms else 'fast'}_{storage}",
+            scores,
+            self.max_detections * self.max_classes_per_detection,
+            (self.y_scale, self.x_scale, self.h_scale, self.w_scale),
+            self.detections_per_class,
+            background=0 if backgrounds else sizes["C"],
+            first_label=-backgrounds,
+            lowest_score=self.nms_score_threshold,
+            iou_threshold=self.nms_iou_threshold,
+            limit=self.max_detections,
+            rows_each=self.max_classes_per_detection,
+            labels_each=min(self.max_classes_per_detection, self.num_classes),
+            counted_each=1,
+        )
+
+
+def _as_bytes(tensor: Stored, name: str) -> tuple[Any, ...]:
+    """The arguments for a "float32_or_q8" tensor."""
+    if tensor.storage == "q16":
+        raise TypeError(f"{name} must be float32, or quantised to 8 bits")
+    return tensor.arguments if tensor.storage == "q8" else (tensor.array.view(np.uint8), 0.0, 0, 0)
+
+
+def _check_anchor_sizes(anchors: Stored) -> None:
+    zero, sign_bit = anchors.arguments[2:] or (0, 1)
+    if zero == -sign_bit or anchors.array.min(initial=zero) >= zero:  # nearly always, and quicker than by column
+        return
+    if (wrong := (anchors.array[:, 2:] < zero).nonzero()[0]).size:
+        raise ValueError(f"anchors must not have a negative height or width, but row {wrong[0]} has")
+
+
+_operator = check.cached(DetectionPostprocess)
+
+
+def detection_postprocess(
+    box_encodings: Tensor,
+    class_predictions: Tensor,
+    anchors: Tensor,
+    *,
+    num_classes: int,
+    max_detections: int,
+    nms_score_threshold: float,
+    nms_iou_threshold: float,
+    y_scale: float,
+    x_scale: float,
+    h_scale: float,
+    w_scale: float,
+    use_regular_nms: bool = False,
+    max_classes_per_detection: int = 1,
+    detections_per_class: int = 100,
+    _output_quantized: bool = False,
+) -> Postprocessed:
+    """SSD's `boxes` [1, M, 4] (y1, x1, y2, x2), `classes` [1, M], `scores` [1, M] and `count` [1], all float32.
+
+    M is `max_detections * max_classes_per_detection`. Unused rows are zero. Each input is float32 or an 8-bit `Quantized`.
+
+    Args:
+        box_encodings: [1, N, 4 or more]: dy, dx, dh, dw.
+        class_predictions: finished scores [1, N, num_classes], or with a first column for the background.
+        anchors: [N, 4]: centre y, centre x, height, width.
+        num_classes: without the background. Classes count from 0.
+        max_detections: the most that `count` can be.
+        nms_score_threshold: a candidate needs at least this score.
+        nms_iou_threshold: over 0, and at most 1. A box is dropped if its IoU with a kept box is greater than this.
+        y_scale, x_scale, h_scale, w_scale: divide the deltas.
+        use_regular_nms: suppress within each class. In fast mode an anchor has its best score, and suppresses any.
+        max_classes_per_detection: in fast mode, each kept anchor takes this many rows, for its best classes.
+        detections_per_class: in regular mode.
+        _output_quantized: ignored, as in TFLite; converted models have it among their options.
+    """
+    common = num_classes, max_detections, nms_score_threshold, nms_iou_threshold, y_scale, x_scale, h_scale, w_scale
+    operator = _operator(*common, use_regular_nms, max_classes_per_detection, detections_per_class)
+    return operator(box_encodings, class_predictions, anchors)

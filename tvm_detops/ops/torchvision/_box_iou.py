@@ -1,0 +1,66 @@
+"""torchvision's box_iou."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._launch import Launch, Operator
+from tvm_detops.ops._tensor_checks import Sizes, box_rows, refuse_gradients
+from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor, as_float32, like
+from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
+from tvm_detops.spec.plans.sources import BOX_FORMATS
+
+
+@dataclass(frozen=True)
+class BoxIou(Operator):
+    """`box_iou` with its format checked once. Call it with `boxes1` and `boxes2`."""
+
+    fmt: str = "xyxy"
+
+    def __post_init__(self) -> None:
+        check.fields(self, fmt=check.among(*BOX_FORMATS))
+
+    def output_shapes(self, boxes1: Shape, boxes2: Shape) -> tuple[Shape, ...]:
+        boxes1, boxes2 = check.shape("boxes1", boxes1), check.shape("boxes2", boxes2)
+        (pairs,) = self._prepare(boxes1[-2:], boxes2[-2:]).shapes
+        try:
+            return ((*np.broadcast_shapes(boxes1[:-2], boxes2[:-2]), *pairs),)
+        except ValueError:
+            raise ValueError(f"the leading axes of boxes1 {boxes1} and boxes2 {boxes2} do not broadcast") from None
+
+    def __call__(self, boxes1: Tensor, boxes2: Tensor) -> Tensor:
+        refuse_gradients("box_iou", boxes1=boxes1, boxes2=boxes2)
+        first, second = box_rows(as_float32(boxes1, "boxes1")), box_rows(as_float32(boxes2, "boxes2"))
+        launch = self._launch(first.shape[-2:], second.shape[-2:])
+        if first.ndim == second.ndim == 2:
+            return like(boxes1, launch.run(first, second)[0][0])
+        (shape,) = self.output_shapes(first.shape, second.shape)
+        check_limit("the number of pairs of boxes1 and boxes2", int(np.prod(shape, dtype=object)), MAX_ELEMENTS)
+        ious, batches = (
+            np.empty(shape, FLOAT32),
+            [np.broadcast_to(one, shape[:-2] + one.shape[-2:]) for one in (first, second)],
+        )
+        for index in np.ndindex(shape[:-2]):
+            ious[index] = launch.run(*(as_float32(batch[index], "boxes") for batch in batches))[0][0]
+        return like(boxes1, ious)
+
+    def _prepare(self, boxes1: Shape, boxes2: Shape) -> Launch:
+        sizes = Sizes()
+        sizes.match("boxes1", boxes1, "rows", 4)
+        sizes.match("boxes2", boxes2, "columns", 4)
+        return Launch("box_iou", sizes, False, box_format=BOX_FORMATS.index(self.fmt))
+
+
+_operator = check.cached(BoxIou)
+
+
+def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
+    """The IoU of every pair, [..., N, M], in float32. Two empty boxes give NaN.
+
+    Args:
+        boxes1: [..., N, 4].
+        boxes2: [..., M, 4].
+        fmt: "xyxy", "xywh" or "cxcywh".
+    """
+    return _operator(fmt)(boxes1, boxes2)

@@ -1,0 +1,58 @@
+"""torchvision's nms and batched_nms."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._indices import IndexOperator
+from tvm_detops.runtime.tensors import Tensor
+
+
+@dataclass(frozen=True)
+class Nms(IndexOperator):
+    """`nms` with its threshold checked once. Call it with `boxes` and `scores`."""
+
+    iou_threshold: float
+    padded: bool = False
+
+    def __post_init__(self) -> None:
+        check.fields(self, iou_threshold=check.number, padded=check.flag)
+        # torchvision compares a float32 IoU with the double. So the threshold is rounded down, and not to the nearest.
+        threshold = check.as_stored(self.iou_threshold)
+        if threshold > self.iou_threshold:
+            threshold = float(np.nextafter(np.float32(threshold), np.float32(-math.inf)))
+        self._configure(threshold, keeps_nan=True)
+
+
+@dataclass(frozen=True)
+class BatchedNms(Nms):
+    """`batched_nms` with its threshold checked once. Call it with `boxes`, `scores` and `idxs`."""
+
+    _CLASSES = "idxs"
+
+    def __call__(self, boxes: Tensor, scores: Tensor, idxs: Tensor = None) -> Tensor:
+        if idxs is None:
+            raise TypeError("idxs must give the class of each box, not None")
+        return super().__call__(boxes, scores, idxs)
+
+
+_nms, _batched = check.cached(Nms), check.cached(BatchedNms)
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, *, padded: bool = False) -> Tensor:
+    """The int64 indices of the boxes kept, best first.
+
+    Args:
+        boxes: [N, 4]: x1, y1, x2, y2. A flipped box overlaps nothing.
+        scores: [N]. NaN is the best score, as in torch's sort.
+        iou_threshold: a box is dropped if its IoU with a kept box is greater than this.
+        padded: return `(indices, count)`, with N rows. Unused rows are zero.
+    """
+    return _nms(iou_threshold, padded)(boxes, scores)
+
+
+def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float, *, padded: bool = False) -> Tensor:
+    """As `nms`, but only boxes with the same integer in `idxs` [N] suppress each other."""
+    return _batched(iou_threshold, padded)(boxes, scores, idxs)

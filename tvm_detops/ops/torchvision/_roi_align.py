@@ -1,0 +1,80 @@
+"""torchvision's roi_align."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._roi_align import RoiOperator, output_size
+from tvm_detops.ops._tensor_checks import Sizes, box_rows, check_image_indices, image_of_each_row, refuse_gradients
+from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_integers, as_real
+from tvm_detops.spec.limits import MAX_SAMPLES
+
+
+@dataclass(frozen=True)
+class RoiAlign(RoiOperator):
+    """`roi_align` with its attributes checked once. Call it with `input` and `boxes`."""
+
+    output_size: int | Sequence[int]
+    spatial_scale: float = 1.0
+    sampling_ratio: int = -1
+    aligned: bool = False
+
+    def __post_init__(self) -> None:
+        check.fields(
+            self, spatial_scale=check.finite, sampling_ratio=check.whole(highest=MAX_SAMPLES), aligned=check.flag
+        )
+        check.settle(self, output_size=(size := output_size("output_size", self.output_size)))
+        self._configure(
+            ("input", "boxes"), size, scale=self.spatial_scale, samples=self.sampling_ratio, aligned=self.aligned
+        )
+
+    def output_shapes(self, input: Shape, boxes: Shape) -> tuple[Shape, ...]:
+        """`boxes` is the shape (K, 5)."""
+        return self._prepare("float32", input, (Sizes().match("boxes", boxes, "K", 5)[0], 4)).shapes
+
+    def __call__(self, input: Tensor, boxes: Tensor | Sequence[Tensor]) -> Tensor:
+        refuse_gradients("roi_align", input=input, boxes=boxes)
+        features = as_real(input, "input", keeps_float16=True)
+        self._launch(features.dtype.name, features.shape, (0, 4))
+        corners, image_of = self._split(features, boxes)
+        check_image_indices(image_of, "the image of each of the boxes", len(features))
+        return self._pool(input, features, corners, image_of)
+
+    def _split(self, features: NDArray[Any], boxes: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The corners, and the image of each box."""
+        if isinstance(boxes, list | tuple) and not (boxes and np.shape(boxes[0]) == (5,)):
+            arrays = [box_rows(self._boxes_like(features, one)) for one in boxes]
+            counts = [Sizes().match(f"boxes[{index}]", one.shape, "L", 4)[0] for index, one in enumerate(arrays)]
+            corners = np.concatenate([np.empty((0, 4)), *arrays], dtype=features.dtype)
+            return corners, image_of_each_row(np.array(counts, INT32))
+        rows = box_rows(self._boxes_like(features, boxes), 5)
+        Sizes().match("boxes", rows.shape, "K", 5)
+        return rows[:, 1:].copy(), as_integers(rows[:, 0], "the first column of boxes", INT32, whole_floats=True)
+
+
+_operator = check.cached(RoiAlign)
+
+
+def roi_align(
+    input: Tensor,
+    boxes: Tensor | Sequence[Tensor],
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+) -> Tensor:
+    """Averaged features [K, C, height, width], in float32 or float16, as `input` is.
+
+    Args:
+        input: [N, C, H, W].
+        boxes: [K, 5]: image, x1, y1, x2, y2; or a list with an [L, 4] tensor for each image. In the type of `input`.
+        output_size: the number of bins: (height, width), or one for both.
+        spatial_scale: multiplies the boxes.
+        sampling_ratio: samples along a side of a bin; 0 or negative for about one a pixel.
+        aligned: shift the boxes by half a pixel. If not, a box is at least one pixel wide and high.
+    """
+    return _operator(output_size, spatial_scale, sampling_ratio, aligned)(input, boxes)

@@ -1,0 +1,125 @@
+"""Detection plans: a source of candidates, a way to suppress them, and a table to write.
+
+A candidate scores at least `lowest_score`. A rule of `score > t` passes the next float32 above t for it, and a rule
+of `IoU >= t` passes the next float32 below t as `iou_threshold`.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from tvm_detops.spec.plans.sources import ScoresAndBoxes, YoloHeads
+from tvm_detops.spec.signature import STORED_DTYPES, Part, Signature, Storage, Tensor, floats, integers, output
+
+SOFT_DECAYS = ("hard", "linear", "gaussian")  # a kernel takes the position in this list
+CORNERS = ("x1", "y1", "x2", "y2")
+
+
+@dataclass(frozen=True)
+class Greedy(Part):
+    """Hard NMS over the `top_k` best candidates. It suppresses on IoU > threshold, and not at all if that is infinite.
+
+    `paddle_overlap` takes Paddle's IoU, with `pixel_offset` added to each side, and lets a NaN suppress.
+
+    With `per_class`, a class looks at its `class_top_k` best and keeps at most `class_limit`. After its first box,
+    the others must score at least `later_score`, and each box multiplies a threshold that is over 0.5 by `eta`.
+    """
+
+    paddle_overlap: bool = False
+    per_class: bool = False
+
+    @property
+    def settings(self) -> Signature:
+        per_class = (*integers("class_top_k", "class_limit"), *floats("later_score", "eta"))
+        common = (*floats("lowest_score", "iou_threshold"), *integers("top_k"))
+        return (*common, *floats("pixel_offset") * self.paddle_overlap, *per_class * self.per_class)
+
+
+@dataclass(frozen=True)
+class Soft(Part):
+    """Each kept box decays the scores of its class, and those that fall under `later_score` are dropped."""
+
+    @property
+    def settings(self) -> Signature:
+        return (*floats("lowest_score", "iou_threshold", "sigma", "later_score"), *integers("decay"))
+
+
+@dataclass(frozen=True)
+class Matrix(Part):
+    """Each of a class's `class_top_k` best decays by its overlap with the better ones, and needs `later_score`."""
+
+    @property
+    def settings(self) -> Signature:
+        return (*floats("lowest_score", "pixel_offset", "sigma", "later_score"), *integers("class_top_k", "gaussian"))
+
+
+@dataclass(frozen=True)
+class KeepAll(Part):
+    @property
+    def settings(self) -> Signature:
+        return floats("lowest_score")
+
+
+class Column(NamedTuple):
+    """One output tensor, with a row for each detection.
+
+    A field is "score", a corner, "image", "label", "anchor", or "index", the box's place in the whole batch.
+    """
+
+    name: str
+    fields: str | tuple[str, ...]  # a tuple gives the tensor a last axis
+    storage: Storage | Literal["int32", "int64"] = "float32"
+    like: str = ""  # the input whose quantisation it has
+
+
+@dataclass(frozen=True)
+class Table(Part):
+    """The `limit` best detections of each image, and their count. With `padded`, unused rows are set to zero."""
+
+    columns: tuple[Column, ...]
+    counts: Tensor = output("counts", "int32", "images")
+    packed: bool = True  # an image's rows follow the last one's; if not, each image has `rows` of its own
+    order: Literal["score", "label_then_score", "label_then_anchor"] = "score"
+    counts_labels: bool = False  # the counts are of each label, and not of each image
+    never_empty: bool = False  # an image with no detection gets a row of zeros
+    # A detection takes `rows_each` rows, for its anchor's `labels_each` best classes, and counts as `counted_each`.
+    runners_up: bool = False
+    # `pictures` has a row for all images or one for each: x and y of padding, then of scale, then of size.
+    maps_to_picture: bool = False
+
+    @property
+    def inputs(self) -> Signature:
+        return (Tensor("pictures", "float32", ("pictures", 3, 2)), *integers("to_picture")) * self.maps_to_picture
+
+    @property
+    def settings(self) -> Signature:
+        return (*integers("limit", "padded"), *integers("rows_each", "labels_each", "counted_each") * self.runners_up)
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        rows = ("rows",) if self.packed else ("images", "rows")
+        columns = (
+            output(name, STORED_DTYPES.get(storage, storage), *rows, *[len(fields)] * isinstance(fields, tuple))
+            for name, fields, storage, _ in self.columns
+        )
+        return (*columns, self.counts)
+
+
+@dataclass(frozen=True)
+class DetectionPlan(Part):
+    """select, order, decode, suppress, emit. On a CPU the kernel returns the number of rows that it wrote."""
+
+    source: ScoresAndBoxes | YoloHeads
+    suppression: Greedy | Soft | Matrix | KeepAll
+    table: Table
+
+    @property
+    def inputs(self) -> Signature:
+        return (*self.source.inputs, *self.table.inputs)
+
+    @property
+    def settings(self) -> Signature:
+        return tuple(dict.fromkeys((*self.source.settings, *self.suppression.settings, *self.table.settings)))
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return self.table.outputs

@@ -1,0 +1,228 @@
+"""Where a detection plan's candidates come from: a layout of scores, and a coding of boxes."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from tvm_detops.spec.signature import Part, Signature, Storage, Tensor, floats, integers, stored
+
+# A kernel takes a position in these lists.
+BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
+ONNX_BOX_FORMATS = ("opposite_corners", "cxcywh")
+CAFFE_CODE_TYPES = ("corner", "center_size", "corner_size")
+
+MAX_HEADS = 6
+UNUSED_HEAD_SHAPE = (1, 1, 1, 1)  # too few channels for one anchor, so the kernel reads nothing from it
+
+
+@dataclass(frozen=True)
+class OneEach(Part):
+    """One image, with a score and, if `labelled`, a class for each box. With `keeps_nan`, NaN is the best score."""
+
+    labelled: bool
+
+    @property
+    def inputs(self) -> Signature:
+        return (Tensor("scores", "float32", ("boxes",)), *[Tensor("labels", "int64", ("boxes",))] * self.labelled)
+
+    @property
+    def settings(self) -> Signature:
+        return integers("keeps_nan")
+
+
+@dataclass(frozen=True)
+class LastFirst(Part):
+    """As `OneEach`, but the later box wins a tie. So the scores, and only they, come in reverse order."""
+
+    @property
+    def inputs(self) -> Signature:
+        return Tensor("scores", "float32", ("boxes",)), Tensor("labels", "int32", ("boxes",))
+
+
+@dataclass(frozen=True)
+class ClassesFirst(Part):
+    """A row of scores for each class. `background` is never a candidate; the number of classes stands for none."""
+
+    @property
+    def inputs(self) -> Signature:
+        return stored("scores", "float32", "images", "classes", "anchors")
+
+    @property
+    def settings(self) -> Signature:
+        return integers("background")
+
+
+@dataclass(frozen=True)
+class ClassesApart(Part):
+    """As `ClassesFirst`, but each class of each image is a job of its own, with its own limit."""
+
+    @property
+    def inputs(self) -> Signature:
+        return stored("scores", "float32", "images", "classes", "anchors")
+
+
+@dataclass(frozen=True)
+class ClassesLast(Part):
+    """A row of scores for each anchor. Column c is reported as `first_label` + c.
+
+    With `best_only`, an anchor is one candidate, any two may suppress each other, and the background is 0 or none.
+    """
+
+    storage: Storage
+    best_only: bool = False
+
+    @property
+    def inputs(self) -> Signature:
+        return stored("scores", self.storage, "images", "anchors", "classes")
+
+    @property
+    def settings(self) -> Signature:
+        return integers("background", "first_label")
+
+
+@dataclass(frozen=True)
+class Ragged(Part):
+    """As `ClassesLast`, but an image is a range of rows. `spans` has its first row, its rows and its reported number."""
+
+    storage: Storage
+
+    @property
+    def inputs(self) -> Signature:
+        spans = Tensor("spans", "int32", ("images", 3))
+        return (*stored("scores", self.storage, "all_anchors", "classes"), spans)
+
+    @property
+    def settings(self) -> Signature:
+        return integers("background")
+
+
+@dataclass(frozen=True)
+class FeatureMap(Part):
+    """One class, and `per_cell` anchors in each cell, as NCHW or NHWC. They count over row, column and anchor."""
+
+    storage: Storage
+
+    @property
+    def inputs(self) -> Signature:
+        return stored("scores", self.storage, "images", "axis1", "axis2", "axis3")
+
+    @property
+    def settings(self) -> Signature:
+        return integers("channels_first")
+
+
+@dataclass(frozen=True)
+class GivenBoxes(Part):
+    """Finished boxes. With several `formats`, `box_format` picks one."""
+
+    shape: tuple[str, ...]
+    storage: Storage = "float32"
+    formats: tuple[str, ...] = ("xyxy",)
+
+    @property
+    def inputs(self) -> Signature:
+        return stored("boxes", self.storage, *self.shape, 4)
+
+    @property
+    def settings(self) -> Signature:
+        return integers("box_format") if len(self.formats) > 1 else ()
+
+
+@dataclass(frozen=True)
+class CaffeDeltas(Part):
+    """Deltas from corner priors, for all classes or for each. Unless `has_variances`, the priors' are not read."""
+
+    @property
+    def inputs(self) -> Signature:
+        deltas = Tensor("deltas", "float32", ("images", "anchors", "sets", 4))
+        return deltas, Tensor("priors", "float32", ("prior_rows", "anchors", 4))
+
+    @property
+    def settings(self) -> Signature:
+        return integers("code_type", "has_variances")
+
+
+@dataclass(frozen=True)
+class CentreDeltas(Part):
+    """Deltas dy, dx, dh, dw, each divided by its scale, from anchors that are centre y, centre x, height and width."""
+
+    storage: Storage
+
+    @property
+    def inputs(self) -> Signature:
+        deltas = stored("deltas", self.storage, "images", "anchors", "delta_columns")
+        return (*deltas, *stored("priors", self.storage, "anchors", 4))
+
+    @property
+    def settings(self) -> Signature:
+        return floats("scale_y", "scale_x", "scale_h", "scale_w")
+
+
+@dataclass(frozen=True)
+class NnapiProposals(Part):
+    """Deltas from one cell's anchors, shifted to each cell. Boxes are clipped, and small ones dropped."""
+
+    storage: Storage
+    coordinates: Storage
+
+    @property
+    def inputs(self) -> Signature:
+        return (
+            *stored("deltas", self.storage, "images", "delta_axis1", "delta_axis2", "delta_axis3"),
+            *stored("priors", self.coordinates, "per_cell", 4),
+            *stored("image_sizes", self.coordinates, "images", 2),
+        )
+
+    @property
+    def settings(self) -> Signature:
+        return floats("stride_y", "stride_x", "min_size")
+
+
+@dataclass(frozen=True)
+class PaddleProposals(Part):
+    """Deltas from anchors that each have their own variances. Boxes are clipped, and small ones dropped."""
+
+    @property
+    def inputs(self) -> Signature:
+        return (
+            Tensor("deltas", "float32", ("images", "delta_axis1", "axis2", "axis3")),
+            *(Tensor(name, "float32", ("anchors", 4)) for name in ("priors", "variances")),
+            Tensor("image_sizes", "float32", ("images", 2)),
+        )
+
+    @property
+    def settings(self) -> Signature:
+        return floats("min_size", "pixel_offset")
+
+
+ScoreLayout: TypeAlias = OneEach | LastFirst | ClassesFirst | ClassesApart | ClassesLast | Ragged | FeatureMap
+BoxCoding: TypeAlias = GivenBoxes | CaffeDeltas | CentreDeltas | NnapiProposals | PaddleProposals
+
+
+@dataclass(frozen=True)
+class ScoresAndBoxes(Part):
+    scores: ScoreLayout
+    boxes: BoxCoding
+
+    @property
+    def inputs(self) -> Signature:
+        return (*self.scores.inputs, *self.boxes.inputs)
+
+    @property
+    def settings(self) -> Signature:
+        return (*self.scores.settings, *self.boxes.settings)
+
+
+@dataclass(frozen=True)
+class YoloHeads(Part):
+    """Raw anchor-based heads. `planes` has a row per anchor of each head: width, height, stride and scale_x_y."""
+
+    @property
+    def inputs(self) -> Signature:
+        return tuple(
+            Tensor(f"head{slot}", "float32", (f"batch{slot}", f"channels{slot}", f"height{slot}", f"width{slot}"))
+            for slot in range(MAX_HEADS)
+        )
+
+    @property
+    def settings(self) -> Signature:
+        return (Tensor("planes", "float32", ("planes", 4)), *integers("classes", "multi_label", "class_agnostic"))
