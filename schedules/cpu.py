@@ -3,9 +3,6 @@
 from functools import partial
 from typing import Any
 
-import msgspec
-import tvm
-
 from tvm_detops.kernels.cpu.detection import detect
 from tvm_detops.kernels.cpu.levels import sort_by_level
 from tvm_detops.kernels.cpu.order_check import first_unordered
@@ -18,6 +15,7 @@ from tvm_detops.kernels.real import rounding_by
 from tvm_detops.schedules.arm import ArmPrimitives
 from tvm_detops.schedules.cpu_dense import schedule_dense, survivor_tiles
 from tvm_detops.schedules.llvm import fenced
+from tvm_detops.schedules.llvm_targets import llvm_target
 from tvm_detops.schedules.passes import compile_function
 from tvm_detops.schedules.spaces import Knobs
 from tvm_detops.schedules.x86 import X86Primitives
@@ -28,11 +26,6 @@ from tvm_detops.spec.targets import Target
 from tvm_detops.spec.variants import Variant
 
 PRIMITIVES = {"x86": X86Primitives, "arm": ArmPrimitives}
-
-
-def llvm_target(target: Target) -> tvm.target.Target:
-    options = {key: list(value) if key == "mattr" else value for key, value in msgspec.to_builtins(target.llvm).items()}
-    return tvm.target.Target({"kind": "llvm", "num-cores": 1, **options})
 
 
 def compile_for_cpu(variant: Variant, target: Target, knobs: Knobs) -> Any:

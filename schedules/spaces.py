@@ -41,7 +41,8 @@ def default_knobs(space: Space) -> Knobs:
 
 
 def fits(knobs: Knobs, space: Space) -> bool:
-    return knobs.keys() == space.keys() and all(value in space[name].options for name, value in knobs.items())
+    """Knobs that the space has gained since a trial was logged do not count: they take their defaults."""
+    return all(name in space and value in space[name].options for name, value in knobs.items())
 
 
 def _detection_space(plan: DetectionPlan, variant: Variant, lanes: Knob) -> Space:

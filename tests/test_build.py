@@ -8,6 +8,7 @@ from importlib import util
 import pytest
 from support.backends import CPU_TARGETS, EXAMPLE, bundle
 
+from tvm_detops.compiler.link import Linker
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.targets import target_names
 
@@ -35,7 +36,7 @@ def test_only_what_is_stale_is_built(command, tmp_path):
     assert built(command("build", "-B", "-j", 1)) == ["nms.general", "nms.small"]
     assert built(command("build", "--pipeline", EXAMPLE)) == ["yolo_pipeline.c80_255x10x10_255x20x20"]
     manifest = json.loads((folder / "manifest.json").read_text())
-    assert manifest["operators"] == ["nms", "pipelines.yolo"]
+    assert manifest["operators"] == ["nms", "paddle.nms", "pipelines.yolo", "torchvision.nms"]
     assert sorted(one["library"] for one in manifest["variants"]) == sorted(file.name for file in folder.glob("*.so"))
 
 
@@ -67,6 +68,8 @@ def test_a_changed_target_file_builds_again(command, tmp_path):
     assert len(built(command("build", "mine.toml", "-j", 1))) == 2
     (tmp_path / "mine.toml").write_text(f'extends = "{HOST}"\nvector_bytes = 16\ndescription = "narrow"\n')
     assert command("build", "mine.toml", "-n").count("would build mine") == 2
+    assert "removed" in command("clean", "mine")
+    assert "which is no folder" in command("build", "--logs", "absent", status=1)
 
 
 @pytest.mark.skipif(not util.find_spec("ziglang"), reason="the cross extra is not installed")
@@ -84,12 +87,17 @@ def test_a_bundle_for_another_cpu_builds_and_is_refused_here(command, tmp_path, 
         ('extends = "x86"', "mine.toml: extends 'x86', which is no target"),
         ('extends = "aarch64"\nvector_byte = 16', "did you mean 'vector_bytes'"),
         ('extends = "aarch64"\nvector_bytes = 17', "vector_bytes"),
+        ('extends = "x86-64-v3"\n[llvm]\nmcpu = "znvr3"', "did you mean 'znver3'"),
+        ('extends = "x86-64-v3"\n[llvm]\nmcpu = "skylake-avx512"', "'avx512vl'] to cpu_features"),
+        ('extends = "x86-64-v2"\n[llvm]\nmattr = ["+avx"]', "add ['avx'] to cpu_features"),
+        ('extends = "aarch64"\n[llvm]\nmattr = ["+sve"]', "'sve'] to cpu_features"),
         ('description = "bare"', "missing required field `architecture`"),
     ],
 )
-def test_a_bad_target_file_is_named(command, tmp_path, text, message):
+def test_a_bad_target_file_is_named(command, tmp_path, text, message, monkeypatch):
+    monkeypatch.setattr("tvm_detops.compiler.build.find_linker", lambda _: Linker(("false",), "none"))
     (tmp_path / "mine.toml").write_text(text)
-    assert message in command("build", "mine.toml", status=1)
+    assert message in command("build", "mine.toml", "-j", 1, status=1)
 
 
 def test_targets(command):

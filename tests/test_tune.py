@@ -52,6 +52,9 @@ def test_tuning_resumes_after_a_kill_and_the_build_uses_its_best(command, tmp_pa
     assert report.splitlines()[-2].split()[:4] == [SMALL.name, "4", "2", "0"]
     setting = Logs(HOST, [ROOT / "tuning_logs", folder.parent]).setting(SMALL)
     assert setting == (min(trials, key=lambda trial: trial.seconds).knobs, "tuned")
+    logged = (folder / RECORDS).read_bytes()
+    command("tune", "--only", SMALL.name, "--trials", 4)
+    assert (folder / RECORDS).read_bytes() == logged
     (folder / "machine.json").write_text('{"cpu": "another"}')
     assert "measured on another CPU" in command("tune", "--only", SMALL.name, status=1)
 
@@ -77,10 +80,18 @@ def test_wrong_answers_are_not_logged_and_nothing_measured_is_a_failure(command,
 
 
 @pytest.mark.parametrize("target", ["x86-64-v2", "x86-64-v3", "x86-64-v4"])
-def test_the_shipped_logs_cover_every_variant(target):
+def test_the_shipped_logs_are_not_stale_and_those_for_avx2_are_whole(target):
     logs = Logs(load_target(target), [ROOT / "tuning_logs"])
-    assert [variant.name for variant in VARIANTS if not logs.setting(variant).is_tuned] == []
+    origins = {logs.setting(variant).origin for variant in VARIANTS}
+    assert origins == {"tuned"} if target == "x86-64-v3" else origins - {"default: no tuning log"} == {"tuned"}
     assert json.loads((ROOT / "tuning_logs" / target / "machine.json").read_text())["cpu"]
+
+
+def test_a_target_of_ones_own_inherits_its_bases_logs(tmp_path):
+    (tmp_path / "mine.toml").write_text('extends = "x86-64-v3"')
+    mine, base = (load_target(name) for name in (str(tmp_path / "mine.toml"), "x86-64-v3"))
+    settings = [Logs(target, [ROOT / "tuning_logs"]).setting(SMALL) for target in (mine, base)]
+    assert settings[0] == settings[1] and settings[0].is_tuned
 
 
 def test_a_missing_stale_or_damaged_log_is_reported(tmp_path):

@@ -88,3 +88,9 @@ def test_output_shapes(shape):
 def test_bad_input_is_named(change, message):
     with pytest.raises((ValueError, TypeError), match=message):
         paddle.yolo_box(**CALL | change)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+def test_integers_without_a_scale_are_refused(dtype):
+    with pytest.raises(TypeError, match=f"x holds {dtype} with no scale"):
+        paddle.yolo_box(np.zeros((1, 6, 1, 1), dtype), [[9, 9]], [1, 1], 1, 0.5, 8)

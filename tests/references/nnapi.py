@@ -92,7 +92,7 @@ def generate_proposals(
     shifted = (load(anchors) + np.stack([x * stride_w, y * stride_h] * 2, -1)[:, :, None]).reshape(-1, 4)
     images = []
     for image, picture in enumerate(load(image_size)[:, ::-1]):
-        boxes = np.minimum(np.fmax(_move(shifted, offsets[image].reshape(-1, 4)), 0), np.tile(picture, 2))
+        boxes = np.minimum(np.maximum(_move(shifted, offsets[image].reshape(-1, 4)), 0), np.tile(picture, 2))
         sizes, flat = boxes[:, 2:] - boxes[:, :2], values[image].ravel()
         fits = ((sizes > min_size) & (boxes[:, :2] + sizes / F(2) < picture)).all(1)
         order = first(best_first(flat), pre_nms_top_n or -1)

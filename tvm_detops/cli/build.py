@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from tvm_detops.cli.shared import logs_option, out_option, pipeline_option, pipeline_variants, resolve_goals
 from tvm_detops.compiler.build import Builder
@@ -37,6 +38,8 @@ def build(
 
     A TARGET is a name from `detops targets`, a target file, `all`, or `host`, which is the default.
     """
+    if click.get_current_context().get_parameter_source("logs") is ParameterSource.COMMANDLINE and not logs.is_dir():
+        raise ValueError(f"--logs is {logs}, which is no folder")
     wanted, failures = [*all_variants(), *pipeline_variants(pipelines)], 0
 
     def fail(error: DetopsError) -> None:

@@ -1,5 +1,6 @@
 """detops clean"""
 
+import glob
 from pathlib import Path
 
 import click
@@ -7,6 +8,7 @@ import click
 from tvm_detops.cli.shared import out_option, resolve_goals
 from tvm_detops.compiler.clean import remove_bundle
 from tvm_detops.spec import places
+from tvm_detops.spec.manifest import MANIFEST
 
 
 @click.command()
@@ -16,7 +18,9 @@ from tvm_detops.spec import places
 @click.option("-n", "--dry-run", is_flag=True, help="Say what would be removed, and remove nothing.")
 def clean(goals: tuple[str, ...], out: Path, cache: bool, dry_run: bool) -> None:
     """Remove the bundles of these targets, or of all. Other files stay."""
-    names = [target.name for target in resolve_goals(goals)] if goals and "all" not in goals else ["*"]
+    built = [goal for goal in goals if goal == Path(goal).name and (out / goal / MANIFEST).is_file()]
+    names = [*built, *(target.name for target in resolve_goals([goal for goal in goals if goal not in built]))]
+    names = list(map(glob.escape, names)) if goals and "all" not in goals else ["*"]
     roots = sorted(places.cache_root().glob("bundles/*")) if cache else [out]
     folders = [folder for root in roots for name in names for folder in sorted(root.glob(name))]
     removed = [folder for folder in folders if remove_bundle(folder, dry_run)]

@@ -47,6 +47,7 @@ def detect(
     heads, canvas = read_heads(heads_file), open_picture(picture) if picture else None
     size = canvas.size if canvas else _parse_size(picture_size) if picture_size else None
     try:
+        pipeline.output_shapes(*(head.shape for head in heads))
         geometry = pipeline._geometry(size, [head.shape for head in heads]) if size else None
         images = pipeline(*heads, geometry=geometry)
     except (ValueError, TypeError) as error:

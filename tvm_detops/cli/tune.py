@@ -35,6 +35,8 @@ def tune(
     Trials that the log already holds count toward --trials, so the same command resumes an interrupted run.
     """
     target, variants = load_target(target_name), _select([*all_variants(), *pipeline_variants(pipelines)], only)
+    if fresh and only:
+        raise click.UsageError("--fresh discards the trials of every variant, so it cannot go with --only")
     if target.obstacle:
         raise DetopsError(f"{target.name} cannot be tuned on this machine: {target.obstacle}")
     if missing := [name for name in ("xgboost", "cloudpickle", "psutil") if not util.find_spec(name)]:

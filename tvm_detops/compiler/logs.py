@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tvm_detops.schedules.spaces import Knobs, default_knobs, fits, search_space
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.targets import Target
+from tvm_detops.spec.targets import Target, load_target
 from tvm_detops.spec.variants import Variant
 
 RECORDS, WORKLOADS = "database_tuning_record.json", "database_workload.json"
@@ -61,17 +61,22 @@ def _parse(record: Any) -> Trial:
 
 
 class Logs:
-    """One target's logs in several folders. For each variant, the last folder with a usable trial decides."""
+    """One target's logs in several folders. For each variant, the last folder with a usable trial decides.
+
+    Failing that, the logs of the target that it extends serve, if that has vectors of the same width.
+    """
 
     def __init__(self, target: Target, folders: Iterable[Path]) -> None:
-        self._target = target
-        self._logs = [read_trials(folder / target.name) for folder in folders]
+        self._target, names, folders = target, [target.name], list(folders)
+        if target.extends and load_target(target.extends).vector_bytes == target.vector_bytes:
+            names.insert(0, target.extends)
+        self._logs = [read_trials(folder / name) for name in names for folder in folders]
 
     def setting(self, variant: Variant) -> Setting:
         space, is_logged = search_space(variant, self._target), False
         for log in reversed(self._logs):
             trials = [trial for trial in log if trial.variant == variant.name]
             if usable := [trial for trial in trials if fits(trial.knobs, space)]:
-                return Setting(min(usable, key=lambda trial: trial.seconds).knobs, "tuned")
+                return Setting(default_knobs(space) | min(usable, key=lambda trial: trial.seconds).knobs, "tuned")
             is_logged |= bool(trials)
         return Setting(default_knobs(space), f"default: {'stale' if is_logged else 'no'} tuning log")

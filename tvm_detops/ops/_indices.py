@@ -35,7 +35,7 @@ class IndexOperator:
         keeps_nan: bool = False,
     ) -> None:
         if self.padded:
-            check_limit("with padded=True, the number of rows asked for", limit or 0, MAX_BOXES)
+            check_limit("with padded=True, max_detections or top_k", limit or 0, MAX_BOXES)
         source = keeps_nan, BOX_FORMATS.index(box_format)
         check.settle(
             self, _limit=limit, _settings=(*source, lowest_score, iou_threshold, MAX_BOXES, MAX_BOXES, self.padded)

@@ -1,7 +1,7 @@
 """What prior generators share: they read only shapes, and are computed once for each."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,6 +35,7 @@ class Grid(NamedTuple):
 class PriorOperator:
     """Hands out only copies of what the cache holds."""
 
+    _FEATURE: ClassVar[str] = "input"  # what the framework calls that argument
     _recipes: NDArray[np.float32]
     _identity: str  # of every attribute; unlike a tuple, a string keeps its hash
     _call: tuple[str, Sequence[float], Grid]
@@ -56,6 +57,10 @@ class PriorOperator:
     def _generate(self, feature: Size, image: Size) -> NDArray[np.float32]:
         if all(feature) and not all(image):
             raise ValueError(f"image must have a height and a width, not {image[0]} x {image[1]}")
+        elements = 8 * feature[0] * feature[1] * len(self._recipes)
+        check_limit(
+            f"the number of elements in the priors of {self._FEATURE} and their variances", elements, MAX_ELEMENTS
+        )
         check_limit("the longer side of image", max(image), MAX_ELEMENTS)
         (kernel, variance, grid), sizes = (
             self._call,

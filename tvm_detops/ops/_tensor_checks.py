@@ -2,6 +2,7 @@
 
 import math
 import sys
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,10 @@ from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
 class Sizes(dict[str, int]):
     """Named dimensions. The first shape that has one sets it, and the others must agree."""
 
+    @cached_property
+    def _origins(self) -> dict[str, str]:
+        return {}
+
     def match(self, name: str, shape: Any, *pattern: str | int) -> Shape:
         shape = check.shape(name, shape)
         wanted = [self.get(extent, extent) if isinstance(extent, str) else extent for extent in pattern]
@@ -24,9 +29,15 @@ class Sizes(dict[str, int]):
             size != extent for size, extent in zip(shape, wanted, strict=True) if not isinstance(extent, str)
         ):
             names, sizes = (", ".join(map(str, extents)) for extents in (pattern, wanted))
-            raise ValueError(f"{name} must have the shape ({names}){f' = ({sizes})' * (sizes != names)}, not {shape}")
+            others = " and ".join(
+                dict.fromkeys(self._origins[one] for one in map(str, pattern) if one in self._origins)
+            )
+            reason = f" = ({sizes})" * (sizes != names) + f" to fit {others}" * bool(others)
+            raise ValueError(f"{name} must have the shape ({names}){reason}, not {shape}")
         check_limit(f"the number of elements in {name}", math.prod(shape), MAX_ELEMENTS)
-        self.update({extent: size for extent, size in zip(pattern, shape, strict=True) if isinstance(extent, str)})
+        for extent, size in zip(pattern, shape, strict=True):
+            if isinstance(extent, str) and extent not in self:
+                self[extent], self._origins[extent] = size, name.partition(",")[0]
         return tuple(shape)
 
 

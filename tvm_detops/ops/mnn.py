@@ -16,6 +16,8 @@ __all__ = ["PriorBox", "prior_box"]
 class PriorBox(PriorOperator):
     """`prior_box` with its attributes checked once. Call it with the feature map and the image, or their shapes."""
 
+    _FEATURE = "feature"
+
     min_sizes: Sequence[float]
     variances: Sequence[float]
     max_sizes: Sequence[float] = ()

@@ -134,7 +134,8 @@ def detection_postprocess(
 ) -> Postprocessed:
     """SSD's `boxes` [1, M, 4] (y1, x1, y2, x2), `classes` [1, M], `scores` [1, M] and `count` [1], all float32.
 
-    M is `max_detections * max_classes_per_detection`. Unused rows are zero. Each input is float32 or an 8-bit `Quantized`.
+    M is `max_detections * max_classes_per_detection`. Unused rows are zero.
+    Each input is float32, or an 8-bit `Quantized`.
 
     Args:
         box_encodings: [1, N, 4 or more]: dy, dx, dh, dw.

@@ -25,6 +25,7 @@ class Target(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     vector_bytes: Literal[16, 32, 64]
     cpu_features: tuple[Annotated[str, msgspec.Meta(pattern=r"^\w+$")], ...]
     llvm: LlvmOptions
+    extends: str | None = None
 
     @property
     def obstacle(self) -> str | None:
@@ -69,7 +70,7 @@ def _read_target(path: Path) -> Target:
     if not re.fullmatch(r"\w[\w.+-]*", path.stem, re.ASCII):
         raise ValueError(f"{path}: the file's name is the target's, so use only letters, digits and _ . + -")
     table = read_toml(path)
-    known = ["extends", *(field for field in Target.__struct_fields__ if field != "name")]
+    known = [field for field in Target.__struct_fields__ if field != "name"]
     for key in table:
         if key not in known:
             raise ValueError(f"{path}: unknown key {key!r}; {suggestion(key, known)}")
@@ -83,7 +84,7 @@ def _read_target(path: Path) -> Target:
 
 def _extend(table: dict[str, Any], path: Path) -> dict[str, Any]:
     """Lays a file's table over its base's. CPU features add up, since the base's instructions are still used."""
-    base_name = table.pop("extends")
+    base_name = table["extends"]
     if base_name not in target_names():
         raise ValueError(f"{path}: extends {base_name!r}, which is no target; choose from {', '.join(target_names())}")
     base = msgspec.to_builtins(load_target(base_name))

@@ -31,7 +31,7 @@ def generate_proposals(
     for planes, deltas, picture in zip(scores, bbox_deltas, img_size[:, ::-1], strict=True):
         flat, deltas = planes.transpose(1, 2, 0).ravel(), deltas.transpose(1, 2, 0).reshape(-1, 4)
         boxes = decode(anchors.reshape(-1, 4), variances.reshape(-1, 4) * deltas, plus, np.log(1000 / 16))
-        boxes = np.minimum(np.fmax(boxes, 0), np.tile(picture - plus, 2))
+        boxes = np.minimum(np.maximum(boxes, 0), np.tile(picture - plus, 2))
         sizes = boxes[:, 2:] - boxes[:, :2] + plus
         fits = (sizes >= F(max(min_size, 1))).all(1)
         if pixel_offset:

@@ -16,7 +16,7 @@ from tvm.ir.utils import derived_object
 from tvm.s_tir import meta_schedule as ms
 
 from tvm_detops.compiler.logs import VARIANT_NOTE
-from tvm_detops.schedules.cpu import llvm_target
+from tvm_detops.schedules.llvm_targets import llvm_target
 from tvm_detops.schedules.spaces import Knobs, Space
 from tvm_detops.spec.targets import Target
 from tvm_detops.spec.variants import Variant

@@ -50,7 +50,9 @@ class Tuner:
         space = search_space(variant, self._target)
         search, default = Search(variant, self._target, space, self._seed), default_knobs(space)
         trials = [
-            one for one in read_trials(self._database.folder) if one.variant == variant.name and fits(one.knobs, space)
+            one._replace(knobs=default | one.knobs)
+            for one in read_trials(self._database.folder)
+            if one.variant == variant.name and fits(one.knobs, space)
         ]
         general = KERNELS[variant.kernel].variants[0]
         references = (
@@ -76,7 +78,11 @@ class Tuner:
         if len(trials) == resumed and (rejected or not trials):
             raise DetopsError(f"nothing was measured for {variant.name}. {' '.join(rejected[:1])}")
         on_progress(max(budget - len(trials) - len(rejected), 0))
-        best, winner = self._confirm_best(variant, search, trials, default, references)
+        if len(trials) > resumed:
+            best, winner = self._confirm_best(variant, search, trials, default, references)
+        else:  # a run with nothing to add leaves the log as it is
+            best = min(trials, key=lambda trial: trial.seconds).knobs
+            winner = ms.builder.BuilderResult(self._library(variant, best), None)
         report = self._measure(variant, winner, references, REPORT_INPUTS, effort=CLOSE_LOOK)
         return Outcome(len(trials), len(trials) - resumed, rejected, best, report)
 

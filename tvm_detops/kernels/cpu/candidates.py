@@ -70,7 +70,7 @@ class Dealer:
     def deal(
         self, start: Expr, count: Expr, buckets: Expr, on_sizes: Callable[[Lanes, Expr], None] = lambda *_: None
     ) -> None:
-        """Puts them back from `start` on, the last bucket first. `on_sizes` sees buckets while `starts` holds theirs."""
+        """Puts them back from `start` on, the last bucket first. `on_sizes` may read their `starts`."""
         lanes = self._lanes
         with vectors(buckets, lanes) as at:
             self.starts[at] = 0
@@ -93,7 +93,7 @@ class Dealer:
 def regroup(
     candidates: Candidates, groups: Expr, place: Callable[[Expr], tuple[Expr, Expr]], frame: Frame, lanes: int
 ) -> None:
-    """Sorts by group, and keeps the order within each. From a vector of numbers, `place` gives groups and new numbers."""
+    """Sorts by group, and keeps the order within each. `place` turns a vector of numbers into groups and new ones."""
     dealer, count = Dealer(candidates, groups, frame, lanes), let(candidates.count)
     with vectors(count, lanes) as at:
         group, dealer.numbers[at] = place(let(choose(at.positions < count, candidates.numbers[at + SLACK], 0)))

@@ -88,7 +88,7 @@ def _place_of_best(boxes: Array, count: Expr, schedule: CpuSchedule) -> Expr:
 
 
 def matrix_nms(found: Candidates, job: Job) -> Candidates:
-    """One pass in score order. A positive score never rises, so it ends once enough new scores beat the next old one."""
+    """One pass in score order. A positive score never rises, so it ends once enough new scores beat the rest."""
     source, image, limit, _, frame, schedule = job
     classes, scalars = source.scores.classes, frame.scalars
     survivors, seen = Candidates(frame, found.capacity), frame.scratch("int32", classes + schedule.lanes)

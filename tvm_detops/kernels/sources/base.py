@@ -21,10 +21,10 @@ class FlatScores(NamedTuple):
     start: Expr
     length: Expr
     first: Expr = 0
-    columns: Expr | None = None
-    stride: Expr | None = None
-    skipped_column: Expr | None = None  # none is skipped if it is `columns`
-    keeps_nan: Expr | None = None
+    columns: Expr = None
+    stride: Expr = None
+    skipped_column: Expr = None  # none is skipped if it is `columns`
+    keeps_nan: Expr = None
 
 
 class BestOfRows(NamedTuple):

@@ -17,7 +17,8 @@ class _Layout(Scores):
 
 
 class _OneClass(_Layout):
-    classes, group_dtype = 1, None
+    classes = 1
+    group_dtype: str | None = None
 
     def split(self, number: Expr) -> tuple[Expr, Expr]:
         return number, 0

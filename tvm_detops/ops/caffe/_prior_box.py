@@ -16,6 +16,8 @@ from tvm_detops.spec.limits import MAX_ELEMENTS
 class PriorBox(PriorOperator):
     """`prior_box` with its attributes checked once. Call it with the feature map and the image, or their shapes."""
 
+    _FEATURE = "feature"
+
     min_size: Sequence[float]
     max_size: Sequence[float] = ()
     aspect_ratio: Sequence[float] = ()

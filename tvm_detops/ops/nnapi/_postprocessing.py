@@ -106,9 +106,9 @@ def detection_postprocessing(
     max_detections_per_class: int = 100,
     background_in_label: bool = False,
 ) -> Postprocessed:
-    """SSD's `scores` [B, M], `boxes` [B, M, 4] (y1, x1, y2, x2), `classes` [B, M] and `count` [B]. Unused rows are zero.
+    """SSD's `scores` [B, M], `boxes` [B, M, 4] (y1, x1, y2, x2), `classes` [B, M] and `count` [B].
 
-    M is `max_detections`, times `max_classes_per_detection` in fast mode. Tensors are float32 or float16.
+    M is `max_detections`, times `max_classes_per_detection` in fast mode. Unused rows are zero.
 
     Args:
         scores: [B, N, C]. Column 0 is the background.

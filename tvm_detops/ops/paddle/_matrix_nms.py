@@ -13,7 +13,7 @@ from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, like
 class MatrixNmsResult(NamedTuple):
     out: Tensor
     num: Tensor | None
-    index: Tensor | None
+    index: Tensor  # None unless asked for
 
 
 @dataclass(frozen=True)

@@ -32,9 +32,13 @@ class RoiAlign(RoiOperator):
             ("input", "boxes"), size, scale=self.spatial_scale, samples=self.sampling_ratio, aligned=self.aligned
         )
 
-    def output_shapes(self, input: Shape, boxes: Shape) -> tuple[Shape, ...]:
-        """`boxes` is the shape (K, 5)."""
-        return self._prepare("float32", input, (Sizes().match("boxes", boxes, "K", 5)[0], 4)).shapes
+    def output_shapes(self, input: Shape, boxes: Any) -> tuple[Shape, ...]:
+        """`boxes` is the shape (K, 5), or a list of shapes (L, 4)."""
+        if all(isinstance(one, list | tuple) for one in boxes):
+            count = sum(Sizes().match(f"boxes[{index}]", one, "L", 4)[0] for index, one in enumerate(boxes))
+        else:
+            count = Sizes().match("boxes", boxes, "K", 5)[0]
+        return self._prepare("float32", input, (count, 4)).shapes
 
     def __call__(self, input: Tensor, boxes: Tensor | Sequence[Tensor]) -> Tensor:
         refuse_gradients("roi_align", input=input, boxes=boxes)

@@ -11,6 +11,7 @@ from tvm_detops.spec.plans.sources import ScoresAndBoxes, YoloHeads
 from tvm_detops.spec.signature import STORED_DTYPES, Part, Signature, Storage, Tensor, floats, integers, output
 
 SOFT_DECAYS = ("hard", "linear", "gaussian")  # a kernel takes the position in this list
+COUNTS = output("counts", "int32", "images")
 CORNERS = ("x1", "y1", "x2", "y2")
 
 
@@ -76,7 +77,7 @@ class Table(Part):
     """The `limit` best detections of each image, and their count. With `padded`, unused rows are set to zero."""
 
     columns: tuple[Column, ...]
-    counts: Tensor = output("counts", "int32", "images")
+    counts: Tensor = COUNTS
     packed: bool = True  # an image's rows follow the last one's; if not, each image has `rows` of its own
     order: Literal["score", "label_then_score", "label_then_anchor"] = "score"
     counts_labels: bool = False  # the counts are of each label, and not of each image

@@ -81,7 +81,7 @@ class ClassesLast(Part):
 
 @dataclass(frozen=True)
 class Ragged(Part):
-    """As `ClassesLast`, but an image is a range of rows. `spans` has its first row, its rows and its reported number."""
+    """As `ClassesLast`, but an image is a range of rows. `spans` has its first row, its length and its number."""
 
     storage: Storage
 
