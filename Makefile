@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 MODEL := examples/pipelines/yolo_fastest_xl.toml
 
-.PHONY: demo test lint bench peers
+.PHONY: demo test test-torch lint bench peers
 
 demo: .venv/.draw
 	$(BIN)/detops build --pipeline $(MODEL)
@@ -12,6 +12,13 @@ demo: .venv/.draw
 
 test: .venv/.dev
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
+
+# Apart, because with torch installed every import of tvm_ffi takes seconds.
+test-torch:
+	$(PYTHON) -m venv .venv-torch
+	.venv-torch/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]' torch torchvision MNN flatbuffers
+	.venv-torch/bin/pytest tests/test_torch_tensors.py tests/against_frameworks/test_torchvision.py \
+		tests/against_frameworks/test_mnn.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
