@@ -10,6 +10,7 @@ from tvm_detops.cli.build import build
 from tvm_detops.cli.clean import clean
 from tvm_detops.cli.detect import detect
 from tvm_detops.cli.info import info
+from tvm_detops.cli.init import init
 from tvm_detops.cli.targets import targets
 from tvm_detops.cli.tune import tune
 from tvm_detops.spec.errors import DetopsError
@@ -33,7 +34,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[bench, build, clean, detect, info, targets, tune],
+    commands=[bench, build, clean, detect, info, init, targets, tune],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="detops")
