@@ -1,14 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 MODEL := examples/pipelines/yolo_fastest_xl.toml
+SAMPLE := examples/face
 
 .PHONY: demo test test-torch lint bench peers
 
 demo: .venv/.draw
-	$(BIN)/detops build --pipeline $(MODEL)
-	DETOPS_BUNDLE=build $(BIN)/python examples/demo.py build/demo
-	DETOPS_BUNDLE=build $(BIN)/detops detect $(MODEL) build/demo/heads.npz \
-		--picture build/demo/scene.png --draw build/demo/detections.png
+	$(BIN)/python examples/demo.py
+	mkdir -p build/demo
+	$(BIN)/detops detect $(SAMPLE)/pipeline.toml $(SAMPLE)/heads.npz \
+		--picture $(SAMPLE)/astronaut.jpg --draw build/demo/detections.png
 
 test: .venv/.dev
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal

@@ -17,4 +17,8 @@ def test_the_wheel_runs_the_demo(python, tmp_path):
     )
     output = python(demo, PYTHONPATH=tmp_path / "site", DETOPS_CACHE=tmp_path / "cache")
     assert output.startswith(str(tmp_path / "site"))
-    assert sorted(line.split()[0] for line in output.splitlines() if "score" in line) == ["dog", "kite", "person"]
+    assert " face " in output and "left eye" in output
+
+    init = "from tvm_detops.cli import main; main(['init'])"
+    listed = python(init, PYTHONPATH=tmp_path / "site").split()
+    assert {preset.stem for preset in (ROOT / "tvm_detops" / "pipelines" / "presets").iterdir()} <= set(listed)
