@@ -1,11 +1,16 @@
 """The benchmark's method. No test judges a time."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from tvm_detops.bench.capture import workloads
 from tvm_detops.bench.compare import arrays_differ, detections_differ
 from tvm_detops.bench.measure import Contender, Race, run_race
 from tvm_detops.bench.rows import ROWS
+from tvm_detops.bench.rows.pipelines import CROWDS
+from tvm_detops.spec.variants import exact
 
 
 def test_only_peers_that_agree_are_timed():
@@ -40,7 +45,7 @@ def test_installed_peers_agree_with_us(row, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "row", [row for row in ROWS if row.name.startswith(("tflite", "yolov3"))], ids=lambda row: row.name
+    "row", [row for row in ROWS if row.name.startswith(("tflite", "yolov3", "yolov8"))], ids=lambda row: row.name
 )
 def test_a_row_says_when_its_sample_is_generated(row, test_data, monkeypatch):
     assert "generated scene" in row.prepare().note
@@ -48,6 +53,22 @@ def test_a_row_says_when_its_sample_is_generated(row, test_data, monkeypatch):
     monkeypatch.setattr("tvm_detops.bench.measure.FEWEST_ROUNDS", 1)
     result = run_race(row.prepare(), 0)
     assert (result.note, result.disagreements) == ("", {})
+
+
+@pytest.mark.parametrize("scores", ["distinct", "equal"])
+@pytest.mark.parametrize("family", CROWDS)
+def test_in_a_crowd_every_score_passes(family, scores):
+    make, heads = CROWDS[family]
+    call = make(np.random.default_rng(0), heads._replace(anchors=63, crowd=scores))
+    [found] = replace(call.operator, multi_label=True, iou_threshold=1, max_detections=None)(*call.tensors)
+    assert len(found) == 63 * (heads.classes - (family == "ssd"))
+    assert (np.ptp(found.scores) == 0) == (scores == "equal")
+
+
+@pytest.mark.parametrize(("classes", "anchors"), [(1, 896), (80, 1500), (3, 1913)])
+@pytest.mark.parametrize("family", ["yolo", "decoded", "dfl", "ssd"])
+def test_a_models_own_variant_has_workloads(family, classes, anchors):
+    assert len(workloads(exact(f"{family}_pipeline_q8", "own", classes=classes, anchors=anchors), 1)) == 6
 
 
 def test_the_table_lines_up_and_a_row_may_have_no_target(command):

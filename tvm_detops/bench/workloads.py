@@ -2,19 +2,43 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from numpy.random import Generator
 
-from tvm_detops.bench.calls import boxes, priors, ssd, two_stage, yolo
+from tvm_detops.bench.calls import boxes, pipelines, priors, ssd, two_stage, yolo
 from tvm_detops.bench.calls.call import Call
-from tvm_detops.spec.plans import MAX_HEADS, UNUSED_HEAD_SHAPE
+from tvm_detops.bench.calls.pipelines import Heads
 from tvm_detops.spec.variants import LARGEST, Variant
 
 Calls: TypeAlias = Callable[[Variant, Generator], Iterator[Call]]
 
 # The end of a kernel's name, and the storage of each of its three workloads.
 STORAGES = {"float32": ("float32",) * 3, "float16": ("float16",) * 3, "q8": ("uint8", "int8", "uint8")}
+
+# For each family: its usual export, the other layout, and every class at a low threshold.
+PIPELINES: dict[str, tuple[tuple[Callable[..., Call], Heads, dict[str, Any]], ...]] = {
+    "yolo": (
+        (pipelines.yolo, Heads(10_647, 80), {"box_coding": "yolov5"}),
+        (pipelines.yolox, Heads(3549, 80, "nhwc"), {}),
+        (pipelines.yolo, Heads(2535, 20, objects=20), {"score_threshold": 0.01, "multi_label": True}),
+    ),
+    "decoded": (
+        (pipelines.decoded, Heads(6300, 80), {}),
+        (pipelines.decoded, Heads(10_647, 60, "nhwc"), {"objectness": True}),
+        (pipelines.decoded, Heads(5376, 80, objects=20), {"score_threshold": 0.002, "multi_label": True}),
+    ),
+    "dfl": (
+        (pipelines.dfl, Heads(6300, 80), {}),
+        (pipelines.dfl, Heads(5376, 60, "nhwc"), {}),
+        (pipelines.dfl, Heads(3549, 80, objects=20), {"score_threshold": 0.002, "multi_label": True}),
+    ),
+    "ssd": (
+        (pipelines.ssd, Heads(1917, 91, "nhwc"), {"activation": "none"}),
+        (pipelines.ssd, Heads(3234, 61), {"activation": "sigmoid"}),
+        (pipelines.ssd, Heads(7308, 21, "nhwc", objects=20), {"score_threshold": 0.05, "multi_label": True}),
+    ),
+}
 
 
 def _each(make: Callable[..., Call], *cases: tuple[object, ...]) -> Calls:
@@ -35,13 +59,11 @@ def _nms(variant: Variant, rng: Generator) -> Iterator[Call]:
     return (boxes.nms(rng, *case) for case in cases)
 
 
-def _yolo_pipeline(variant: Variant, rng: Generator) -> Iterator[Call]:
-    for threshold, objects, side in ((0.25, 5, 320), (0.25, 20, 640), (0.05, 10, 416), (0.001, 20, 640)):
-        classes, shapes = 80, [(1, 255, side // stride, side // stride) for stride in (8, 16, 32)]
-        if fixed := variant.fixed:
-            slots = [(1, fixed[f"channels{n}"], fixed[f"height{n}"], fixed[f"width{n}"]) for n in range(MAX_HEADS)]
-            classes, shapes = fixed["classes"], [shape for shape in slots if shape != UNUSED_HEAD_SHAPE]
-        yield yolo.scene(rng, yolo.pipeline_for(shapes, classes, side, threshold), shapes, objects)
+def _pipeline(family: str, soft_nms: tuple[str | None, ...], variant: Variant, rng: Generator) -> Iterator[Call]:
+    storages = STORAGES[variant.kernel.rpartition("_")[2]]
+    for (make, heads, options), storage, soft in zip(PIPELINES[family], storages, soft_nms, strict=True):
+        anchors, classes = variant.fixed.get("anchors", heads.anchors), variant.fixed.get("classes", heads.classes)
+        yield make(rng, heads._replace(anchors=anchors, classes=classes, storage=storage), soft_nms=soft, **options)
 
 
 def _yolo_box(iou_aware: bool, variant: Variant, rng: Generator) -> Iterator[Call]:
@@ -98,7 +120,11 @@ def _roi_align(mode: str) -> Calls:
 CALLS: dict[str, Calls] = {
     "nms": _nms,
     "nms_classes": lambda variant, rng: map(boxes.with_classes, _nms(variant, rng)),
-    "yolo_pipeline": _yolo_pipeline,
+    **{f"{family}_pipeline": partial(_pipeline, family, (None, None, None)) for family in PIPELINES},
+    **{
+        f"{family}_pipeline_soft": partial(_pipeline, family, ("gaussian", "linear", "gaussian"))
+        for family in PIPELINES
+    },
     "yolo_box": partial(_yolo_box, False),
     "yolo_box_iou_aware": partial(_yolo_box, True),
     "prior_box": _grids(priors.paddle_prior_box, (38, [2.0]), (19, [2.0, 3.0]), (64, [1.0])),

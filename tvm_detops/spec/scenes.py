@@ -1,4 +1,4 @@
-"""Generated inputs that behave like a detector's, for tuning, benchmarks and the demo."""
+"""Generated inputs that behave like a detector's, for tuning and benchmarks."""
 
 from collections.abc import Sequence
 
@@ -143,3 +143,30 @@ def ssd_heads(rng: np.random.Generator, priors: Floats, classes: int, objects: i
         offsets[near] += exact[near]
         logits[near, rng.integers(1, classes)] = rng.normal(np.linspace(1.5, -1.5, len(near)), 0.5)
     return offsets.astype(np.float32), _sigmoid(logits)
+
+
+def cells_with_objects(rng: np.random.Generator, cells: Floats, classes: int, objects: int) -> tuple[Floats, Floats]:
+    """An anchor-free detector's boxes (x, y, width, height) and class scores, for cells of (column, row, stride).
+
+    The 10 cells that suit an object best report it, the nearer ones with more confidence.
+    """
+    strides = cells[:, 2:]
+    centres = (cells[:, :2] + 0.5) * strides
+    sizes = strides * np.exp(rng.normal(1.2, 0.4, centres.shape))
+    boxes = np.hstack([centres + strides * rng.normal(0, 0.3, centres.shape), sizes])
+    logits = rng.normal(-12, 1.7, (len(cells), classes))
+    for _ in range(objects):
+        centre, size = rng.uniform(0, centres.max(axis=0)), np.exp(rng.uniform(np.log(24), np.log(256), 2))
+        misfits = np.abs(centres - centre) / strides + 3 * np.abs(np.log(size / (6 * strides)))
+        near = np.argsort(misfits.sum(axis=1))[:10]
+        boxes[near] = np.r_[centre, size] + np.tile(size, 2) * rng.normal(0, 0.02, (len(near), 4))
+        logits[near, rng.integers(classes)] = rng.normal(np.linspace(2, -1, len(near)), 0.3)
+    return boxes.astype(np.float32), _sigmoid(logits)
+
+
+def passing_scores(rng: np.random.Generator, count: int, classes: int, equal: bool) -> Floats:
+    """[count, classes], all 0.5 or more. Unless equal, the rows' best lie too far apart for rounding to swap them."""
+    scores = np.full((count, classes), 0.5, np.float32)
+    if not equal:
+        scores[np.arange(count), rng.integers(classes, size=count)] = rng.permutation(np.linspace(0.6, 0.9, count))
+    return scores

@@ -6,9 +6,11 @@ import numpy as np
 
 from tvm_detops.bench.calls.call import Call
 from tvm_detops.bench.measure import Contender
+from tvm_detops.bench.peers import numpy_heads
 from tvm_detops.bench.peers.limits import only_up_to
-from tvm_detops.pipelines import YoloPipeline
 from tvm_detops.spec.scenes import Floats
+
+MOST_BATCHED = 400  # NMSBoxesBatched compares boxes of different classes too, so many are better split by class
 
 
 def _opencv() -> Any:
@@ -47,31 +49,17 @@ def box_iou(call: Call) -> Contender:
     return Contender(overlaps)
 
 
-def yolo(pipeline: YoloPipeline, heads: list[Floats]) -> Contender:
-    """Thresholds raw objectness, decodes only the survivors, then runs OpenCV's NMS by class."""
-    dnn, threshold = _opencv().dnn, pipeline.score_threshold
-    cut = np.log(threshold / (1 - threshold))
-    anchors = [np.array(head.anchors, np.float32) for head in pipeline.heads]
+def pipeline(call: Call) -> Contender:
+    """NumPy finds the candidates, and OpenCV suppresses them by class."""
+    settings: Any = call.operator
+    dnn, iou = _opencv().dnn, settings.iou_threshold
 
-    def detect() -> list[Any]:
-        rows, cells, sizes, strides = [], [], [], []
-        for logits, head, anchor_sizes in zip(heads, pipeline.heads, anchors, strict=True):
-            planes = logits.reshape(len(anchor_sizes), -1, *logits.shape[2:])
-            anchor, row, column = np.nonzero(planes[:, 4] > cut)
-            rows.append(planes[anchor, :, row, column])
-            cells.append(np.array([column, row]).T)
-            sizes.append(anchor_sizes[anchor])
-            strides += [head.stride] * len(anchor)
-        raw = np.concatenate(rows)
-        probabilities = 1 / (1 + np.exp(-raw))
-        scores = probabilities[:, 4:5] * probabilities[:, 5:]
-        which, classes = np.nonzero(scores > threshold)
-        size = np.exp(raw[:, 2:4]) * np.concatenate(sizes)
-        corner = (probabilities[:, :2] + np.concatenate(cells)) * np.array(strides)[:, None] - size / 2
-        boxes, scores = np.concatenate([corner, size], axis=1)[which], scores[which, classes]
-        kept = dnn.NMSBoxesBatched(boxes, scores, classes, threshold, pipeline.iou_threshold)[: pipeline.max_detections]
-        boxes = boxes[kept]
-        boxes[:, 2:] += boxes[:, :2]
-        return [boxes, scores[kept], classes[kept]]
+    def suppress(boxes: Any, scores: Any, classes: Any) -> Any:
+        if len(scores) <= MOST_BATCHED:
+            return dnn.NMSBoxesBatched(boxes, scores, classes, 0.0, iou)
+        order = np.argsort(classes, kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(classes[order])) + 1)
+        kept = np.concatenate([group[dnn.NMSBoxes(boxes[group], scores[group], 0.0, iou)] for group in groups])
+        return kept[np.lexsort((kept, -scores[kept]))]
 
-    return Contender(detect)
+    return Contender(numpy_heads.detector(call, suppress))

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tvm_detops.bench.measure import Race
-from tvm_detops.bench.rows import boxes, priors, ssd, two_stage, yolo
+from tvm_detops.bench.rows import boxes, pipelines, priors, ssd, two_stage, yolo
 
 
 class Row(NamedTuple):
@@ -24,7 +24,7 @@ ROWS = (
     Row("yolo_box 0.005", 3.5, partial(yolo.yolo_box, 0.005)),
     Row("yolo_box 0", 6, partial(yolo.yolo_box, 0.0)),
     Row("prior_box", 5, priors.paddle_prior_box),
-    Row("yolov3 deploy", 6, yolo.yolov3_deploy),
+    Row("yolov3 deploy", 6, pipelines.yolov3_deploy),
     Row("multiclass_nms 0.25", 5, partial(boxes.multiclass_nms, 0.25)),
     Row("multiclass_nms 0.01", 15, partial(boxes.multiclass_nms, 0.01)),
     Row("multiclass_nms 0.001", 50, partial(boxes.multiclass_nms, 0.001)),
@@ -33,6 +33,19 @@ ROWS = (
     Row("roi_align", 4, two_stage.torchvision_roi_align),
     Row("detection_output", 6, ssd.detection_output),
     Row("tflite ssd", 8, partial(ssd.tflite_ssd, "fast_100")),
+    Row("yolov8 deploy", 2, pipelines.yolov8_deploy),
+    Row("yolov8 evaluate", 4, pipelines.yolov8_evaluate),
+    Row("yolov8 int8", 4, pipelines.yolov8_int8),
+    Row("yolov8 dfl", 5, pipelines.yolov8_dfl),
+    *(
+        Row(f"{family} all {name}", 1, partial(pipelines.crowd, family, scores))
+        for family in pipelines.CROWDS
+        for name, scores in (("pass", "distinct"), ("equal", "equal"))
+    ),
+    Row("yolov5 decoded", None, pipelines.yolov5_decoded),
+    Row("yolov5 int8 nhwc", None, pipelines.yolov5_int8),
+    Row("yolox deploy", None, pipelines.yolox_deploy),
+    Row("ssd softmax", None, pipelines.ssd_softmax),
     Row("tflite regular", None, partial(ssd.tflite_ssd, "regular")),
     Row("caffe prior_box", None, priors.caffe_prior_box),
     Row("mnn prior_box", None, priors.mnn_prior_box),

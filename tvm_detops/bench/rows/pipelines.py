@@ -1,0 +1,105 @@
+"""Rows on whole pipelines."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tvm_detops import Quantized, YoloHead, YoloPipeline
+from tvm_detops.bench.calls import pipelines as calls
+from tvm_detops.bench.calls.call import Call
+from tvm_detops.bench.calls.pipelines import Heads
+from tvm_detops.bench.compare import arrays_differ
+from tvm_detops.bench.measure import Contender, Race
+from tvm_detops.bench.peers import onnxruntime, opencv
+from tvm_detops.bench.rows.shared import GENERATED, Peers, read_once, sample_folder, seeded
+
+# Smaller than usual where OpenCV's quadratic NMS would take seconds.
+CROWDS: dict[str, tuple[Callable[..., Call], Heads]] = {
+    "yolo_anchors": (calls.yolo, Heads(10_647, 80)),
+    "yolo_decoded": (calls.decoded, Heads(8400, 80)),
+    "yolo_dfl": (calls.dfl, Heads(8400, 80)),
+    "yolox": (calls.yolox, Heads(8400, 80, "nhwc")),
+    "ssd": (partial(calls.ssd, score_threshold=0.01, multi_label=True), Heads(1917, 21, "nhwc")),
+}
+
+
+def _race(call: Call, note: str = "") -> Race:
+    ours = Contender(call.bind(), lambda found: [found[0].boxes, found[0].scores, found[0].classes])
+    return Race(ours, {"NumPy + cv2": partial(opencv.pipeline, call)}, arrays_differ, note=note)
+
+
+def _on_sample(name: str, generated: Call) -> tuple[Call, str]:
+    """The same pipeline on the real heads if they are at hand, and the row's note."""
+    folder = sample_folder(name)
+    if not folder:
+        return generated, GENERATED
+    inputs = json.loads((folder / "meta.json").read_text(encoding="utf-8"))["inputs"]
+    with np.load(folder / "inputs.npz") as archive:
+        tensors = [
+            Quantized(array, inputs[key]["scale"], inputs[key]["zero_point"]) if "scale" in inputs[key] else array
+            for key, array in archive.items()
+        ]
+    return generated._replace(tensors=tensors), ""
+
+
+def yolov3_deploy() -> Race:
+    heads = [YoloHead(32, [(115, 73), (119, 199), (242, 238)]), YoloHead(16, [(12, 18), (37, 49), (52, 132)])]
+    pipeline = YoloPipeline(heads=heads, num_classes=80, input_size=(320, 320), max_detections=100, multi_label=True)
+    return _race(*_on_sample("yolo_fastest_xl", Call(pipeline, calls.yolo_heads(seeded(), pipeline, 5), {})))
+
+
+def _read_scores(call: Call) -> Callable[[], Any]:
+    """Of 80 classes that end each head's channels. NumPy reads float16 at the memory's speed only as integers."""
+    planes = [(tensor.data if isinstance(tensor, Quantized) else tensor)[0, -80:] for tensor in call.tensors]
+    reads = [read_once(one.view(np.uint16) if one.dtype == np.float16 else one) for one in planes]
+    return lambda: [read() for read in reads]
+
+
+def _yolov8(sample: str, generated: Call) -> Race:
+    call, note = _on_sample(sample, generated)
+    race = _race(call, note)
+    peers: Peers = race.peers | {"ONNX Runtime": partial(onnxruntime.pipeline, call)}
+    return race._replace(peers=peers, floor=_read_scores(call))
+
+
+def yolov8_deploy() -> Race:
+    return _yolov8("yolov8n", calls.decoded(seeded(), Heads(8400, 80)))
+
+
+def yolov8_evaluate() -> Race:
+    call = calls.decoded(seeded(), Heads(8400, 80), score_threshold=0.001, iou_threshold=0.7, multi_label=True)
+    return _yolov8("yolov8n", call)
+
+
+def yolov8_int8() -> Race:
+    return _yolov8("yolov8n_int8", calls.decoded(seeded(), Heads(8400, 80, storage="int8")))
+
+
+def yolov8_dfl() -> Race:
+    return _yolov8("yolov8n_dfl", calls.dfl(seeded(), Heads(8400, 80, storage="float16")))
+
+
+def yolov5_decoded() -> Race:
+    return _race(calls.decoded(seeded(), Heads(25_200, 80, "nhwc"), objectness=True))
+
+
+def yolov5_int8() -> Race:
+    return _race(calls.yolo(seeded(), Heads(25_200, 80, "nhwc", "int8"), box_coding="yolov5"))
+
+
+def yolox_deploy() -> Race:
+    return _race(calls.yolox(seeded(), Heads(8400, 80, "nhwc")))
+
+
+def ssd_softmax() -> Race:
+    call = calls.ssd(seeded(), Heads(8732, 21, "nhwc"), multi_label=True, max_detections=200)
+    return _race(call)._replace(floor=read_once(call.tensors[1]))
+
+
+def crowd(family: str, scores: str) -> Race:
+    """The worst case: every score passes, and they are "distinct" or "equal"."""
+    make, heads = CROWDS[family]
+    return _race(make(seeded(), heads._replace(crowd=scores)))
