@@ -5,7 +5,7 @@
 
 from functools import partial
 
-from cases import caffe, core, nnapi, onnx, roi_align, tflite, torchvision
+from cases import caffe, core, nnapi, onnx, pipelines, roi_align, tflite, torchvision
 from cases.paddle import dense, regions, suppression
 
 STORAGES = ("float32", "float16", "q8")
@@ -57,7 +57,12 @@ CHECKS = {
     "nms_classes": partial(core.check_nms, labelled=True),
     "yolo_box": lambda rng, bands: dense.yolo_box(rng, bands).check(),
     "yolo_box_iou_aware": lambda rng, bands: dense.yolo_box(rng, bands, iou_aware=True).check(),
-    "yolo_pipeline": core.check_yolo_pipeline,
+    **{
+        f"{family}_pipeline{suffix}_{storage}": partial(pipelines.check, family=family, storage=storage, soft=soft)
+        for family in pipelines.FAMILIES
+        for suffix, soft in {"": False, "_soft": True}.items()
+        for storage in STORAGES
+    },
     **{kernel: lambda rng, bands, make=make: make(rng).check() for kernel, make in CASES.items()},
     **{
         f"unordered_boxes_{storage}": lambda rng, bands, storage=storage: nnapi.check_unordered_boxes(rng, storage)

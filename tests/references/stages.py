@@ -10,6 +10,15 @@ def exp(x):
     return np.exp(np.asarray(x, np.float64)).astype(F)
 
 
+def sigmoid(x):
+    return (1 / (1 + np.exp(-np.asarray(x, np.float64)))).astype(F)
+
+
+def softmax(x):
+    powers = np.exp(np.float64(x) - x.max(-1, keepdims=True))
+    return (powers / powers.sum(-1, keepdims=True)).astype(F)
+
+
 def best_first(scores, passing=True):
     """Indices of the passing scores that are not NaN, descending, with the lower index first on ties."""
     indices = np.flatnonzero(passing & ~np.isnan(scores))

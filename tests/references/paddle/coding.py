@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from references.stages import F, corners, exp
-from references.yolo import sigmoid
+from references.stages import F, corners, exp, sigmoid
 
 
 @np.errstate(all="ignore")

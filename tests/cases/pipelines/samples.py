@@ -1,0 +1,57 @@
+"""The real detectors' outputs in the test data."""
+
+import json
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from references.storage import Quantized
+from support.backends import ROOT
+
+CASES = {
+    "ssd_face_rfb320": ["deploy", "low_threshold"],
+    "ssd_mobilenet_v1_uint8": ["as_shipped", "fast_100", "regular"],
+    "yolo_fastest_xl": ["deploy", "evaluate"],
+    "yolov8n": ["deploy", "agnostic", "evaluate"],
+    "yolov8n_dfl": ["deploy", "agnostic", "evaluate"],
+    "yolov8n_int8": ["deploy", "low_threshold"],
+}
+each_case = pytest.mark.parametrize(("name", "case"), [(name, case) for name in CASES for case in CASES[name]])
+
+
+class Sample:
+    def __init__(self, test_data, name):
+        self.folder, self.file = test_data / "samples" / name, ROOT / "examples" / "pipelines" / f"{name}.toml"
+        self.meta = json.loads((self.folder / "meta.json").read_text())
+        self.fitting = self.meta["preprocessing"]
+        with np.load(self.folder / "inputs.npz") as archive:
+            self.arrays, described = list(archive.values()), [self.meta["inputs"][key] for key in archive]
+        self.tensors = [
+            Quantized(array, about["scale"], about["zero_point"]) if "scale" in about else array
+            for array, about in zip(self.arrays, described, strict=True)
+        ]
+
+    def options(self, case):
+        """The case's settings, with the TFLite operator's put as a pipeline's."""
+        given = self.meta["cases"][case]
+        if "use_regular_nms" not in given:
+            return given
+        return {
+            "score_threshold": given["nms_score_threshold"],
+            "iou_threshold": given["nms_iou_threshold"],
+            "max_detections": given["max_detections"],
+            "multi_label": given["use_regular_nms"],
+            "class_agnostic": not given["use_regular_nms"],
+        }
+
+    def expected(self, case, key):
+        return [
+            one[key] for one in json.loads((self.folder / "expected.json").read_text())["cases"][case]["detections"]
+        ]
+
+    def assert_found(self, case, in_input, in_picture):
+        for found, key, pixels in (in_input, "box_input", 5e-4), (in_picture, "box_picture", 2e-3):
+            assert found.indices.tolist() == self.expected(case, "index")
+            assert found.classes.tolist() == self.expected(case, "class_id")
+            assert_allclose(found.scores, self.expected(case, "score"), atol=3e-7)
+            assert_allclose(found.boxes, self.expected(case, key), atol=pixels)

@@ -1,0 +1,91 @@
+"""Random calls of the SSD family."""
+
+import numpy as np
+from references.pipelines.priors import generate
+from references.stages import corners
+from references.storage import load
+from support.inputs import F, choose
+
+from cases.draw import flag
+
+
+def _some(rng, **keys):
+    """The others keep their defaults."""
+    return {name: value for name, value in keys.items() if flag(rng)}
+
+
+def prior_table(rng, convention):
+    maps = [choose(rng, int(rng.integers(1, 4)), rng.integers(1, 5, 2).tolist()) for _ in range(rng.integers(2, 4))]
+    scales = {"min_scale": float(rng.uniform(0.1, 0.3)), "max_scale": float(rng.uniform(0.5, 0.9))}
+    shapes = _some(
+        rng,
+        aspect_ratios=choose(rng, [1.0], [2.0, 1.0, 0.5], [3.0]),
+        reduce_boxes_in_lowest_layer=flag(rng),
+        interpolated_scale_aspect_ratio=choose(rng, 0.0, 2.0),
+    )
+    if convention == "tensorflow":
+        keys = {"feature_maps": maps} | _some(rng, **scales) | shapes
+    elif convention == "mediapipe":
+        strides = choose(rng, [32], [32, 64, 64, 64], [48, 48, 100], [64, 32, 64])
+        keys = {"strides": strides} | scales | shapes | _some(rng, fixed_anchor_size=False, offset=0.25)
+    else:
+        least = [rng.integers(10, 60, rng.integers(1, 3)).tolist() for _ in maps]
+        keys = {"feature_maps": maps, "min_sizes": least} | _some(
+            rng,
+            max_sizes=[[2 * size for size in sizes] for sizes in least],
+            aspect_ratios=[choose(rng, [2.0], [2.0, 3.0], [1.0, 0.5]) for _ in maps],
+            steps=rng.uniform(16, 40, len(maps)).tolist(),
+            flip=False,
+            clip=True,
+            offset=0.25,
+        )
+    return {"convention": convention} | keys
+
+
+def _given_priors(scene, prior_format):
+    rng, count = scene.rng, scene.anchors
+    centres, sides = rng.uniform(0, 1, (count, 2)), rng.uniform(0.05, 0.6, (count, 2))
+    if scene.is_crowd:
+        sides = np.where(scene.is_small(count)[0], sides / 4, sides + 2)
+    priors = F(corners(centres, sides / 2) if prior_format == "corners" else np.hstack([centres, sides]))
+    return scene.quantized(priors) if flag(rng, 0.6 if scene.storage == "q8" else 0.15) else priors
+
+
+def _softmax_logits(scene, count):
+    """A few rows, repeated: scores of equal rows tie whatever the order of the sum."""
+    rows = scene.normal(choose(scene.rng, 1, 5, 12, 30), scene.classes, 0, choose(scene.rng, 1, 3)).clip(-9, 9)
+    return scene.spoil(rows, "scores", [np.nan, -np.inf])[:, scene.rng.integers(0, rows.shape[1], count)]
+
+
+def _row_hashes(scene, scores):
+    rows = np.moveaxis(load(scores), 1, -1) if scene.layout == "nchw" else load(scores)
+    weights = scene.rng.integers(0, 2**31, scene.classes, np.uint32) * 2 + 1
+    return (np.ascontiguousarray(rows).view(np.uint32) // 8191 * weights).sum(-1, np.uint32, keepdims=True)
+
+
+def ssd(scene):
+    rng, columns = scene.rng, scene.classes
+    keys = {
+        "family": "ssd",
+        "input_size": choose(rng, [128, 128], [150, 100], [96, 130]),
+        "activation": choose(rng, "sigmoid", "none", *["softmax"] * (columns > 1)),
+        "background": choose(rng, "class_0", "extra", "none") if columns > 1 else "none",
+        "axis_order": choose(rng, "xy", "yx"),
+        "variances": choose(rng, [0.1, 0.1, 0.2, 0.2], [0.1, 0.15, 0.25, 0.2]),
+        "size_coding": choose(rng, "exp", "exp", "linear"),
+        "tflite_rules": not scene.soft and flag(rng, 0.3),
+    }
+    keys["num_classes"] = columns - (keys["background"] == "extra")
+    if "anchors" in scene.bands or scene.is_crowd or flag(rng, 0.6):
+        keys["prior_format"] = choose(rng, "centres", "corners")
+        count, priors = scene.anchors, [_given_priors(scene, keys["prior_format"])]
+    else:
+        keys["priors"] = prior_table(rng, choose(rng, "caffe", "tensorflow", "mediapipe"))
+        count, priors = len(generate(keys["input_size"], **keys["priors"])), []
+    deltas = scene.normal(count, 4, 0, 0.5 if scene.is_crowd else 1.5)
+    deltas[..., 2:] += 4 * (keys["size_coding"] == "linear")
+    deltas = np.concatenate([scene.spoil(deltas, "boxes"), scene.tail(count)], -1)
+    is_softmax, ready = keys["activation"] == "softmax", keys["activation"] == "none"
+    scores = _softmax_logits(scene, count) if is_softmax else scene.scores(count, columns, ready)
+    tensors = [scene.store(scene.lay_out(deltas)), scene.store(scene.lay_out(scores)), *priors]
+    return scene.call(keys, tensors, exact_scores=ready, salt=_row_hashes(scene, tensors[1]) if is_softmax else None)
