@@ -4,6 +4,8 @@ import json
 
 import numpy as np
 import pytest
+from cases.pipelines.samples import Sample, each_case
+from numpy.testing import assert_allclose
 from PIL import Image
 from support.backends import EXAMPLE
 
@@ -17,14 +19,56 @@ def heads(tmp_path):
     return tmp_path / "heads.npz"
 
 
-def test_the_real_sample(command, test_data):
-    folder = test_data / "samples" / "yolo_fastest_xl"
-    for case, options in {"deploy": [], "evaluate": ["--score-threshold", 0.005]}.items():
-        found = json.loads(command("detect", EXAMPLE, folder / "inputs.npz", "--json", *options))
-        expected = json.loads((folder / "expected.json").read_text())["cases"][case]["detections"]
-        assert [(one["index"], one["class_id"]) for one in found] == [
-            (one["index"], one["class_id"]) for one in expected
-        ]
+@pytest.fixture
+def pose(tmp_path):
+    """A pipeline file and an 8-bit output: one box from (20, 10) to (80, 90), with a keypoint at (50, 60)."""
+    (tmp_path / "pose.toml").write_text(
+        'family = "yolo_decoded"\nnum_classes = 1\nkeypoints = 1\ninput_size = [100, 100]\nbox_units = "fractions"\n'
+        "[[quantization]]\nscale = 0.01\nzero_point = 20\n"
+    )
+    np.savez(tmp_path / "pose.npz", np.uint8([[[50, 50, 60, 80, 75, 50, 60, 100]]]) + 20)
+    return tmp_path / "pose.toml", tmp_path / "pose.npz"
+
+
+@each_case
+def test_a_real_detector(command, test_data, name, case):
+    sample = Sample(test_data, name)
+    given = sample.options(case)
+    options = [
+        f"--{key.replace('_', '-')}={given[key]}" for key in ("score_threshold", "iou_threshold", "max_detections")
+    ]
+    options += ["--multi-label" if given["multi_label"] else "--best-class"]
+    options += ["--class-agnostic" if given["class_agnostic"] else "--per-class"]
+    options += ["--json", "--picture", sample.folder / "picture.jpg"]
+    found = json.loads(command("detect", sample.file, sample.folder / "inputs.npz", *options))
+    for key in "index", "class_id":
+        assert [one[key] for one in found] == sample.expected(case, key)
+    assert_allclose([one["box"] for one in found], sample.expected(case, "box_picture"), atol=2e-3)
+
+
+def test_quantized_heads_with_keypoints(command, pose):
+    [found] = json.loads(command("detect", *pose, "--json", "--picture-size", "200x200"))
+    assert_allclose([found["score"], *found["box"]], [0.75, 40, 20, 160, 180], rtol=1e-5)
+    assert_allclose(found["keypoints"], [[100, 120, 1]], rtol=1e-5)
+
+
+def test_quantized_heads_need_their_scales(command, pose):
+    pose[0].write_text(pose[0].read_text().partition("[[quantization]]")[0])
+    assert "quantization" in command("detect", *pose, status=1)
+
+
+def test_keypoints_are_drawn(command, pose, tmp_path):
+    Image.new("RGB", (200, 200)).save(tmp_path / "in.png")
+    command("detect", *pose, "--picture", "in.png", "--draw", "out.png")
+    drawn = np.array(Image.open(tmp_path / "out.png")).any(axis=2)
+    assert drawn[120, 100]
+    assert not drawn[140, 100]
+
+
+def test_coco_results(command, pose):
+    [found] = json.loads(command("detect", *pose, "--coco", 42, "--picture-size", "200x200"))
+    assert (found["image_id"], found["category_id"]) == (42, 0)
+    assert_allclose([found["score"], *found["bbox"], *found["keypoints"][:2]], [0.75, 40, 20, 120, 160, 100, 120], 1e-4)
 
 
 def test_table_and_json(command, heads):
@@ -63,3 +107,19 @@ def test_drawing(command, heads, tmp_path):
 def test_a_bad_heads_file_is_named(command, heads, write, message):
     write(heads)
     assert message in command("detect", EXAMPLE, heads, status=1)
+
+
+class Trap:
+    """Creates a file when it is unpickled."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return self.path.touch, ()
+
+
+def test_nothing_is_unpickled(command, heads, tmp_path):
+    np.savez(heads, np.array([Trap(tmp_path / "unpickled")]))
+    assert "heads.npz" in command("detect", EXAMPLE, heads, status=1)
+    assert not (tmp_path / "unpickled").exists()
