@@ -77,7 +77,9 @@ class Call:
         limit = self.settings["max_detections"]
         found = reference.select(self.settings | {"max_detections": limit and limit + 1}, anchors)
         decayed = found.scores != anchors.scores[found.indices, found.classes]
-        near = np.isclose(found.scores[:-1], found.scores[1:], rtol=2e-6, atol=0) & (np.diff(found.indices) != 0)
+        near = np.isclose(found.scores[:-1], found.scores[1:], rtol=2e-6, atol=0)
+        if self.settings["class_agnostic"]:
+            near &= np.diff(found.indices) != 0  # an anchor's classes decay alike
         return (near & (decayed[:-1] | decayed[1:])).any()
 
     @np.errstate(all="ignore")
