@@ -55,7 +55,10 @@ def _detection_space(plan: DetectionPlan, variant: Variant, lanes: Knob) -> Spac
     }
     if isinstance(plan.source, ScoresAndBoxes) and not plan.table.runners_up:
         space["scan_lanes"] = Knob(32, (16, 32, 64))
+    if not isinstance(plan.source, ScoresAndBoxes) and plan.source.family != "yolo":
+        space |= {"tile": Knob(2048, (512, 2048, 16384)), "rows_per_pass": Knob(8, (4, 8, 16))}
     if isinstance(plan.suppression, Greedy | Matrix):
+        space["reserve"] = Knob(4, (2, 4, 8))
         space["pair_lanes"] = Knob(8, (4, 8, 16))
     if isinstance(plan.suppression, Greedy) and variant.shapes.get("boxes", (0, LARGEST))[1] > MOST_BOXES_WITHOUT_GRID:
         space |= {"grid_after": Knob(32, (16, 32, 64)), "cell_percent": Knob(100, (70, 100, 140, 200))}

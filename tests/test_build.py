@@ -34,7 +34,7 @@ def test_only_what_is_stale_is_built(command, tmp_path):
     next(folder.glob("nms.small.*.so")).write_bytes(b"damaged")
     assert built(command("build")) == ["nms.small"]
     assert built(command("build", "-B", "-j", 1)) == ["nms.general", "nms.small"]
-    assert built(command("build", "--pipeline", EXAMPLE)) == ["yolo_pipeline.c80_255x10x10_255x20x20"]
+    assert built(command("build", "--pipeline", EXAMPLE)) == ["yolo_pipeline_float32.c80_a1500"]
     manifest = json.loads((folder / "manifest.json").read_text())
     assert manifest["operators"] == ["nms", "paddle.nms", "pipelines.yolo", "torchvision.nms"]
     assert sorted(one["library"] for one in manifest["variants"]) == sorted(file.name for file in folder.glob("*.so"))

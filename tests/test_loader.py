@@ -51,8 +51,8 @@ def _pipeline(side):
         (lambda: _yolo_box(18, 52), ["paddle.yolo_box", "1x18x52x52"], "yolo_box.general"),
         (lambda: detops.nms(np.zeros((256, 4)), np.zeros(256)), ["nms", "256x4"], "nms.small"),
         (lambda: detops.nms(np.zeros((257, 4)), np.zeros(257)), ["nms", "257x4"], "nms.general"),
-        (lambda: _pipeline(10), [EXAMPLE], "yolo_pipeline.c80_255x10x10_255x20x20"),
-        (lambda: _pipeline(11), [EXAMPLE, "1x255x11x11", "1x255x22x22"], "yolo_pipeline.general"),
+        (lambda: _pipeline(10), [EXAMPLE], "yolo_pipeline_float32.c80_a1500"),
+        (lambda: _pipeline(11), [EXAMPLE, "1x255x11x11", "1x255x22x22"], "yolo_pipeline_float32.general"),
     ],
 )
 def test_a_shape_gets_its_variant_and_info_says_so(call, question, variant, command, monkeypatch):

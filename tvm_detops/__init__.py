@@ -3,20 +3,43 @@
 from tvm_detops.ops._indices import PaddedIndices
 from tvm_detops.ops._nms import Nms, nms
 from tvm_detops.ops._stored import Quantized
-from tvm_detops.pipelines import Detections, Geometry, PaddedDetections, YoloHead, YoloPipeline, load_pipeline
+from tvm_detops.pipelines import (
+    CaffePriors,
+    DecodedPipeline,
+    Detections,
+    DflPipeline,
+    Geometry,
+    MediapipePriors,
+    PaddedDetections,
+    Pipeline,
+    SsdPipeline,
+    TensorflowPriors,
+    YoloHead,
+    YoloPipeline,
+    YoloxPipeline,
+    load_pipeline,
+)
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.version import __version__
 
 __all__ = [
+    "CaffePriors",
+    "DecodedPipeline",
     "Detections",
     "DetopsError",
+    "DflPipeline",
     "Geometry",
+    "MediapipePriors",
     "Nms",
     "PaddedDetections",
     "PaddedIndices",
+    "Pipeline",
     "Quantized",
+    "SsdPipeline",
+    "TensorflowPriors",
     "YoloHead",
     "YoloPipeline",
+    "YoloxPipeline",
     "__version__",
     "load_pipeline",
     "nms",

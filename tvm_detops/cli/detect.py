@@ -11,6 +11,8 @@ import click
 from tvm_detops import Detections, load_pipeline
 from tvm_detops.cli.shared import FILE, print_table
 from tvm_detops.pipelines._archives import read_heads
+from tvm_detops.pipelines._coco import NAME_LISTS
+from tvm_detops.pipelines._detections import printable
 from tvm_detops.pipelines._pictures import draw_detections, open_picture
 
 
@@ -18,6 +20,7 @@ from tvm_detops.pipelines._pictures import draw_detections, open_picture
 @click.argument("pipeline_file", metavar="PIPELINE", type=FILE)
 @click.argument("heads_file", metavar="HEADS.npz", type=FILE)
 @click.option("--json", "as_json", is_flag=True, help="Print a list of detections as JSON.")
+@click.option("--coco", metavar="IMAGE_ID", help="Print COCO's result JSON, with this image id.")
 @click.option("--picture", type=FILE, help="The picture that the network saw. Boxes are then in its pixels.")
 @click.option("--picture-size", metavar="WxH", help="The picture's size, if the picture is not at hand.")
 @click.option("--draw", type=FILE, help="Write the picture, with the boxes drawn on it, to this file.")
@@ -27,13 +30,17 @@ from tvm_detops.pipelines._pictures import draw_detections, open_picture
 @click.option("--pre-nms-top-k", type=int, help="Override the pipeline file's.")
 @click.option("--multi-label/--best-class", default=None, help="Override the pipeline file's.")
 @click.option("--class-agnostic/--per-class", default=None, help="Override the pipeline file's.")
+@click.option("--soft-nms", type=click.Choice(["linear", "gaussian"]), help="Override the pipeline file's.")
+@click.option("--class", "classes", multiple=True, metavar="NAME|ID", help="Report only this class. May be repeated.")
 def detect(
     pipeline_file: Path,
     heads_file: Path,
     as_json: bool,
+    coco: str | None,
     picture: Path | None,
     picture_size: str | None,
     draw: Path | None,
+    classes: tuple[str, ...],
     **overrides: Any,
 ) -> None:
     """Turn a model's raw heads, stored in order in an .npz file, into detections."""
@@ -43,6 +50,9 @@ def detect(
         raise click.UsageError("give --picture or --picture-size, not both")
     if draw and picture and draw.exists() and draw.samefile(picture):
         raise click.UsageError("--draw would overwrite --picture; name another file")
+    if coco is not None and as_json:
+        raise click.UsageError("give --json or --coco, not both")
+    overrides["classes"] = [int(label) if label.isdecimal() else label for label in classes] or None
     pipeline = load_pipeline(pipeline_file, **{name: value for name, value in overrides.items() if value is not None})
     heads, canvas = read_heads(heads_file), open_picture(picture) if picture else None
     size = canvas.size if canvas else _parse_size(picture_size) if picture_size else None
@@ -52,17 +62,22 @@ def detect(
         images = pipeline(*heads, geometry=geometry)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{heads_file} does not fit {pipeline_file}: {error}") from None
+    if (draw or coco is not None) and len(images) != 1:
+        raise ValueError(
+            f"--{'draw' if draw else 'coco'} needs the heads of one image, and {heads_file} holds {len(images)}"
+        )
     if draw and canvas:
-        if len(images) != 1:
-            raise ValueError(f"--draw needs the heads of one image, and {heads_file} holds {len(images)}")
         draw_detections(canvas, images[0], pipeline.class_names, draw)
     records = [record for image, found in enumerate(images) for record in _records(image, found, pipeline.class_names)]
-    if as_json:
+    if coco is not None:
+        known = next((key for key, names in NAME_LISTS.items() if names == pipeline.class_names), None)
+        records = images[0].to_coco(int(coco) if coco.isdecimal() else coco, known)
+    if as_json or coco is not None:
         click.echo("[" + ",".join(f"\n  {json.dumps(record)}" for record in records) + "\n]")
     else:
         _print_records(records, "the picture's" if size else "the network's input")
     if draw:
-        click.echo(f"drew them in {draw}", err=as_json)
+        click.echo(f"drew them in {draw}", err=as_json or coco is not None)
 
 
 def _parse_size(text: str) -> tuple[int, int]:
@@ -84,9 +99,15 @@ def _records(image: int, found: Detections, names: Any) -> list[dict[str, Any]]:
             "class_id": int(label),
             "class_name": names[label] if names else None,
             "score": shortest(score),
-            "box": [shortest(side) for side in box],
+            "box": [shortest(side) for side in found.boxes[row]],
+            **(
+                {}
+                if found.keypoints is None
+                else {"keypoints": [[*map(shortest, point)] for point in found.keypoints[row]]}
+            ),
+            **({} if found.extras is None else {"extras": [*map(shortest, found.extras[row])]}),
         }
-        for index, label, score, box in zip(found.indices, found.classes, found.scores, found.boxes, strict=True)
+        for row, (index, label, score) in enumerate(zip(found.indices, found.classes, found.scores, strict=True))
     ]
 
 
@@ -94,7 +115,7 @@ def _print_records(records: list[dict[str, Any]], pixels: str) -> None:
     rows = [
         [
             *(str(record[key]) for key in ("image", "index", "class_id")),
-            "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in record["class_name"] or "-"),
+            printable(record["class_name"] or "-"),
             f"{record['score']:.3f}",
             *("-" if side is None else f"{side:.1f}" for side in record["box"]),
         ]

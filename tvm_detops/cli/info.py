@@ -27,7 +27,7 @@ INPUTS = {
     "paddle.yolo_box": ("x", "img_size"),
 }
 # The other operators' kernels have one variant each, which takes any shape.
-OPERATORS = sorted({name for kernel in KERNELS.values() for name in kernel.operators} - {"pipelines.yolo"})
+OPERATORS = sorted({name for kernel in KERNELS.values() for name in kernel.operators if "pipelines" not in name})
 
 
 @click.command()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tvm_detops.kernels.ir import Array, Expr, pick
-from tvm_detops.kernels.real import Number, Real, exp, larger, sigmoid, smaller, where
+from tvm_detops.kernels.real import Real, exp, larger, smaller, where
 
 
 class Box(NamedTuple):
@@ -94,10 +94,6 @@ def paddle_moved(prior: Box, deltas: Sequence[Real], offset: Real) -> Box:
     return Box(box.x1, box.y1, box.x2 - offset, box.y2 - offset)
 
 
-def yolo_centre(logit: Real, cell: Real, scale_x_y: Real) -> Real:
-    """One coordinate of an anchor-based box's centre, in cells."""
-    return cell + sigmoid(logit) * scale_x_y - (scale_x_y - 1.0) * 0.5
-
-
-def yolo_side(logit: Real, anchor_side: Number) -> Real:
-    return exp(logit) * anchor_side
+def yolo_centre(offset: Real, cell: Real, scale_x_y: Real) -> Real:
+    """One coordinate of an anchor-based box's centre, in cells, from the sigmoid of its logit."""
+    return cell + offset * scale_x_y - (scale_x_y - 1.0) * 0.5

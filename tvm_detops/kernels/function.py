@@ -8,7 +8,7 @@ from tvm import tirx
 from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.ir import Array, Expr, cast
+from tvm_detops.kernels.ir import Array, Cell, Expr, cast
 from tvm_detops.spec.signature import SCRATCH, Signature, Tensor
 
 CACHE_LINE = 64
@@ -16,6 +16,8 @@ CACHE_LINE = 64
 
 class Frame:
     """What the stages of one kernel share. `size(name)` is a constant where the variant fixes it."""
+
+    variable_scope = "global"
 
     def __init__(self, signature: Signature, fixed: Mapping[str, int]) -> None:
         self._sizes: dict[str, Expr] = {name: T.int32(size) for name, size in fixed.items()}
@@ -33,6 +35,10 @@ class Frame:
                 self.scalars[argument.name] = self._sizes.get(argument.name, passed)
         self.arrays = {name: Array.over(buffer.data, dtype, shape) for name, (buffer, dtype, shape) in buffers.items()}
         self.scratch_bytes = T.int64(0)
+
+    def variable(self, initial: Expr) -> Cell:
+        """For code that CPUs and GPUs share, which keep their variables in different scopes."""
+        return Cell(initial, self.variable_scope)
 
     def size(self, name: str) -> Expr:
         if name not in self._sizes:

@@ -167,7 +167,10 @@ def when(condition: Expr) -> Iterator[None]:
 
 
 def either(condition: Expr) -> Iterator[bool]:
-    """An if and its else: `for holds in either(c)` emits the body once for each."""
+    """An if and its else: `for holds in either(c)` emits the body once for each. None never holds."""
+    if condition is None or isinstance(condition, bool):
+        yield bool(condition)
+        return
     with T.If(condition):
         with T.Then():
             yield True

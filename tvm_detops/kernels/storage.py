@@ -38,11 +38,21 @@ class Stored:
     def codes(self, index: Expr) -> Expr:
         return let(self.array[index])
 
+    def value_of(self, code: Expr) -> Real:
+        return Real(code)
+
     def lowest_code(self, lanes: int) -> Expr:
         return spread(-math.inf, lanes)
 
     def cut(self, lowest: Real) -> Cut:
         return Cut(lowest.expr, T.bool(True))
+
+    def rough(self, cut: Cut) -> tuple[Expr, Expr]:
+        """A flip, and a code that `rough_codes` reach wherever codes reach the cut, and perhaps for NaN too."""
+        return cut.code, cut.code
+
+    def rough_codes(self, index: Expr, flip: Expr) -> Expr:
+        return self.codes(index)
 
     def reshaped(self, *shape: Expr) -> "Stored":
         other = object.__new__(type(self))
@@ -55,9 +65,6 @@ class _IntegerCodes(Stored):
     least: int
     most: int
 
-    def value_of(self, code: Expr) -> Real:
-        raise NotImplementedError
-
     def lowest_code(self, lanes: int) -> Expr:
         return spread(cast(self.least, self.dtype), lanes)
 
@@ -68,7 +75,7 @@ class _IntegerCodes(Stored):
             middle = let((low.value + high.value) >> 1)
             reaches = self.value_of(middle) >= lowest
             low.value, high.value = choose(reaches, low.value, middle + 1), choose(reaches, middle, high.value)
-        return Cut(let(cast(low.value, self.dtype)), let(low.value) <= self.most)
+        return Cut(let(cast(T.min(low.value, self.most), self.dtype)), let(low.value) <= self.most)
 
 
 class Float16(_IntegerCodes):
@@ -81,6 +88,7 @@ class Float16(_IntegerCodes):
         return Real.from_bits(_widen(bits & 0x7FFF).bits | ((bits >> 15) << 31))
 
     def value_of(self, code: Expr) -> Real:
+        code = let(cast(code, "int32"))
         magnitude = _widen(choose(code < 0, 0 - code, code))
         return where(code < 0, -magnitude, magnitude)
 
@@ -90,6 +98,15 @@ class Float16(_IntegerCodes):
         magnitude = let(bits & low_bits)
         signed = choose(bits < zero, zero - magnitude, magnitude)
         return let(choose(magnitude > infinity, self.lowest_code(lane_count(bits)), signed))
+
+    def rough(self, cut: Cut) -> tuple[Expr, Expr]:
+        """As int16, the positive halves are in order and above the rest. Flipping the low bits orders the others."""
+        code = cast(cut.code, "int32")
+        return cast(choose(code > 0, 0, 0x7FFF), "int16"), cast(choose(code > 0, code, code - 1), "int16")
+
+    def rough_codes(self, index: Expr, flip: Expr) -> Expr:
+        bits = reinterpret(self.array[index], "int16")
+        return let(bits ^ spread(flip, lane_count(bits)))
 
     def encode(self, value: Real) -> Expr:
         """Rounds to the nearest, and halves to even."""
@@ -118,7 +135,7 @@ class Quantised(_IntegerCodes):
         return self.value_of(cast(self.array[index], "int32") ^ self._sign_bit)
 
     def value_of(self, code: Expr) -> Real:
-        return Real(code - (self._sign_bit + self._zero_point)) * Real(self._scale)
+        return Real(cast(code, "int32") - (self._sign_bit + self._zero_point)) * Real(self._scale)
 
     def codes(self, index: Expr) -> Expr:
         bits = self.array[index]

@@ -11,7 +11,8 @@ from tvm_detops.kernels.candidates import key_score, score_key
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Cell, Expr, cast, choose, either, let, loop, when
 from tvm_detops.kernels.real import Real, clamp, where
-from tvm_detops.kernels.sources.base import Scores
+from tvm_detops.kernels.sources import Source
+from tvm_detops.kernels.sources.head_codings import HeadBoxes
 from tvm_detops.kernels.sources.layouts import BestClass
 from tvm_detops.kernels.storage import open_stored
 from tvm_detops.spec.plans import detection as plans
@@ -26,21 +27,26 @@ class Kept(NamedTuple):
 class Table:
     """Rows count over the whole batch."""
 
-    def __init__(self, plan: plans.Table, frame: Frame, scores: Scores) -> None:
-        self._plan, self._frame, self._scores = plan, frame, scores
+    def __init__(self, plan: plans.Table, frame: Frame, source: Source) -> None:
+        self._plan, self._frame, (self._scores, self._boxes) = plan, frame, source
         self.rows_each = frame.scalars.get("rows_each", 1)
         # The most detections that one image can have.
-        self.capacity = T.min(T.min(frame.scalars["limit"], frame.size("rows")), scores.capacity)
+        self.capacity = T.min(T.min(frame.scalars["limit"], frame.size("rows")), source.scores.capacity)
 
     def write(self, row: Expr, image: Expr, kept: Kept) -> None:
-        box = self._in_picture(image, kept.box) if self._plan.maps_to_picture else kept.box
+        box = Box(*(self._in_picture(image, value, side % 2) for side, value in enumerate(kept.box)))
         corners = {name: value.expr for name, value in box._asdict().items()}
         self._store(row, {**self._scores.describe(image, kept.number), **corners, "score": key_score(kept.key).expr})
+        if self._plan.has_extras:
+            self._write_extras(row, image, kept.number)
         if self._plan.runners_up:
             self._write_runners_up(row, image, kept, corners)
 
     def clear(self, row: Expr) -> None:
         self._store(row, None)
+        if self._plan.has_extras:
+            with loop(self._extra_width) as channel:
+                self._frame.arrays["kept_extras"][row * self._extra_width + channel] = 0.0
 
     def set_count(self, image: Expr, detections: Expr) -> None:
         if not self._plan.counts_labels:
@@ -56,13 +62,32 @@ class Table:
                 else:
                     array[row, position] = open_stored(self._frame, name, storage, like).encode(Real(values[field]))
 
-    def _in_picture(self, image: Expr, box: Box) -> Box:
+    def _in_picture(self, image: Expr, coordinate: Real, axis: int) -> Real:
+        if not self._plan.maps_to_picture:
+            return coordinate
         pictures, is_wanted = self._frame.arrays["pictures"], self._frame.scalars["to_picture"] > 0
-        picture, corners = let(T.min(image, pictures.shape[0] - 1)), []
-        for side, value in enumerate(box):
-            padding, scale, size = (Real(pictures[picture, field, side % 2]) for field in range(3))
-            corners.append(where(is_wanted, clamp((value - padding) / scale, 0.0, size), value))
-        return Box(*corners)
+        picture = let(T.min(image, pictures.shape[0] - 1))
+        padding, scale, size = (Real(pictures[picture, field, axis]) for field in range(3))
+        return where(is_wanted, clamp((coordinate - padding) / scale, 0.0, size), coordinate)
+
+    @property
+    def _extra_width(self) -> Expr:
+        scalars = self._frame.scalars
+        return scalars["keypoints"] * scalars["keypoint_values"] + scalars["extra_channels"]
+
+    def _write_extras(self, row: Expr, image: Expr, number: Expr) -> None:
+        assert isinstance(self._boxes, HeadBoxes)
+        scalars, output, width = self._frame.scalars, self._frame.arrays["kept_extras"], self._extra_width
+        with when(width > 0):
+            anchor, start = self._boxes.heads.anchor(image, number), let(row * width)
+            with loop(width) as channel:
+                output[start + channel] = anchor.read("extras", channel).expr
+            with loop(scalars["keypoints"]) as point:
+                at = let(start + point * scalars["keypoint_values"])
+                for axis, value in enumerate(self._boxes.keypoint(anchor, Real(output[at]), Real(output[at + 1]))):
+                    output[at + axis] = self._in_picture(image, value, axis).expr
+                with when(scalars["keypoint_values"] > 2):
+                    output[at + 2] = self._boxes.confidence(Real(output[at + 2])).expr
 
     def _write_runners_up(self, row: Expr, image: Expr, kept: Kept, corners: Mapping[str, Expr]) -> None:
         """The anchor's next best classes: each is the least (key, class) above the one before. NaN comes last."""

@@ -75,6 +75,7 @@ def flag(name: str, value: Any) -> bool:
 
 
 def one_of(name: str, value: Any, options: Sequence[str]) -> str:
+    value = value.decode(errors="replace") if isinstance(value, bytes) else value  # as ONNX stores its strings
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} cannot be {value!r}; {suggestion(str(value), options)}")
     return value

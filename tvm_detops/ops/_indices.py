@@ -8,7 +8,7 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.runtime.kernel import Choice, Kernel, prepared
-from tvm_detops.runtime.tensors import INT32, INT64, Shape, Tensor, as_float32, as_integers, like
+from tvm_detops.runtime.tensors import INT32, INT64, Shape, Tensor, as_float32, as_integers, as_real, like
 from tvm_detops.spec.limits import MAX_BOXES, check_limit
 from tvm_detops.spec.plans.sources import BOX_FORMATS
 
@@ -51,7 +51,7 @@ class IndexOperator:
         return ((rows,), ()) if self.padded else ((rows,),)
 
     def __call__(self, boxes: Tensor, scores: Tensor, classes: Tensor | None = None) -> Tensor:
-        corners, values = as_float32(boxes, "boxes"), as_float32(scores, "scores")
+        corners, values = as_float32(boxes, "boxes"), as_real(scores, "scores")
         labels = None if classes is None else as_integers(classes, self._CLASSES, INT64, whole_floats=True)
         count = self._count(corners.shape, values.shape, None if labels is None else labels.shape)
         rows = count if self._limit is None else self._rows(count)

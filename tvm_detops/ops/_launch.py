@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tvm_detops.ops._memo import Memo
 from tvm_detops.runtime.kernel import Kernel
 from tvm_detops.runtime.tensors import INT32, Shape, Tensor, like
-from tvm_detops.spec.limits import MAX_BOXES, MAX_CANDIDATES, MAX_ELEMENTS, check_limit
+from tvm_detops.spec.limits import MAX_CANDIDATES, MAX_CLASSES, MAX_ELEMENTS, check_limit
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.signature import Scalar
 
@@ -33,7 +33,7 @@ class Launch:
 
     def __init__(self, kernel: str, sizes: Mapping[str, int], is_empty: bool, **settings: Any) -> None:
         plan, self._kernel = KERNELS[kernel].plan, kernel_named(kernel)
-        self._settings = tuple(_as_passed(one, settings[one.name]) for one in plan.settings)
+        self._settings = settings_of(kernel, settings)
         self.shapes = tuple(tuple(sizes[n] if isinstance(n, str) else n for n in one.shape) for one in plan.outputs)
         self._outputs = [(shape, np.dtype(one.dtype)) for shape, one in zip(self.shapes, plan.outputs, strict=True)]
         self.is_empty = is_empty or not all(map(math.prod, self.shapes))
@@ -46,6 +46,11 @@ class Launch:
             return [np.zeros(shape, dtype) for shape, dtype in self._outputs], 0
         outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
         return outputs, self._kernel.run((), (*inputs, *self._settings, *outputs))
+
+
+def settings_of(kernel: str, values: Mapping[str, Any]) -> tuple[Any, ...]:
+    """Those of the named values that the kernel takes, in its order."""
+    return tuple(_as_passed(one, values[one.name]) for one in KERNELS[kernel].plan.settings)
 
 
 def _as_passed(declared: Any, value: Any) -> Any:
@@ -91,12 +96,11 @@ def unless_negative(limit: int) -> int:
 
 def background_column(label: int, classes: int) -> int:
     """As a kernel takes it: the number of classes stands for none."""
+    check_limit("the number of classes", classes, MAX_CLASSES)
     return label if 0 <= label < classes else classes
 
 
 def rows_for_each_image(name: str, candidates: int, *limits: int) -> int:
     """The most detections that one image can have, from the scores called `name`."""
     check_limit(f"the number of {name} for one image", candidates, MAX_CANDIDATES)
-    rows = min(candidates, *limits)
-    check_limit(f"the number of detections that {name} and the limits allow for one image", rows, MAX_BOXES)
-    return rows
+    return min(candidates, *limits)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._memo import Memo
-from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor
+from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor, shape_of
 from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
 
 Size: TypeAlias = tuple[int, int]  # height, width
@@ -92,6 +92,11 @@ def ssd_recipes(
     return recipes
 
 
+def whole_pixels(sizes: Sequence[float]) -> list[int]:
+    """Caffe cuts its sizes to these."""
+    return [int(check.as_stored(size)) for size in sizes]
+
+
 def check_max_sizes(operator: object, least: str, most: str, must_be_greater: bool = True) -> None:
     """Of the attributes with these names."""
     min_sizes, max_sizes = getattr(operator, least), getattr(operator, most)
@@ -105,6 +110,8 @@ def check_max_sizes(operator: object, least: str, most: str, must_be_greater: bo
 def height_and_width(value: Tensor | Shape, name: str) -> Size:
     """Of an NCHW array or shape, or a plain (height, width)."""
     shape = getattr(value, "shape", None)
+    if shape is None and hasattr(value, "__dlpack__"):
+        shape = shape_of(value, name)
     if shape is not None and len(shape) == 4:
         return shape[2], shape[3]
     if shape is None and isinstance(value, list | tuple):

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._launch import Launch, Operator
 from tvm_detops.ops._tensor_checks import Sizes
-from tvm_detops.runtime.tensors import FLOAT16, Shape, Tensor, as_real, like
+from tvm_detops.runtime.tensors import FLOAT16, Shape, Tensor, as_float32, as_numpy, contiguous, like
 from tvm_detops.spec.limits import MAX_CELLS, MAX_SAMPLES, check_limit
 
 bins = check.whole(1, MAX_SAMPLES)
@@ -30,10 +31,18 @@ class RoiOperator(Operator):
         check.settle(self, _names=names, _pooling=pooling, _bins=size, _settings={"paddle_rounding": False} | settings)
 
     def _boxes_like(self, features: NDArray[Any], boxes: Tensor) -> NDArray[Any]:
-        array = as_real(boxes, self._names[1], keeps_float16=True)
-        if array.size and array.dtype != features.dtype:
-            raise TypeError(f"{self._names[1]} must be {features.dtype}, as {self._names[0]} is, not {array.dtype}")
-        return array
+        """In the features' type. Boxes are not rounded to float16 unless that changes none of them."""
+        array = as_numpy(boxes, self._names[1])
+        if array.dtype == features.dtype:
+            return contiguous(array, array.dtype)
+        array = as_float32(array, self._names[1])
+        if features.dtype != FLOAT16:
+            return array
+        with np.errstate(over="ignore"):
+            halves = array.astype(FLOAT16)
+        if not np.array_equal(halves, array, equal_nan=True):
+            raise TypeError(f"{self._names[1]} must be float16, as {self._names[0]} is, and these would be rounded")
+        return halves
 
     def _pool(self, given: Tensor, features: NDArray[Any], boxes: NDArray[Any], image_of: NDArray[Any]) -> Tensor:
         launch = self._launch(features.dtype.name, features.shape, boxes.shape)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor, as_numpy, as_real, contiguous, like
+from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor, as_numpy, as_real, contiguous, like, shape_of
 
 _UINT8, _UINT16 = np.dtype("uint8"), np.dtype("uint16")
 # For each type: its storage, the type that a kernel takes it as, and its sign bit.
@@ -41,7 +41,7 @@ class Quantized:
 
     @property
     def shape(self) -> Shape:
-        return tuple(np.shape(self.data))
+        return shape_of(self.data, "data")
 
 
 class Stored(NamedTuple):
@@ -66,6 +66,13 @@ def stored(value: Tensor, name: str, keeps_float16: bool = True) -> Stored:
         if array.dtype == FLOAT32
         else Stored("float16", array, (array.view(_UINT16),))
     )
+
+
+def as_bytes(tensor: Stored, name: str) -> tuple[Any, ...]:
+    """The arguments for a "float32_or_q8" tensor."""
+    if tensor.storage == "q16":
+        raise TypeError(f"{name} must be float32, or quantised to 8 bits")
+    return tensor.arguments if tensor.storage == "q8" else (tensor.array.view(np.uint8), 0.0, 0, 0)
 
 
 def stored_like(given: Tensor, read: Stored, result: NDArray[Any]) -> Tensor:

@@ -23,7 +23,7 @@ class Sizes(dict[str, int]):
         return {}
 
     def match(self, name: str, shape: Any, *pattern: str | int) -> Shape:
-        shape = check.shape(name, shape)
+        shape = check.shape(name.partition(",")[0], shape)
         wanted = [self.get(extent, extent) if isinstance(extent, str) else extent for extent in pattern]
         if len(shape) != len(wanted) or any(
             size != extent for size, extent in zip(shape, wanted, strict=True) if not isinstance(extent, str)

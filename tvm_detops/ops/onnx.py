@@ -45,7 +45,7 @@ class NonMaxSuppression(PackedOperator):
         return self._shapes(self._prepare(boxes, scores))
 
     def __call__(self, boxes: Tensor, scores: Tensor) -> Tensor:
-        corners, values = as_float32(boxes, "boxes"), as_float32(scores, "scores")
+        corners, values = as_float32(boxes, "boxes"), as_real(scores, "scores")
         (kept, _), total = self._launch(corners.shape, values.shape).run(values, corners)
         return (
             PaddedIndices(like(boxes, kept), total_like(boxes, total))

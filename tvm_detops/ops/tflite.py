@@ -1,14 +1,12 @@
 """TFLite's detection operator, TFLite_Detection_PostProcess."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._launch import Launch, Operator
 from tvm_detops.ops._postprocess import postprocess_launch
-from tvm_detops.ops._stored import Stored, stored, unwrapped
+from tvm_detops.ops._stored import Stored, as_bytes, stored, unwrapped
 from tvm_detops.ops._tensor_checks import Sizes
 from tvm_detops.runtime.tensors import Shape, Tensor, is_torch, like
 
@@ -60,7 +58,7 @@ class DetectionPostprocess(Operator):
         deltas, priors = stored(box_encodings, "box_encodings", False), stored(anchors, "anchors", False)
         scores = stored(class_predictions, "class_predictions", False)
         launch = self._launch(scores.storage, deltas.array.shape, scores.array.shape, priors.array.shape)
-        coding = (*_as_bytes(deltas, "box_encodings"), *_as_bytes(priors, "anchors"))
+        coding = (*as_bytes(deltas, "box_encodings"), *as_bytes(priors, "anchors"))
         _check_anchor_sizes(priors)
         outputs, _ = launch.run(*scores.arguments, *coding)
         given = unwrapped(box_encodings)
@@ -94,13 +92,6 @@ class DetectionPostprocess(Operator):
             labels_each=min(self.max_classes_per_detection, self.num_classes),
             counted_each=1,
         )
-
-
-def _as_bytes(tensor: Stored, name: str) -> tuple[Any, ...]:
-    """The arguments for a "float32_or_q8" tensor."""
-    if tensor.storage == "q16":
-        raise TypeError(f"{name} must be float32, or quantised to 8 bits")
-    return tensor.arguments if tensor.storage == "q8" else (tensor.array.view(np.uint8), 0.0, 0, 0)
 
 
 def _check_anchor_sizes(anchors: Stored) -> None:

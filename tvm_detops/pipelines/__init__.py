@@ -1,8 +1,28 @@
 """Pipelines: a detector's raw heads in, detections out, in one compiled call."""
 
+from tvm_detops.pipelines._anchor_free import DflPipeline, YoloxPipeline
+from tvm_detops.pipelines._decoded import DecodedPipeline
 from tvm_detops.pipelines._detections import Detections, PaddedDetections
 from tvm_detops.pipelines._files import load_pipeline
 from tvm_detops.pipelines._geometry import Geometry
+from tvm_detops.pipelines._pipeline import Pipeline
+from tvm_detops.pipelines._ssd import SsdPipeline
+from tvm_detops.pipelines._ssd_priors import CaffePriors, MediapipePriors, TensorflowPriors
 from tvm_detops.pipelines._yolo import YoloHead, YoloPipeline
 
-__all__ = ["Detections", "Geometry", "PaddedDetections", "YoloHead", "YoloPipeline", "load_pipeline"]
+__all__ = [
+    "CaffePriors",
+    "DecodedPipeline",
+    "Detections",
+    "DflPipeline",
+    "Geometry",
+    "MediapipePriors",
+    "PaddedDetections",
+    "Pipeline",
+    "SsdPipeline",
+    "TensorflowPriors",
+    "YoloHead",
+    "YoloPipeline",
+    "YoloxPipeline",
+    "load_pipeline",
+]

@@ -1,21 +1,85 @@
 """What a pipeline returns."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from tvm_detops.ops import _attributes as check
+from tvm_detops.pipelines._coco import CATEGORY_IDS
 from tvm_detops.runtime.tensors import Tensor
 
+MOST_PRINTED = 30
 
-@dataclass(slots=True, eq=False)
+
+@dataclass(slots=True, eq=False, repr=False)
 class Detections:
     """One image's detections, best first. On equal scores the lower anchor comes first, then the lower class."""
 
     boxes: Tensor  # float32 [K, 4]: x1, y1, x2, y2
     scores: Tensor  # float32 [K]
     classes: Tensor  # int64 [K]
-    indices: Tensor  # int64 [K]: the anchor, counted over head, anchor of the head, row and column
+    indices: Tensor  # int64 [K]: the anchor, counted over all heads
+    keypoints: Tensor = None  # float32 [K, points, 2 or 3]: x, y and perhaps a confidence
+    extras: Tensor = None  # float32 [K, channels]
+    class_names: Sequence[str] | None = None
 
     def __len__(self) -> int:
         return len(self.scores)
+
+    def __repr__(self) -> str:
+        shown = zip(*(field[:MOST_PRINTED].tolist() for field in (self.classes, self.scores, self.boxes)), strict=True)
+        rows = [
+            [
+                printable(self.class_names[label]) if self.class_names else str(label),
+                f"{score:.3f}",
+                *(f"{side:.1f}" for side in box),
+            ]
+            for label, score, box in shown
+        ]
+        table = [["class", "score", "x1", "y1", "x2", "y2"], *rows] if rows else []
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table]
+        more = [f"and {len(self) - len(rows)} more"] * (len(self) > len(rows))
+        return "\n".join([f"{len(self)} {'detection' if len(self) == 1 else 'detections'}", *lines, *more])
+
+    def to_coco(self, image_id: int | str, category_ids: Sequence[int] | str | None = None) -> list[dict[str, Any]]:
+        """Records in COCO's result format, ready for `json.dump`. A box is x, y, width, height.
+
+        Args:
+            image_id: goes into every record.
+            category_ids: the id of each class, or "coco" or "coco90" for those class lists. None keeps the classes.
+        """
+        if isinstance(category_ids, str):
+            category_ids = CATEGORY_IDS[check.one_of("category_ids", category_ids, list(CATEGORY_IDS))]
+        ids = None if category_ids is None else check.each("category_ids", category_ids, check.whole())
+        points, records = None if self.keypoints is None else self.keypoints.tolist(), []
+        for row, (label, score, (x1, y1, x2, y2)) in enumerate(
+            zip(self.classes.tolist(), self.scores.tolist(), self.boxes.tolist(), strict=True)
+        ):
+            if ids is not None and label >= len(ids):
+                raise ValueError(f"category_ids has {len(ids)} ids, and so none for class {label}")
+            box, flat = (
+                [x1, y1, x2 - x1, y2 - y1],
+                [value for point in (points[row] if points else ()) for value in [*point, 1][:3]],
+            )
+            if not all(map(math.isfinite, [score, *box, *flat])):
+                raise ValueError(
+                    f"detection {row} is not finite, which JSON cannot hold; pass a geometry to clip boxes"
+                )
+            record = {
+                "image_id": check.plain(image_id),
+                "category_id": ids[label] if ids else label,
+                "bbox": box,
+                "score": score,
+            }
+            records.append(record | {"keypoints": flat} if points else record)
+        return records
+
+
+def printable(text: str) -> str:
+    """With control characters escaped, so that a name from a file stays text in a terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 @dataclass(slots=True, eq=False)
@@ -27,3 +91,5 @@ class PaddedDetections:
     classes: Tensor  # int64 [N, rows]
     indices: Tensor  # int64 [N, rows]
     counts: Tensor  # int32 [N]
+    keypoints: Tensor = None  # float32 [N, rows, points, 2 or 3]
+    extras: Tensor = None  # float32 [N, rows, channels]

@@ -1,36 +1,42 @@
 """Pipeline files."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import MISSING, fields, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tvm_detops.ops import _attributes as check
+from tvm_detops.pipelines._anchor_free import DflPipeline, YoloxPipeline
+from tvm_detops.pipelines._decoded import DecodedPipeline
+from tvm_detops.pipelines._pipeline import Pipeline
+from tvm_detops.pipelines._ssd import SsdPipeline
+from tvm_detops.pipelines._ssd_priors import CaffePriors, MediapipePriors, TensorflowPriors
 from tvm_detops.pipelines._yolo import YoloHead, YoloPipeline
 from tvm_detops.spec.errors import suggestion
 from tvm_detops.spec.toml_file import read_toml
 
 FORMAT_VERSION = 1
-FAMILIES = ("yolo_anchors",)
+FAMILIES = {
+    "yolo_anchors": YoloPipeline,
+    "yolo_decoded": DecodedPipeline,
+    "yolo_dfl": DflPipeline,
+    "yolox": YoloxPipeline,
+    "ssd": SsdPipeline,
+}
+CONVENTIONS = {"caffe": CaffePriors, "tensorflow": TensorflowPriors, "mediapipe": MediapipePriors}
 OVERRIDES = (
-    "score_threshold",
-    "iou_threshold",
-    "max_detections",
-    "multi_label",
-    "class_agnostic",
-    "pre_nms_top_k",
-    "padded",
+    *("score_threshold", "iou_threshold", "max_detections", "multi_label", "class_agnostic", "pre_nms_top_k"),
+    *("classes", "soft_nms", "soft_sigma", "layout", "input_size", "padded"),
 )
-_PIPELINE_KEYS = ["format_version", "family", *(one.name for one in fields(YoloPipeline) if one.name != "padded")]
-
-Record = TypeVar("Record", YoloHead, YoloPipeline)
 
 
-def load_pipeline(path: str | os.PathLike[str], **overrides: Any) -> YoloPipeline:
+def load_pipeline(path: str | os.PathLike[str], **overrides: Any) -> Pipeline:
     """The pipeline that a TOML file describes.
 
-    `score_threshold`, `iou_threshold`, `max_detections`, `multi_label`, `class_agnostic` and `pre_nms_top_k` override
-    the file's values. `padded=True` asks for results of a fixed size.
+    `score_threshold`, `iou_threshold`, `max_detections`, `multi_label`, `class_agnostic`, `pre_nms_top_k`, `classes`,
+    `soft_nms`, `soft_sigma`, `layout` and `input_size` override the file's values. `padded=True` asks for results of
+    a fixed size.
     """
     for name in overrides:
         if name not in OVERRIDES:
@@ -43,39 +49,58 @@ def load_pipeline(path: str | os.PathLike[str], **overrides: Any) -> YoloPipelin
     return replace(pipeline, **overrides)
 
 
-def _read_pipeline(table: dict[str, Any]) -> YoloPipeline:
+def _read_pipeline(table: dict[str, Any]) -> Pipeline:
     version = check.integer("format_version", table.pop("format_version", FORMAT_VERSION), 1)
     if version > FORMAT_VERSION:
         raise ValueError(f"format_version {version} is newer than this tvm_detops reads ({FORMAT_VERSION})")
-    _refuse_unknown(table, _PIPELINE_KEYS)
+    family = _take_kind(table, "family", FAMILIES)
+    keys = [*_keys(family), "format_version", "family"]
+    _refuse_unknown(table, keys, FAMILIES)
     if "heads" in table:
         if not isinstance(table["heads"], list) or not all(isinstance(head, dict) for head in table["heads"]):
             raise ValueError("heads must be a list of tables: start each head with a line [[heads]]")
-        table["heads"] = [_read_head(index, head) for index, head in enumerate(table["heads"])]
-    if "family" not in table:
-        raise ValueError(f"the key 'family' is missing; choose from {', '.join(FAMILIES)}")
-    check.one_of("family", table.pop("family"), FAMILIES)
-    return _create(YoloPipeline, table)
+        table["heads"] = [_read_inner(f"heads[{index}]", head, keys) for index, head in enumerate(table["heads"])]
+    if "priors" in table:
+        if not isinstance(table["priors"], dict):
+            raise ValueError("priors must be a table: start it with a line [priors]")
+        table["priors"] = _read_inner("priors", table["priors"], keys)
+    pipeline: Pipeline = _create(family, table)
+    return pipeline
 
 
-def _read_head(index: int, table: dict[str, Any]) -> YoloHead:
+def _read_inner(name: str, table: dict[str, Any], outer_keys: list[str]) -> Any:
     try:
+        kind = _take_kind(table, "convention", CONVENTIONS) if name == "priors" else YoloHead
         for key in table:
-            if key in _PIPELINE_KEYS:
-                raise ValueError(f"{key!r} is a key of the whole pipeline, so it must stand above the first [[heads]]")
-        _refuse_unknown(table, [one.name for one in fields(YoloHead)])
-        return _create(YoloHead, table)
+            if key in outer_keys and key not in _keys(kind):
+                header = "[priors]" if name == "priors" else "the first [[heads]]"
+                raise ValueError(f"{key!r} is a key of the whole pipeline, so it must stand above {header}")
+        _refuse_unknown(table, _keys(kind), CONVENTIONS if name == "priors" else {})
+        return _create(kind, table)
     except (TypeError, ValueError) as error:
-        raise ValueError(f"heads[{index}]: {error}") from None
+        raise ValueError(f"{name}: {error}") from None
 
 
-def _refuse_unknown(table: dict[str, Any], known: list[str]) -> None:
+def _take_kind(table: dict[str, Any], key: str, kinds: Mapping[str, Any]) -> Any:
+    if key not in table:
+        _refuse_unknown(table, [key, *(name for kind in kinds.values() for name in _keys(kind))], {})
+        raise ValueError(f"the key {key!r} is missing; choose from {', '.join(kinds)}")
+    return kinds[check.one_of(key, table.pop(key), list(kinds))]
+
+
+def _keys(kind: Any) -> list[str]:
+    return [one.name for one in fields(kind) if one.name != "padded"]
+
+
+def _refuse_unknown(table: dict[str, Any], known: list[str], others: Mapping[str, Any]) -> None:
     for key in table:
         if key not in known:
-            raise ValueError(f"unknown key {key!r}; {suggestion(key, known)}")
+            if owners := [name for name, kind in others.items() if key in _keys(kind)]:
+                raise ValueError(f"the key {key!r} is only for {' and '.join(map(repr, owners))}")
+            raise ValueError(f"unknown key {key!r}; {suggestion(key, dict.fromkeys(known))}")
 
 
-def _create(kind: type[Record], table: dict[str, Any]) -> Record:
+def _create(kind: Any, table: dict[str, Any]) -> Any:
     for one in fields(kind):
         if one.default is MISSING and one.name not in table:
             raise ValueError(f"the key {one.name!r} is missing")

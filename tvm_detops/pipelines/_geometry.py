@@ -32,6 +32,16 @@ class Geometry:
         self._table: NDArray[np.float32]
         check.settle(self, _table=np.array([[self.padding, self.scale, self.picture_size]], FLOAT32))
 
+    @property
+    def resized_size(self) -> tuple[int, ...]:
+        """The (width, height) in whole pixels to resize the picture to."""
+        return tuple(_whole(side * scale) for side, scale in zip(self.picture_size, self.scale, strict=True))
+
+    @property
+    def offset(self) -> tuple[int, ...]:
+        """The (x, y) in whole pixels at which to paste the resized picture into the network's input."""
+        return tuple(map(round, self.padding))
+
     @classmethod
     def stretch(cls, picture_size: Sequence[float], input_size: Sequence[float]) -> "Geometry":
         """The picture was resized to fill the input. Sizes are (width, height)."""
@@ -42,14 +52,22 @@ class Geometry:
         return cls(picture_size, (input_width / width, input_height / height))
 
     @classmethod
-    def letterbox(cls, picture_size: Sequence[float], input_size: Sequence[float]) -> "Geometry":
+    def letterbox(cls, picture_size: Sequence[float], input_size: Sequence[float], centred: bool = True) -> "Geometry":
         """The picture was scaled to fit, rounded to whole pixels and centred, with an odd pixel of padding at the end.
 
-        Sizes are (width, height).
+        Sizes are (width, height). If it is not `centred` it lies at the top left, as for YOLOX.
         """
         sides = list(zip(pair("picture_size", picture_size), pair("input_size", input_size), strict=True))
         scale = min(room / side for side, room in sides)
-        return cls(picture_size, (scale, scale), [(room - round(side * scale)) // 2 for side, room in sides])
+        return cls(
+            picture_size,
+            (scale, scale),
+            [(room - _whole(side * scale)) // 2 if check.flag("centred", centred) else 0 for side, room in sides],
+        )
+
+
+def _whole(side: float) -> int:
+    return max(round(side), 1)
 
 
 def pair(name: str, values: Any) -> tuple[float, ...]:

@@ -8,6 +8,8 @@ from typing import Any
 from tvm_detops.pipelines._detections import Detections
 from tvm_detops.spec.errors import DetopsError
 
+LEAST_DRAWN_CONFIDENCE = 0.5  # of a keypoint
+
 
 def open_picture(path: Path) -> Any:
     """In RGB, and turned as its EXIF orientation says, as viewers and OpenCV show it."""
@@ -30,7 +32,8 @@ def draw_detections(picture: Any, found: Detections, names: Sequence[str] | None
 
     pen, line = ImageDraw.Draw(picture), max(2, min(picture.size) // 250)
     font = ImageFont.load_default(size=7 * line)
-    for box, score, label in reversed(list(zip(found.boxes.tolist(), found.scores, found.classes, strict=True))):
+    for row in reversed(range(len(found))):
+        box, score, label = found.boxes[row].tolist(), found.scores[row], found.classes[row]
         colour = f"hsl({label * 137 % 360}, 85%, 38%)"  # neighbouring classes are a golden angle apart
         text = f" {names[label] if names else label} {score:.2f} "
         _, _, width, height = pen.textbbox((0, 0), text, font)
@@ -38,6 +41,9 @@ def draw_detections(picture: Any, found: Detections, names: Sequence[str] | None
         pen.rectangle([*box[:2], *map(max, box[:2], box[2:])], outline=colour, width=line)
         pen.rectangle([left, top, left + width, top + height + line], fill=colour)
         pen.text((left, top), text, "white", font)
+        for x, y, *confidence in [] if found.keypoints is None else found.keypoints[row].tolist():
+            if not confidence or confidence[0] >= LEAST_DRAWN_CONFIDENCE:
+                pen.ellipse([x - 1.5 * line, y - 1.5 * line, x + 1.5 * line, y + 1.5 * line], "white", colour)
     try:
         picture.save(path)
     except (ValueError, KeyError):

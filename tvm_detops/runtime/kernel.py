@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tvm_detops.runtime.bundles import find_or_build_bundle
 from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
 from tvm_detops.spec.variants import best_variant
 
 KEPT_SCRATCH_WORDS = (256 << 20) // 8  # a thread holds on to no more than this between calls
@@ -77,6 +78,7 @@ class Kernel:
         function = _function(self, sizes)
         result = function(*arguments, _thread.scratch)
         if result < 0:
+            check_limit("the working memory for inputs of these sizes, in bytes,", -8 * result, 8 * MAX_ELEMENTS)
             scratch = prepared(np.empty(-result, "int64"))
             if -result <= KEPT_SCRATCH_WORDS:
                 _thread.scratch = scratch

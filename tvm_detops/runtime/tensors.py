@@ -40,13 +40,17 @@ def as_integers(value: Tensor, name: str, dtype: np.dtype[Any], whole_floats: bo
     if type(value) is np.ndarray and value.dtype is dtype and value.flags.carray:
         return value
     array = as_numpy(value, name)
-    if array.size and array.dtype.kind not in ("iuf" if whole_floats else "iu"):
+    if array.size and array.dtype.kind not in ("iufb" if whole_floats else "iu"):
         raise TypeError(f"{name} must hold integers, not {array.dtype}")
     with np.errstate(invalid="ignore"):
         converted = contiguous(array, dtype)
     if not np.can_cast(array.dtype, dtype) and (changed := array[converted != array]).size:
         raise ValueError(f"{name} must hold whole numbers that fit {dtype}, but holds {changed[0]}")
     return converted
+
+
+def shape_of(value: Tensor, name: str) -> Shape:
+    return tuple((value if type(value) is np.ndarray else as_numpy(value, name)).shape)
 
 
 def is_torch(value: Tensor) -> bool:
@@ -64,8 +68,12 @@ def as_numpy(value: Tensor, name: str) -> NDArray[Any]:
     if is_torch(value):
         if value.device.type != "cpu":
             raise ValueError(f"{name} is on {value.device}, and only CPU tensors are supported; call .cpu() first")
+        if value.is_quantized:
+            raise TypeError(
+                f"{name} is a quantised torch tensor; pass Quantized(t.int_repr(), t.q_scale(), t.q_zero_point())"
+            )
         is_foreign = value.is_floating_point() and value.element_size() < 4 and str(value.dtype) != "torch.float16"
-        value = (value.float() if is_foreign else value).numpy(force=True)  # NumPy has no bfloat16
+        value = (value.float() if is_foreign else value).to_dense().numpy(force=True)  # NumPy has no bfloat16
     try:
         needs_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         array = np.from_dlpack(value) if needs_dlpack else np.asarray(value)

@@ -1,10 +1,12 @@
 """Every kernel and its variants. Building, dispatch, tuning and the tests all read this one list."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import product
+from typing import NamedTuple, get_args
 
 from tvm_detops.spec.plans import Plan, dense, sources
 from tvm_detops.spec.plans.detection import CORNERS, Column, DetectionPlan, Greedy, KeepAll, Matrix, Soft, Table
+from tvm_detops.spec.plans.heads import Family, HeadsPlan
 from tvm_detops.spec.plans.sources import GivenBoxes, ScoresAndBoxes
 from tvm_detops.spec.signature import Storage, output
 from tvm_detops.spec.variants import LARGEST, Variant, exact
@@ -33,20 +35,26 @@ def _nms() -> Iterator[Kernel]:
     yield Kernel("onnx_nms", ("onnx.non_max_suppression",), DetectionPlan(source, Greedy(), table))
 
 
-def _yolo() -> Iterator[Kernel]:
+def _yolo_box() -> Iterator[Kernel]:
     for name, coco_grids in (("yolo_box", (13, 26, 52)), ("yolo_box_iou_aware", ())):
         many_classes = Variant(name, "many_classes", {"classes": (16, LARGEST)})
         coco = [exact(name, f"3x80x{n}x{n}", anchors=3, classes=80, height=n, width=n) for n in coco_grids]
         yield Kernel(name, ("paddle.yolo_box",), dense.YoloDecodePlan(name != "yolo_box"), (many_classes, *coco))
 
+
+def _pipelines() -> Iterator[Kernel]:
     columns = (
         Column("kept_boxes", CORNERS),
         Column("kept_scores", "score"),
         Column("kept_classes", "label", "int64"),
         Column("kept_indices", "anchor", "int64"),
     )
-    table = Table(columns, packed=False, maps_to_picture=True)
-    yield Kernel("yolo_pipeline", ("pipelines.yolo",), DetectionPlan(sources.YoloHeads(), Greedy(), table))
+    table = Table(columns, packed=False, maps_to_picture=True, has_extras=True)
+    storages: tuple[Storage, ...] = ("float32", "float16", "q8")
+    for family, storage in product(get_args(Family), storages):
+        for name, suppression in (("pipeline", Greedy()), ("pipeline_soft", Soft())):
+            plan = DetectionPlan(HeadsPlan(family, storage), suppression, table)
+            yield Kernel(f"{family}_{name}_{storage}", (f"pipelines.{family}",), plan)
 
 
 def _paddle() -> Iterator[Kernel]:
@@ -133,7 +141,8 @@ KERNELS = {
     kernel.name: kernel
     for family in (
         _nms(),
-        _yolo(),
+        _yolo_box(),
+        _pipelines(),
         _paddle(),
         _nnapi("float32", "float32"),
         _nnapi("float16", "float16"),
@@ -150,7 +159,7 @@ KERNELS = {
 CUDA_KERNELS = (
     "nms",
     "nms_classes",
-    "yolo_pipeline",
+    "yolo_pipeline_float32",
     *(name for name in KERNELS if isinstance(KERNELS[name].plan, dense.DensePlan)),
 )
 

@@ -7,7 +7,7 @@ from tvm import tirx
 
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Array, Cell, Expr, Lanes, choose, let, loop, spread, vectors
+from tvm_detops.kernels.ir import Array, Cell, Expr, Lanes, cast, choose, let, loop, spread, vectors
 
 SLACK = 128  # room on each side of a list of candidates, for whole vectors and the sort's window
 
@@ -33,6 +33,14 @@ class Candidates:
         self.put(key, number, lanes)
         self.end.value += lanes
 
+    def count_under(self, key: Expr, schedule: CpuSchedule) -> Expr:
+        """How many are better than this key."""
+        count, better = let(self.count), Cell(spread(0, schedule.lanes))
+        self.put(2**31 - 1, 0, schedule.lanes)
+        with vectors(count, schedule.lanes) as at:
+            better.value += cast(self.keys[at + SLACK] < key, "int32")
+        return let(schedule.primitives.reduce("add", better.value))
+
 
 class Batch(NamedTuple):
     """The next `length` candidates of a list: in the order that `positions` gives, or else as they lie."""
@@ -57,6 +65,14 @@ def in_turn(candidates: Candidates, start: Expr, end: Expr, schedule: CpuSchedul
     with vectors(end - start, schedule.batch) as at:
         first = let(start + at.start)
         yield Batch(let(tirx.min(end - first, schedule.batch)), first, None, candidates)
+
+
+def collect(batches: Iterator[Batch], capacity: Expr, frame: Frame) -> Candidates:
+    collected = Candidates(frame, capacity)
+    for batch in batches:
+        with loop(batch.length) as index:
+            collected.append(batch.key(index), batch.number(index))
+    return collected
 
 
 class Dealer:

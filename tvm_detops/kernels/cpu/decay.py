@@ -6,18 +6,17 @@ from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.boxes import Box
 from tvm_detops.kernels.candidates import key_score, score_key
-from tvm_detops.kernels.cpu.candidates import SLACK, Candidates, in_turn
+from tvm_detops.kernels.cpu.candidates import SLACK, Candidates, collect, in_turn, regroup
 from tvm_detops.kernels.cpu.decode import decode
 from tvm_detops.kernels.cpu.job import Job
-from tvm_detops.kernels.cpu.order import order
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
+from tvm_detops.kernels.cpu.select import EVERY_CANDIDATE, ranked, select, sort_by_number
 from tvm_detops.kernels.ir import (
     Array,
     Cell,
     Expr,
     Lanes,
     break_if,
-    cast,
     choose,
     either,
     let,
@@ -34,16 +33,15 @@ NOTE = 4  # the row under the four sides: a box's current score in soft NMS, and
 GONE = math.nan
 
 
-def soft_nms(found: Candidates, job: Job) -> Candidates:
-    """A class at a time. Decay can reorder a class, and lifts negative scores, so no pass can stop early."""
+def soft_nms(job: Job) -> Candidates:
+    """A group at a time. Decay can reorder a group, and lifts negative scores, so no pass can stop early."""
     source, image, _, _, frame, schedule = job
-    survivors, start = Candidates(frame, found.capacity), Cell(SLACK)
-    boxes = frame.scratch("float32", 5, source.scores.anchors + schedule.batch)
+    found, group, start = _by_group(job), source.scores.group, Cell(SLACK)
+    survivors, boxes = Candidates(frame, found.capacity), frame.scratch("float32", 5, found.capacity + schedule.batch)
     with repeat_while(start.value < found.end.value):
-        first, label = let(start.value), source.scores.split(found.numbers[start.value])[1]
-        with repeat_while(
-            (start.value < found.end.value) & (found.numbers[start.value] < (label + 1) * source.scores.anchors)
-        ):
+        first, own = let(start.value), let(group(found.numbers[start.value]))
+        with repeat_while(start.value < found.end.value):
+            break_if(group(found.numbers[start.value]) > own)
             start.value += 1
         count = let(start.value - first)
         for batch in decode(in_turn(found, first, let(start.value), schedule), source, image, frame, schedule):
@@ -54,6 +52,17 @@ def soft_nms(found: Candidates, job: Job) -> Candidates:
                 boxes[NOTE, place] = where(place.positions < count, score, GONE).expr
         _soften_class(boxes, count, found.numbers, first, survivors, job)
     return survivors
+
+
+def _by_group(job: Job) -> Candidates:
+    """And within a group by number."""
+    scores, frame = job.source.scores, job.frame
+    if not scores.is_anchor_major:
+        return select(job, EVERY_CANDIDATE).found
+    found = collect(ranked(job, top_k := frame.scalars["top_k"], expected=top_k), scores.capacity, frame)
+    sort_by_number(found, job)
+    regroup(found, scores.classes, lambda numbers: (scores.group(numbers), numbers), frame, job.schedule.lanes)
+    return found
 
 
 def _soften_class(boxes: Array, count: Expr, numbers: Array, first: Expr, survivors: Candidates, job: Job) -> None:
@@ -87,18 +96,18 @@ def _place_of_best(boxes: Array, count: Expr, schedule: CpuSchedule) -> Expr:
     return let(schedule.primitives.reduce("min", place.value))
 
 
-def matrix_nms(found: Candidates, job: Job) -> Candidates:
+def matrix_nms(job: Job) -> Candidates:
     """One pass in score order. A positive score never rises, so it ends once enough new scores beat the rest."""
     source, image, limit, _, frame, schedule = job
     classes, scalars = source.scores.classes, frame.scalars
-    survivors, seen = Candidates(frame, found.capacity), frame.scratch("int32", classes + schedule.lanes)
+    survivors, seen = Candidates(frame, source.scores.capacity), frame.scratch("int32", classes + schedule.lanes)
     boxes = frame.scratch(
         "float32", classes, 5, T.min(source.scores.anchors, scalars["class_top_k"]) + schedule.pair_lanes
     )
     next_check = Cell(choose(Real(scalars["lowest_score"]) > 0.0, limit, 2**31 - 1))
     with vectors(classes, schedule.lanes) as at:
         seen[at] = 0
-    for batch in decode(order(found, found.capacity, frame, schedule), source, image, frame, schedule, "int32"):
+    for batch in decode(ranked(job, EVERY_CANDIDATE), source, image, frame, schedule, "int32"):
         with loop(batch.ranked.length) as index:
             box, label = batch.rivals.load(index)
             with when((rank := let(seen[label])) < scalars["class_top_k"]):
@@ -108,7 +117,7 @@ def matrix_nms(found: Candidates, job: Job) -> Candidates:
                     survivors.append(score_key(score), batch.ranked.number(index))
         with when((survivors.count >= next_check.value) & (batch.ranked.length > 0)):
             next_check.value = survivors.count + T.truncdiv(survivors.count, 8)  # so that checking stays linear
-            break_if(_count_better(survivors, let(batch.ranked.key(batch.ranked.length - 1)), schedule) >= limit)
+            break_if(survivors.count_under(let(batch.ranked.key(batch.ranked.length - 1)), schedule) >= limit)
     return survivors
 
 
@@ -131,10 +140,3 @@ def _matrix_factor(box: Box, boxes: Array, label: Expr, rank: Expr, job: Job) ->
     box.store(boxes, rank, label)
     boxes[label, NOTE, rank] = reduce("max", largest.value)
     return Real(factor.value)
-
-
-def _count_better(candidates: Candidates, key: Expr, schedule: CpuSchedule) -> Expr:
-    count, better = let(candidates.count), Cell(spread(0, schedule.lanes))
-    with vectors(count, schedule.lanes) as at:
-        better.value += cast((at.positions < count) & (candidates.keys[at + SLACK] < key), "int32")
-    return schedule.primitives.reduce("add", better.value)

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.cpu.candidates import SLACK, Candidates, in_turn, regroup
+from tvm_detops.kernels.cpu.candidates import SLACK, Candidates, collect, in_turn
 from tvm_detops.kernels.cpu.decay import matrix_nms, soft_nms
 from tvm_detops.kernels.cpu.decode import decode
 from tvm_detops.kernels.cpu.job import Job
-from tvm_detops.kernels.cpu.order import best
+from tvm_detops.kernels.cpu.order import order
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
-from tvm_detops.kernels.cpu.select import select
+from tvm_detops.kernels.cpu.select import ranked, sort_by_label, sort_by_number
 from tvm_detops.kernels.cpu.suppress import suppress
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Cell, Expr, let, loop, when
@@ -25,7 +25,7 @@ from tvm_detops.spec.plans.detection import DetectionPlan, Greedy, Matrix, Soft
 
 def detect(plan: DetectionPlan, schedule: CpuSchedule, frame: Frame) -> Expr:
     source, rows, total = open_source(plan.source, frame), frame.size("rows"), Cell(0)
-    table, counts = Table(plan.table, frame, source.scores), frame.arrays["counts"]
+    table, counts = Table(plan.table, frame, source), frame.arrays["counts"]
     if plan.table.counts_labels:
         with loop(source.scores.classes) as label:
             counts[label] = 0
@@ -60,28 +60,21 @@ def _pad(table: Table, start: Expr, end: Expr, frame: Frame) -> None:
 def _detections(plan: DetectionPlan, job: Job) -> Iterator[Kept]:
     """One image's, in the table's order."""
     source, image, limit, capacity, frame, schedule = job
-    found = select(source.scores, image, frame, schedule)
     if isinstance(plan.suppression, Greedy):
         if plan.table.order == "score":
-            yield from suppress(plan.suppression, found, job)
+            yield from suppress(plan.suppression, job)
             return
         chosen = Candidates(frame, capacity)
-        for kept in suppress(plan.suppression, found, job):
+        for kept in suppress(plan.suppression, job):
             chosen.append(kept.key, kept.number)
+    elif isinstance(plan.suppression, Soft | Matrix):
+        survivors = (soft_nms if isinstance(plan.suppression, Soft) else matrix_nms)(job)
+        sort_by_number(survivors, job)  # which decides ties
+        chosen = collect(order(survivors, limit, frame, schedule), capacity, frame)
     else:
-        if isinstance(plan.suppression, Soft | Matrix):
-            found = (soft_nms if isinstance(plan.suppression, Soft) else matrix_nms)(found, job)
-            _sort_by_label(found, job, then_anchor=True)  # which decides ties
-        chosen = best(found, limit, capacity, frame, schedule)
+        chosen = collect(ranked(job, limit), capacity, frame)
     if plan.table.order != "score":
-        _sort_by_label(chosen, job, then_anchor=plan.table.order == "label_then_anchor")
+        (sort_by_label if plan.table.order == "label_then_score" else sort_by_number)(chosen, job)
     for batch in decode(in_turn(chosen, SLACK, let(chosen.end.value), schedule), source, image, frame, schedule):
         with loop(batch.ranked.length) as index:
             yield batch.kept(index)
-
-
-def _sort_by_label(candidates: Candidates, job: Job, then_anchor: bool) -> None:
-    scores, lanes = job.source.scores, job.schedule.lanes
-    if then_anchor:
-        regroup(candidates, scores.anchors, lambda numbers: (scores.split(numbers)[0], numbers), job.frame, lanes)
-    regroup(candidates, scores.classes, lambda numbers: (scores.split(numbers)[1], numbers), job.frame, lanes)

@@ -52,7 +52,7 @@ class KeptGrid:
         self, frame: Frame, capacity: Expr, group_dtype: str | None, loosest: Rule, schedule: CpuSchedule
     ) -> None:
         self._schedule, self._lanes, self._loosest = schedule, schedule.pair_lanes, loosest
-        threshold = smaller(loosest.threshold, 1.0)
+        self._capacity, threshold = capacity, smaller(loosest.threshold, 1.0)
         self._blocks = T.truncdiv(capacity, self._lanes) * ENTRIES_PER_BOX + 2 * MAX_CELLS_PER_BOX
         self._rivals = Rivals(frame, self._blocks, self._lanes, group_dtype, rows=5)
         self._next = frame.scratch("int32", self._blocks)  # block 0 stays empty, and ends every chain
@@ -78,7 +78,7 @@ class KeptGrid:
         self._measure(listed, candidates)
         self._clear_block(0)
         self._table.value = SMALLEST_TABLE
-        with repeat_while(self._table.value * 4 <= most_kept):
+        with repeat_while(self._table.value * 4 <= T.min(most_kept, self._capacity)):
             self._table.value *= 2
         with vectors(self._table.value, self._schedule.lanes) as at:
             self._first[at] = 0

@@ -34,8 +34,13 @@ from tvm_detops.kernels.real import Real, smaller
 MAX_BUCKETS = 16384  # their counters should stay in the nearest caches
 
 
-def order(candidates: Candidates, top_k: Expr, frame: Frame, schedule: CpuSchedule) -> Iterator[Batch]:
-    """Yields from inside its outermost loop, so that a later stage can end it with `break_if`."""
+def order(
+    candidates: Candidates, top_k: Expr, frame: Frame, schedule: CpuSchedule, skipped: Expr = 0
+) -> Iterator[Batch]:
+    """The `top_k` best, but for the first `skipped`.
+
+    Yields from inside its outermost loop, so that a later stage can end it with `break_if`.
+    """
     end, window, lanes = let(candidates.end.value), schedule.window, schedule.lanes
     candidates.keys[Lanes(SLACK - window, window)] = -(2**31)
     with vectors(lanes + window, lanes) as at:
@@ -43,7 +48,7 @@ def order(candidates: Candidates, top_k: Expr, frame: Frame, schedule: CpuSchedu
     buckets, positions = _Buckets(candidates, frame, schedule), frame.scratch("int32", *candidates.keys.shape)
     ranks = frame.scratch("int32", schedule.batch)
     buckets.note_if_crowded(SLACK, end - SLACK)
-    last, placed, given = let(SLACK + T.min(end - SLACK, top_k)), Cell(SLACK), Cell(SLACK)
+    last, placed, given = let(SLACK + T.min(end - SLACK, top_k)), Cell(SLACK), Cell(SLACK + skipped)
     with repeat_while(given.value < last):
         start = let(placed.value)
         placed.value = T.min(start + schedule.batch, end)
@@ -51,17 +56,8 @@ def order(candidates: Candidates, top_k: Expr, frame: Frame, schedule: CpuSchedu
         _place(candidates.keys, ranks, positions, start, let(placed.value - start), schedule)
         # A key that is not placed yet may still belong up to a window back.
         first = let(given.value)
-        given.value = T.min(choose(placed.value < end, placed.value - window, end), last)
+        given.value = T.max(T.min(choose(placed.value < end, placed.value - window, end), last), first)
         yield Batch(let(given.value - first), first, positions, candidates)
-
-
-def best(candidates: Candidates, limit: Expr, capacity: Expr, frame: Frame, schedule: CpuSchedule) -> Candidates:
-    """A new list of the `limit` best, in order."""
-    chosen = Candidates(frame, capacity)
-    for batch in order(candidates, limit, frame, schedule):
-        with loop(batch.length) as index:
-            chosen.append(batch.key(index), batch.number(index))
-    return chosen
 
 
 def _place(keys: Array, ranks: Array, positions: Array, start: Expr, count: Expr, schedule: CpuSchedule) -> None:

@@ -71,8 +71,9 @@ class RoiAlign:
         self.pixels, self.bins = self.height * self.width, self.rows.bins * self.columns.bins
         self.features = open_stored(frame, "features", plan.storage).reshaped(self.images, self.channels, self.pixels)
         self.pooled = open_stored(frame, "pooled", plan.storage).reshaped(1, self.channels, self.bins)
-        self.turned, self.tile = (frame.scratch("float32", count, self.block) for count in (self.pixels, self.bins))
-        self.used = T.min(self.channels, self.block)
+        self.used, self.tile = T.min(self.channels, self.block), frame.scratch("float32", self.bins, self.block)
+        # With few channels, a vector runs on into the next pixels. Those lanes are never written out.
+        self.turned = frame.scratch("float32", self.pixels + self.block, self.used)
 
     def emit(self) -> Expr:
         image_of, boxes, start = (
@@ -83,8 +84,6 @@ class RoiAlign:
         with loop(boxes.capacity) as box:
             boxes.append(image_of[box], box)
         regroup(boxes, self.images, lambda numbers: (image_of[numbers], numbers), self.frame, self.lanes)
-        with when(self.used < self.block), vectors(self.pixels * self.block, self.lanes) as at:
-            self.turned[at] = 0.0  # dirty lanes could be subnormal, and slow
         with repeat_while(start.value < boxes.end.value):
             first, image = let(start.value), let(boxes.keys[start.value])
             with repeat_while((start.value < boxes.end.value) & (boxes.keys[start.value] <= image)):

@@ -9,26 +9,27 @@ import math
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.candidates import nan_first_key, score_key
-from tvm_detops.kernels.cpu.candidates import Candidates, regroup
+from tvm_detops.kernels.cpu.candidates import regroup
 from tvm_detops.kernels.cpu.primitives import CpuSchedule, each_bit
+from tvm_detops.kernels.cpu.sieve import Sieve
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Cell, Expr, Lanes, cast, choose, divide, either, let, loop, spread, vectors, when
-from tvm_detops.kernels.real import Real
 from tvm_detops.kernels.sources.base import FlatScores
 
 CHUNK = 4096  # scores between two second passes
 
 
 class FlatScan:
-    def __init__(self, run: FlatScores, lowest: Real, found: Candidates, frame: Frame, schedule: CpuSchedule) -> None:
-        self.run, self.found, self.frame, self.schedule = run, found, frame, schedule
-        self.lanes, self.cut = schedule.scan_lanes, run.scores.cut(lowest)
+    def __init__(self, run: FlatScores, sieve: Sieve, frame: Frame, schedule: CpuSchedule) -> None:
+        self.run, self.sieve, self.found, self.frame, self.schedule = run, sieve, sieve.found, frame, schedule
+        cut = run.scores.cut(sieve.lowest)
+        self.lanes, self.cut, self.length = schedule.scan_lanes, Cell(cut.code), choose(cut.exists, run.length, 0)
         self.full = T.int64(-1 if self.lanes == 64 else 2**self.lanes - 1)
         self.masks, self.offsets = (frame.scratch(dtype, CHUNK // self.lanes + 1) for dtype in ("int64", "int32"))
         self.wanted = None if run.skipped_column is None else _WantedLanes(run, self.lanes, self.full, frame)
 
     def scan(self) -> None:
-        whole, rest = divide(choose(self.cut.exists, self.run.length, 0), self.lanes)
+        whole, rest = divide(self.length, self.lanes)
         per_chunk = CHUNK // self.lanes
         with vectors(whole + 1, per_chunk) as chunk:
             listed = Cell(0)
@@ -42,12 +43,14 @@ class FlatScan:
                 self._note(listed, whole * self.lanes, bits.value)
             with loop(listed.value) as entry:
                 self._append(let(self.offsets[entry]), let(self.masks[entry]))
+            with self.sieve.tightened():
+                self.cut.value = self.run.scores.cut(self.sieve.lowest).code
         if self.run.columns is not None:
             self._count_down_columns()
 
     def _passing(self, at: Lanes) -> Expr:
         codes = self.run.scores.codes(at + self.run.start)
-        passes = codes >= spread(self.cut.code, at.count)
+        passes = codes >= spread(self.cut.value, at.count)
         if self.run.keeps_nan is not None:
             passes |= spread(self.run.keeps_nan, at.count) & T.Not(codes >= spread(-math.inf, at.count))
         return cast(self.schedule.primitives.lane_bits(passes), "int64")

@@ -1,52 +1,147 @@
-"""Selects each row's best finished score."""
+"""Selects among anchors whose channels come last, so that a vector holds several classes of one anchor."""
+# ruff: noqa: B023  # each gate is used before the next is made
 
-import numpy as np
+import math
+from collections.abc import Callable, Iterator, Sequence
+
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.candidates import score_key
-from tvm_detops.kernels.cpu.candidates import Candidates
-from tvm_detops.kernels.cpu.primitives import CpuSchedule
-from tvm_detops.kernels.ir import Cell, Expr, Lanes, choose, let, loop, spread, when
-from tvm_detops.kernels.real import Real
-from tvm_detops.kernels.sources.base import BestOfRows
+from tvm_detops.kernels.cpu.primitives import each_bit
+from tvm_detops.kernels.cpu.scan_anchors import AnchorScan, higher
+from tvm_detops.kernels.ir import (
+    Array,
+    Cell,
+    Expr,
+    Lanes,
+    break_if,
+    cast,
+    either,
+    lane_count,
+    let,
+    loop,
+    spread,
+    vectors,
+    when,
+)
+from tvm_detops.kernels.real import Real, exp, larger, where
+from tvm_detops.kernels.sources.scoring import Weight
+
+CHUNK = 128  # anchors that are gated, with no branch, before those that pass are scored
+LANES = 8  # for scoring, on every target, so that a softmax adds in one order
 
 
-def scan_rows(run: BestOfRows, lowest: Real, found: Candidates, schedule: CpuSchedule) -> None:
-    """With the widest of a few vectors that fits in a row."""
-    cut, length = run.scores.cut(lowest), let(run.columns - run.first_column)
-    widest = schedule.vector_bytes // np.dtype(run.scores.array.dtype).itemsize
-    widths = sorted({1, max(widest // 4, 4), widest})
-    for lanes, next_lanes in zip(widths, [*widths[1:], 2**31 - 1], strict=True):
-        with when(cut.exists & (length >= lanes) & (length < next_lanes)), loop(run.rows) as row:
-            first = let(row * run.columns + run.first_column)
-            _scan_row(run, first, length, lanes, cut.code, found, schedule)
+class RowScan(AnchorScan):
+    def scan(self) -> None:
+        self._listed, self._count = Array.local("int32", CHUNK), Cell(0)
+        with vectors(self.run.length, CHUNK) as chunk:
+            self._count.value = 0
+            self._list_anchors(chunk.start, let(T.min(self.run.length - chunk.start, CHUNK)))
+            with loop(self._count.value) as slot:
+                anchor = let(self._listed[slot])
+                for is_multi_label in either(self.scoring.is_multi_label):
+                    (self._offer_all if is_multi_label else self._offer_best)(anchor, self._weight(anchor))
+            self.tighten()
 
+    def _list_anchors(self, start: Expr, count: Expr) -> None:
+        for may_pass in self._gates():
+            with loop(count) as offset:
+                self._listed[self._count.value] = anchor = let(start + offset)
+                self._count.value += cast(self.primitives.any_lane(may_pass(anchor)), "int32")
 
-def _scan_row(
-    run: BestOfRows, first: Expr, length: Expr, lanes: int, cut: Expr, found: Candidates, schedule: CpuSchedule
-) -> None:
-    """The last vector overlaps the one before it, and so ends with the row."""
-    primitives, blocks = schedule.primitives, let(T.truncdiv(length - 1, lanes))
+    def _gates(self) -> Iterator[Callable[[Expr], Expr]]:
+        """Emits a branch for each way to rule an anchor out."""
+        run, gate = self.run, self.class_gate
+        for has_objectness in either(self.scoring.has_objectness):
+            if has_objectness and (objectness := run.objectness):
+                yield lambda anchor: self.objectness_gate.passes(self.objectness_gate.codes(objectness.at(anchor)))
+                continue
+            for is_softmax in either(self.scoring.is_softmax):
+                if is_softmax:  # the first column is at most the peak, and is usually the peak
+                    for lanes in self._widest((1, LANES)):
+                        floor = spread(-math.inf, lanes)
+                        yield (
+                            lambda anchor: (
+                                Real(self._highest(anchor, lambda at: run.classes.stored[at].expr, floor))
+                                >= larger(run.classes.read(anchor) + self.class_bound, -math.inf)
+                            )
+                        )
+                else:
+                    for lanes in self._widest(sorted({1, max(self.code_lanes // 4, 4), self.code_lanes})):
+                        floor = gate.stored.lowest_code(lanes)
+                        yield lambda anchor: gate.passes(self._highest(anchor, gate.codes, floor))
 
-    def codes(column: Expr) -> Expr:
-        return run.scores.codes(Lanes(run.start + first + column, lanes))
+    def _widest(self, widths: Sequence[int]) -> Iterator[int]:
+        """Emits a branch for each. The widest that fits in a row is taken."""
+        for lanes, next_lanes in zip(widths, [*widths[1:], 2**31 - 1], strict=True):
+            with when((self.labels >= lanes) & (self.labels < next_lanes)):
+                yield lanes
 
-    highest = Cell(run.scores.lowest_code(lanes))
+    def _highest(self, anchor: Expr, load: Callable[[Lanes], Expr], floor: Expr) -> Expr:
+        """Lane by lane. The first and the last vector are read outright, and overlap those between."""
+        lanes = lane_count(floor)
+        first = self.run.classes.at(anchor, Lanes(self.scoring.first_column, lanes))
+        top = Cell(higher(load(first + (self.labels - lanes)), higher(load(first), floor)))
+        with loop(T.truncdiv(self.labels - 1, lanes) - 1) as block:
+            top.value = higher(load(first + (block + 1) * lanes), top.value)
+        return let(top.value)
 
-    def include(column: Expr) -> None:
-        values = codes(column)
-        highest.value = choose(values > highest.value, values, highest.value)  # which leaves NaN out
+    def _values(self, anchor: Expr, column: Expr, beyond: float = math.nan) -> Real:
+        """A vector of class values from this column on."""
+        values, classes = Cell(spread(0.0, LANES)), self.run.classes
+        for is_whole in either(column + LANES <= self.scoring.columns):
+            columns = Lanes(column, LANES)
+            if is_whole:
+                values.value = classes.read(anchor, columns).expr
+            else:
+                read = classes.read(anchor, T.min(columns.positions, spread(self.scoring.columns - 1, LANES)))
+                values.value = where(columns.positions < self.scoring.columns, read, beyond).expr
+        return Real(values.value)
 
-    with loop(blocks) as block:
-        include(block * lanes)
-    include(length - lanes)
-    with when(primitives.any_lane(highest.value >= spread(cut, lanes))):
-        best, place = spread(let(primitives.reduce("max", highest.value)), lanes), Cell(-1)
-        with loop(blocks + 1) as backwards:
-            column = let(T.min((blocks - backwards) * lanes, length - lanes))
-            is_best = codes(column) >= best
-            lane = primitives.lowest_bit(primitives.lane_bits(is_best))
-            place.value = choose(primitives.any_lane(is_best), column + lane, place.value)
-        with when(place.value >= 0):  # or the row is all NaN
-            number = let(first + place.value)
-            found.append(score_key(run.scores[run.start + number]), number)
+    def _top(self, anchor: Expr) -> Real:
+        stored, top = self.run.classes.stored, Cell(0.0)
+        for lanes in self._widest(sorted({1, max(self.code_lanes // 4, 4), self.code_lanes})):
+            top.value = stored.value_of(
+                self.primitives.reduce("max", self._highest(anchor, stored.codes, stored.lowest_code(lanes)))
+            ).expr
+        return Real(top.value)
+
+    def _weight(self, anchor: Expr) -> Weight:
+        if self.scoring.is_softmax is None:
+            return Weight(self.objectness(anchor))
+        peak, totals = Cell(0.0), Cell(spread(0.0, LANES))
+        with when(self.scoring.is_softmax):
+            peak.value = larger(self.run.classes.read(anchor), self._top(anchor)).expr
+            with vectors(self.scoring.columns, LANES) as at:
+                totals.value = (
+                    Real(totals.value) + exp(self._values(anchor, at.start, -math.inf) - Real(peak.value))
+                ).expr
+        return Weight(None, Real(peak.value), Real(self.primitives.reduce("add", totals.value)))
+
+    def _offer_all(self, anchor: Expr, weight: Weight) -> None:
+        bound, keys = self.scoring.anchor_bound(self.class_bound, weight), Array.local("int32", LANES)
+        with vectors(self.labels, LANES) as at:
+            column = let(self.scoring.first_column + at.start)
+            values = self._values(anchor, column)
+            with self.when_any(values >= bound):
+                score = self.scoring.score(values, weight)
+                keys[Lanes(0, LANES)] = score_key(score)
+                with each_bit(self.primitives, self.primitives.lane_bits(score >= self.sieve.lowest)) as lane:
+                    self.offer(keys[lane], anchor, column + lane)
+
+    def _offer_best(self, anchor: Expr, weight: Weight) -> None:
+        """The first class that has the highest one's score wins."""
+        top = self._top(anchor)
+        score = self.scoring.score(top, weight)
+        with when(score >= self.sieve.lowest):
+            bound = self.scoring.tie_bound(top, score, weight)
+            with vectors(self.labels, LANES) as at:
+                column = let(self.scoring.first_column + at.start)
+                values = self._values(anchor, column)
+                with self.when_any(values >= bound):
+                    winners = let(
+                        self.primitives.lane_bits((values >= bound) & (self.scoring.score(values, weight) >= score))
+                    )
+                    with when(winners > 0):
+                        self.offer(score_key(score), anchor, column + self.primitives.lowest_bit(winners))
+                    break_if(winners > 0)

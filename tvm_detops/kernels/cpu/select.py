@@ -1,23 +1,73 @@
-"""select: the candidates whose scores pass, in the order of their numbers."""
+"""select: the candidates whose scores pass. When few can be kept, it takes the best few, and comes back if need be."""
 
-from tvm_detops.kernels.cpu.candidates import Candidates
-from tvm_detops.kernels.cpu.primitives import CpuSchedule
+from collections.abc import Iterator
+
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.cpu.candidates import Batch, Candidates, regroup
+from tvm_detops.kernels.cpu.job import Job
+from tvm_detops.kernels.cpu.order import order
 from tvm_detops.kernels.cpu.scan_flat import FlatScan
-from tvm_detops.kernels.cpu.scan_logits import LogitScan
-from tvm_detops.kernels.cpu.scan_rows import scan_rows
-from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Expr
+from tvm_detops.kernels.cpu.scan_planes import PlaneScan
+from tvm_detops.kernels.cpu.scan_rows import RowScan
+from tvm_detops.kernels.cpu.sieve import Sieve
+from tvm_detops.kernels.ir import Cell, Expr, break_if, either, let, repeat_while, when
 from tvm_detops.kernels.real import Real
-from tvm_detops.kernels.sources.base import BestOfRows, FlatScores, Scores
+from tvm_detops.kernels.sources.base import FlatScores
+from tvm_detops.spec.limits import MAX_CANDIDATES
+
+EVERY_CANDIDATE = MAX_CANDIDATES
+FEWEST_WANTED = 512
+GROWTH = 8  # of the number wanted, from one round to the next
 
 
-def select(scores: Scores, image: Expr, frame: Frame, schedule: CpuSchedule) -> Candidates:
-    found, lowest = Candidates(frame, scores.capacity), Real(frame.scalars["lowest_score"])
+def select(job: Job, wanted: Expr) -> Sieve:
+    """At least the `wanted` best, in the order in which they win ties."""
+    (scores, _), image, _, _, frame, schedule = job
+    sieve = Sieve(Candidates(frame, scores.capacity), Real(frame.scalars["lowest_score"]), wanted, schedule)
     for run in scores.runs(image):
         if isinstance(run, FlatScores):
-            FlatScan(run, lowest, found, frame, schedule).scan()
-        elif isinstance(run, BestOfRows):
-            scan_rows(run, lowest, found, schedule)
-        else:
-            LogitScan(run, scores.classes, lowest, found, frame, schedule).scan()
-    return found
+            FlatScan(run, sieve, frame, schedule).scan()
+            continue
+        for is_channels_first in either(run.scoring.is_channels_first):
+            (PlaneScan if is_channels_first else RowScan)(run, sieve, job).scan()
+    if scores.class_wins_ties is not None:
+        with when(scores.class_wins_ties):
+            sort_by_label(sieve.found, job)
+    return sieve
+
+
+def ranked(job: Job, top_k: Expr, expected: Expr = None) -> Iterator[Batch]:
+    """The `top_k` best, in order. A later stage may end it with `break_if`; it is `expected` to read about so many.
+
+    Each round's candidates begin with those of the round before, so it only has to pass over those.
+    """
+    expected = T.max(job.limit * job.schedule.reserve, FEWEST_WANTED) if expected is None else expected
+    wanted, given, is_ended = Cell(T.max(T.min(T.min(expected, top_k), EVERY_CANDIDATE), 1)), Cell(0), Cell(0)
+    with repeat_while(is_ended.value < 1):
+        sieve = select(job, wanted.value)
+        for batch in order(sieve.found, top_k, job.frame, job.schedule, let(given.value)):
+            is_ended.value = 1
+            yield batch
+            is_ended.value = 0
+        break_if(T.Not(sieve.has_dropped_some) | (sieve.found.count >= top_k))
+        given.value = sieve.found.count
+        wanted.value = T.min(given.value * GROWTH, EVERY_CANDIDATE)
+
+
+def sort_by_label(candidates: Candidates, job: Job) -> None:
+    scores = job.source.scores
+    regroup(
+        candidates, scores.classes, lambda numbers: (scores.split(numbers)[1], numbers), job.frame, job.schedule.lanes
+    )
+
+
+def sort_by_number(candidates: Candidates, job: Job) -> None:
+    scores = job.source.scores
+    if scores.is_anchor_major:
+        sort_by_label(candidates, job)
+    regroup(
+        candidates, scores.anchors, lambda numbers: (scores.split(numbers)[0], numbers), job.frame, job.schedule.lanes
+    )
+    if not scores.is_anchor_major:
+        sort_by_label(candidates, job)

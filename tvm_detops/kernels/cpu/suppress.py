@@ -5,23 +5,24 @@ from functools import partial
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.cpu.candidates import Candidates
 from tvm_detops.kernels.cpu.decode import Decoded, decode
 from tvm_detops.kernels.cpu.job import Job
 from tvm_detops.kernels.cpu.kept_grid import LOWEST_THRESHOLD, KeptGrid
 from tvm_detops.kernels.cpu.kept_list import KeptList
 from tvm_detops.kernels.cpu.ledger import Ledger
-from tvm_detops.kernels.cpu.order import order
+from tvm_detops.kernels.cpu.select import ranked
 from tvm_detops.kernels.ir import Cell, Expr, break_if, cast, either, let, loop, when
 from tvm_detops.kernels.real import Real
 from tvm_detops.kernels.rivals import Rule
 from tvm_detops.kernels.table import Kept
+from tvm_detops.spec.limits import MAX_BOXES
 from tvm_detops.spec.plans.detection import Greedy
 
+LEAST_GRID_ROOM = 1 << 17
 SHORT_LIST = 128  # if no more than this can be kept, a grid never pays
 
 
-def suppress(plan: Greedy, found: Candidates, job: Job) -> Iterator[Kept]:
+def suppress(plan: Greedy, job: Job) -> Iterator[Kept]:
     """Ends the earlier stages as soon as the job's limit is reached."""
     source, image, limit, capacity, frame, schedule = job
     rule = Rule(
@@ -31,8 +32,10 @@ def suppress(plan: Greedy, found: Candidates, job: Job) -> Iterator[Kept]:
     loosest, kept = ledger.loosest_rule() if ledger else rule, Cell(0)
     groups = "int32" if plan.paddle_overlap else source.scores.group_dtype  # that rule knows vacant lanes by group
     listed = KeptList(frame, capacity, groups, schedule)
-    grid = KeptGrid(frame, capacity, groups, loosest, schedule) if schedule.grid_after else None
-    for batch in decode(order(found, frame.scalars["top_k"], frame, schedule), source, image, frame, schedule, groups):
+    # The grid takes far more memory a box than the list, which also holds whatever the grid has no room for.
+    room = T.min(capacity, T.min(T.max(source.scores.anchors, LEAST_GRID_ROOM), MAX_BOXES))
+    grid = KeptGrid(frame, room, groups, loosest, schedule) if schedule.grid_after else None
+    for batch in decode(ranked(job, frame.scalars["top_k"]), source, image, frame, schedule, groups):
         if grid:
             _prepare_grid(grid, listed, batch, loosest.threshold, job)
         for indexed in either(grid.is_open) if grid else [False]:

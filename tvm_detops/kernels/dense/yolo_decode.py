@@ -5,11 +5,11 @@ One anchor's grid in one image is a plane.
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.boxes import Box, yolo_centre, yolo_side
+from tvm_detops.kernels.boxes import Box, yolo_centre
 from tvm_detops.kernels.dense.blocks import FindSurvivors, stage
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Expr, cast, divide
-from tvm_detops.kernels.real import Real, larger, power, sigmoid, smaller, where
+from tvm_detops.kernels.real import Real, exp, larger, power, sigmoid, smaller, where
 from tvm_detops.spec.plans.dense import YoloDecodePlan
 
 
@@ -45,8 +45,8 @@ def decode_yolo(plan: YoloDecodePlan, find_survivors: FindSurvivors, frame: Fram
         picture = [Real(frame.arrays["image_sizes"][image, 1 - axis]) for axis in range(2)]
         centre, size = [], []
         for axis in range(2):
-            in_cells = yolo_centre(logit(plane, cell, axis), position[axis], Real(scalars["scale_x_y"]))
-            side = yolo_side(logit(plane, cell, 2 + axis), Real(frame.arrays["anchor_sizes"][anchor, axis]))
+            in_cells = yolo_centre(sigmoid(logit(plane, cell, axis)), position[axis], Real(scalars["scale_x_y"]))
+            side = exp(logit(plane, cell, 2 + axis)) * Real(frame.arrays["anchor_sizes"][anchor, axis])
             centre.append(in_cells * picture[axis] / grid[axis])
             size.append(side * picture[axis] / (Real(scalars["stride"]) * grid[axis]))
         for corner, value in enumerate(Box.around(*centre, *size)):

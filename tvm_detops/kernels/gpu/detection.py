@@ -9,11 +9,12 @@ from tvm.script.ir_builder import tirx as T
 from tvm_detops.kernels.candidates import nan_first_key
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.gpu.primitives import GpuSchedule, Worker, launch, register
-from tvm_detops.kernels.ir import Array, Expr, Lanes, break_if, cast, let, loop, when
-from tvm_detops.kernels.real import Real
+from tvm_detops.kernels.ir import Array, Expr, break_if, cast, let, loop, when
+from tvm_detops.kernels.real import Real, where
 from tvm_detops.kernels.rivals import Rival, Rivals, Rule
 from tvm_detops.kernels.sources import Source, open_source
-from tvm_detops.kernels.sources.base import ClassLogits, FlatScores
+from tvm_detops.kernels.sources.base import FlatScores, Run
+from tvm_detops.kernels.sources.scoring import Weight
 from tvm_detops.kernels.table import Kept, Table
 from tvm_detops.spec.plans.detection import DetectionPlan
 
@@ -24,9 +25,10 @@ class Candidates(NamedTuple):
 
 
 def detect(plan: DetectionPlan, schedule: GpuSchedule, frame: Frame) -> Expr:
+    frame.variable_scope = "local"
     source = open_source(plan.source, frame)
     ranked = order(select(source, frame, schedule), source, frame, schedule)
-    suppress(ranked, source, Table(plan.table, frame, source.scores), frame, schedule)
+    suppress(ranked, source, Table(plan.table, frame, source), frame, schedule)
     return 0
 
 
@@ -41,33 +43,35 @@ def select(source: Source, frame: Frame, schedule: GpuSchedule) -> Candidates:
     with launch(source.scores.images, source.scores.anchors, schedule) as worker:
         lowest = Real(frame.scalars["lowest_score"])
         for run in source.scores.runs(worker.image):
-            assert isinstance(run, FlatScores | ClassLogits)
             with worker.share(run.length) as position:
                 first_number = let((run.first + position) * source.scores.classes)
-                for score, label in _passing(run, Lanes(position, 1), source.scores.classes, lowest):
+                for score, label in _passing(run, position, lowest):
                     slot = let(schedule.primitives.take_slot(found.counts, worker.image))
-                    found.packed[worker.image, slot] = (
-                        (cast(nan_first_key(score), "int64") << 32) + first_number + label
-                    )
+                    key = cast(nan_first_key(score), "int64")
+                    found.packed[worker.image, slot] = (key << 32) + first_number + label
     return found
 
 
-def _passing(run: FlatScores | ClassLogits, at: Lanes, classes: Expr, lowest: Real) -> Iterator[tuple[Real, Expr]]:
+def _passing(run: Run, anchor: Expr, lowest: Real) -> Iterator[tuple[Real, Expr]]:
     """The score and class of each candidate of one anchor."""
     if isinstance(run, FlatScores):
-        score = run.scores[at + run.start]
+        score = run.scores[run.start + anchor]
         with when((score >= lowest) | (run.keeps_nan & T.Not(score >= -math.inf))):
             yield score, 0
         return
-    objectness, best, best_label = run.objectness(run.objectness_logit(at)), register(-1.0), register(0)
+    scoring, best, best_label = run.scoring, register(-1.0), register(0)
+    assert run.objectness and run.iou and scoring.allowed
+    objectness = scoring.activated(run.objectness.read(anchor))
+    objectness = where(scoring.iou_factor > 0.0, scoring.with_iou(objectness, run.iou.read(anchor)), objectness)
     with when(objectness >= lowest):
-        with loop(classes) as label:
-            score = run.score(objectness, run.class_logit(at, label))
-            with when(run.multi_label & (score >= lowest)):
+        with loop(scoring.columns) as label:
+            score = scoring.score(run.classes.read(anchor, label), Weight(objectness))
+            with when(scoring.is_multi_label & (score >= lowest) & (scoring.allowed[label] > 0)):
                 yield score, label
             with when(score > Real(best.value)):
                 best.value, best_label.value = score.expr, label
-        with when(T.Not(run.multi_label) & (Real(best.value) >= lowest)):
+        is_reported = (Real(best.value) >= lowest) & (scoring.allowed[best_label.value] > 0)
+        with when(T.Not(scoring.is_multi_label) & is_reported):
             yield Real(best.value), best_label.value
 
 

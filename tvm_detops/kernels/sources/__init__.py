@@ -5,9 +5,11 @@ from typing import NamedTuple
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.sources.base import Boxes, Scores
 from tvm_detops.kernels.sources.codings import open_boxes
+from tvm_detops.kernels.sources.head_codings import open_head_boxes
+from tvm_detops.kernels.sources.heads import Heads
 from tvm_detops.kernels.sources.layouts import open_scores
-from tvm_detops.kernels.sources.yolo import YoloHeads
 from tvm_detops.spec.plans import sources as plans
+from tvm_detops.spec.plans.heads import HeadsPlan
 
 
 class Source(NamedTuple):
@@ -15,9 +17,9 @@ class Source(NamedTuple):
     boxes: Boxes
 
 
-def open_source(plan: plans.ScoresAndBoxes | plans.YoloHeads, frame: Frame) -> Source:
-    if isinstance(plan, plans.YoloHeads):
-        heads = YoloHeads(frame)
-        return Source(heads, heads)
+def open_source(plan: plans.ScoresAndBoxes | HeadsPlan, frame: Frame) -> Source:
+    if isinstance(plan, HeadsPlan):
+        heads = Heads(plan, frame)
+        return Source(heads, open_head_boxes(plan, frame, heads))
     scores = open_scores(plan.scores, frame)
     return Source(scores, open_boxes(plan.boxes, frame, scores))

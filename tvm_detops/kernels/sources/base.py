@@ -1,12 +1,12 @@
 """What the stages ask of a source."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from tvm_detops.kernels.boxes import Box
-from tvm_detops.kernels.ir import Array, Expr, Lanes, divide
-from tvm_detops.kernels.real import Real, log, sigmoid, where
+from tvm_detops.kernels.ir import Expr, Lanes, divide
+from tvm_detops.kernels.real import Real
+from tvm_detops.kernels.sources.scoring import Scoring
 from tvm_detops.kernels.storage import Stored
 
 
@@ -27,43 +27,38 @@ class FlatScores(NamedTuple):
     keeps_nan: Expr = None
 
 
-class BestOfRows(NamedTuple):
-    """A matrix of finished scores. A row's best from `first_column` on is a candidate: row * columns + column."""
+class Channels(NamedTuple):
+    """Some values of each anchor of a run."""
 
-    scores: Stored
+    stored: Stored
     start: Expr
-    rows: Expr
-    columns: Expr
-    first_column: Expr
+    anchor_step: Expr
+    channel_step: Expr
+
+    def at(self, anchor: Expr, channel: Expr = 0) -> Expr:
+        """An index. Either may be `Lanes`, if its step is 1."""
+        if isinstance(anchor, Lanes):
+            return anchor + (self.start + channel * self.channel_step)
+        if isinstance(channel, Lanes):
+            return channel + (self.start + anchor * self.anchor_step)
+        return channel * self.channel_step + (self.start + anchor * self.anchor_step)
+
+    def read(self, anchor: Expr, channel: Expr = 0) -> Real:
+        return self.stored[self.at(anchor, channel)]
 
 
-class ClassLogits(NamedTuple):
-    """Anchors whose scores are sigmoid(objectness) * sigmoid(class logit). A number is anchor * classes + class."""
+class AnchorScores(NamedTuple):
+    """Anchors whose scores are still to be worked out. A candidate's number is (first + anchor) * columns + column."""
 
+    scoring: Scoring
     first: Expr
     length: Expr
-    logits: Array  # [5 + classes, length]
-    multi_label: Expr  # every passing class is a candidate, and not only the anchor's best
-
-    def cut(self, lowest_score: Real) -> Real:
-        """A logit at or under which neither factor lets a score pass. It is set low, to cover all rounding."""
-        safe = lowest_score * 0.9999
-        return where(safe > 1e-30, log(safe) - log(1.0 - safe) - 0.01, -math.inf)
-
-    def objectness_logit(self, at: Lanes) -> Real:
-        return Real(self.logits[4, at])
-
-    def class_logit(self, at: Lanes, label: Expr) -> Real:
-        return Real(self.logits[label + 5, at])
-
-    def objectness(self, logit: Real) -> Real:
-        return sigmoid(logit)
-
-    def score(self, objectness: Real, class_logit: Real) -> Real:
-        return objectness * sigmoid(class_logit)
+    classes: Channels
+    objectness: Channels | None = None
+    iou: Channels | None = None
 
 
-Run: TypeAlias = FlatScores | BestOfRows | ClassLogits
+Run: TypeAlias = FlatScores | AnchorScores
 
 
 class Scores:
@@ -73,6 +68,8 @@ class Scores:
     anchors: Expr  # the most that one image has
     classes: Expr
     group_dtype: str | None = "int32"  # None if any box may suppress any other
+    is_anchor_major = False  # numbers are anchor * classes + class
+    class_wins_ties: Expr = None  # when it holds, that overrules anchor-major numbers
 
     @property
     def capacity(self) -> Expr:
@@ -85,6 +82,8 @@ class Scores:
 
     def split(self, number: Expr) -> tuple[Expr, Expr]:
         """The anchor and the class, of one candidate or a vector."""
+        if self.is_anchor_major:
+            return divide(number, self.classes)
         label, anchor = divide(number, self.anchors)
         return anchor, label
 

@@ -6,7 +6,8 @@ from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Expr, choose, divide, let, loop
-from tvm_detops.kernels.sources.base import BestOfRows, FlatScores, Run, Scores
+from tvm_detops.kernels.sources.base import AnchorScores, Channels, FlatScores, Run, Scores
+from tvm_detops.kernels.sources.scoring import Scoring
 from tvm_detops.kernels.storage import open_stored
 from tvm_detops.spec.plans import sources as plans
 
@@ -97,9 +98,7 @@ class ClassesLast(_Layout):
 
 
 class BestClass(ClassesLast):
-    """Numbers are anchor * classes + class."""
-
-    group_dtype = None
+    group_dtype, is_anchor_major = None, True
 
     @property
     def capacity(self) -> Expr:
@@ -111,10 +110,8 @@ class BestClass(ClassesLast):
 
     def runs(self, image: Expr) -> Iterator[Run]:
         start = let(image * self.anchors * self.classes)
-        yield BestOfRows(self.stored, start, self.anchors, self.classes, let(self.first_column))
-
-    def split(self, number: Expr) -> tuple[Expr, Expr]:
-        return divide(number, self.classes)
+        scoring = Scoring(self.classes, let(self.first_column))
+        yield AnchorScores(scoring, 0, self.anchors, Channels(self.stored, start, self.classes, 1))
 
 
 class Ragged(_Layout):

@@ -49,9 +49,7 @@ class PriorBox(PriorOperator):
         self._image: priors.Size | None
         check.settle(self, _image=self._pair("img_size", "img_h", "img_w"))
         step_y, step_x = self._pair("step", "step_h", "step_w") or (0.0, 0.0)
-        least, most = (
-            [math.trunc(check.as_stored(size)) for size in sizes] for sizes in (self.min_size, self.max_size)
-        )
+        least, most = map(priors.whole_pixels, (self.min_size, self.max_size))
         variance = self.variance if len(self.variance) == 4 else tuple(self.variance or [0.1]) * 4
         recipes = priors.ssd_recipes(least, most, self.aspect_ratio, self.flip)
         self._configure("prior_box", recipes, variance, Grid(step_x, step_y, self.offset, self.clip))

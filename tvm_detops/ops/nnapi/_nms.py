@@ -11,7 +11,7 @@ from tvm_detops.ops import _launch as plan
 from tvm_detops.ops._launch import Launch, PackedOperator, total_like
 from tvm_detops.ops._stored import stored_like, unwrapped
 from tvm_detops.ops._tensor_checks import Sizes, check_ordered
-from tvm_detops.ops.nnapi._signatures import check_classes, coordinates, in_signature, leading
+from tvm_detops.ops.nnapi._signatures import check_classes, coordinates, in_signature, leading, positive_in_signature
 from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_integers, like
 from tvm_detops.spec.plans.detection import SOFT_DECAYS
 
@@ -84,6 +84,8 @@ class BoxWithNmsLimit(PackedOperator):
         lowest, iou, later, sigma = in_signature(
             storage, self.score_threshold, self.iou_threshold, self.nms_score_threshold, self.sigma
         )
+        if self.kernel == "gaussian":
+            positive_in_signature(storage, sigma=self.sigma)
         # Only then is a box that "hard" sets to 0 always dropped, and never one that it does not overlap.
         is_greedy = self.kernel == "hard" and iou > 0 and later > 0
         return Launch(
@@ -141,7 +143,7 @@ def box_with_nms_limit(
         max_detections: for each image; negative for no limit.
         kernel: a score is multiplied by 0 ("hard"), 1 - IoU ("linear") or exp(-IoU² / sigma) ("gaussian"); or 0, 1, 2.
         sigma: of "gaussian".
-        padded: return as many rows as there could be, and then their `count`. Unused rows are zero.
+        padded: return R * (C - 1) rows at most, since each roi could be an image, and then the `count` of those used.
     """
     operator = _operator(score_threshold, iou_threshold, nms_score_threshold, max_detections, kernel, sigma, padded)
     return operator(scores, rois, batch_index)

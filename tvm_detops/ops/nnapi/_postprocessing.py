@@ -8,7 +8,7 @@ from tvm_detops.ops._launch import Launch, Operator
 from tvm_detops.ops._postprocess import postprocess_launch
 from tvm_detops.ops._stored import stored, stored_like
 from tvm_detops.ops._tensor_checks import Sizes
-from tvm_detops.ops.nnapi._signatures import check_classes, in_signature, refuse_empty, same_type
+from tvm_detops.ops.nnapi._signatures import check_classes, in_signature, positive_in_signature, refuse_empty, same_type
 from tvm_detops.runtime.tensors import Shape, Tensor, like
 
 
@@ -75,7 +75,7 @@ class DetectionPostprocessing(Operator):
             f"nnapi_postprocess_{'regular' if self.use_regular_nms else 'fast'}_{storage}",
             scores,
             self.max_detections * each,
-            in_signature(storage, self.scale_y, self.scale_x, self.scale_h, self.scale_w),
+            positive_in_signature(storage, **{f"scale_{axis}": getattr(self, f"scale_{axis}") for axis in "yxhw"}),
             self.max_detections_per_class,
             background=0,
             first_label=0 if self.background_in_label else -1,

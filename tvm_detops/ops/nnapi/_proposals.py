@@ -40,7 +40,7 @@ class GenerateProposals(PackedOperator):
     padded: bool = False
 
     def __post_init__(self) -> None:
-        if isinstance(check.plain(self.layout), bool):
+        if check.plain(self.layout) in (False, True):
             check.settle(self, layout="nchw" if self.layout else "nhwc")
         check.fields(
             self,
@@ -73,7 +73,7 @@ class GenerateProposals(PackedOperator):
 
     def _prepare(self, storage: str, scores: Shape, deltas: Shape, anchors: Shape, image_size: Shape) -> Launch:
         sizes, axes = Sizes(), "BAHW" if self.layout == "nchw" else "BHWA"
-        refuse_empty(scores=sizes.match("scores", scores, *axes))
+        refuse_empty(scores=(scores := sizes.match("scores", scores, *axes)))
         sizes["4A"] = 4 * sizes["A"]
         sizes.match(f"deltas, in the layout {self.layout},", deltas, *("4A" if axis == "A" else axis for axis in axes))
         sizes.match("anchors", anchors, "A", 4)

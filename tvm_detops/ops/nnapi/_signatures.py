@@ -1,5 +1,7 @@
 """Which types may come together in one call."""
 
+import math
+
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
@@ -43,6 +45,14 @@ def in_signature(storage: str, *attributes: float) -> list[float]:
     """In the float16 signature, real attributes are float16 too."""
     with np.errstate(over="ignore"):
         return [float(np.float16(value)) if storage == "float16" else check.as_stored(value) for value in attributes]
+
+
+def positive_in_signature(storage: str, **attributes: float) -> list[float]:
+    rounded = in_signature(storage, *attributes.values())
+    for (name, value), stored_value in zip(attributes.items(), rounded, strict=True):
+        if not 0 < stored_value < math.inf:
+            raise ValueError(f"{name} must be positive and finite in {storage}, the tensors' type, not {value}")
+    return rounded
 
 
 def refuse_empty(**shapes: Shape) -> None:

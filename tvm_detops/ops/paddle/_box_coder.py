@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._launch import Launch, Operator
 from tvm_detops.ops._tensor_checks import Sizes, box_rows
-from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, like
+from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, as_real, like
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class BoxCoder(Operator):
 
     def __call__(self, prior_box: Tensor, prior_box_var: Tensor | Sequence[float], target_box: Tensor) -> Tensor:
         priors, variances = box_rows(as_float32(prior_box, "prior_box")), as_float32(prior_box_var, "prior_box_var")
-        targets = box_rows(as_float32(target_box, "target_box"))
+        targets = box_rows((as_float32 if self.code_type.startswith("encode") else as_real)(target_box, "target_box"))
         (coded,), _ = self._launch(priors.shape, variances.shape, targets.shape).run(
             priors, variances.reshape(-1, 4), targets
         )

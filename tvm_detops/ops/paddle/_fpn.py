@@ -12,7 +12,7 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
 from tvm_detops.ops._launch import Launch, Operator, PackedOperator
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, counts_of, image_of_each_row
-from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_float32, like
+from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_float32, as_real, like, shape_of
 from tvm_detops.spec.limits import MAX_BOXES, check_limit
 
 MOST_LEVELS = 99
@@ -56,7 +56,7 @@ class DistributeFpnProposals(Operator):
 
     def __call__(self, fpn_rois: Tensor, rois_num: Tensor | None = None) -> Distributed:
         boxes = box_rows(as_float32(fpn_rois, "fpn_rois"))
-        launch = self._launch(boxes.shape, (1,) if rois_num is None else np.shape(rois_num))
+        launch = self._launch(boxes.shape, (1,) if rois_num is None else shape_of(rois_num, "rois_num"))
         counts = counts_of([len(boxes)] if rois_num is None else rois_num, "rois_num", len(boxes), "fpn_rois")
         (in_order, places, per_level), _ = launch.run(boxes, image_of_each_row(counts))
         bounds = pairwise(accumulate(map(sum, per_level.tolist()), initial=0))
@@ -96,8 +96,10 @@ class CollectFpnProposals(PackedOperator):
         boxes, scores, images = [], [], []
         for level, (rois, values, _) in enumerate(_levels(multi_rois, multi_scores, rois_num_per_level)):
             boxes.append(box_rows(as_float32(rois, f"multi_rois[{level}]")))
-            scores.append(as_float32(values, f"multi_scores[{level}]"))
-        shapes = ([np.shape(one) for one in tensors] for tensors in (boxes, scores, rois_num_per_level))
+            scores.append(as_real(values, f"multi_scores[{level}]"))
+        shapes = (
+            [shape_of(one, "rois_num_per_level") for one in tensors] for tensors in (boxes, scores, rois_num_per_level)
+        )
         launch = self._launch(*zip(*shapes, strict=True))
         for level, (rois, counts) in enumerate(zip(boxes, rois_num_per_level, strict=True)):
             images.append(

@@ -7,7 +7,7 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
 from tvm_detops.ops._launch import Launch, PackedOperator
 from tvm_detops.ops._tensor_checks import Sizes
-from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, like
+from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, as_real, like
 
 
 class MatrixNmsResult(NamedTuple):
@@ -48,7 +48,7 @@ class MatrixNms(PackedOperator):
         return out, num, index
 
     def __call__(self, bboxes: Tensor, scores: Tensor) -> MatrixNmsResult:
-        boxes, values = as_float32(bboxes, "bboxes"), as_float32(scores, "scores")
+        boxes, values = as_float32(bboxes, "bboxes"), as_real(scores, "scores")
         (*rows, num), total = self._launch(boxes.shape, values.shape).run(values, boxes)
         out, index = self._rows(rows, total)
         return MatrixNmsResult(

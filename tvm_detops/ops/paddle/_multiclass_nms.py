@@ -10,7 +10,7 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
 from tvm_detops.ops._launch import Launch, PackedOperator
 from tvm_detops.ops._tensor_checks import Sizes, counts_of
-from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_float32, like
+from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_float32, as_real, like, shape_of
 
 
 class MulticlassNmsResult(NamedTuple):
@@ -48,11 +48,11 @@ class MulticlassNms(PackedOperator):
         return self._prepare(bboxes, scores, rois_num).shapes
 
     def __call__(self, bboxes: Tensor, scores: Tensor, rois_num: Tensor | None = None) -> MulticlassNmsResult:
-        boxes, values = as_float32(bboxes, "bboxes"), as_float32(scores, "scores")
+        boxes, values = as_float32(bboxes, "bboxes"), as_real(scores, "scores")
         if rois_num is None:
             (*rows, num), total = self._launch(boxes.shape, values.shape, None).run(values, boxes)
         else:
-            launch = self._launch(boxes.shape, values.shape, np.shape(rois_num))
+            launch = self._launch(boxes.shape, values.shape, shape_of(rois_num, "rois_num"))
             counts = counts_of(rois_num, "rois_num", len(values), "scores").tolist()
             spans = np.array(list(zip(accumulate(counts, initial=0), counts, range(len(counts)), strict=False)), INT32)
             (*rows, num), total = launch.run(values, spans, boxes)

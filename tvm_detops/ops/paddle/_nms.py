@@ -9,7 +9,7 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._indices import IndexOperator
-from tvm_detops.runtime.tensors import FLOAT32, INT64, Shape, Tensor, as_float32, as_integers
+from tvm_detops.runtime.tensors import FLOAT32, INT64, Shape, Tensor, as_float32, as_integers, as_real
 
 
 class _Pass(IndexOperator):
@@ -60,7 +60,7 @@ class Nms:
         if self.categories is None:
             raise ValueError("categories must list the categories to keep, since category_idxs is given")
         values, labels = (
-            as_float32(scores, "scores"),
+            as_real(scores, "scores"),
             as_integers(category_idxs, "category_idxs", INT64, whole_floats=True),
         )
         if self.top_k is not None and self.top_k > values.size:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._indices import IndexOperator
-from tvm_detops.runtime.tensors import Tensor
+from tvm_detops.runtime.tensors import Shape, Tensor
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Nms(IndexOperator):
     padded: bool = False
 
     def __post_init__(self) -> None:
+        check.fields(self, iou_threshold=check.lone)
         check.fields(self, iou_threshold=check.number, padded=check.flag)
         # torchvision compares a float32 IoU with the double. So the threshold is rounded down, and not to the nearest.
         threshold = check.as_stored(self.iou_threshold)
@@ -31,6 +32,9 @@ class BatchedNms(Nms):
     """`batched_nms` with its threshold checked once. Call it with `boxes`, `scores` and `idxs`."""
 
     _CLASSES = "idxs"
+
+    def output_shapes(self, boxes: Shape, scores: Shape | None = None, idxs: Shape | None = None) -> tuple[Shape, ...]:
+        return super().output_shapes(boxes, scores, idxs)
 
     def __call__(self, boxes: Tensor, scores: Tensor, idxs: Tensor = None) -> Tensor:
         if idxs is None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._roi_align import RoiOperator, output_size
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, check_image_indices, image_of_each_row, refuse_gradients
-from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_integers, as_real
+from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_integers, as_real, shape_of
 from tvm_detops.spec.limits import MAX_SAMPLES
 
 
@@ -34,7 +34,7 @@ class RoiAlign(RoiOperator):
 
     def output_shapes(self, input: Shape, boxes: Any) -> tuple[Shape, ...]:
         """`boxes` is the shape (K, 5), or a list of shapes (L, 4)."""
-        if all(isinstance(one, list | tuple) for one in boxes):
+        if isinstance(boxes, list | tuple) and all(isinstance(one, list | tuple) for one in boxes):
             count = sum(Sizes().match(f"boxes[{index}]", one, "L", 4)[0] for index, one in enumerate(boxes))
         else:
             count = Sizes().match("boxes", boxes, "K", 5)[0]
@@ -50,7 +50,7 @@ class RoiAlign(RoiOperator):
 
     def _split(self, features: NDArray[Any], boxes: Any) -> tuple[NDArray[Any], NDArray[Any]]:
         """The corners, and the image of each box."""
-        if isinstance(boxes, list | tuple) and not (boxes and np.shape(boxes[0]) == (5,)):
+        if isinstance(boxes, list | tuple) and not (boxes and shape_of(boxes[0], "boxes[0]") == (5,)):
             arrays = [box_rows(self._boxes_like(features, one)) for one in boxes]
             counts = [Sizes().match(f"boxes[{index}]", one.shape, "L", 4)[0] for index, one in enumerate(arrays)]
             corners = np.concatenate([np.empty((0, 4)), *arrays], dtype=features.dtype)

@@ -7,7 +7,8 @@ of `IoU >= t` passes the next float32 below t as `iou_threshold`.
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from tvm_detops.spec.plans.sources import ScoresAndBoxes, YoloHeads
+from tvm_detops.spec.plans.heads import HeadsPlan
+from tvm_detops.spec.plans.sources import ScoresAndBoxes
 from tvm_detops.spec.signature import STORED_DTYPES, Part, Signature, Storage, Tensor, floats, integers, output
 
 SOFT_DECAYS = ("hard", "linear", "gaussian")  # a kernel takes the position in this list
@@ -37,11 +38,14 @@ class Greedy(Part):
 
 @dataclass(frozen=True)
 class Soft(Part):
-    """Each kept box decays the scores of its class, and those that fall under `later_score` are dropped."""
+    """Each kept box decays the scores of its group, and those that fall under `later_score` are dropped.
+
+    `top_k` applies to heads only.
+    """
 
     @property
     def settings(self) -> Signature:
-        return (*floats("lowest_score", "iou_threshold", "sigma", "later_score"), *integers("decay"))
+        return (*floats("lowest_score", "iou_threshold", "sigma", "later_score"), *integers("decay", "top_k"))
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,8 @@ class Table(Part):
     runners_up: bool = False
     # `pictures` has a row for all images or one for each: x and y of padding, then of scale, then of size.
     maps_to_picture: bool = False
+    # `kept_extras` has, for each row, the values of its anchor's keypoints and then its extra channels.
+    has_extras: bool = False
 
     @property
     def inputs(self) -> Signature:
@@ -93,7 +99,9 @@ class Table(Part):
 
     @property
     def settings(self) -> Signature:
-        return (*integers("limit", "padded"), *integers("rows_each", "labels_each", "counted_each") * self.runners_up)
+        runners_up = integers("rows_each", "labels_each", "counted_each") * self.runners_up
+        extras = integers("keypoints", "keypoint_values", "extra_channels") * self.has_extras
+        return (*integers("limit", "padded"), *runners_up, *extras)
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
@@ -102,14 +110,14 @@ class Table(Part):
             output(name, STORED_DTYPES.get(storage, storage), *rows, *[len(fields)] * isinstance(fields, tuple))
             for name, fields, storage, _ in self.columns
         )
-        return (*columns, self.counts)
+        return (*columns, *[output("kept_extras", "float32", "extra_values")] * self.has_extras, self.counts)
 
 
 @dataclass(frozen=True)
 class DetectionPlan(Part):
     """select, order, decode, suppress, emit. On a CPU the kernel returns the number of rows that it wrote."""
 
-    source: ScoresAndBoxes | YoloHeads
+    source: ScoresAndBoxes | HeadsPlan
     suppression: Greedy | Soft | Matrix | KeepAll
     table: Table
 

@@ -10,9 +10,6 @@ BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 ONNX_BOX_FORMATS = ("opposite_corners", "cxcywh")
 CAFFE_CODE_TYPES = ("corner", "center_size", "corner_size")
 
-MAX_HEADS = 6
-UNUSED_HEAD_SHAPE = (1, 1, 1, 1)  # too few channels for one anchor, so the kernel reads nothing from it
-
 
 @dataclass(frozen=True)
 class OneEach(Part):
@@ -210,19 +207,3 @@ class ScoresAndBoxes(Part):
     @property
     def settings(self) -> Signature:
         return (*self.scores.settings, *self.boxes.settings)
-
-
-@dataclass(frozen=True)
-class YoloHeads(Part):
-    """Raw anchor-based heads. `planes` has a row per anchor of each head: width, height, stride and scale_x_y."""
-
-    @property
-    def inputs(self) -> Signature:
-        return tuple(
-            Tensor(f"head{slot}", "float32", (f"batch{slot}", f"channels{slot}", f"height{slot}", f"width{slot}"))
-            for slot in range(MAX_HEADS)
-        )
-
-    @property
-    def settings(self) -> Signature:
-        return (Tensor("planes", "float32", ("planes", 4)), *integers("classes", "multi_label", "class_agnostic"))

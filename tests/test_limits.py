@@ -1,0 +1,56 @@
+"""Sizes past a limit are refused, and working memory stays in proportion to the input."""
+
+import numpy as np
+import pytest
+
+import tvm_detops as detops
+from tvm_detops.ops import onnx, paddle, torchvision
+from tvm_detops.runtime import kernel
+
+BOXES, BYTES = np.float32([[[0, 0, 10, 10], [20, 20, 30, 30]]]), np.uint8([[[3, 200]]])
+
+
+def scratch_bytes(call, monkeypatch):
+    monkeypatch.setattr(kernel, "_thread", kernel._Thread())
+    monkeypatch.setattr(kernel, "KEPT_SCRATCH_WORDS", 2**31)
+    call()
+    return 8 * kernel._thread.scratch.shape[0]
+
+
+def test_a_crop_of_a_large_picture_needs_no_more_scratch_than_the_picture(monkeypatch):
+    picture = np.ones((1, 3, 1080, 1920), np.float32)
+    crop = scratch_bytes(lambda: torchvision.roi_align(picture, [[0, 0, 0, 40, 40]], 7), monkeypatch)
+    assert crop < 1.1 * picture.nbytes
+
+
+def test_no_limit_on_detections_does_not_multiply_the_grid_by_the_classes(monkeypatch):
+    boxes, scores = np.zeros((1, 22_743, 4), np.float32), np.zeros((1, 80, 22_743), np.float32)
+    assert scratch_bytes(lambda: paddle.multiclass_nms(boxes, scores), monkeypatch) < 32 * scores.nbytes
+    assert paddle.MulticlassNms().output_shapes((1, 22_743, 4), (1, 1203, 22_743))[2] == (1,)
+
+
+def test_too_many_classes():
+    with pytest.raises(ValueError, match="number of classes is 50,000,000"):
+        paddle.MatrixNms(0.1, 0.1, 10, 10).output_shapes((1, 1, 4), (1, 50_000_000, 1))
+
+
+def test_more_scratch_than_a_kernel_can_count_is_refused(monkeypatch):
+    monkeypatch.setattr(kernel, "_function", lambda *_: lambda *_: -(2**31))
+    with pytest.raises(ValueError, match="working memory"):
+        detops.nms(BOXES[0], [1, 2])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: detops.nms(BOXES[0], BYTES[0, 0]),
+        lambda: paddle.multiclass_nms(BOXES, BYTES),
+        lambda: paddle.matrix_nms(BOXES, BYTES, 0, 0, -1, -1),
+        lambda: paddle.box_coder(BOXES[0], [1] * 4, BOXES.astype(np.int8), "decode_center_size"),
+        lambda: paddle.collect_fpn_proposals([BOXES[0]], [BYTES[0, 0]], [[2]], 2),
+        lambda: onnx.non_max_suppression(BOXES, BYTES),
+    ],
+)
+def test_bytes_without_a_scale_are_refused(call):
+    with pytest.raises(TypeError, match="int8 with no scale"):
+        call()

@@ -1,0 +1,84 @@
+"""What the scans of anchors share. Each first rules out most anchors by their stored codes, and scores the rest."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from tvm_detops.kernels.cpu.job import Job
+from tvm_detops.kernels.cpu.sieve import Sieve
+from tvm_detops.kernels.ir import Cell, Expr, Lanes, choose, either, lane_count, let, spread, when
+from tvm_detops.kernels.real import Real, where
+from tvm_detops.kernels.sources.base import AnchorScores
+from tvm_detops.kernels.storage import Stored
+
+
+class Gate:
+    """Passes every value that reaches a bound, and perhaps a few others."""
+
+    def __init__(self, stored: Stored) -> None:
+        self.stored, self._flip, self._code = stored, Cell(stored.lowest_code(1)), Cell(stored.lowest_code(1))
+
+    def move(self, bound: Real) -> None:
+        self._flip.value, self._code.value = self.stored.rough(self.stored.cut(bound))
+
+    def codes(self, index: Expr) -> Expr:
+        return self.stored.rough_codes(index, self._flip.value)
+
+    def passes(self, codes: Expr) -> Expr:
+        return codes >= spread(self._code.value, lane_count(codes))
+
+
+def higher(codes: Expr, so_far: Expr) -> Expr:
+    """Leaves NaN out."""
+    return let(choose(codes > so_far, codes, so_far))
+
+
+class AnchorScan:
+    def __init__(self, run: AnchorScores, sieve: Sieve, job: Job) -> None:
+        self.run, self.scoring, self.sieve, self.job = run, run.scoring, sieve, job
+        self.primitives, self.labels = job.schedule.primitives, let(run.scoring.columns - run.scoring.first_column)
+        self.code_lanes = job.schedule.vector_bytes // np.dtype(run.classes.stored.array.dtype).itemsize
+        self.class_gate, self._bound = Gate(run.classes.stored), Cell(0.0)
+        self.objectness_gate = Gate((run.objectness or run.classes).stored)
+        self._move_gates()
+
+    @property
+    def class_bound(self) -> Real:
+        return Real(self._bound.value)
+
+    def _move_gates(self) -> None:
+        self._bound.value = self.scoring.class_bound(self.sieve.lowest).expr
+        for has_objectness in either(self.scoring.has_objectness):
+            if has_objectness:
+                self.objectness_gate.move(self.scoring.objectness_bound(self.sieve.lowest, self.sieve.threshold))
+            else:
+                self.class_gate.move(self.class_bound)
+
+    def tighten(self) -> None:
+        with self.sieve.tightened():
+            self._move_gates()
+
+    def objectness(self, anchor: Expr) -> Real | None:
+        """Of one anchor or of `Lanes`. It is NaN, and so is every score, where it is under the threshold."""
+        if self.run.objectness is None:
+            return None
+        value = Cell(spread(1.0, anchor.count if isinstance(anchor, Lanes) else 1))
+        with when(self.scoring.has_objectness):
+            value.value = self.scoring.activated(self.run.objectness.read(anchor)).expr
+            if self.run.iou:
+                with when(self.scoring.iou_factor > 0.0):
+                    value.value = self.scoring.with_iou(Real(value.value), self.run.iou.read(anchor)).expr
+            value.value = where(Real(value.value) >= self.sieve.threshold, Real(value.value), math.nan).expr
+        return Real(value.value)
+
+    @contextmanager
+    def when_any(self, mask: Expr) -> Iterator[None]:
+        with when(self.primitives.any_lane(mask)):
+            yield
+
+    def offer(self, key: Expr, anchor: Expr, column: Expr, passes: Expr = 1) -> None:
+        """Appends a candidate if `passes` is 1 and its class is allowed."""
+        self.sieve.found.put(key, (self.run.first + anchor) * self.scoring.columns + column)
+        self.sieve.found.end.value += passes & self.scoring.allowed[column] if self.scoring.allowed else passes

@@ -1,0 +1,132 @@
+"""Selects among anchors whose channels come first, so that a vector holds one channel of several anchors."""
+
+import math
+from functools import reduce
+
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.candidates import score_key
+from tvm_detops.kernels.cpu.primitives import each_bit
+from tvm_detops.kernels.cpu.scan_anchors import AnchorScan, higher
+from tvm_detops.kernels.ir import (
+    Array,
+    Cell,
+    Expr,
+    Lanes,
+    break_if,
+    cast,
+    choose,
+    either,
+    element_type,
+    let,
+    loop,
+    spread,
+    sweep,
+    vectors,
+    when,
+)
+from tvm_detops.kernels.real import Real, exp, larger, where
+from tvm_detops.kernels.sources.scoring import Weight
+
+
+class PlaneScan(AnchorScan):
+    def scan(self) -> None:
+        run, (source, _, _, _, frame, schedule) = self.run, self.job
+        self._tops = frame.scratch(
+            element_type(run.classes.stored.lowest_code(1)), source.scores.anchors + self.code_lanes
+        )
+        # The classes that may pass for some anchor of the current vector, and for each the anchors' bits and keys.
+        self._listed, self._passing = (frame.scratch("int32", source.scores.classes) for _ in range(2))
+        self._keys = frame.scratch("int32", source.scores.classes, schedule.lanes)
+        with vectors(run.length, schedule.tile) as tile:
+            count = let(T.min(run.length - tile.start, schedule.tile))
+            self._find_tops(tile.start, count)
+            for at in sweep(count, schedule.lanes):
+                self._visit(at + tile.start)
+            self.tighten()
+
+    def _find_tops(self, start: Expr, count: Expr) -> None:
+        """Each anchor's highest code at its gate. Reading a few rows at a time keeps the prefetcher ahead."""
+        run, rows, floor = self.run, self.job.schedule.rows_per_pass, self.run.classes.stored.lowest_code
+        for has_objectness in either(self.scoring.has_objectness):
+            if has_objectness:
+                continue
+            with vectors(count, self.code_lanes) as at:
+                self._tops[at + start] = floor(at.count)
+            for has_vectors in either(run.length >= self.code_lanes):
+                lanes = self.code_lanes if has_vectors else 1
+                with vectors(self.labels, rows) as group:
+                    # Reading a row, or at the end some anchors, for a second time does no harm.
+                    columns = [
+                        let(self.scoring.first_column + T.min(group.start + row, self.labels - 1))
+                        for row in range(rows)
+                    ]
+                    with vectors(count, lanes) as block:
+                        at = Lanes(let(T.min(start + block.start, run.length - lanes)), lanes)
+                        codes = [self.class_gate.codes(run.classes.at(at, column)) for column in columns]
+                        self._tops[at] = reduce(lambda so_far, new: higher(new, so_far), codes, let(self._tops[at]))
+
+    def _visit(self, at: Lanes) -> None:
+        may_pass = Cell(1)
+        for has_objectness in either(self.scoring.has_objectness):
+            if has_objectness and self.run.objectness:
+                gate = self.objectness_gate
+                may_pass.value = self.primitives.any_lane(gate.passes(gate.codes(self.run.objectness.at(at))))
+            else:
+                may_pass.value = self.primitives.any_lane(self.class_gate.passes(self._tops[at]))
+        with when((may_pass.value > 0) | (False if self.scoring.is_softmax is None else self.scoring.is_softmax)):
+            weight = self._weight(at)
+            for is_multi_label in either(self.scoring.is_multi_label):
+                (self._offer_all if is_multi_label else self._offer_best)(at, weight)
+
+    def _highest(self, at: Lanes, first_column: Expr) -> Real:
+        top = Cell(spread(-math.inf, at.count))
+        with loop(self.scoring.columns - first_column) as offset:
+            top.value = larger(self.run.classes.read(at, first_column + offset), Real(top.value)).expr
+        return Real(top.value)
+
+    def _weight(self, at: Lanes) -> Weight:
+        if self.scoring.is_softmax is None:
+            return Weight(self.objectness(at))
+        peak, total = Cell(spread(0.0, at.count)), Cell(spread(0.0, at.count))
+        with when(self.scoring.is_softmax):
+            peak.value = self._highest(at, 0).expr
+            with loop(self.scoring.columns) as column:
+                total.value = (Real(total.value) + exp(self.run.classes.read(at, column) - Real(peak.value))).expr
+        return Weight(None, Real(peak.value), Real(total.value))
+
+    def _offer_all(self, at: Lanes, weight: Weight) -> None:
+        listed, anchors, bound = Cell(0), Cell(0), self.scoring.anchor_bound(self.class_bound, weight)
+        if weight.objectness:
+            bound = where(weight.objectness >= 0.0, bound, math.nan)
+        with loop(self.labels) as offset:
+            self._listed[listed.value] = column = let(self.scoring.first_column + offset)
+            listed.value += cast(self.primitives.any_lane(self.run.classes.read(at, column) >= bound), "int32")
+        with loop(listed.value) as slot:
+            score = self.scoring.score(self.run.classes.read(at, let(self._listed[slot])), weight)
+            self._passing[slot] = self.primitives.lane_bits(score >= self.sieve.lowest)
+            self._keys[slot, Lanes(0, at.count)] = score_key(score)
+            anchors.value |= self._passing[slot]
+        with each_bit(self.primitives, anchors.value) as lane, loop(listed.value) as slot:
+            self.offer(
+                self._keys[slot, lane], at.start + lane, let(self._listed[slot]), (self._passing[slot] >> lane) & 1
+            )
+
+    def _offer_best(self, at: Lanes, weight: Weight) -> None:
+        top = self._highest(at, self.scoring.first_column)
+        score = self.scoring.score(top, weight)
+        with self.when_any(score >= self.sieve.lowest):
+            # The first class that has the highest one's score wins. A lane whose bound is NaN is settled.
+            bound = Cell(where(score >= self.sieve.lowest, self.scoring.tie_bound(top, score, weight), math.nan).expr)
+            columns, every = Array.local("int32", at.count), Lanes(0, at.count)
+            columns[every], self._keys[every] = -1, score_key(score)
+            with loop(self.labels) as offset:
+                column = let(self.scoring.first_column + offset)
+                value = self.run.classes.read(at, column)
+                with self.when_any(value >= Real(bound.value)):
+                    wins = (value >= Real(bound.value)) & (self.scoring.score(value, weight) >= score)
+                    columns[every] = choose(wins, column, columns[every])
+                    bound.value = where(wins, math.nan, Real(bound.value)).expr
+                    break_if(T.Not(self.primitives.any_lane(Real(bound.value) >= -math.inf)))
+            with each_bit(self.primitives, self.primitives.lane_bits(columns[every] >= 0)) as lane:
+                self.offer(self._keys[lane], at.start + lane, let(columns[lane]))

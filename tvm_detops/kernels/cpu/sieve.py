@@ -1,0 +1,73 @@
+"""Holds on to only the best candidates while a scan runs, by raising the score that the rest of it must reach."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.candidates import key_score
+from tvm_detops.kernels.cpu.candidates import SLACK, Candidates
+from tvm_detops.kernels.cpu.primitives import CpuSchedule
+from tvm_detops.kernels.ir import Cell, Expr, break_if, cast, let, loop, repeat_while, spread, vectors, when
+from tvm_detops.kernels.real import Real
+
+
+class Sieve:
+    """`found` always has every candidate so far that reaches `lowest`, and once that has risen, at least `wanted`."""
+
+    def __init__(self, found: Candidates, threshold: Real, wanted: Expr, schedule: CpuSchedule) -> None:
+        self.found, self.threshold, self._wanted, self._schedule = found, threshold, let(wanted), schedule
+        self._lowest, self._most, self._has_risen = Cell(threshold.expr), Cell(self._wanted * 2), Cell(0)
+
+    @property
+    def lowest(self) -> Real:
+        return Real(self._lowest.value)
+
+    @property
+    def has_dropped_some(self) -> Expr:
+        return self._has_risen.value > 0
+
+    @contextmanager
+    def tightened(self) -> Iterator[None]:
+        """Drops the worse half if there are twice too many. The body runs if `lowest` has risen."""
+        with when(self.found.count > self._most.value):
+            best, worst = self._key_range()
+            bar = self._find_bar(best, worst)
+            with when(bar < worst):
+                self._drop_over(bar)
+                self._lowest.value, self._has_risen.value = key_score(bar).expr, 1
+                yield
+            self._most.value = self.found.count * 2  # ties may have kept more than is wanted
+
+    def _key_range(self) -> tuple[Expr, Expr]:
+        found, lanes, reduce = self.found, self._schedule.lanes, self._schedule.primitives.reduce
+        some_key = let(found.keys[SLACK])
+        found.put(some_key, 0, lanes)
+        best, worst = Cell(spread(some_key, lanes)), Cell(spread(some_key, lanes))
+        with vectors(found.count, lanes) as at:
+            best.value, worst.value = (
+                T.min(best.value, found.keys[at + SLACK]),
+                T.max(worst.value, found.keys[at + SLACK]),
+            )
+        return let(reduce("min", best.value)), let(reduce("max", worst.value))
+
+    def _find_bar(self, best: Expr, worst: Expr) -> Expr:
+        """A key that the wanted number of candidates reach, and not many more."""
+        low, high = Cell(best), Cell(worst)
+        with repeat_while(low.value < high.value):
+            middle = let((low.value & high.value) + ((low.value ^ high.value) >> 1))  # which cannot overflow
+            reaching = self.found.count_under(middle + 1, self._schedule)
+            with when(reaching < self._wanted):
+                low.value = middle + 1
+            with when(reaching >= self._wanted):
+                high.value = middle
+                break_if(reaching < self._wanted + (self._wanted >> 2))
+        return let(high.value)
+
+    def _drop_over(self, bar: Expr) -> None:
+        found, count = self.found, let(self.found.count)
+        found.end.value = SLACK
+        with loop(count) as index:
+            key = let(found.keys[SLACK + index])
+            found.put(key, found.numbers[SLACK + index])
+            found.end.value += cast(key <= bar, "int32")

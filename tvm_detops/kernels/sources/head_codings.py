@@ -1,0 +1,159 @@
+"""How each family of detectors codes its boxes and keypoints."""
+
+import math
+from collections.abc import Sequence
+
+from tvm import tirx
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.boxes import Box, yolo_centre
+from tvm_detops.kernels.function import Frame
+from tvm_detops.kernels.ir import Cell, Expr, Lanes, either, let, loop, spread
+from tvm_detops.kernels.real import Real, exp, larger, sigmoid, where
+from tvm_detops.kernels.sources.base import Boxes, Channels
+from tvm_detops.kernels.sources.heads import Anchor, Heads
+from tvm_detops.kernels.storage import open_stored
+from tvm_detops.spec.plans.heads import GEOMETRY, HeadsPlan
+from tvm_detops.spec.plans.sources import BOX_FORMATS
+
+
+class HeadBoxes(Boxes):
+    def __init__(self, frame: Frame, heads: Heads) -> None:
+        self.frame, self.scalars, self.heads = frame, frame.scalars, heads
+
+    def fetch(self, image: Expr, number: Expr) -> list[Expr]:
+        anchor = self.heads.anchor(image, number)
+        return self._fetch(anchor, anchor.channels("boxes"))
+
+    def _fetch(self, anchor: Anchor, channels: Channels) -> list[Expr]:
+        return [channels.read(anchor.place, channel).expr for channel in range(4)]
+
+    def keypoint(self, anchor: Anchor, first: Real, second: Real) -> list[Real]:
+        """x and y in the input's pixels. Here, for the families that have a grid."""
+        gain, shift, stride = (
+            Real(self.scalars["point_gain"]),
+            Real(self.scalars["point_shift"]),
+            Real(anchor.geometry("stride")),
+        )
+        return [
+            (value * gain + shift + Real(cell)) * stride
+            for value, cell in zip((first, second), anchor.cell(), strict=True)
+        ]
+
+    def confidence(self, value: Real) -> Real:
+        return self.heads.scoring.activated(value)
+
+    def _in_pixels(self, values: Sequence[Real]) -> list[Real]:
+        return [value * Real(self.scalars[f"unit_{'xy'[index % 2]}"]) for index, value in enumerate(values)]
+
+
+class YoloBoxes(HeadBoxes):
+    raw_values = 10
+
+    def _fetch(self, anchor: Anchor, channels: Channels) -> list[Expr]:
+        return [*super()._fetch(anchor, channels), *anchor.cell(), *map(anchor.geometry, GEOMETRY)]
+
+    def decode(self, image: Expr, raw: Sequence[Real]) -> Box:
+        cell, anchor, (stride, scale_x_y) = raw[4:6], raw[6:8], raw[8:]
+        bounded = [where(self.scalars["box_sigmoid"] > 0, sigmoid(value), value) for value in raw[:4]]
+        centre = [yolo_centre(bounded[axis], cell[axis], scale_x_y) * stride for axis in range(2)]
+        growth = [
+            where(self.scalars["squares_sides"] > 0, (twice := bounded[side] * 2.0) * twice, exp(raw[side]))
+            for side in (2, 3)
+        ]
+        return Box.around(centre[0], centre[1], growth[0] * anchor[0], growth[1] * anchor[1])
+
+
+class DecodedBoxes(HeadBoxes):
+    raw_values = 4
+
+    def decode(self, image: Expr, raw: Sequence[Real]) -> Box:
+        return Box.in_format(self._in_pixels(raw), self.scalars["box_format"], BOX_FORMATS)
+
+    def keypoint(self, anchor: Anchor, first: Real, second: Real) -> list[Real]:
+        return self._in_pixels((first, second))
+
+
+class DflBoxes(HeadBoxes):
+    raw_values = 7
+
+    def _fetch(self, anchor: Anchor, channels: Channels) -> list[Expr]:
+        distances, bins = Cell(spread(0.0, 4)), self.scalars["bins"]
+        for has_bins in either(bins > 1):
+            direct = Lanes(0, 4).positions
+            distances.value = (
+                self._expect(anchor, channels, bins) if has_bins else channels.read(anchor.place, direct)
+            ).expr
+        sides = [tirx.Shuffle([distances.value], [side]) for side in range(4)]
+        return [*sides, *anchor.cell(), anchor.geometry("stride")]
+
+    def _expect(self, anchor: Anchor, channels: Channels, bins: Expr) -> Real:
+        """The mean bin of each side. A vector holds two bins of the four sides."""
+        lane, pairs = Lanes(0, 8).positions, T.truncdiv(bins + 1, 2)
+        logits, peak = self.frame.scratch("float32", pairs, 8), Cell(spread(-math.inf, 8))
+        with loop(pairs) as pair:
+            place = let((lane >> 2) + pair * 2)
+            value = channels.read(anchor.place, (lane & 3) * bins + T.min(place, spread(bins - 1, 8)))
+            logits[pair, Lanes(0, 8)] = (value := where(place < bins, value, -math.inf)).expr
+            peak.value = larger(value, Real(peak.value)).expr
+        highest = larger(Real(peak.value), Real(tirx.Shuffle([peak.value], [4, 5, 6, 7, 0, 1, 2, 3])))
+        total, moment = Cell(spread(0.0, 8)), Cell(spread(0.0, 8))
+        with loop(pairs) as pair:
+            weight = exp(Real(logits[pair, Lanes(0, 8)]) - highest)
+            total.value = (Real(total.value) + weight).expr
+            moment.value = (Real(moment.value) + weight * Real((lane >> 2) + pair * 2)).expr
+        return _both_bins(moment.value) / _both_bins(total.value)
+
+    def decode(self, image: Expr, raw: Sequence[Real]) -> Box:
+        left, top, right, bottom, column, row, stride = raw
+        x, y = column + 0.5, row + 0.5
+        return Box((x - left) * stride, (y - top) * stride, (x + right) * stride, (y + bottom) * stride)
+
+
+def _both_bins(sums: Expr) -> Real:
+    return Real(tirx.Shuffle([sums], [0, 1, 2, 3])) + Real(tirx.Shuffle([sums], [4, 5, 6, 7]))
+
+
+class SsdBoxes(HeadBoxes):
+    raw_values = 8
+
+    def _fetch(self, anchor: Anchor, channels: Channels) -> list[Expr]:
+        deltas = [channels.read(anchor.place, self.scalars["y_first"] ^ field).expr for field in range(4)]
+        return [*deltas, *(value.expr for value in self._prior(anchor))]
+
+    def _prior(self, anchor: Anchor) -> list[Real]:
+        priors = open_stored(self.frame, "priors", "float32_or_q8")
+        return [priors[anchor.index, self.scalars["priors_y_first"] ^ field] for field in range(4)]
+
+    def _centre_and_size(self, prior: Sequence[Real]) -> list[Real]:
+        box, are_corners = Box(*prior), self.scalars["priors_are_corners"] > 0
+        converted = (box.x1 + box.x2) * 0.5, (box.y1 + box.y2) * 0.5, box.width(), box.height()
+        return [where(are_corners, *pair) for pair in zip(converted, prior, strict=True)]
+
+    def _point(self, deltas: Sequence[Real], prior: Sequence[Real]) -> list[Real]:
+        return [
+            deltas[axis] * Real(self.scalars[f"variance_{name}"]) * prior[2 + axis] + prior[axis]
+            for axis, name in enumerate("xy")
+        ]
+
+    def decode(self, image: Expr, raw: Sequence[Real]) -> Box:
+        prior = self._centre_and_size(raw[4:])
+        growth = [raw[2 + axis] * Real(self.scalars[f"variance_{name}"]) for axis, name in enumerate("wh")]
+        width, height = (
+            where(self.scalars["linear_sides"] > 0, value, exp(value)) * side
+            for value, side in zip(growth, prior[2:], strict=True)
+        )
+        x, y = self._point(raw, prior)
+        return Box(*self._in_pixels(Box.around(x, y, width, height)))
+
+    def keypoint(self, anchor: Anchor, first: Real, second: Real) -> list[Real]:
+        y_first = self.scalars["y_first"] > 0
+        deltas = where(y_first, second, first), where(y_first, first, second)
+        return self._in_pixels(self._point(deltas, self._centre_and_size(self._prior(anchor))))
+
+    def confidence(self, value: Real) -> Real:
+        return value
+
+
+def open_head_boxes(plan: HeadsPlan, frame: Frame, heads: Heads) -> HeadBoxes:
+    return {"yolo": YoloBoxes, "decoded": DecodedBoxes, "dfl": DflBoxes, "ssd": SsdBoxes}[plan.family](frame, heads)

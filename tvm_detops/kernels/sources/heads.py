@@ -1,0 +1,94 @@
+"""A detector's heads, as a table of runs describes them. `spec/plans/heads.py` has the table's layout."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.function import Frame
+from tvm_detops.kernels.ir import Array, Expr, cast, choose, divide, let, loop, pick
+from tvm_detops.kernels.real import Real
+from tvm_detops.kernels.sources.base import AnchorScores, Channels, Run, Scores
+from tvm_detops.kernels.sources.scoring import Scoring
+from tvm_detops.kernels.storage import Float16, Quantised, Stored
+from tvm_detops.spec.plans import heads as plans
+
+
+class Heads(Scores):
+    is_anchor_major = True
+
+    def __init__(self, plan: plans.HeadsPlan, frame: Frame) -> None:
+        self._storage, self._frame, self.table, scalars = plan.storage, frame, frame.arrays["runs"], frame.scalars
+        self.images, self.anchors, self.classes = frame.size("images"), scalars["anchors"], scalars["classes"]
+        activation, is_ssd = scalars["activation"], plan.family == "ssd"
+        self.scoring = Scoring(
+            columns=self.classes,
+            first_column=scalars["first_column"] if is_ssd else 0,
+            is_channels_first=scalars["channels_first"] > 0,
+            is_multi_label=scalars["multi_label"] > 0,
+            is_sigmoid=None if plan.family == "decoded" else T.EQ(activation, plans.ACTIVATIONS.index("sigmoid")),
+            is_softmax=T.EQ(activation, plans.ACTIVATIONS.index("softmax")) if is_ssd else None,
+            has_objectness=scalars["has_objectness"] > 0 if plan.family == "decoded" else plan.family == "yolo" or None,
+            iou_factor=scalars.get("iou_factor"),
+            allowed=frame.arrays["allowed"],
+        )
+        self.class_wins_ties = scalars["class_wins_ties"] > 0 if is_ssd else None
+
+    @property
+    def capacity(self) -> Expr:
+        return self.anchors * choose(self.scoring.is_multi_label, self.classes, 1)
+
+    def channels(self, image: Expr, run: Expr, role: str) -> Channels:
+        slot, start, image_step, *steps = (
+            let(self.table[run, 1 + plans.ROLES.index(role), field]) for field in range(5)
+        )
+        tensors = [self._frame.arrays[f"tensor{index}"] for index in range(plans.MAX_TENSORS)]
+        offset = cast(image * image_step + start, "uint64") * T.uint64(np.dtype(tensors[0].dtype).itemsize)
+        array = Array.at_address(pick(slot, [one.address for one in tensors]) + offset, tensors[0].dtype, (1,))
+        if self._storage != "q8":
+            return Channels((Stored if self._storage == "float32" else Float16)(array), 0, *steps)
+        scale, zero_point, sign_bit = (let(self._frame.arrays["quantisation"][slot, field]) for field in range(3))
+        return Channels(
+            Quantised(array, scale, let(cast(zero_point, "int32")), let(cast(sign_bit, "int32"))), 0, *steps
+        )
+
+    def runs(self, image: Expr) -> Iterator[Run]:
+        with loop(self.table.shape[0]) as run:
+            objectness = None if self.scoring.has_objectness is None else self.channels(image, run, "objectness")
+            iou = None if self.scoring.iou_factor is None else self.channels(image, run, "iou")
+            first, length = (let(self.table[run, 0, field]) for field in range(2))
+            yield AnchorScores(self.scoring, first, length, self.channels(image, run, "classes"), objectness, iou)
+
+    def group(self, number: Expr) -> Expr:
+        return choose(self._frame.scalars["class_agnostic"] > 0, 0, self.split(number)[1])
+
+    def describe(self, image: Expr, number: Expr) -> dict[str, Expr]:
+        fields = super().describe(image, number)
+        return fields | {"label": fields["label"] + self._frame.scalars.get("first_label", 0)}
+
+    def anchor(self, image: Expr, number: Expr) -> "Anchor":
+        return Anchor(self, self._frame, image, self.split(number)[0])
+
+
+class Anchor:
+    """One anchor of one image."""
+
+    def __init__(self, heads: Heads, frame: Frame, image: Expr, index: Expr) -> None:
+        found = frame.variable(0)
+        with loop(heads.table.shape[0] - 1) as earlier:
+            found.value += cast(index >= heads.table[earlier + 1, 0, 0], "int32")
+        self._heads, self._frame, self._image, self._run = heads, frame, image, let(found.value)
+        self.index, self.place = index, let(index - heads.table[self._run, 0, 0])
+
+    def channels(self, role: str) -> Channels:
+        return self._heads.channels(self._image, self._run, role)
+
+    def read(self, role: str, channel: Expr) -> Real:
+        return self.channels(role).read(self.place, channel)
+
+    def cell(self) -> list[Expr]:
+        """Its column and row."""
+        return list(reversed(divide(self.place, self._heads.table[self._run, 0, 2])))
+
+    def geometry(self, name: str) -> Expr:
+        return self._frame.arrays["geometry"][self._run, plans.GEOMETRY.index(name)]

@@ -1,0 +1,82 @@
+"""How an anchor's scores follow from its class values, and bounds that spare most anchors that arithmetic."""
+
+import math
+from typing import NamedTuple
+
+from tvm_detops.kernels.ir import Array, Expr
+from tvm_detops.kernels.real import Real, exp, larger, log, power, sigmoid, where
+
+TINY = 1e-30  # under it a product may be subnormal, and no relative margin holds
+
+
+class Weight(NamedTuple):
+    """What all classes of one anchor, or of a vector of anchors, share."""
+
+    objectness: Real | None = None
+    peak: Real | None = None  # for softmax: the highest value, and the sum of exp(value - peak)
+    total: Real | None = None
+
+
+class Scoring(NamedTuple):
+    """A condition that is None never holds, and no code is made for it."""
+
+    columns: Expr
+    first_column: Expr  # those before it are background
+    is_channels_first: Expr = None
+    is_multi_label: Expr = None  # every passing class is a candidate, and not only the anchor's best
+    is_sigmoid: Expr = None  # of the objectness too
+    is_softmax: Expr = None
+    has_objectness: Expr = None
+    iou_factor: Expr = None  # how much a predicted IoU weighs in the objectness
+    allowed: Array | None = None  # 1 for each column that may be reported, and else 0
+
+    def activated(self, value: Real) -> Real:
+        return value if self.is_sigmoid is None else where(self.is_sigmoid, sigmoid(value), value)
+
+    def with_iou(self, objectness: Real, iou_logit: Real) -> Real:
+        factor = Real(self.iou_factor)
+        return power(objectness, 1.0 - factor) * power(sigmoid(iou_logit), factor)
+
+    def score(self, value: Real, weight: Weight) -> Real:
+        score = self.activated(value)
+        if weight.peak and weight.total:
+            score = where(self.is_softmax, exp(value - weight.peak) / weight.total, score)
+        return weight.objectness * score if weight.objectness else score
+
+    def class_bound(self, lowest: Real) -> Real:
+        """No class value under it gives a score of `lowest`. For softmax, it counts from the anchor's peak."""
+        bound = lowest if self.is_sigmoid is None else where(self.is_sigmoid, _logit_under(lowest), lowest)
+        if self.is_softmax is None:
+            return bound
+        return where(self.is_softmax, where(lowest > TINY, log(lowest) - 0.01, -math.inf), bound)
+
+    def objectness_bound(self, lowest: Real, threshold: Real) -> Real:
+        """A ready class score may exceed 1, so there only the `threshold` that the caller gave bounds objectness."""
+        if self.is_sigmoid is None:
+            return threshold
+        if self.iou_factor is not None:
+            lowest = where(self.iou_factor > 0.0, exp(log(lowest * 0.9999) / (1.0 - Real(self.iou_factor))), lowest)
+        return where(self.is_sigmoid, _logit_under(lowest), threshold)
+
+    def anchor_bound(self, class_bound: Real, weight: Weight) -> Real:
+        """The class bound, for an anchor of this weight."""
+        bound = class_bound
+        if weight.objectness:
+            ready = where(class_bound > TINY, class_bound * 0.9999 / weight.objectness, -math.inf)
+            bound = ready if self.is_sigmoid is None else where(self.is_sigmoid, bound, ready)
+        return where(self.is_softmax, weight.peak + class_bound, bound) if weight.peak else bound
+
+    def tie_bound(self, top: Real, score: Real, weight: Weight) -> Real:
+        """No class value under it gives the `score` that the highest, `top`, does."""
+        if self.is_sigmoid is None and not weight.objectness:
+            return top
+        slack = (abs(top) + abs(weight.peak or top) + 1.0) * 1e-6
+        if self.is_sigmoid is not None:
+            slack += where(self.is_sigmoid, 1e-6 / (1.0 - sigmoid(top)), 0.0)
+        return larger(top - where(score > TINY, slack, math.inf), -math.inf)
+
+
+def _logit_under(score: Real) -> Real:
+    """Set low, to cover all rounding."""
+    safe = score * 0.9999
+    return where(safe > TINY, log(safe) - log(1.0 - safe) - 0.01, -math.inf)

@@ -1,0 +1,68 @@
+"""The pipeline for exports that decode their own boxes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.pipelines._pipeline import Pipeline
+from tvm_detops.pipelines._runs import Expected, MisfitError, Run, in_sequence, view
+from tvm_detops.runtime.tensors import Shape
+from tvm_detops.spec.plans.heads import ACTIVATIONS
+from tvm_detops.spec.plans.sources import BOX_FORMATS
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecodedPipeline(Pipeline):
+    """One tensor of boxes and ready scores, either way round: YOLOv8's [N, 4 + classes, boxes], or YOLOv5's.
+
+    `Pipeline` lists the other options.
+
+    Attributes:
+        objectness: a fifth channel multiplies the class scores, as in YOLOv5 and v7. It must pass the threshold too.
+        box_units: "pixels" of the input, or "fractions" of `input_size`, as in TFLite exports.
+        box_format: "cxcywh", "xyxy" or "xywh".
+    """
+
+    _FAMILY = "decoded"
+
+    objectness: bool = False
+    box_units: str = "pixels"
+    box_format: str = "cxcywh"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check.fields(
+            self,
+            objectness=check.flag,
+            box_units=check.among("pixels", "fractions"),
+            box_format=check.among(*BOX_FORMATS),
+        )
+        self._units()
+
+    def _units(self) -> Sequence[int]:
+        return (1, 1) if self.box_units == "pixels" else self._needed_input_size('since box_units is "fractions"')
+
+    def _runs(self, shapes: Sequence[Shape], channels_first: bool) -> list[Run]:
+        if len(shapes) != 1:
+            raise MisfitError(f"the pipeline takes 1 head, with all the boxes, not {len(shapes)}")
+        sizes = {"boxes": 4, "objectness": int(self.objectness), "classes": self._classes, "extras": self._extra_width}
+        channels, reason = (
+            sum(sizes.values()),
+            f"for {self._classes} classes with{'out' * (not self.objectness)} objectness",
+        )
+        whole = view(
+            0,
+            shapes[0],
+            Expected(channels, reason, lambda given: given - channels + self._classes, (3,)),
+            channels_first,
+        )
+        return [Run(whole.cells, in_sequence(whole.place, sizes))]
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            "activation": ACTIVATIONS.index("none"),
+            "has_objectness": self.objectness,
+            "box_format": BOX_FORMATS.index(self.box_format),
+            **dict(zip(("unit_x", "unit_y"), self._units(), strict=True)),
+        }

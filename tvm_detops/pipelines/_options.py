@@ -1,0 +1,145 @@
+"""The options that every family of pipelines has."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.pipelines._coco import NAME_LISTS
+from tvm_detops.spec.errors import suggestion
+from tvm_detops.spec.limits import MAX_CLASSES, MAX_ELEMENTS
+
+positive_integer = check.whole(1, MAX_ELEMENTS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """
+    Attributes:
+        num_classes: may be left out if `class_names` is given.
+        class_names: a list, or "coco" for the usual 80, or "coco90" for TensorFlow's 90.
+        input_size: the network's usual (width, height). Heads that show their grids may have any other.
+        resize: "letterbox", "letterbox_top_left" or "stretch": how `detops detect` takes a picture to have been fitted.
+        layout: "nchw" if channels come before positions, "nhwc" if after, or "auto" for the one that fits.
+        quantization: a (scale, zero point) for each tensor of a call, for those that are plain int8 or uint8 arrays.
+        keypoints: how many follow an anchor's classes, with `keypoint_values` each: x, y and perhaps a confidence.
+        extra_channels: how many further channels, such as mask coefficients, come with each detection.
+        score_threshold: a candidate needs a score greater than this.
+        iou_threshold: a box is dropped if its IoU with a kept box is greater than this.
+        max_detections: for each image; None for no limit.
+        multi_label: every passing class of an anchor is a candidate, and not only its best.
+        class_agnostic: boxes suppress each other whatever their classes.
+        classes: report only these, by number or name. An anchor whose best class is another is dropped.
+        pre_nms_top_k: only this many of an image's best candidates reach suppression; None for all.
+        soft_nms: lower scores in place of dropping boxes: "linear", over `iou_threshold`, or "gaussian".
+        soft_sigma: "gaussian" multiplies a score by exp(-IoU² / soft_sigma).
+        padded: return one `PaddedDetections` for the batch, and not a list of `Detections`.
+    """
+
+    num_classes: int | None = None
+    class_names: Sequence[str] | str | None = field(default=None, repr=False)
+    input_size: Sequence[int] | None = None
+    resize: str = "letterbox"
+    layout: str = "auto"
+    quantization: Sequence[Any] | None = None
+    keypoints: int = 0
+    keypoint_values: int = 3
+    extra_channels: int = 0
+    score_threshold: float = 0.25
+    iou_threshold: float = 0.45
+    max_detections: int | None = 300
+    multi_label: bool = False
+    class_agnostic: bool = False
+    classes: Sequence[int | str] | None = None
+    pre_nms_top_k: int | None = None
+    soft_nms: str | None = None
+    soft_sigma: float = 0.5
+    padded: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.layout, str):
+            check.settle(self, layout=self.layout.lower())
+        check.fields(
+            self,
+            class_names=check.optional(_names),
+            num_classes=check.optional(check.whole(1, MAX_CLASSES)),
+            input_size=check.optional(width_and_height),
+            resize=check.among("letterbox", "letterbox_top_left", "stretch"),
+            layout=check.among("auto", "nchw", "nhwc"),
+            quantization=check.optional(check.list_of(_scale_and_zero_point)),
+            keypoint_values=check.whole(2, 3),
+            soft_nms=check.optional(check.among("linear", "gaussian")),
+            soft_sigma=check.positive,
+            **dict.fromkeys(("keypoints", "extra_channels"), check.whole(0, MAX_CLASSES)),
+            **dict.fromkeys(("score_threshold", "iou_threshold"), check.within(0, 1)),
+            **dict.fromkeys(("max_detections", "pre_nms_top_k"), check.optional(check.integer)),
+            **dict.fromkeys(("multi_label", "class_agnostic", "padded"), check.flag),
+        )
+        names = self.class_names
+        if self.num_classes is None and not names:
+            raise ValueError("num_classes or class_names must be given")
+        self._classes: int
+        check.settle(self, _classes=self.num_classes or len(names or ()))
+        if names is not None and len(names) != self._classes:
+            raise ValueError(f"class_names has {len(names)} names, but num_classes is {self._classes}")
+        check.settle(
+            self, num_classes=self._classes, classes=[self.classes] if isinstance(self.classes, str) else self.classes
+        )
+        check.fields(self, classes=check.optional(check.list_of(self._class_number)))
+
+    def _class_number(self, name: str, value: Any) -> int:
+        if not isinstance(value, str):
+            return check.integer(name, value, 0, self._classes - 1)
+        if not self.class_names:
+            raise ValueError(f"{name} is the name {value!r}, but class_names is not given")
+        return self.class_names.index(check.one_of(name, value, self.class_names))
+
+    @property
+    def _extra_width(self) -> int:
+        return self.keypoints * self.keypoint_values + self.extra_channels
+
+    def _needed_input_size(self, why: str) -> Sequence[int]:
+        if self.input_size is None:
+            raise ValueError(f"input_size must be given, {why}")
+        return self.input_size
+
+
+def width_and_height(name: str, value: Any) -> tuple[int, ...]:
+    """One number stands for both."""
+    return (
+        check.each(name, value, positive_integer, 2)
+        if isinstance(check.plain(value), tuple)
+        else (positive_integer(name, value),) * 2
+    )
+
+
+def instance_of(kind: type) -> check.Check:
+    def checked(name: str, value: Any) -> Any:
+        if not isinstance(value, kind):
+            raise TypeError(f"{name} must be a {kind.__name__}, not {value!r}")
+        return value
+
+    return checked
+
+
+def _names(name: str, value: Any) -> tuple[str, ...]:
+    if isinstance(value, str):
+        if value not in NAME_LISTS:
+            raise ValueError(
+                f"{name} must be a list, or the name of one, and not {value!r}; {suggestion(value, NAME_LISTS)}"
+            )
+        return NAME_LISTS[value]
+    return check.each(name, value, instance_of(str))
+
+
+def _scale_and_zero_point(name: str, value: Any) -> tuple[float, int]:
+    keys = ("scale", "zero_point")
+    if isinstance(value, Mapping):
+        for key in value:
+            if key not in keys:
+                raise ValueError(f"{name} has the unknown key {key!r}; {suggestion(str(key), keys)}")
+        if missing := [key for key in keys if key not in value]:
+            raise ValueError(f"{name} lacks the key {missing[0]!r}")
+        value = [value[key] for key in keys]
+    scale, zero_point = check.each(name, value, lambda _, item: item, length=2)
+    return check.positive(f"{name}.scale", scale), check.integer(f"{name}.zero_point", zero_point, -128, 255)

@@ -1,0 +1,265 @@
+"""What every family of pipelines shares: from a call's tensors to its kernel's arguments, and back."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, fields
+from functools import cache, cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._launch import NO_LIMIT, settings_of
+from tvm_detops.ops._memo import Memo
+from tvm_detops.ops._stored import Quantized, Stored, stored, unwrapped
+from tvm_detops.pipelines._geometry import Geometry, picture_table
+from tvm_detops.pipelines._options import Options
+from tvm_detops.pipelines._outputs import Outputs, OutputSize, thread_outputs
+from tvm_detops.pipelines._runs import MisfitError, Run, run_table
+from tvm_detops.runtime.kernel import Choice, Kernel, prepared
+from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_numpy, is_torch
+from tvm_detops.spec.limits import MAX_BOXES, MAX_CANDIDATES, MAX_ELEMENTS, check_limit
+from tvm_detops.spec.plans.detection import SOFT_DECAYS
+from tvm_detops.spec.plans.heads import MAX_TENSORS
+from tvm_detops.spec.signature import STORED_DTYPES
+from tvm_detops.spec.variants import Variant, exact
+
+_kernel_named = cache(lambda name: Kernel(name, "classes", "anchors"))
+
+
+class _Reading(NamedTuple):
+    """How tensors of some shapes are read."""
+
+    runs: list[Run]
+    channels_first: bool
+    anchors: int
+    output_size: OutputSize
+
+
+class _Call(NamedTuple):
+    """What follows from the tensors' shapes, types and scales."""
+
+    kernel: Kernel | None  # None if there is nothing to compute
+    sizes: tuple[int, int]
+    unused_slots: list[Any]
+    no_mapping: tuple[Any, int]
+    settings: tuple[Any, ...]
+    output_size: OutputSize
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pipeline(Options):
+    __doc__ = f"The base of the families, and the options that they all take.\n{Options.__doc__}"
+
+    _FAMILY: ClassVar[str]
+
+    def _runs(self, shapes: Sequence[Shape], channels_first: bool) -> list[Run]:
+        """Raises `MisfitError` if the shapes do not fit in this layout."""
+        raise NotImplementedError
+
+    def _settings(self) -> dict[str, Any]:
+        """Those of the family's kernels."""
+        raise NotImplementedError
+
+    def _usual_anchors(self) -> int | None:
+        """At `input_size`, if the options tell."""
+        return None
+
+    @property
+    def _columns(self) -> int:
+        return self._classes
+
+    def output_shapes(self, *heads: Shape) -> tuple[Shape, ...]:
+        """The shapes of boxes, scores, classes and indices, then of any keypoints and extras: bounds for one image.
+
+        With `padded` they are exact and for the whole batch, and the shape of the counts follows that of the indices.
+        """
+        return self._read(
+            [check.shape(f"head {index}", shape) for index, shape in enumerate(heads)]
+        ).output_size.shapes(self.padded)
+
+    def __call__(self, *heads: Tensor, geometry: Geometry | Sequence[Geometry] | None = None) -> Any:
+        """A list with one `Detections` for each image or, with `padded`, one `PaddedDetections`.
+
+        Boxes are in the network's input pixels, unclipped. Given a `geometry` for all images or a list of one for
+        each, they are in the picture's pixels, clipped to it.
+        """
+        return self._detect(heads, geometry, ())
+
+    def _detect(self, heads: Sequence[Tensor], geometry: Any, priors: tuple[Any, ...]) -> Any:
+        flat, key = [], []
+        for head in heads:
+            if type(head) is np.ndarray and head.dtype is FLOAT32 and head.flags.carray:
+                flat.append(head.ravel())
+                key.append((head.shape, "float32"))
+            else:
+                storage, array, (bits, *quantisation) = self._stored(head, len(flat))
+                flat.append(bits.ravel())
+                key.append((array.shape, storage, *quantisation))  # type: ignore[arg-type]
+        call = self._calls.get(known := tuple(key)) or self._calls.keep(known, self._prepare(key))
+        kernel, sizes, unused_slots, mapping, settings, output_size = call
+        if geometry is not None:
+            mapping = picture_table(geometry, output_size.images), 1
+        if kernel:
+            outputs = thread_outputs(output_size)
+            kernel.run(sizes, (*flat, *unused_slots, *priors, *mapping, *settings, *outputs.arguments))
+        else:
+            outputs = Outputs(output_size)
+        if self.padded:
+            return outputs.padded_like(unwrapped(heads[0]))
+        if type(heads[0]) is np.ndarray or not is_torch(unwrapped(heads[0])):
+            return outputs.cut(self.class_names)
+        return outputs.cut_like(unwrapped(heads[0]), self.class_names)
+
+    def _stored(self, head: Tensor, index: int) -> Stored:
+        name = f"head {index}"
+        if not isinstance(head, Quantized):
+            head = head if type(head) is np.ndarray else as_numpy(head, name)
+            if head.itemsize == 1 and head.dtype.kind in "iu":
+                if index >= len(self.quantization or ()):
+                    raise TypeError(
+                        f"{name} holds {head.dtype} with no scale; pass a Quantized, or give the pipeline's "
+                        "quantization an entry for each tensor"
+                    )
+                try:
+                    head = Quantized(head, *(self.quantization or ())[index])
+                except ValueError as error:
+                    raise ValueError(
+                        f"quantization[{index}] does not fit {name}, which holds {head.dtype}: {error}"
+                    ) from None
+        return stored(head, name)
+
+    @cached_property
+    def _calls(self) -> Memo[Hashable, _Call]:
+        return Memo()
+
+    def __reduce__(self) -> Any:
+        """By the options alone, since what a call leaves behind cannot be pickled."""
+        return _rebuild, (type(self), {one.name: getattr(self, one.name) for one in fields(self)})
+
+    def _read(self, shapes: Sequence[Shape]) -> _Reading:
+        fitting, misfits = {}, []
+        for channels_first in {"auto": (True, False), "nchw": (True,), "nhwc": (False,)}[self.layout]:
+            try:
+                fitting[channels_first] = self._runs(shapes, channels_first)
+            except MisfitError as misfit:
+                misfits.append(misfit)
+        if not fitting:
+            raise ValueError(str(max(misfits, key=lambda misfit: misfit.fitting)))
+        (channels_first, runs), *others = fitting.items()
+        if others and others[0][1] != runs and all(map(math.prod, shapes)):
+            raise ValueError(f'heads of the shapes {list(shapes)} fit both layouts; set layout to "nchw" or "nhwc"')
+        used = sorted({place.tensor for run in runs for place in run.places.values()})
+        if len({shapes[index][0] for index in used}) > 1:
+            raise ValueError(f"all heads must have the same batch size, not {[shapes[index][0] for index in used]}")
+        anchors = sum(run.anchors for run in runs)
+        return _Reading(runs, channels_first, anchors, self._output_size(shapes, shapes[used[0]][0], anchors))
+
+    def _output_size(self, shapes: Sequence[Shape], images: int, anchors: int) -> OutputSize:
+        check_limit("the number of heads", len(shapes), MAX_TENSORS)
+        for index, shape in enumerate(shapes):
+            check_limit(f"the number of elements in head {index}", math.prod(shape), MAX_ELEMENTS)
+        candidates = anchors * (self._columns if self.multi_label else 1)
+        check_limit("the number of scores in one image's heads", anchors * self._columns, MAX_ELEMENTS)
+        check_limit("the number of candidates in one image's heads", candidates, MAX_CANDIDATES)
+        rows = candidates if self.max_detections is None else self.max_detections
+        rows = rows if self.padded else min(rows, candidates)
+        check_limit("the number of detections that max_detections allows", rows, MAX_BOXES)
+        check_limit("the batch size times max_detections", images * rows, MAX_ELEMENTS // max(self._extra_width, 4))
+        return OutputSize(images, rows, self.keypoints, self.keypoint_values, self.extra_channels)
+
+    def _prepare(self, heads: Sequence[tuple[Any, ...]]) -> _Call:
+        """Each head is its shape, its storage, and any scale, zero point and sign bit."""
+        runs, channels_first, anchors, output_size = self._read([head[0] for head in heads])
+        storage, kinds = heads[0][1], {"float32": "float32", "float16": "float16", "q8": "8-bit", "q16": "16-bit"}
+        for index, (_, own, *_) in enumerate(heads):
+            if own != storage or own == "q16":
+                found = f"head {index} is {kinds[own]}" + f" and head 0 is {kinds[storage]}" * (own != storage)
+                raise TypeError(f"the heads must be all float32, all float16 or all 8-bit, but {found}")
+        if (
+            self.quantization is not None
+            and storage == "q8"
+            and len(self.quantization) > len(heads) + (self._FAMILY == "ssd")
+        ):
+            raise ValueError(f"quantization has {len(self.quantization)} entries, for {len(heads)} tensors")
+        kernel, sizes = self._kernel(storage), (self._columns, anchors)
+        unused = [_placeholder((1,), STORED_DTYPES[storage])] * (MAX_TENSORS - len(heads))
+        no_mapping = _placeholder((1, 3, 2), "float32"), 0
+        if not (output_size.images and output_size.rows and anchors and all(math.prod(head[0]) for head in heads)):
+            return _Call(None, sizes, unused, no_mapping, (), output_size)
+        quantisation = np.zeros((MAX_TENSORS, 3), FLOAT32)
+        quantisation[: len(heads)] = [head[2:] or (0, 0, 0) for head in heads]
+        tables = {
+            "quantisation": quantisation,
+            "runs": run_table(runs),
+            "geometry": np.array([run.geometry for run in runs], FLOAT32),
+            "allowed": self._allowed(),
+        }
+        values = {name: prepared(table) for name, table in tables.items()} | self._common_settings() | self._settings()
+        values |= {"anchors": anchors, "channels_first": channels_first}
+        return _Call(kernel, sizes, unused, no_mapping, settings_of(kernel.name, values), output_size)
+
+    def _allowed(self) -> Any:
+        allowed = np.full(self._columns, self.classes is None, INT32)
+        allowed[[int(label) + self._columns - self._classes for label in self.classes or ()]] = 1
+        return allowed
+
+    def _common_settings(self) -> dict[str, Any]:
+        lowest = check.lowest_score_above(self.score_threshold)
+        return vars(self) | {
+            "classes": self._columns,
+            "lowest_score": lowest,
+            "later_score": lowest,
+            "top_k": NO_LIMIT if self.pre_nms_top_k is None else self.pre_nms_top_k,
+            "limit": MAX_BOXES,
+            "sigma": self.soft_sigma,
+            "decay": SOFT_DECAYS.index(self.soft_nms or "hard"),
+        }
+
+    def _kernel(self, storage: str) -> Kernel:
+        return _kernel_named(f"{self._FAMILY}_pipeline{'_soft' * bool(self.soft_nms)}_{storage}")
+
+    def _choice(self, *heads: Shape) -> Choice:
+        kernel = self._kernel("q8" if self.quantization else "float32")
+        return kernel.choice((self._columns, self._read(heads).anchors if heads else self._usual_anchors() or 0))
+
+    def _variant(self) -> Variant:
+        """The variant with this model's sizes compiled in."""
+        kernel, sizes = self._choice()
+        known = {name: size for name, size in sizes.items() if size}
+        return exact(kernel, "_".join(f"{name[0]}{size}" for name, size in known.items()), **known)
+
+    def _geometry(self, picture_size: Sequence[int], shapes: Sequence[Shape]) -> Geometry:
+        """For a picture that was fitted, as `resize` says, to the input that gave heads of these shapes."""
+        if self.resize == "stretch":
+            return Geometry.stretch(picture_size, self._input_size_for(shapes))
+        return Geometry.letterbox(picture_size, self._input_size_for(shapes), centred=self.resize == "letterbox")
+
+    def _input_size_for(self, shapes: Sequence[Shape]) -> Sequence[int]:
+        return self._needed_input_size("to map boxes to the picture")
+
+
+class GridPipeline(Pipeline):
+    """A family whose heads are grids of cells, and so tell the input's size."""
+
+    def _usual_grid(self, stride: int, why: str) -> Shape:
+        width, height = self._needed_input_size(why)
+        return -(-height // stride), -(-width // stride)
+
+    def _input_size_for(self, shapes: Sequence[Shape]) -> Sequence[int]:
+        grids = sorted(
+            (int(run.geometry[2]), (run.anchors // max(run.width, 1), run.width)) for run in self._read(shapes).runs
+        )
+        if self.input_size and all(grid == self._usual_grid(stride, "") for stride, grid in grids):
+            return self.input_size
+        stride, (height, width) = grids[0]
+        return width * stride, height * stride
+
+
+def _rebuild(kind: type[Pipeline], options: dict[str, Any]) -> Pipeline:
+    return kind(**options)
+
+
+@cache
+def _placeholder(shape: Shape, dtype: str) -> Any:
+    return prepared(np.ones(shape, dtype))

@@ -1,0 +1,127 @@
+"""Where each anchor's values lie in a call's tensors, and why tensors do not fit."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tvm_detops.runtime.tensors import INT32, Shape
+from tvm_detops.spec.plans.heads import ROLES
+
+
+class MisfitError(ValueError):
+    """The tensors do not fit in one layout. `fitting` counts the checks that they passed, to pick the best message."""
+
+    def __init__(self, message: str, fitting: int = 0) -> None:
+        super().__init__(message)
+        self.fitting = fitting
+
+
+class Place(NamedTuple):
+    """One kind of value, for each anchor of a run."""
+
+    tensor: int
+    start: int
+    image_step: int
+    anchor_step: int
+    channel_step: int
+
+    def moved(self, channels: int = 0, anchors: int = 0) -> "Place":
+        return self._replace(start=self.start + channels * self.channel_step + anchors * self.anchor_step)
+
+
+class Run(NamedTuple):
+    anchors: int
+    places: Mapping[str, Place]  # by role
+    width: int = 1  # of the grid
+    geometry: tuple[float, ...] = (1.0, 1.0, 1.0, 1.0)
+
+
+class View(NamedTuple):
+    """A tensor, read in one layout."""
+
+    place: Place
+    grid: Shape  # height and width, or just the number of positions
+
+    @property
+    def cells(self) -> int:
+        return math.prod(self.grid)
+
+
+class Expected(NamedTuple):
+    channels: int
+    reason: str  # as in "for 80 classes"
+    classes_for: Callable[[int], float] | None = None  # from a number of channels to num_classes
+    ranks: tuple[int, ...] = (4,)
+
+
+def view(index: int, shape: Shape, expected: Expected, channels_first: bool) -> View:
+    if len(shape) in expected.ranks and shape[1 if channels_first else -1] == expected.channels:
+        grid = shape[2:] if channels_first else shape[1:-1]
+        steps = (1, math.prod(grid)) if channels_first else (expected.channels, 1)
+        return View(Place(index, 0, math.prod(shape[1:]), *steps), grid)
+    positions = "H, W" if (len(shape) if len(shape) in expected.ranks else expected.ranks[0]) == 4 else "anchors"
+    wanted = f"{expected.channels}, {positions}" if channels_first else f"{positions}, {expected.channels}"
+    cause, weight = _cause(shape, expected, channels_first)
+    message = f"head {index} must have the shape (N, {wanted}) {expected.reason}, not {shape}{cause}"
+    raise MisfitError(message, index * 4 + weight)
+
+
+def _cause(shape: Shape, expected: Expected, channels_first: bool) -> tuple[str, int]:
+    """And how well it explains the shape, from 0 to 3."""
+    if len(shape) not in expected.ranks:
+        lacks_batch = len(shape) + 1 in expected.ranks and expected.channels in shape
+        return "; it seems to lack the batch axis" * lacks_batch, 0
+    given, other = (shape[1], shape[-1]) if channels_first else (shape[-1], shape[1])
+    if other == expected.channels:
+        return (
+            f"; it seems to be {'NHWC' if channels_first else 'NCHW'}, so check `layout`, which holds for all heads",
+            0,
+        )
+    count = float(expected.classes_for(given)) if expected.classes_for else 0.0
+    if count >= 1 and count.is_integer():
+        is_likelier = given <= other if len(shape) == 3 else shape[2] != given
+        return f"; that fits num_classes = {count:.0f}", 2 + is_likelier
+    return "; check the class count and the order of the heads", 1
+
+
+def check_grids(grids: Sequence[Shape], strides: Sequence[int]) -> None:
+    if not _grids_agree(grids, strides):
+        reordered = _grids_agree(sorted(grids), sorted(strides, reverse=True))
+        cause = "the heads seem to be in another order" if reordered else "check the strides"
+        raise MisfitError(
+            f"heads with strides {list(strides)} cannot have the grids {list(grids)} for one input; {cause}", 99
+        )
+
+
+def _grids_agree(grids: Sequence[Shape], strides: Sequence[int]) -> bool:
+    """Some input size gives every grid, whether the network rounds its sizes up or down."""
+    return all(
+        max((grid[axis] - 1) * stride for grid, stride in zip(grids, strides, strict=True)) + 1
+        < min((grid[axis] + 1) * stride for grid, stride in zip(grids, strides, strict=True))
+        for axis in range(2)
+    )
+
+
+def in_sequence(start: Place, sizes: Mapping[str, int]) -> dict[str, Place]:
+    """Roles whose channels follow each other."""
+    places = {}
+    for role, size in sizes.items():
+        places[role], start = start, start.moved(channels=size)
+    return places
+
+
+def run_table(runs: Sequence[Run]) -> NDArray[np.int32]:
+    """A role that a family lacks points at the classes, so that reading it does no harm."""
+    rows, first = [], 0
+    for run in runs:
+        rows.append(
+            [
+                (first, run.anchors, max(run.width, 1), 0, 0),
+                *(run.places.get(role, run.places["classes"]) for role in ROLES),
+            ]
+        )
+        first += run.anchors
+    return np.array(rows, INT32)

@@ -1,0 +1,158 @@
+"""The pipeline for SSD and its relatives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._memo import Memo
+from tvm_detops.ops._stored import as_bytes, stored, unwrapped
+from tvm_detops.pipelines._geometry import Geometry
+from tvm_detops.pipelines._options import instance_of
+from tvm_detops.pipelines._pipeline import Pipeline
+from tvm_detops.pipelines._runs import Expected, MisfitError, Run, in_sequence, view
+from tvm_detops.pipelines._ssd_priors import Priors
+from tvm_detops.runtime.tensors import Shape, Tensor, shape_of
+from tvm_detops.spec.plans.heads import ACTIVATIONS
+
+
+@dataclass(frozen=True, kw_only=True)
+class SsdPipeline(Pipeline):
+    """Deltas [N, P, 4] and scores [N, P, classes], either way round, and then priors [P, 4] unless they are generated.
+
+    Keypoints and extra channels follow the four deltas. `input_size` is needed; `Pipeline` lists the other options.
+
+    Attributes:
+        activation: what the scores still need: "softmax", "sigmoid" or "none".
+        background: "class_0" if class 0 is; "extra" for a first column that is not counted as a class; or "none".
+        axis_order: "xy" for dx, dy, dw, dh, or "yx" for dy, dx, dh, dw. Passed-in priors and keypoints follow it.
+        variances: multiply the deltas, in their order. TensorFlow's scales of 10 and 5 are the default 0.1 and 0.2.
+        size_coding: a side is the prior's times "exp" of its delta, or times the "linear" delta, as in MediaPipe.
+        priors: `CaffePriors`, `TensorflowPriors` or `MediapipePriors`, to generate them.
+        prior_format: of passed-in priors, which are fractions of the input: "centres" and sizes, or "corners".
+        tflite_rules: as in TFLite, a score equal to the threshold passes, and with `multi_label` ties go by class first.
+    """
+
+    _FAMILY = "ssd"
+
+    resize: str = "stretch"
+    activation: str = "softmax"
+    background: str = "class_0"
+    axis_order: str = "xy"
+    variances: Sequence[float] = (0.1, 0.1, 0.2, 0.2)
+    size_coding: str = "exp"
+    priors: Priors | None = None
+    prior_format: str = "centres"
+    tflite_rules: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check.fields(
+            self,
+            activation=check.among(*ACTIVATIONS),
+            background=check.among("class_0", "extra", "none"),
+            axis_order=check.among("xy", "yx"),
+            variances=check.list_of(check.positive, length=4),
+            size_coding=check.among("exp", "linear"),
+            priors=check.optional(instance_of(Priors)),
+            prior_format=check.among("centres", "corners"),
+            tflite_rules=check.flag,
+        )
+        self._size: Sequence[int]
+        self._prior_count: int | None
+        check.settle(self, _size=self._needed_input_size("since SSD's boxes are fractions of it"))
+        check.settle(self, _prior_count=self.priors._count(self._size) if self.priors else None)
+        if self.background == "class_0" and self._classes < 2:
+            raise ValueError('background is "class_0", which is the only class; set it to "none" or "extra"')
+
+    @property
+    def _columns(self) -> int:
+        return self._classes + (self.background == "extra")
+
+    def __call__(self, *heads: Tensor, geometry: Geometry | Sequence[Geometry] | None = None) -> Any:
+        if self.priors:
+            return self._detect(heads, geometry, self._generated)
+        self._check_count(len(heads))
+        read = self._stored(heads[2], 2)
+        if read.storage == "float16":
+            read = stored(read.array, "priors", keeps_float16=False)
+        self._check_priors(
+            read.array.shape, shape_of(unwrapped(heads[0]), "head 0"), shape_of(unwrapped(heads[1]), "head 1")
+        )
+        bits, *quantisation = as_bytes(read, "priors")
+        return self._detect(heads[:2], geometry, (bits.reshape(-1, bits.shape[-1]), *quantisation))
+
+    def output_shapes(self, *heads: Shape) -> tuple[Shape, ...]:
+        self._check_count(len(heads))
+        if not self.priors:
+            self._check_priors(check.shape("priors", heads[2]), *(check.shape("heads", shape) for shape in heads[:2]))
+        return super().output_shapes(*heads[:2])
+
+    @cached_property
+    def _generated(self) -> tuple[Any, ...]:
+        assert self.priors
+        return self.priors._corners(self._size).view(np.uint8), 0.0, 0, 0
+
+    def _check_count(self, count: int) -> None:
+        if count != (2 if self.priors else 3):
+            takes = (
+                "2 heads, deltas and scores, since it generates its priors"
+                if self.priors
+                else "3 tensors: deltas, scores and priors"
+            )
+            raise MisfitError(f"the pipeline takes {takes}; not {count}")
+
+    def _check_priors(self, priors: Shape, deltas: Shape, scores: Shape) -> None:
+        if (key := (priors, deltas, scores)) not in self._checked_priors:
+            count = self._read((deltas, scores)).anchors
+            if priors not in ((count, 4), (1, count, 4)):
+                raise ValueError(f"priors must have the shape {(count, 4)}, one for each anchor, not {priors}")
+            self._checked_priors.keep(key, True)
+
+    @cached_property
+    def _checked_priors(self) -> Memo[tuple[Shape, ...], bool]:
+        return Memo()
+
+    def _runs(self, shapes: Sequence[Shape], channels_first: bool) -> list[Run]:
+        if len(shapes) != 2:
+            self._check_count(len(shapes))
+        sizes, spare = {"boxes": 4, "extras": self._extra_width}, self._columns - self._classes
+        reason = f"for its deltas{' and keypoints' * bool(self.keypoints)}, which come before the scores"
+        deltas = view(0, shapes[0], Expected(sum(sizes.values()), reason, None, (3,)), channels_first)
+        reason = f"for {self._classes} classes and background {self.background!r}"
+        scores = view(1, shapes[1], Expected(self._columns, reason, lambda given: given - spare, (3,)), channels_first)
+        if scores.cells != deltas.cells:
+            raise MisfitError(
+                f"head 1 must have {deltas.cells} anchors, as head 0 {shapes[0]} has, not the shape {shapes[1]}", 98
+            )
+        if self._prior_count not in (None, deltas.cells):
+            raise MisfitError(
+                f"the heads have {deltas.cells} anchors, but priors and input_size give {self._prior_count}", 99
+            )
+        return [Run(deltas.cells, in_sequence(deltas.place, sizes) | {"classes": scores.place})]
+
+    def _settings(self) -> dict[str, Any]:
+        y_first = self.axis_order == "yx"
+        lowest = dict.fromkeys(("lowest_score", "later_score"), self.score_threshold) if self.tflite_rules else {}
+        return {
+            **lowest,
+            **dict(zip(("unit_x", "unit_y"), self._size, strict=True)),
+            **{
+                f"variance_{name}": value
+                for name, value in zip("yxhw" if y_first else "xywh", self.variances, strict=True)
+            },
+            "activation": ACTIVATIONS.index(self.activation),
+            "first_column": self.background != "none",
+            "first_label": self._classes - self._columns,
+            "y_first": y_first,
+            "priors_y_first": y_first and not self.priors,
+            "priors_are_corners": self.prior_format == "corners" or bool(self.priors),
+            "linear_sides": self.size_coding == "linear",
+            "class_wins_ties": self.tflite_rules and self.multi_label,
+        }
+
+    def _usual_anchors(self) -> int | None:
+        return self._prior_count

@@ -1,0 +1,171 @@
+"""The conventions by which SSD models lay out their priors. Each lists recipes for the `prior_box` kernel."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.ops import _priors as priors
+from tvm_detops.ops._priors import Grid, PriorOperator, Recipe
+from tvm_detops.pipelines._options import positive_integer, width_and_height
+from tvm_detops.spec.limits import MAX_CANDIDATES, check_limit
+
+_maps = check.list_of(width_and_height, may_be_empty=False)
+
+
+class _Layer(NamedTuple):
+    size: Sequence[int]  # width and height, in cells
+    recipes: list[Recipe]
+    image: Sequence[int]  # width and height, in the recipes' units
+    grid: Grid
+
+
+class Priors:
+    def _layers(self, input_size: Sequence[int]) -> Iterator[_Layer]:
+        raise NotImplementedError
+
+    def _count(self, input_size: Sequence[int]) -> int:
+        count = sum(math.prod(layer.size) * len(layer.recipes) for layer in self._layers(input_size))
+        check_limit("the number of priors", count, MAX_CANDIDATES)
+        return count
+
+    def _corners(self, input_size: Sequence[int]) -> NDArray[Any]:
+        """[P, 4], as fractions of the input."""
+        layers = []
+        for (width, height), recipes, image, grid in self._layers(input_size):
+            operator = PriorOperator()
+            operator._configure("prior_box", recipes, (1.0,) * 4, grid)
+            layers.append(operator._priors((height, width), (image[1], image[0]))[0].reshape(-1, 4))
+        return np.concatenate(layers)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaffePriors(Priors):
+    """As `caffe.prior_box` gives them for each feature map in turn.
+
+    Attributes:
+        feature_maps: each a side, or (width, height).
+        min_sizes, max_sizes, aspect_ratios: a number or a list, for each map.
+        steps: a cell's side in pixels, for each map; by default input / map.
+    """
+
+    feature_maps: Sequence[Any]
+    min_sizes: Sequence[Any]
+    max_sizes: Sequence[Any] | None = None
+    aspect_ratios: Sequence[Any] | None = None
+    steps: Sequence[float] | None = None
+    flip: bool = True
+    clip: bool = False
+    offset: float = 0.5
+
+    def __post_init__(self) -> None:
+        check.fields(self, feature_maps=_maps, flip=check.flag, clip=check.flag, offset=check.finite)
+        count = len(self.feature_maps)
+        check.fields(
+            self,
+            min_sizes=check.list_of(priors.some_positives, count),
+            steps=check.optional(check.list_of(check.positive, count)),
+            **dict.fromkeys(("max_sizes", "aspect_ratios"), check.optional(check.list_of(priors.positives, count))),
+        )
+        for index, (least, most) in enumerate(zip(self.min_sizes, self.max_sizes or (), strict=False)):
+            if most and (len(most) != len(least) or any(map(float.__le__, most, least))):
+                raise ValueError(f"max_sizes[{index}] must be empty, or have a greater size for each of {list(least)}")
+
+    def _layers(self, input_size: Sequence[int]) -> Iterator[_Layer]:
+        for index, size in enumerate(self.feature_maps):
+            least, most, ratios = (
+                lists[index] if lists else () for lists in (self.min_sizes, self.max_sizes, self.aspect_ratios)
+            )
+            recipes = priors.ssd_recipes(priors.whole_pixels(least), priors.whole_pixels(most), ratios, self.flip)
+            step = self.steps[index] if self.steps else 0.0
+            yield _Layer(size, recipes, input_size, Grid(step, step, self.offset, self.clip))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ScaledPriors(Priors):
+    """Scales run evenly from the first layer to the last, as fractions of the input."""
+
+    min_scale: float
+    max_scale: float
+    aspect_ratios: Sequence[float]
+    reduce_boxes_in_lowest_layer: bool
+    interpolated_scale_aspect_ratio: float = 1.0
+
+    def __post_init__(self) -> None:
+        check.fields(
+            self,
+            min_scale=check.positive,
+            max_scale=check.positive,
+            aspect_ratios=priors.some_positives,
+            reduce_boxes_in_lowest_layer=check.flag,
+            interpolated_scale_aspect_ratio=check.finite,
+        )
+
+    def _recipes(self, layer: int, layers: int, unit: float = 1.0) -> list[Recipe]:
+        shares = [index / (layers - 1) for index in range(layers)] if layers > 1 else [0.5]
+        scale, following = [*(self.min_scale + (self.max_scale - self.min_scale) * share for share in shares), 1.0][
+            layer : layer + 2
+        ]
+        if layer == 0 and self.reduce_boxes_in_lowest_layer:
+            return [(0.1 * unit, 0.0, 1.0), (scale * unit, 0.0, 2.0), (scale * unit, 0.0, 0.5)]
+        between = [(scale * unit, following * unit, self.interpolated_scale_aspect_ratio)] * (
+            self.interpolated_scale_aspect_ratio > 0
+        )
+        return [*((scale * unit, 0.0, ratio) for ratio in self.aspect_ratios), *between]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorflowPriors(_ScaledPriors):
+    """As the Object Detection API's `ssd_anchor_generator`. Each of `feature_maps` is a side, or (width, height)."""
+
+    feature_maps: Sequence[Any]
+    min_scale: float = 0.2
+    max_scale: float = 0.95
+    aspect_ratios: Sequence[float] = (1.0, 2.0, 0.5, 3.0, 1 / 3)
+    reduce_boxes_in_lowest_layer: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check.fields(self, feature_maps=_maps)
+        if len(self.feature_maps) < 2:
+            raise ValueError("feature_maps must have at least two maps, for min_scale and max_scale")
+
+    def _layers(self, input_size: Sequence[int]) -> Iterator[_Layer]:
+        for index, size in enumerate(self.feature_maps):
+            yield _Layer(
+                size, self._recipes(index, len(self.feature_maps), min(input_size)), input_size, Grid(0, 0, 0.5, False)
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MediapipePriors(_ScaledPriors):
+    """As MediaPipe's `SsdAnchorsCalculator`. Neighbouring layers of one stride share their cells.
+
+    With `fixed_anchor_size`, every prior is as large as the input, and only their number and centres matter.
+    """
+
+    strides: Sequence[int]
+    aspect_ratios: Sequence[float] = (1.0,)
+    fixed_anchor_size: bool = True
+    reduce_boxes_in_lowest_layer: bool = False
+    offset: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check.fields(
+            self,
+            strides=check.list_of(positive_integer, may_be_empty=False),
+            fixed_anchor_size=check.flag,
+            offset=check.finite,
+        )
+
+    def _layers(self, input_size: Sequence[int]) -> Iterator[_Layer]:
+        for stride, layers in groupby(range(len(self.strides)), self.strides.__getitem__):
+            recipes = [recipe for layer in layers for recipe in self._recipes(layer, len(self.strides))]
+            recipes = [(1.0, 0.0, 1.0)] * len(recipes) if self.fixed_anchor_size else recipes
+            yield _Layer([-(-side // stride) for side in input_size], recipes, (1, 1), Grid(0, 0, self.offset, False))
