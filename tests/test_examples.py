@@ -51,7 +51,7 @@ def test_the_demo_knows_its_picture(capsys):
     demo = runpy.run_path(str(EXAMPLES / "demo.py"))
     with Image.open(FACE / "astronaut.jpg") as picture:
         assert demo["PICTURE_SIZE"] == picture.size
-    assert " face " in capsys.readouterr().out
+    assert "\nface " in capsys.readouterr().out
 
 
 def test_the_litert_program_letterboxes_and_maps_back(monkeypatch, capsys):
@@ -72,7 +72,7 @@ def test_the_litert_program_letterboxes_and_maps_back(monkeypatch, capsys):
     assert (pixels.shape, pixels.dtype) == ((1, 128, 128, 3), np.float32)
     assert np.flatnonzero(pixels[0].max(axis=(1, 2)) > -1).tolist() == list(range(24, 104))
     np.testing.assert_allclose(program["found"].boxes[0], face_by_formula()[1], atol=1e-3)
-    assert " face " in capsys.readouterr().out
+    assert "\nface " in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("file", sorted((EXAMPLES / "pipelines").glob("*.toml")), ids=lambda path: path.stem)

@@ -17,7 +17,7 @@ def test_the_wheel_runs_the_demo(python, tmp_path):
     )
     output = python(demo, PYTHONPATH=tmp_path / "site", DETOPS_CACHE=tmp_path / "cache")
     assert output.startswith(str(tmp_path / "site"))
-    assert " face " in output and "left eye" in output
+    assert "\nface " in output and "left eye" in output
 
     init = "from tvm_detops.cli import main; main(['init'])"
     listed = python(init, PYTHONPATH=tmp_path / "site").split()

@@ -87,6 +87,10 @@ class Lanes:
     def __add__(self, offset: Expr) -> "Lanes":
         return Lanes(self.start + offset, self.count)
 
+    def at(self, *offsets: Expr) -> "Lanes":
+        """As `+`, for an address. Added in 64 bits, whatever a loop does not change is added once, before it."""
+        return Lanes(sum((cast(offset, "int64") for offset in offsets), cast(self.start, "int64")), self.count)
+
     @property
     def positions(self) -> Expr:
         start = spread(self.start, 1)
@@ -201,6 +205,16 @@ def vectors(count: Expr, lanes: int) -> Iterator[Lanes]:
     """Covers [0, count) with whole vectors. The last may overrun, so this is for scratch that has slack."""
     with loop(T.truncdiv(count + (lanes - 1), lanes)) as block:
         yield Lanes(block * lanes, lanes)
+
+
+def in_groups(count: Expr, size: int = 8) -> Iterator[list[Expr]]:
+    """Covers [0, count) with lists of indices, so that a body can do all its loads before any of its stores.
+
+    Where speculative store bypass is off, as in many virtual machines, a load waits for the address of every earlier
+    store. A plain loop that stores to an address which it has just loaded then takes one element at a time.
+    """
+    for at in sweep(count, size):
+        yield [at.start + offset for offset in range(at.count)]
 
 
 def sweep(count: Expr, lanes: int) -> Iterator[Lanes]:

@@ -20,6 +20,10 @@ def output_size(name: str, value: Any) -> tuple[int, ...]:
     return check.each(name, value, bins, 2) if isinstance(check.plain(value), tuple) else (bins(name, value),) * 2
 
 
+def storage_of(features: NDArray[Any]) -> str:
+    return "float16" if features.dtype == FLOAT16 else "float32"
+
+
 class RoiOperator(Operator):
     _names: tuple[str, str]  # of the features and of the boxes
     _pooling: str
@@ -45,7 +49,7 @@ class RoiOperator(Operator):
         return halves
 
     def _pool(self, given: Tensor, features: NDArray[Any], boxes: NDArray[Any], image_of: NDArray[Any]) -> Tensor:
-        launch = self._launch(features.dtype.name, features.shape, boxes.shape)
+        launch = self._launch(storage_of(features), features.shape, boxes.shape)
         if features.dtype == FLOAT16 and boxes.size:
             (pooled,), _ = launch.run(features.view("uint16"), boxes.view("uint16"), image_of)
         else:

@@ -7,7 +7,7 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
 from tvm_detops.ops._indices import PaddedIndices
 from tvm_detops.ops._launch import Launch, PackedOperator, total_like
-from tvm_detops.ops._roi_align import RoiOperator, bins
+from tvm_detops.ops._roi_align import RoiOperator, bins, storage_of
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, check_image_indices
 from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_float32, as_integers, as_real, like
 from tvm_detops.spec.limits import MAX_SAMPLES
@@ -106,7 +106,7 @@ class RoiAlign(RoiOperator):
     def __call__(self, X: Tensor, rois: Tensor, batch_indices: Tensor) -> Tensor:
         features, image_of = as_real(X, "X", keeps_float16=True), as_integers(batch_indices, "batch_indices", INT32)
         boxes = box_rows(self._boxes_like(features, rois))
-        self._launch(features.dtype.name, features.shape, boxes.shape)
+        self._launch(storage_of(features), features.shape, boxes.shape)
         if image_of.shape != boxes.shape[:1]:
             raise ValueError(
                 f"batch_indices must have the shape {boxes.shape[:1]}, one for each roi, not {image_of.shape}"

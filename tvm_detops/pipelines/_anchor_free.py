@@ -47,7 +47,8 @@ class _AnchorFree(GridPipeline):
         if len(shapes) not in (len(parts) * heads, len(parts)):
             each = f", each in {len(parts)} tensors" * (len(parts) > 1)
             raise MisfitError(
-                f"the pipeline takes {heads} heads{each}, with strides {list(self.strides)}, or all joined, not {len(shapes)} tensors"
+                f"the pipeline takes {heads} heads{each}, with strides {list(self.strides)}, or all joined, "
+                f"not {len(shapes)} tensors; check strides and parts"
             )
         are_joined = len(shapes) < len(parts) * heads
         places: list[dict[str, Place]] = [{} for _ in self.strides]

@@ -25,6 +25,11 @@ from tvm_detops.spec.signature import STORED_DTYPES
 from tvm_detops.spec.variants import Variant, exact
 
 _kernel_named = cache(lambda name: Kernel(name, "classes", "anchors"))
+# The types that a head may have, each with the type that a kernel takes it as.
+_BITS = {
+    np.dtype(name): np.dtype(bits)
+    for name, bits in zip(("f4", "f2", "u1", "i1", "u2", "i2"), ("f4", "u2", "u1", "u1", "u2", "u2"), strict=True)
+}
 
 
 class _Reading(NamedTuple):
@@ -89,14 +94,12 @@ class Pipeline(Options):
     def _detect(self, heads: Sequence[Tensor], geometry: Any, priors: tuple[Any, ...]) -> Any:
         flat, key = [], []
         for head in heads:
-            if type(head) is np.ndarray and head.dtype is FLOAT32 and head.flags.carray:
-                flat.append(head.ravel())
-                key.append((head.shape, "float32"))
-            else:
-                storage, array, (bits, *quantisation) = self._stored(head, len(flat))
-                flat.append(bits.ravel())
-                key.append((array.shape, storage, *quantisation))  # type: ignore[arg-type]
-        call = self._calls.get(known := tuple(key)) or self._calls.keep(known, self._prepare(key))
+            array, scale = (head.data, (head.scale, head.zero_point)) if type(head) is Quantized else (head, None)
+            if not (type(array) is np.ndarray and array.dtype in _BITS and array.flags.carray):
+                array = self._stored(head, len(flat)).array
+            flat.append(array.ravel() if array.dtype is FLOAT32 else array.ravel().view(_BITS[array.dtype]))
+            key.append((array.shape, array.dtype, scale))
+        call = self._calls.get(known := tuple(key)) or self._calls.keep(known, self._prepare(heads))
         kernel, sizes, unused_slots, mapping, settings, output_size = call
         if geometry is not None:
             mapping = picture_table(geometry, output_size.images), 1
@@ -139,7 +142,8 @@ class Pipeline(Options):
 
     def _read(self, shapes: Sequence[Shape]) -> _Reading:
         fitting, misfits = {}, []
-        for channels_first in {"auto": (True, False), "nchw": (True,), "nhwc": (False,)}[self.layout]:
+        layout = "nhwc" if all(len(shape) == 5 for shape in shapes) else self.layout  # five axes have only one layout
+        for channels_first in {"auto": (True, False), "nchw": (True,), "nhwc": (False,)}[layout]:
             try:
                 fitting[channels_first] = self._runs(shapes, channels_first)
             except MisfitError as misfit:
@@ -168,11 +172,14 @@ class Pipeline(Options):
         check_limit("the batch size times max_detections", images * rows, MAX_ELEMENTS // max(self._extra_width, 4))
         return OutputSize(images, rows, self.keypoints, self.keypoint_values, self.extra_channels)
 
-    def _prepare(self, heads: Sequence[tuple[Any, ...]]) -> _Call:
-        """Each head is its shape, its storage, and any scale, zero point and sign bit."""
-        runs, channels_first, anchors, output_size = self._read([head[0] for head in heads])
-        storage, kinds = heads[0][1], {"float32": "float32", "float16": "float16", "q8": "8-bit", "q16": "16-bit"}
-        for index, (_, own, *_) in enumerate(heads):
+    def _prepare(self, given: Sequence[Tensor]) -> _Call:
+        heads = [self._stored(head, index) for index, head in enumerate(given)]
+        runs, channels_first, anchors, output_size = self._read([head.array.shape for head in heads])
+        storage, kinds = (
+            heads[0].storage,
+            {"float32": "float32", "float16": "float16", "q8": "8-bit", "q16": "int16 or uint16"},
+        )
+        for index, (own, *_) in enumerate(heads):
             if own != storage or own == "q16":
                 found = f"head {index} is {kinds[own]}" + f" and head 0 is {kinds[storage]}" * (own != storage)
                 raise TypeError(f"the heads must be all float32, all float16 or all 8-bit, but {found}")
@@ -185,10 +192,10 @@ class Pipeline(Options):
         kernel, sizes = self._kernel(storage), (self._columns, anchors)
         unused = [_placeholder((1,), STORED_DTYPES[storage])] * (MAX_TENSORS - len(heads))
         no_mapping = _placeholder((1, 3, 2), "float32"), 0
-        if not (output_size.images and output_size.rows and anchors and all(math.prod(head[0]) for head in heads)):
+        if not (output_size.images and output_size.rows and anchors and all(head.array.size for head in heads)):
             return _Call(None, sizes, unused, no_mapping, (), output_size)
         quantisation = np.zeros((MAX_TENSORS, 3), FLOAT32)
-        quantisation[: len(heads)] = [head[2:] or (0, 0, 0) for head in heads]
+        quantisation[: len(heads)] = [head.arguments[1:] or (0, 0, 0) for head in heads]
         tables = {
             "quantisation": quantisation,
             "runs": run_table(runs),

@@ -69,8 +69,6 @@ class YoloPipeline(GridPipeline):
         )
         if not 1 <= len(self.heads) <= MAX_TENSORS:
             raise ValueError(f"heads must have 1 to {MAX_TENSORS} entries, not {len(self.heads)}")
-        if self.activated and self.iou_aware_factor is not None:
-            raise ValueError("iou_aware_factor needs logits, so it cannot go with activated")
 
     def _runs(self, shapes: Sequence[Shape], channels_first: bool) -> list[Run]:
         strides = [head.stride for head in self.heads]

@@ -32,7 +32,7 @@ def as_real(value: Tensor, name: str, keeps_float16: bool = False) -> NDArray[An
     array = as_numpy(value, name)
     if array.dtype.kind in "iu" and array.itemsize <= 2:
         raise TypeError(f"{name} holds {array.dtype} with no scale; give real numbers or, where taken, a Quantized")
-    return contiguous(array, FLOAT16) if keeps_float16 and array.dtype.name == "float16" else as_float32(array, name)
+    return contiguous(array, FLOAT16) if keeps_float16 and array.dtype.char == "e" else as_float32(array, name)
 
 
 def as_integers(value: Tensor, name: str, dtype: np.dtype[Any], whole_floats: bool = False) -> NDArray[Any]:

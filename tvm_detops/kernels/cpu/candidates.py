@@ -7,7 +7,7 @@ from tvm import tirx
 
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Array, Cell, Expr, Lanes, cast, choose, let, loop, spread, vectors
+from tvm_detops.kernels.ir import Array, Cell, Expr, Lanes, cast, choose, in_groups, let, loop, spread, vectors
 
 SLACK = 128  # room on each side of a list of candidates, for whole vectors and the sort's window
 
@@ -90,8 +90,9 @@ class Dealer:
         lanes = self._lanes
         with vectors(buckets, lanes) as at:
             self.starts[at] = 0
-        with loop(count) as index:
-            self.starts[let(self.bucket[index])] += 1
+        for indices in in_groups(count):
+            for bucket in [let(self.bucket[index]) for index in indices]:
+                self.starts[bucket] += 1
         end = Cell(spread(start + count, lanes))
         with vectors(buckets, lanes) as at:
             sizes = let(self.starts[at])
@@ -99,11 +100,14 @@ class Dealer:
             self.starts[at] = end.value - taken
             end.value -= tirx.Shuffle([taken], [lanes - 1] * lanes)
             on_sizes(at, sizes)
-        with loop(count) as index:
-            bucket = let(self.bucket[index])
-            position = let(self.starts[bucket])
-            self.starts[bucket] = position + 1
-            self._candidates.keys[position], self._candidates.numbers[position] = self.keys[index], self.numbers[index]
+        for indices in in_groups(count, 4):
+            dealt = [[let(array[index]) for array in (self.bucket, self.keys, self.numbers)] for index in indices]
+            positions = []
+            for bucket, _, _ in dealt:
+                positions.append(let(self.starts[bucket]))
+                self.starts[bucket] = positions[-1] + 1
+            for position, (_, key, number) in zip(positions, dealt, strict=True):
+                self._candidates.keys[position], self._candidates.numbers[position] = key, number
 
 
 def regroup(

@@ -20,8 +20,8 @@ from tvm_detops.kernels.ir import (
     break_if,
     cast,
     choose,
+    in_groups,
     let,
-    loop,
     reinterpret,
     repeat_while,
     round_up,
@@ -68,8 +68,9 @@ def _place(keys: Array, ranks: Array, positions: Array, start: Expr, count: Expr
         for distance in range(1, schedule.window + 1):
             rank = rank + cast(keys[at + distance] < key, "int32") - cast(keys[at + -distance] > key, "int32")
         ranks[offset] = rank
-    with loop(count) as offset:
-        positions[ranks[offset]] = start + offset
+    for offsets in in_groups(count):
+        for offset, rank in [(offset, let(ranks[offset])) for offset in offsets]:
+            positions[rank] = start + offset
 
 
 class _Buckets:

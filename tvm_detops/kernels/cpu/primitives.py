@@ -1,14 +1,16 @@
 """What the CPU stages ask of a schedule. No choice here changes an answer."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.ir import Cell, Expr, cast, element_type, let, repeat_while
+from tvm_detops.kernels.ir import Cell, Expr, cast, element_type, let, loop, repeat_while
+
+MOST_HITS = 64
 
 
 class Primitives(Protocol):
@@ -45,6 +47,14 @@ class CpuSchedule:
     def batch_room(self) -> int:
         """Holds the longest batch, in whole vectors: the last one also takes the window that was held back."""
         return self.batch + math.ceil(self.window / self.lanes) * self.lanes
+
+
+def hit_bits(count: Expr, is_hit: Callable[[Expr], Expr]) -> Expr:
+    """A bit for each of up to `MOST_HITS` positions, found with no branch, and no store that later loads wait for."""
+    bits = Cell(T.int64(0))
+    with loop(count) as position:
+        bits.value |= cast(is_hit(position), "int64") << cast(position, "int64")
+    return let(bits.value)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Selects among finished scores that lie side by side.
 
-A first pass compares codes and lists the masks that are not empty, with no branch, so it runs at the speed of memory.
-A second visits those masks while their scores are still in the nearest cache.
+A first pass compares a chunk of codes and notes which masks are not empty, with no branch, so it runs at the
+speed of memory. A second visits those masks while their scores are still in the nearest cache.
 """
 
 import math
@@ -10,13 +10,25 @@ from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.candidates import nan_first_key, score_key
 from tvm_detops.kernels.cpu.candidates import regroup
-from tvm_detops.kernels.cpu.primitives import CpuSchedule, each_bit
+from tvm_detops.kernels.cpu.primitives import MOST_HITS, CpuSchedule, each_bit, hit_bits
 from tvm_detops.kernels.cpu.sieve import Sieve
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Cell, Expr, Lanes, cast, choose, divide, either, let, loop, spread, vectors, when
+from tvm_detops.kernels.ir import (
+    Array,
+    Cell,
+    Expr,
+    Lanes,
+    cast,
+    choose,
+    divide,
+    either,
+    let,
+    loop,
+    spread,
+    vectors,
+    when,
+)
 from tvm_detops.kernels.sources.base import FlatScores
-
-CHUNK = 4096  # scores between two second passes
 
 
 class FlatScan:
@@ -25,40 +37,38 @@ class FlatScan:
         cut = run.scores.cut(sieve.lowest)
         self.lanes, self.cut, self.length = schedule.scan_lanes, Cell(cut.code), choose(cut.exists, run.length, 0)
         self.full = T.int64(-1 if self.lanes == 64 else 2**self.lanes - 1)
-        self.masks, self.offsets = (frame.scratch(dtype, CHUNK // self.lanes + 1) for dtype in ("int64", "int32"))
+        self.masks = Array.local("int64", MOST_HITS)
         self.wanted = None if run.skipped_column is None else _WantedLanes(run, self.lanes, self.full, frame)
 
     def scan(self) -> None:
         whole, rest = divide(self.length, self.lanes)
-        per_chunk = CHUNK // self.lanes
-        with vectors(whole + 1, per_chunk) as chunk:
-            listed = Cell(0)
-            with loop(T.min(whole - chunk.start, per_chunk)) as block:
-                offset = let((chunk.start + block) * self.lanes)
-                self._note(listed, offset, self._passing(Lanes(offset, self.lanes)))
-            with when(chunk.start + per_chunk > whole):
-                bits = Cell(T.int64(0))
-                with loop(rest) as lane:
-                    bits.value |= self._passing(Lanes(whole * self.lanes + lane, 1)) << cast(lane, "int64")
-                self._note(listed, whole * self.lanes, bits.value)
-            with loop(listed.value) as entry:
-                self._append(let(self.offsets[entry]), let(self.masks[entry]))
+        with vectors(whole, MOST_HITS) as chunk:
+
+            def has_some(block: Expr) -> Expr:
+                at = Lanes(0, self.lanes).at(cast(chunk.start + block, "int64") * self.lanes)
+                self.masks[block] = bits = self._unless_skipped(self._passing(at))
+                return T.NE(bits, T.int64(0))
+
+            with each_bit(self.schedule.primitives, hit_bits(T.min(whole - chunk.start, MOST_HITS), has_some)) as block:
+                self._append(let((chunk.start + block) * self.lanes), let(self.masks[block]))
             with self.sieve.tightened():
                 self.cut.value = self.run.scores.cut(self.sieve.lowest).code
+        bits = Cell(T.int64(0))
+        with loop(rest) as lane:
+            bits.value |= self._passing(Lanes(whole * self.lanes + lane, 1)) << cast(lane, "int64")
+        self._append(whole * self.lanes, self._unless_skipped(bits.value))
         if self.run.columns is not None:
             self._count_down_columns()
 
     def _passing(self, at: Lanes) -> Expr:
-        codes = self.run.scores.codes(at + self.run.start)
+        codes = self.run.scores.codes(at.at(self.run.start))
         passes = codes >= spread(self.cut.value, at.count)
         if self.run.keeps_nan is not None:
             passes |= spread(self.run.keeps_nan, at.count) & T.Not(codes >= spread(-math.inf, at.count))
         return cast(self.schedule.primitives.lane_bits(passes), "int64")
 
-    def _note(self, listed: Cell, offset: Expr, bits: Expr) -> None:
-        bits, slot = let(bits & self.wanted.next() if self.wanted else bits), let(listed.value)
-        self.masks[slot], self.offsets[slot] = bits, offset
-        listed.value = slot + cast(T.NE(bits, T.int64(0)), "int32")
+    def _unless_skipped(self, bits: Expr) -> Expr:
+        return let(bits & self.wanted.next() if self.wanted else bits)
 
     def _append(self, offset: Expr, bits: Expr) -> None:
         for all_pass in either(T.EQ(bits, self.full)):

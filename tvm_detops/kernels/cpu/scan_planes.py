@@ -6,7 +6,7 @@ from functools import reduce
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.candidates import score_key
-from tvm_detops.kernels.cpu.primitives import each_bit
+from tvm_detops.kernels.cpu.primitives import MOST_HITS, each_bit, hit_bits
 from tvm_detops.kernels.cpu.scan_anchors import AnchorScan, higher
 from tvm_detops.kernels.ir import (
     Array,
@@ -14,7 +14,6 @@ from tvm_detops.kernels.ir import (
     Expr,
     Lanes,
     break_if,
-    cast,
     choose,
     either,
     element_type,
@@ -25,7 +24,7 @@ from tvm_detops.kernels.ir import (
     vectors,
     when,
 )
-from tvm_detops.kernels.real import Real, exp, larger, where
+from tvm_detops.kernels.real import Real, exp, where
 from tvm_detops.kernels.sources.scoring import Weight
 
 
@@ -80,10 +79,11 @@ class PlaneScan(AnchorScan):
                 (self._offer_all if is_multi_label else self._offer_best)(at, weight)
 
     def _highest(self, at: Lanes, first_column: Expr) -> Real:
-        top = Cell(spread(-math.inf, at.count))
+        stored = self.run.classes.stored
+        top = Cell(stored.lowest_code(at.count))
         with loop(self.scoring.columns - first_column) as offset:
-            top.value = larger(self.run.classes.read(at, first_column + offset), Real(top.value)).expr
-        return Real(top.value)
+            top.value = higher(stored.codes(self.run.classes.at(at, first_column + offset)), top.value)
+        return stored.value_of(top.value)
 
     def _weight(self, at: Lanes) -> Weight:
         if self.scoring.is_softmax is None:
@@ -99,14 +99,21 @@ class PlaneScan(AnchorScan):
         listed, anchors, bound = Cell(0), Cell(0), self.scoring.anchor_bound(self.class_bound, weight)
         if weight.objectness:
             bound = where(weight.objectness >= 0.0, bound, math.nan)
-        with loop(self.labels) as offset:
-            self._listed[listed.value] = column = let(self.scoring.first_column + offset)
-            listed.value += cast(self.primitives.any_lane(self.run.classes.read(at, column) >= bound), "int32")
-        with loop(listed.value) as slot:
-            score = self.scoring.score(self.run.classes.read(at, let(self._listed[slot])), weight)
-            self._passing[slot] = self.primitives.lane_bits(score >= self.sieve.lowest)
-            self._keys[slot, Lanes(0, at.count)] = score_key(score)
-            anchors.value |= self._passing[slot]
+        with vectors(self.labels, MOST_HITS) as group:
+            first = let(self.scoring.first_column + group.start)
+            hits = hit_bits(
+                T.min(self.labels - group.start, MOST_HITS),
+                lambda offset: self.primitives.any_lane(self.run.classes.read(at, first + offset) >= bound),
+            )
+            with each_bit(self.primitives, hits) as offset:
+                slot, score = let(listed.value), self.scoring.score(self.run.classes.read(at, first + offset), weight)
+                passing = let(self.primitives.lane_bits(score >= self.sieve.lowest))
+                self._listed[slot], self._passing[slot], self._keys[slot, Lanes(0, at.count)] = (
+                    first + offset,
+                    passing,
+                    score_key(score),
+                )
+                listed.value, anchors.value = slot + 1, anchors.value | passing
         with each_bit(self.primitives, anchors.value) as lane, loop(listed.value) as slot:
             self.offer(
                 self._keys[slot, lane], at.start + lane, let(self._listed[slot]), (self._passing[slot] >> lane) & 1

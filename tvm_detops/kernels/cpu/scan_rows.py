@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.candidates import score_key
-from tvm_detops.kernels.cpu.primitives import each_bit
+from tvm_detops.kernels.cpu.primitives import MOST_HITS, each_bit, hit_bits
 from tvm_detops.kernels.cpu.scan_anchors import AnchorScan, higher
 from tvm_detops.kernels.ir import (
     Array,
@@ -27,27 +27,20 @@ from tvm_detops.kernels.ir import (
 from tvm_detops.kernels.real import Real, exp, larger, where
 from tvm_detops.kernels.sources.scoring import Weight
 
-CHUNK = 128  # anchors that are gated, with no branch, before those that pass are scored
 LANES = 8  # for scoring, on every target, so that a softmax adds in one order
 
 
 class RowScan(AnchorScan):
     def scan(self) -> None:
-        self._listed, self._count = Array.local("int32", CHUNK), Cell(0)
-        with vectors(self.run.length, CHUNK) as chunk:
-            self._count.value = 0
-            self._list_anchors(chunk.start, let(T.min(self.run.length - chunk.start, CHUNK)))
-            with loop(self._count.value) as slot:
-                anchor = let(self._listed[slot])
+        with vectors(self.run.length, MOST_HITS) as chunk:
+            count, passing = let(T.min(self.run.length - chunk.start, MOST_HITS)), Cell(T.int64(0))
+            for may_pass in self._gates():
+                passing.value = hit_bits(count, lambda offset: self.primitives.any_lane(may_pass(chunk.start + offset)))
+            with each_bit(self.primitives, passing.value) as offset:
+                weight = self._weight(anchor := let(chunk.start + offset))
                 for is_multi_label in either(self.scoring.is_multi_label):
-                    (self._offer_all if is_multi_label else self._offer_best)(anchor, self._weight(anchor))
+                    (self._offer_all if is_multi_label else self._offer_best)(anchor, weight)
             self.tighten()
-
-    def _list_anchors(self, start: Expr, count: Expr) -> None:
-        for may_pass in self._gates():
-            with loop(count) as offset:
-                self._listed[self._count.value] = anchor = let(start + offset)
-                self._count.value += cast(self.primitives.any_lane(may_pass(anchor)), "int32")
 
     def _gates(self) -> Iterator[Callable[[Expr], Expr]]:
         """Emits a branch for each way to rule an anchor out."""
@@ -78,12 +71,13 @@ class RowScan(AnchorScan):
                 yield lanes
 
     def _highest(self, anchor: Expr, load: Callable[[Lanes], Expr], floor: Expr) -> Expr:
-        """Lane by lane. The first and the last vector are read outright, and overlap those between."""
+        """Lane by lane. Three vectors, which may overlap, are read outright. That spares short rows a loop."""
         lanes = lane_count(floor)
         first = self.run.classes.at(anchor, Lanes(self.scoring.first_column, lanes))
-        top = Cell(higher(load(first + (self.labels - lanes)), higher(load(first), floor)))
-        with loop(T.truncdiv(self.labels - 1, lanes) - 1) as block:
-            top.value = higher(load(first + (block + 1) * lanes), top.value)
+        last = self.labels - lanes
+        top = Cell(higher(load(first.at(last)), higher(load(first.at(T.min(last, lanes))), higher(load(first), floor))))
+        with loop(T.truncdiv(self.labels - 1, lanes) - 2) as block:
+            top.value = higher(load(first.at(cast(block + 2, "int64") * lanes)), top.value)
         return let(top.value)
 
     def _values(self, anchor: Expr, column: Expr, beyond: float = math.nan) -> Real:

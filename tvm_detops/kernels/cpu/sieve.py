@@ -8,7 +8,7 @@ from tvm.script.ir_builder import tirx as T
 from tvm_detops.kernels.candidates import key_score
 from tvm_detops.kernels.cpu.candidates import SLACK, Candidates
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
-from tvm_detops.kernels.ir import Cell, Expr, break_if, cast, let, loop, repeat_while, spread, vectors, when
+from tvm_detops.kernels.ir import Cell, Expr, break_if, cast, in_groups, let, repeat_while, spread, vectors, when
 from tvm_detops.kernels.real import Real
 
 
@@ -67,7 +67,7 @@ class Sieve:
     def _drop_over(self, bar: Expr) -> None:
         found, count = self.found, let(self.found.count)
         found.end.value = SLACK
-        with loop(count) as index:
-            key = let(found.keys[SLACK + index])
-            found.put(key, found.numbers[SLACK + index])
-            found.end.value += cast(key <= bar, "int32")
+        for indices in in_groups(count, 4):
+            for key, number in [(let(found.keys[SLACK + at]), let(found.numbers[SLACK + at])) for at in indices]:
+                found.put(key, number)
+                found.end.value += cast(key <= bar, "int32")

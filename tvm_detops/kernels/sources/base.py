@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from tvm_detops.kernels.boxes import Box
-from tvm_detops.kernels.ir import Expr, Lanes, divide
+from tvm_detops.kernels.ir import Expr, Lanes, cast, divide
 from tvm_detops.kernels.real import Real
 from tvm_detops.kernels.sources.scoring import Scoring
 from tvm_detops.kernels.storage import Stored
@@ -38,9 +38,9 @@ class Channels(NamedTuple):
     def at(self, anchor: Expr, channel: Expr = 0) -> Expr:
         """An index. Either may be `Lanes`, if its step is 1."""
         if isinstance(anchor, Lanes):
-            return anchor + (self.start + channel * self.channel_step)
+            return anchor.at(self.start + channel * self.channel_step)
         if isinstance(channel, Lanes):
-            return channel + (self.start + anchor * self.anchor_step)
+            return channel.at(self.start, cast(anchor, "int64") * self.anchor_step)
         return channel * self.channel_step + (self.start + anchor * self.anchor_step)
 
     def read(self, anchor: Expr, channel: Expr = 0) -> Real:

@@ -33,9 +33,9 @@ class Scoring(NamedTuple):
     def activated(self, value: Real) -> Real:
         return value if self.is_sigmoid is None else where(self.is_sigmoid, sigmoid(value), value)
 
-    def with_iou(self, objectness: Real, iou_logit: Real) -> Real:
+    def with_iou(self, objectness: Real, iou: Real) -> Real:
         factor = Real(self.iou_factor)
-        return power(objectness, 1.0 - factor) * power(sigmoid(iou_logit), factor)
+        return power(objectness, 1.0 - factor) * power(self.activated(iou), factor)
 
     def score(self, value: Real, weight: Weight) -> Real:
         score = self.activated(value)
@@ -56,6 +56,7 @@ class Scoring(NamedTuple):
             return threshold
         if self.iou_factor is not None:
             lowest = where(self.iou_factor > 0.0, exp(log(lowest * 0.9999) / (1.0 - Real(self.iou_factor))), lowest)
+            threshold = where(self.iou_factor > 0.0, -math.inf, threshold)
         return where(self.is_sigmoid, _logit_under(lowest), threshold)
 
     def anchor_bound(self, class_bound: Real, weight: Weight) -> Real:
@@ -73,7 +74,7 @@ class Scoring(NamedTuple):
         slack = (abs(top) + abs(weight.peak or top) + 1.0) * 1e-6
         if self.is_sigmoid is not None:
             slack += where(self.is_sigmoid, 1e-6 / (1.0 - sigmoid(top)), 0.0)
-        return larger(top - where(score > TINY, slack, math.inf), -math.inf)
+        return larger(top - where((score > TINY) & (score < math.inf), slack, math.inf), -math.inf)
 
 
 def _logit_under(score: Real) -> Real:

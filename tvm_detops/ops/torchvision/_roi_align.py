@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._roi_align import RoiOperator, output_size
+from tvm_detops.ops._roi_align import RoiOperator, output_size, storage_of
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, check_image_indices, image_of_each_row, refuse_gradients
 from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_integers, as_real, shape_of
 from tvm_detops.spec.limits import MAX_SAMPLES
@@ -43,7 +43,7 @@ class RoiAlign(RoiOperator):
     def __call__(self, input: Tensor, boxes: Tensor | Sequence[Tensor]) -> Tensor:
         refuse_gradients("roi_align", input=input, boxes=boxes)
         features = as_real(input, "input", keeps_float16=True)
-        self._launch(features.dtype.name, features.shape, (0, 4))
+        self._launch(storage_of(features), features.shape, (0, 4))
         corners, image_of = self._split(features, boxes)
         check_image_indices(image_of, "the image of each of the boxes", len(features))
         return self._pool(input, features, corners, image_of)
