@@ -29,8 +29,8 @@ def _bindings_to_variables(scope: str) -> Any:
                 return binding
             at = Lanes(0, lane_count(binding.var))
             slot = tirx.decl_buffer((at.count,), element_type(binding.var), scope=scope, layout=None)
-            loads[binding.var] = slot[at.positions]
-            return tirx.SeqStmt([tirx.AllocBuffer(slot), tirx.BufferStore(slot, binding.value, [at.positions])])
+            loads[binding.var] = slot[at.ramp]
+            return tirx.SeqStmt([tirx.AllocBuffer(slot), tirx.BufferStore(slot, binding.value, [at.ramp])])
 
         callbacks = [(tirx.Bind, define), (ir.Var, lambda variable: loads.get(variable, variable))]
         return function.with_body(tvm_ffi.structural_map(function.body, callbacks))

@@ -8,7 +8,7 @@ from tvm import tirx
 from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.ir import Array, Cell, Expr, cast
+from tvm_detops.kernels.ir import Array, Cell, Expr, Lanes, cast
 from tvm_detops.spec.signature import SCRATCH, Signature, Tensor
 
 CACHE_LINE = 64
@@ -17,7 +17,7 @@ CACHE_LINE = 64
 class Frame:
     """What the stages of one kernel share. `size(name)` is a constant where the variant fixes it."""
 
-    variable_scope = "global"
+    is_for_gpu = False
 
     def __init__(self, signature: Signature, fixed: Mapping[str, int]) -> None:
         self._sizes: dict[str, Expr] = {name: T.int32(size) for name, size in fixed.items()}
@@ -38,7 +38,11 @@ class Frame:
 
     def variable(self, initial: Expr) -> Cell:
         """For code that CPUs and GPUs share, which keep their variables in different scopes."""
-        return Cell(initial, self.variable_scope)
+        return Cell(initial, "local" if self.is_for_gpu else "global")
+
+    def four(self, first: Expr = 0) -> list[Expr]:
+        """Indices for four neighbouring values: on a CPU one vector, which a GPU could not load unaligned."""
+        return [first + offset for offset in range(4)] if self.is_for_gpu else [Lanes(first, 4)]
 
     def size(self, name: str) -> Expr:
         if name not in self._sizes:

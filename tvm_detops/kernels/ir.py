@@ -93,6 +93,11 @@ class Lanes:
 
     @property
     def positions(self) -> Expr:
+        """As values. LLVM would build a plain ramp one lane at a time."""
+        return self.ramp if self.count == 1 else spread(self.start, self.count) + Lanes(0, self.count).ramp
+
+    @property
+    def ramp(self) -> Expr:
         start = spread(self.start, 1)
         return start if self.count == 1 else T.Ramp(start, T.cast(1, start.ty), self.count)
 
@@ -133,7 +138,7 @@ class Array:
         offset = T.int64(0) if isinstance(last, Lanes) else 0
         for position, extent in zip(outer, self.shape[1:] if outer else (), strict=True):
             offset = (offset + position) * extent
-        return (last + offset).positions if isinstance(last, Lanes) else last + offset
+        return (last + offset).ramp if isinstance(last, Lanes) else last + offset
 
     def __getitem__(self, index: Expr) -> Expr:
         return self.buffer[self._flatten(index)]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cache, cached_property
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class Launch:
         """The outputs, and what the kernel returned."""
         if self.is_empty:
             return [np.zeros(shape, dtype) for shape, dtype in self._outputs], 0
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._outputs]
+        outputs = [*starmap(np.empty, self._outputs)]
         return outputs, self._kernel.run((), (*inputs, *self._settings, *outputs))
 
 

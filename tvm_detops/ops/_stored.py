@@ -1,7 +1,7 @@
 """Tensors that kernels read as they are stored: float32, float16, or quantised."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,28 +44,30 @@ class Quantized:
         return shape_of(self.data, "data")
 
 
-class Stored(NamedTuple):
+class Stored:
+    """A tensor in the caller's type, and the arguments that a kernel takes for it."""
+
+    __slots__ = ("arguments", "array", "storage")  # which are quicker to set than a named tuple is to make
     storage: str
-    array: NDArray[Any]  # in the caller's type
-    arguments: tuple[Any, ...]  # what a kernel takes for it
+    array: NDArray[Any]
+    arguments: tuple[Any, ...]
 
 
 def stored(value: Tensor, name: str, keeps_float16: bool = True) -> Stored:
+    read = Stored()
     if isinstance(value, Quantized):
         array = value.data
         if type(array) is not np.ndarray or not array.flags.carray:
             array = as_numpy(array, name)
             array = contiguous(array, array.dtype)
-        storage, bits, sign_bit = _INTEGERS[array.dtype]
-        return Stored(
-            storage, array, (array.view(bits) if sign_bit else array, value.scale, value.zero_point, sign_bit)
-        )
-    array = as_real(value, name, keeps_float16)
-    return (
-        Stored("float32", array, (array,))
-        if array.dtype == FLOAT32
-        else Stored("float16", array, (array.view(_UINT16),))
-    )
+        read.storage, bits, sign_bit = _INTEGERS[array.dtype]
+        read.arguments = array.view(bits) if sign_bit else array, value.scale, value.zero_point, sign_bit
+    elif (array := as_real(value, name, keeps_float16)).dtype == FLOAT32:
+        read.storage, read.arguments = "float32", (array,)
+    else:
+        read.storage, read.arguments = "float16", (array.view(_UINT16),)
+    read.array = array
+    return read
 
 
 def as_bytes(tensor: Stored, name: str) -> tuple[Any, ...]:

@@ -8,7 +8,7 @@ from tvm_detops.ops._launch import Launch, Operator
 from tvm_detops.ops._postprocess import postprocess_launch
 from tvm_detops.ops._stored import Stored, as_bytes, stored, unwrapped
 from tvm_detops.ops._tensor_checks import Sizes
-from tvm_detops.runtime.tensors import Shape, Tensor, is_torch, like
+from tvm_detops.runtime.tensors import Shape, Tensor, like
 
 __all__ = ["DetectionPostprocess", "Postprocessed", "detection_postprocess"]
 
@@ -61,8 +61,9 @@ class DetectionPostprocess(Operator):
         coding = (*as_bytes(deltas, "box_encodings"), *as_bytes(priors, "anchors"))
         _check_anchor_sizes(priors)
         outputs, _ = launch.run(*scores.arguments, *coding)
-        given = unwrapped(box_encodings)
-        return Postprocessed(*([like(given, one) for one in outputs] if is_torch(given) else outputs))
+        if (given := unwrapped(box_encodings)) is not deltas.array:
+            outputs = [like(given, one) for one in outputs]
+        return tuple.__new__(Postprocessed, outputs)
 
     def _prepare(self, storage: str, box_encodings: Shape, class_predictions: Shape, anchors: Shape) -> Launch:
         if storage == "q16":

@@ -179,7 +179,7 @@ class Pipeline(Options):
             heads[0].storage,
             {"float32": "float32", "float16": "float16", "q8": "8-bit", "q16": "int16 or uint16"},
         )
-        for index, (own, *_) in enumerate(heads):
+        for index, own in enumerate(head.storage for head in heads):
             if own != storage or own == "q16":
                 found = f"head {index} is {kinds[own]}" + f" and head 0 is {kinds[storage]}" * (own != storage)
                 raise TypeError(f"the heads must be all float32, all float16 or all 8-bit, but {found}")

@@ -9,7 +9,7 @@ from tvm import tirx
 from tvm_detops.kernels.cpu.candidates import Batch
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Expr, Lanes, let, loop, vectors
+from tvm_detops.kernels.ir import Expr, Lanes, lane_count, let, loop, vectors
 from tvm_detops.kernels.real import Real
 from tvm_detops.kernels.rivals import Rivals
 from tvm_detops.kernels.sources import Source
@@ -39,8 +39,10 @@ def decode(
     for ranked in batches:
         with loop(ranked.length) as index:
             candidate = let(ranked.number(index))
-            for field, value in enumerate([let(value) for value in source.boxes.fetch(image, candidate)]):
-                raw[field // 4, index * 4 + field % 4] = value
+            field = 0
+            for value in [let(value) for value in source.boxes.fetch(image, candidate)]:
+                raw[field // 4, Lanes(index * 4 + field % 4, lane_count(value))] = value
+                field += lane_count(value)
             if rivals.groups:
                 rivals.groups[0, index] = source.scores.group(candidate)
         with vectors(ranked.length, lanes) as at:

@@ -9,7 +9,7 @@ import numpy as np
 from tvm_detops.kernels.cpu.job import Job
 from tvm_detops.kernels.cpu.sieve import Sieve
 from tvm_detops.kernels.ir import Cell, Expr, Lanes, choose, either, lane_count, let, spread, when
-from tvm_detops.kernels.real import Real, where
+from tvm_detops.kernels.real import Real, larger, where
 from tvm_detops.kernels.sources.base import AnchorScores
 from tvm_detops.kernels.storage import Stored
 
@@ -59,6 +59,14 @@ class AnchorScan:
     def tighten(self) -> None:
         with self.sieve.tightened():
             self._move_gates()
+
+    def objectness_passes(self, anchor: Expr) -> Expr:
+        assert self.run.objectness
+        return self.objectness_gate.passes(self.objectness_gate.codes(self.run.objectness.at(anchor)))
+
+    def softmax_bound(self, anchor: Expr) -> Real:
+        """What a class value must reach. The first column is at most the peak, and as background usually is it."""
+        return larger(self.run.classes.read(anchor) + self.class_bound, -math.inf)
 
     def objectness(self, anchor: Expr) -> Real | None:
         """Of one anchor or of `Lanes`. It is NaN, and so is every score, where it is under the threshold."""

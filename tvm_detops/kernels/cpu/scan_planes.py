@@ -1,7 +1,8 @@
 """Selects among anchors whose channels come first, so that a vector holds one channel of several anchors."""
 
 import math
-from functools import reduce
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
 
 from tvm.script.ir_builder import tirx as T
 
@@ -15,12 +16,12 @@ from tvm_detops.kernels.ir import (
     Lanes,
     break_if,
     choose,
+    divide,
     either,
     element_type,
     let,
     loop,
     spread,
-    sweep,
     vectors,
     when,
 )
@@ -40,15 +41,18 @@ class PlaneScan(AnchorScan):
         with vectors(run.length, schedule.tile) as tile:
             count = let(T.min(run.length - tile.start, schedule.tile))
             self._find_tops(tile.start, count)
-            for at in sweep(count, schedule.lanes):
-                self._visit(at + tile.start)
+            whole, rest = divide(count, schedule.lanes)
+            self._visit(tile.start, whole, schedule.lanes)
+            self._visit(let(tile.start + count - rest), rest, 1)
             self.tighten()
 
     def _find_tops(self, start: Expr, count: Expr) -> None:
         """Each anchor's highest code at its gate. Reading a few rows at a time keeps the prefetcher ahead."""
         run, rows, floor = self.run, self.job.schedule.rows_per_pass, self.run.classes.stored.lowest_code
-        for has_objectness in either(self.scoring.has_objectness):
-            if has_objectness:
+        for has_other_gate in either(
+            self.scoring.has_objectness if self.scoring.is_softmax is None else self.scoring.is_softmax
+        ):
+            if has_other_gate:
                 continue
             with vectors(count, self.code_lanes) as at:
                 self._tops[at + start] = floor(at.count)
@@ -65,18 +69,35 @@ class PlaneScan(AnchorScan):
                         codes = [self.class_gate.codes(run.classes.at(at, column)) for column in columns]
                         self._tops[at] = reduce(lambda so_far, new: higher(new, so_far), codes, let(self._tops[at]))
 
-    def _visit(self, at: Lanes) -> None:
-        may_pass = Cell(1)
+    def _visit(self, start: Expr, blocks: Expr, lanes: int) -> None:
+        """Scores those of these vectors of anchors in which some anchor passes its gate."""
+        with vectors(blocks, MOST_HITS) as chunk:
+            first, count, passing = (
+                let(start + chunk.start * lanes),
+                T.min(blocks - chunk.start, MOST_HITS),
+                Cell(T.int64(0)),
+            )
+            for may_pass in self._gates():
+                passing.value = hit_bits(count, partial(self._any_passes, may_pass, Lanes(first, lanes)))
+            with each_bit(self.primitives, passing.value) as block:
+                weight = self._weight(at := Lanes(let(first + block * lanes), lanes))
+                for is_multi_label in either(self.scoring.is_multi_label):
+                    (self._offer_all if is_multi_label else self._offer_best)(at, weight)
+
+    def _any_passes(self, may_pass: Callable[[Lanes], Expr], first: Lanes, block: Expr) -> Expr:
+        return self.primitives.any_lane(may_pass(first + block * first.count))
+
+    def _gates(self) -> Iterator[Callable[[Lanes], Expr]]:
+        """Emits a branch for each way to rule anchors out."""
         for has_objectness in either(self.scoring.has_objectness):
-            if has_objectness and self.run.objectness:
-                gate = self.objectness_gate
-                may_pass.value = self.primitives.any_lane(gate.passes(gate.codes(self.run.objectness.at(at))))
-            else:
-                may_pass.value = self.primitives.any_lane(self.class_gate.passes(self._tops[at]))
-        with when((may_pass.value > 0) | (False if self.scoring.is_softmax is None else self.scoring.is_softmax)):
-            weight = self._weight(at)
-            for is_multi_label in either(self.scoring.is_multi_label):
-                (self._offer_all if is_multi_label else self._offer_best)(at, weight)
+            if has_objectness:
+                yield self.objectness_passes
+                continue
+            for is_softmax in either(self.scoring.is_softmax):
+                if is_softmax:
+                    yield lambda at: self._highest(at, self.scoring.first_column) >= self.softmax_bound(at)
+                else:
+                    yield lambda at: self.class_gate.passes(self._tops[at])
 
     def _highest(self, at: Lanes, first_column: Expr) -> Real:
         stored = self.run.classes.stored

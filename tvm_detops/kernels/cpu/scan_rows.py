@@ -46,17 +46,17 @@ class RowScan(AnchorScan):
         """Emits a branch for each way to rule an anchor out."""
         run, gate = self.run, self.class_gate
         for has_objectness in either(self.scoring.has_objectness):
-            if has_objectness and (objectness := run.objectness):
-                yield lambda anchor: self.objectness_gate.passes(self.objectness_gate.codes(objectness.at(anchor)))
+            if has_objectness:
+                yield self.objectness_passes
                 continue
             for is_softmax in either(self.scoring.is_softmax):
-                if is_softmax:  # the first column is at most the peak, and is usually the peak
+                if is_softmax:
                     for lanes in self._widest((1, LANES)):
                         floor = spread(-math.inf, lanes)
                         yield (
                             lambda anchor: (
                                 Real(self._highest(anchor, lambda at: run.classes.stored[at].expr, floor))
-                                >= larger(run.classes.read(anchor) + self.class_bound, -math.inf)
+                                >= self.softmax_bound(anchor)
                             )
                         )
                 else:

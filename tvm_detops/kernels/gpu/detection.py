@@ -25,7 +25,7 @@ class Candidates(NamedTuple):
 
 
 def detect(plan: DetectionPlan, schedule: GpuSchedule, frame: Frame) -> Expr:
-    frame.variable_scope = "local"
+    frame.is_for_gpu = True
     source = open_source(plan.source, frame)
     ranked = order(select(source, frame, schedule), source, frame, schedule)
     suppress(ranked, source, Table(plan.table, frame, source), frame, schedule)

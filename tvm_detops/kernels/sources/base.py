@@ -101,7 +101,7 @@ class Boxes:
     raw_values: int  # how many `fetch` returns
 
     def fetch(self, image: Expr, number: Expr) -> list[Expr]:
-        """The scattered scalar loads that one candidate's box needs."""
+        """The scattered loads that one candidate's box needs. A vector of four may stand for a whole four of them."""
         raise NotImplementedError
 
     def decode(self, image: Expr, raw: Sequence[Real]) -> Box:

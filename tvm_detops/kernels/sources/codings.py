@@ -22,11 +22,11 @@ class GivenBoxes(Boxes):
 
     def __init__(self, plan: plans.GivenBoxes, frame: Frame, scores: Scores) -> None:
         self._boxes, self._scores = open_stored(frame, "boxes", plan.storage).reshaped(1, 4), scores
-        self._formats, self._format = plan.formats, frame.scalars.get("box_format", 0)
+        self._frame, self._formats, self._format = frame, plan.formats, frame.scalars.get("box_format", 0)
 
     def fetch(self, image: Expr, number: Expr) -> list[Expr]:
         index = self._scores.describe(image, number)["index"]
-        return [self._boxes[index, side].expr for side in range(4)]
+        return [self._boxes[index, side].expr for side in self._frame.four()]
 
     def decode(self, image: Expr, raw: Sequence[Real]) -> Box:
         return Box.in_format(raw, self._format, self._formats)

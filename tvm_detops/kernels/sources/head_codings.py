@@ -84,8 +84,7 @@ class DflBoxes(HeadBoxes):
             distances.value = (
                 self._expect(anchor, channels, bins) if has_bins else channels.read(anchor.place, direct)
             ).expr
-        sides = [tirx.Shuffle([distances.value], [side]) for side in range(4)]
-        return [*sides, *anchor.cell(), anchor.geometry("stride")]
+        return [distances.value, *anchor.cell(), anchor.geometry("stride")]
 
     def _expect(self, anchor: Anchor, channels: Channels, bins: Expr) -> Real:
         """The mean bin of each side. A vector holds two bins of the four sides."""

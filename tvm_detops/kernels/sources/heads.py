@@ -32,6 +32,11 @@ class Heads(Scores):
             iou_factor=scalars.get("iou_factor"),
             allowed=frame.arrays["allowed"],
         )
+        self._addresses = [frame.arrays[f"tensor{slot}"].address for slot in range(plans.MAX_TENSORS)]
+        self._address_table = None if frame.is_for_gpu else frame.scratch("uint64", plans.MAX_TENSORS)
+        if self._address_table:
+            for slot, address in enumerate(self._addresses):
+                self._address_table[slot] = address
         self.class_wins_ties = scalars["class_wins_ties"] > 0 if is_ssd else None
 
     @property
@@ -42,9 +47,10 @@ class Heads(Scores):
         slot, start, image_step, *steps = (
             let(self.table[run, 1 + plans.ROLES.index(role), field]) for field in range(5)
         )
-        tensors = [self._frame.arrays[f"tensor{index}"] for index in range(plans.MAX_TENSORS)]
-        offset = cast(image * image_step + start, "uint64") * T.uint64(np.dtype(tensors[0].dtype).itemsize)
-        array = Array.at_address(pick(slot, [one.address for one in tensors]) + offset, tensors[0].dtype, (1,))
+        dtype = self._frame.arrays["tensor0"].dtype
+        address = self._address_table[slot] if self._address_table else pick(slot, self._addresses)
+        offset = cast(image * image_step + start, "uint64") * T.uint64(np.dtype(dtype).itemsize)
+        array = Array.at_address(address + offset, dtype, (1,))
         if self._storage != "q8":
             return Channels((Stored if self._storage == "float32" else Float16)(array), 0, *steps)
         scale, zero_point, sign_bit = (let(self._frame.arrays["quantisation"][slot, field]) for field in range(3))

@@ -9,7 +9,7 @@ import numpy as np
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
 from tvm_detops.ops._launch import Launch, PackedOperator, total_like
-from tvm_detops.ops._stored import Stored
+from tvm_detops.ops._stored import stored
 from tvm_detops.ops._tensor_checks import Sizes, check_ordered
 from tvm_detops.runtime.tensors import Shape, Tensor, as_real, like
 from tvm_detops.spec.plans.sources import CAFFE_CODE_TYPES
@@ -62,7 +62,7 @@ class DetectionOutput(PackedOperator):
         launch, images, count = self._launch(deltas.shape, scores.shape, boxes.shape), len(scores), boxes.shape[2] // 4
         boxes = boxes.reshape(boxes.shape[1], count, 4)
         if self.code_type != "corner":
-            check_ordered(Stored("float32", corners := boxes[0], (corners,)), "priors", strict=True)
+            check_ordered(stored(boxes[0], "priors"), "priors", strict=True)
         deltas = deltas.reshape(images, count, 1 if self.share_location else self.num_classes, 4)
         (rows, _), total = launch.run(scores.reshape(images, count, self.num_classes), deltas, boxes)
         if not total:
