@@ -65,7 +65,8 @@ class _AnchorFree(GridPipeline):
                 places[own] |= in_sequence(seen.place.moved(anchors=first), sizes)
                 if grids.setdefault(own, grid) != grid:
                     raise MisfitError(
-                        f"head {index} must have the grid {grids[own]} of its other parts, not {grid}; check parts and grouped_by, for the order of the tensors",
+                        f"head {index} must have the grid {grids[own]} of its other parts, not {grid}; "
+                        "check parts and grouped_by, for the order of the tensors",
                         index * 4 + 1,
                     )
         check_grids([grids[head] for head in range(heads)], self.strides)
@@ -87,7 +88,8 @@ class _AnchorFree(GridPipeline):
         grids = [self._usual_grid(self.strides[head], "since the heads' cells are flattened") for head in heads]
         *firsts, cells = accumulate(map(math.prod, grids), initial=0)
         if cells != seen.cells:
-            message = f"head {seen.place.tensor} must have {cells} cells, for input_size {list(self.input_size or ())} and strides {[self.strides[head] for head in heads]}"
+            strides, size = [self.strides[head] for head in heads], list(self.input_size or ())
+            message = f"head {seen.place.tensor} must have {cells} cells, for input_size {size} and strides {strides}"
             raise MisfitError(
                 f"{message}, not {seen.cells}; check those, and the order of the heads", seen.place.tensor * 4 + 3
             )

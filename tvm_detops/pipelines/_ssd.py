@@ -33,7 +33,7 @@ class SsdPipeline(Pipeline):
         size_coding: a side is the prior's times "exp" of its delta, or times the "linear" delta, as in MediaPipe.
         priors: `CaffePriors`, `TensorflowPriors` or `MediapipePriors`, to generate them.
         prior_format: of passed-in priors, which are fractions of the input: "centres" and sizes, or "corners".
-        tflite_rules: as in TFLite, a score equal to the threshold passes, and with `multi_label` ties go by class first.
+        tflite_rules: as in TFLite, a score equal to the threshold passes, and `multi_label` ties go by class first.
     """
 
     _FAMILY = "ssd"
