@@ -29,9 +29,9 @@ PRIMITIVES = {"x86": X86Primitives, "arm": ArmPrimitives}
 
 
 def compile_for_cpu(variant: Variant, target: Target, knobs: Knobs) -> Any:
-    """A runtime module with one function, named after the kernel."""
+    """A runtime module with one function, named after the variant."""
     plan, primitives = KERNELS[variant.kernel].plan, PRIMITIVES[target.schedules]()
-    build = partial(build_function, variant.kernel, plan.arguments, variant.fixed)
+    build = partial(build_function, variant.symbol, plan.arguments, variant.fixed)
     with rounding_by(fenced):
         match plan:
             case DetectionPlan():

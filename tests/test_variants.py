@@ -36,7 +36,7 @@ def test_knobs_change_no_answer(variant, end, tmp_path, monkeypatch):
     target, library = load_target(CPU_TARGETS[-1]), tmp_path / "kernel.so"
     knobs = {name: knob.options[end] for name, knob in search_space(variant, target).items()}
     link(compile_for_cpu(variant, target, knobs), find_linker(target), library)
-    function, usual_run = tvm_ffi.load_module(str(library))[variant.kernel], Kernel.run
+    function, usual_run = tvm_ffi.load_module(str(library))[variant.symbol], Kernel.run
 
     def run(kernel, sizes, arguments):
         if kernel.name != variant.kernel:

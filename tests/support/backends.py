@@ -51,7 +51,7 @@ class Cpu:
 def _cpu_functions(target, kernel):
     folder, wanted = bundle(target, kernel), {variant.name for variant in VARIANTS if variant.kernel == kernel}
     built = [one for one in read_manifest(folder).variants if one.name in wanted]
-    return {one.name: (one, tvm_ffi.load_module(str(folder / one.library))[kernel]) for one in built}
+    return {one.name: (one, tvm_ffi.load_module(str(folder / one.library))[one.symbol]) for one in built}
 
 
 class EmulatedCuda:

@@ -109,12 +109,12 @@ class Float16(_IntegerCodes):
         return let(bits ^ spread(flip, lane_count(bits)))
 
     def encode(self, value: Real) -> Expr:
-        """Rounds to the nearest, and halves to even."""
+        """Rounds to the nearest, and halves to even. NaN loses its sign, which differs between CPUs."""
         magnitude = let(abs(value).bits)
         normal = (magnitude - REBIAS + 0xFFF + ((magnitude >> 13) & 1)) >> 13
         subnormal = (abs(value) + 0.5).bits - 0x3F000000  # beside 0.5, float32's steps are float16's smallest
         finite = choose(abs(value) < 2.0**-14, subnormal, T.min(normal, HALF_INFINITY))
-        return choose(magnitude > 0x7F800000, 0x7E00, finite) | ((value.bits >> 16) & 0x8000)
+        return choose(magnitude > 0x7F800000, 0x7E00, finite | ((value.bits >> 16) & 0x8000))
 
 
 def _widen(magnitude: Expr) -> Real:

@@ -38,7 +38,7 @@ def _loaded(kernel: str) -> list[tuple[Any, Callable[..., int]]]:
     bundle, functions = find_or_build_bundle(kernel), []
     for variant in bundle.variants(kernel):
         try:
-            functions.append((variant, tvm_ffi.load_module(str(bundle.folder / variant.library))[kernel]))
+            functions.append((variant, tvm_ffi.load_module(str(bundle.folder / variant.library))[variant.symbol]))
         except (RuntimeError, AttributeError) as error:
             raise DetopsError(f"cannot load {bundle.folder / variant.library}: {error}") from None
     return functions

@@ -19,6 +19,11 @@ class Variant(msgspec.Struct, frozen=True):
         return f"{self.kernel}.{self.label}"
 
     @property
+    def symbol(self) -> str:
+        """Names its function, so that variants can be linked together."""
+        return f"{self.kernel}__{self.label}"
+
+    @property
     def fixed(self) -> dict[str, int]:
         """The dimensions that are compiled in as constants."""
         return {name: least for name, (least, most) in self.shapes.items() if least == most}

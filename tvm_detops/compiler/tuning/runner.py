@@ -10,6 +10,7 @@ import numpy as np
 import tvm_ffi
 
 from tvm_detops.compiler.tuning.workloads import Workload, Workloads
+from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.variants import Variant
 
 SECONDS_FOR_A_WORKLOAD = 0.06
@@ -34,7 +35,10 @@ class Measurement(NamedTuple):
 
 
 def measure(variant: Variant, workloads: Workloads, libraries: Libraries, seed: int, effort: int = 1) -> Measurement:
-    candidate, default, general = (tvm_ffi.load_module(path)[variant.kernel] for path in libraries)
+    symbols = variant.symbol, variant.symbol, KERNELS[variant.kernel].variants[0].symbol
+    candidate, default, general = (
+        tvm_ffi.load_module(path)[name] for path, name in zip(libraries, symbols, strict=True)
+    )
     times = []
     for workload in workloads(variant, seed):
         _compare(candidate, general, workload)
