@@ -1,6 +1,7 @@
 """detops build"""
 
 import os
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from tvm_detops.compiler.build import Builder
 from tvm_detops.spec import places
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.registry import all_variants
+from tvm_detops.spec.targets import Target
 from tvm_detops.spec.variants import Variant
 
 
@@ -74,6 +76,20 @@ def build(
                 click.echo(f"{builder.folder} is ready; programs use it when DETOPS_BUNDLE={out}")
     if failures:
         raise DetopsError(f"{failures} {'step' if failures == 1 else 'steps'} failed")
+
+
+def build_target(
+    target: Target, out: Path, pipelines: Sequence[Path], logs: Path | None, jobs: int | None = None
+) -> Path:
+    """Brings the target's whole bundle up to date, and returns its folder."""
+    builder = Builder(target, out / target.name, places.log_folders(logs))
+    variants = _with_earlier_pipelines([*all_variants(), *pipeline_variants(pipelines)], builder)
+    with closing(builder.build(variants, workers=jobs or len(os.sched_getaffinity(0)))) as results:
+        for job, failure in results:
+            if failure:
+                raise failure
+            click.echo(f"built {target.name} {job.variant.name} ({job.setting.origin})")
+    return builder.folder
 
 
 def _with_earlier_pipelines(wanted: list[Variant], builder: Builder) -> list[Variant]:

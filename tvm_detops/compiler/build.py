@@ -23,6 +23,7 @@ from tvm_detops.spec.manifest import (
     MANIFEST,
     BuiltVariant,
     Manifest,
+    has_checksum,
     read_manifest,
     signature_digest,
     write_manifest,
@@ -33,6 +34,7 @@ from tvm_detops.spec.variants import Variant
 from tvm_detops.spec.version import __version__
 
 LOCK, WORK_PREFIX = ".lock", ".work-"
+PARTS = ".parts"  # in a bundle: what later builds need, and a device does not
 
 
 class Job(NamedTuple):
@@ -42,25 +44,30 @@ class Job(NamedTuple):
 
 
 class Builder:
-    """Brings `variants` up to date in `folder`. Others that the bundle already holds stay in it."""
+    """Brings `variants` up to date in `folder`. Others that the bundle already holds stay in it.
 
-    def __init__(self, target: Target, folder: Path, log_folders: Iterable[Path]) -> None:
-        self.target, self.folder = target, folder
-        self._logs, self._linker = Logs(target, log_folders), find_linker(target)
+    The C library is linked from the object files, so a bundle that will have one `keeps_objects`.
+    """
+
+    def __init__(self, target: Target, folder: Path, log_folders: Iterable[Path], keeps_objects: bool = True) -> None:
+        self.target, self.folder, self._keeps_objects = target, folder, keeps_objects
+        self._logs, self.linker = Logs(target, log_folders), find_linker(target)
         self._versions = {
             "tvm_detops": __version__,
             **{package: _installed_version(package) for package in ("apache-tvm", "apache-tvm-ffi")},
-            "linker": self._linker.description,
+            "linker": self.linker.description,
         }
         self._sources = places.source_digest()
 
+    def manifest(self) -> Manifest | None:
+        try:
+            return read_manifest(self.folder)
+        except DetopsError:
+            return None  # absent or damaged: building replaces it
+
     def built(self) -> dict[str, BuiltVariant]:
         """What the bundle holds that can stay in it."""
-        if not (self.folder / MANIFEST).exists():
-            return {}
-        try:
-            manifest = read_manifest(self.folder)
-        except DetopsError:
+        if not (manifest := self.manifest()):
             return {}
         # The manifest states one CPU for all its libraries, so none may stay from a target that has since changed.
         if (manifest.architecture, manifest.cpu_features) != (self.target.architecture, self.target.cpu_features):
@@ -72,7 +79,9 @@ class Builder:
 
         def is_current(job: Job) -> bool:
             old = built.get(job.variant.name)
-            return old is not None and old.recipe == job.recipe and old.is_intact(self.folder)
+            if old is None or old.recipe != job.recipe or not old.is_intact(self.folder):
+                return False
+            return not self._keeps_objects or has_checksum(object_file(self.folder, old), old.object_sha256)
 
         return [job for job in map(self._job, variants) if always or not is_current(job)]
 
@@ -87,7 +96,7 @@ class Builder:
         """Yields each job as it ends, with its error if it failed. Each success is published at once."""
         with locked(self.folder), tempfile.TemporaryDirectory(prefix=WORK_PREFIX, dir=self.folder) as work:
             jobs = self.stale(variants, always)  # under the lock: another process may have just built them
-            for job, result in _run(jobs, partial(_compile, self.target, self._linker, Path(work)), workers):
+            for job, result in _run(jobs, partial(_compile, self.target, self.linker, Path(work)), workers):
                 try:
                     self._publish(job, result())
                 except (DetopsError, BrokenExecutor) as error:
@@ -99,7 +108,11 @@ class Builder:
         """A library is named by its content, so that a process which has loaded the old one can load the new."""
         variant, checksum = job.variant, hashlib.sha256(compiled.read_bytes()).hexdigest()
         library = compiled.replace(self.folder / f"{variant.name}.{checksum[:12]}.so")
-        built = self.built()
+        built, earlier, object_checksum = self.built(), self.manifest(), ""
+        if self._keeps_objects:
+            (self.folder / PARTS).mkdir(exist_ok=True)
+            kept = compiled.with_suffix(".o").replace(object_file(self.folder, variant))
+            object_checksum = hashlib.sha256(kept.read_bytes()).hexdigest()
         built[variant.name] = BuiltVariant(
             variant.kernel,
             variant.label,
@@ -110,14 +123,27 @@ class Builder:
             sha256=checksum,
             signature=signature_digest(variant.kernel),
             recipe=job.recipe,
+            object_sha256=object_checksum,
         )
         variants = [built[name] for name in sorted(built)]
         operators = sorted({name for one in variants for name in KERNELS[one.kernel].operators})
         cpu = self.target.name, self.target.architecture, self.target.cpu_features
-        write_manifest(self.folder, Manifest(FORMAT_VERSION, *cpu, self._versions, operators, variants))
+        c_files = earlier.c_files if earlier else ()
+        write_manifest(self.folder, Manifest(FORMAT_VERSION, *cpu, self._versions, operators, variants, c_files))
         for old in self.folder.glob(f"{variant.name}.*.so"):
             if old != library:
                 old.unlink()
+
+
+def object_file(folder: Path, variant: Variant) -> Path:
+    return folder / PARTS / f"{variant.name}.o"
+
+
+def bundle_files(folder: Path) -> list[Path]:
+    """What a device needs of a bundle: the variants' libraries, the C library and headers, and last the manifest."""
+    manifest = read_manifest(folder)
+    names = [*(variant.library for variant in manifest.variants), *(file.name for file in manifest.c_files), MANIFEST]
+    return [folder / name for name in names]
 
 
 @contextmanager

@@ -16,7 +16,8 @@ def build_in_cache(kernel: str) -> Path:
     target = host_target()
     folder = places.cached_bundle(target.name)
     try:
-        with closing(Builder(target, folder, places.log_folders()).build(KERNELS[kernel].variants)) as results:
+        builder = Builder(target, folder, places.log_folders(), keeps_objects=False)
+        with closing(builder.build(KERNELS[kernel].variants)) as results:
             for job, error in results:
                 if error:
                     raise error

@@ -21,10 +21,18 @@ class BuiltVariant(Variant, frozen=True):
     sha256: str
     signature: str  # digest of the kernel's arguments, so that a library is never called with others
     recipe: str  # digest of all that went into the library; equal means up to date
+    object_sha256: str = ""  # of the object file, if that was kept for the C library
 
     def is_intact(self, bundle: Path) -> bool:
-        library = bundle / self.library
-        return library.is_file() and hashlib.sha256(library.read_bytes()).hexdigest() == self.sha256
+        return has_checksum(bundle / self.library, self.sha256)
+
+
+class CFile(msgspec.Struct, frozen=True):
+    """The C library, or a header."""
+
+    name: Annotated[str, msgspec.Meta(pattern=r"^\w+\.(so|h)$")]
+    sha256: str
+    recipe: str
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -35,10 +43,15 @@ class Manifest(msgspec.Struct, frozen=True):
     versions: dict[str, str]
     operators: list[str]
     variants: list[BuiltVariant]
+    c_files: tuple[CFile, ...] = ()
 
 
 class _Versioned(msgspec.Struct):
     format_version: int
+
+
+def has_checksum(file: Path, sha256: str) -> bool:
+    return file.is_file() and hashlib.sha256(file.read_bytes()).hexdigest() == sha256
 
 
 def signature_digest(kernel: str) -> str:

@@ -1,0 +1,27 @@
+"""detops package"""
+
+from pathlib import Path
+
+import click
+
+from tvm_detops.cli.build import build_target
+from tvm_detops.cli.shared import FOLDER, logs_option, pipeline_option
+from tvm_detops.compiler.wheel import check_has_wheels, write_wheel
+from tvm_detops.spec.targets import load_target
+
+
+@click.command()
+@click.argument("goal", metavar="TARGET")
+@click.option("--out", type=FOLDER, default="dist", show_default=True, help="The folder for the wheel.")
+@click.option("--build-dir", type=FOLDER, default="build", show_default=True, help="As `detops build --out`.")
+@pipeline_option
+@logs_option
+@click.option("-j", "--jobs", type=click.IntRange(1), help="Compile this many variants at once.  [default: all cores]")
+def package(goal: str, out: Path, build_dir: Path, pipelines: tuple[Path, ...], logs: Path, jobs: int | None) -> None:
+    """Write a wheel that runs with no TVM and no compiler.
+
+    It holds this package and the TARGET's kernels, which are built first if they are not up to date.
+    """
+    target = load_target(goal)
+    check_has_wheels(target)
+    click.echo(f"wrote {write_wheel(build_target(target, build_dir, pipelines, logs, jobs), out)}")

@@ -1,0 +1,121 @@
+"""A device wheel: this package and one bundle, which together need neither TVM nor a compiler."""
+
+import base64
+import csv
+import hashlib
+import io
+import os
+import re
+import tempfile
+import tomllib
+import zipfile
+from collections.abc import Iterable, Iterator
+from importlib import metadata
+from pathlib import Path
+
+from tvm_detops.compiler.build import bundle_files, locked
+from tvm_detops.spec import places
+from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.manifest import read_manifest
+from tvm_detops.spec.targets import Target
+from tvm_detops.spec.version import __version__
+
+NAME = "tvm_detops"
+WHEEL_ARCHITECTURES = ("x86_64", "aarch64")  # those for which apache-tvm-ffi has wheels
+OLDEST_GLIBC = (2, 17)  # the first that installers accept for both
+
+
+def check_has_wheels(target: Target) -> None:
+    if target.architecture not in WHEEL_ARCHITECTURES:
+        raise DetopsError(
+            f"{target.name} gets no wheel, since apache-tvm-ffi, which loads the kernels, has none for its CPU; "
+            f"use the C interface: `detops build {target.name}` writes detops.h and libdetops.so (see docs/c.md)"
+        )
+
+
+def write_wheel(bundle: Path, out: Path) -> Path:
+    """The same package and bundle give the same bytes."""
+    with locked(bundle):
+        manifest = read_manifest(bundle)
+        prebuilt = f"{NAME}/{places.PREBUILT.name}/{manifest.target}"
+        files = {f"{prebuilt}/{file.name}": file.read_bytes() for file in bundle_files(bundle)}
+    major, minor = glibc_floor(data for name, data in files.items() if name.endswith(".so"))
+    tag = f"py3-none-manylinux_{major}_{minor}_{manifest.architecture}"
+    # The target is a local version, so that wheels for one architecture have different names.
+    words = re.findall(r"[a-z0-9]+", manifest.target.lower()) or ["device"]
+    version = f"{__version__}+{'.'.join(str(int(word)) if word.isdecimal() else word for word in words)}"
+    info = f"{NAME}-{version}.dist-info"
+    texts = {
+        "METADATA": _metadata(version, manifest.target),
+        "WHEEL": f"Wheel-Version: 1.0\nGenerator: detops {__version__}\nRoot-Is-Purelib: false\nTag: {tag}\n",
+        "entry_points.txt": f"[console_scripts]\ndetops = {NAME}.cli:main\n",
+    }
+    files = dict(_package_files()) | files | {f"{info}/{name}": text.encode() for name, text in texts.items()}
+    files[f"{info}/RECORD"] = _record(files, f"{info}/RECORD")
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=out) as work:
+        draft = Path(work) / f"{NAME}-{version}-{tag}.whl"
+        with zipfile.ZipFile(draft, "w") as archive:
+            for name, data in files.items():
+                entry = zipfile.ZipInfo(name)
+                entry.external_attr = 0o100644 << 16
+                archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
+        return draft.replace(out / draft.name)
+
+
+def glibc_floor(libraries: Iterable[bytes]) -> tuple[int, int]:
+    """The newest glibc whose symbol versions these libraries name."""
+    needed = [OLDEST_GLIBC]
+    for data in libraries:
+        needed += [(int(major), int(minor)) for major, minor in re.findall(rb"\0GLIBC_(\d+)\.(\d+)", data)]
+        needed += [(2, 36)] * (b"\0GLIBC_ABI_DT_RELR\0" in data)
+    return max(needed)
+
+
+def _package_files() -> Iterator[tuple[str, bytes]]:
+    # In a clone, schedules, targets and tuning_logs are symlinks.
+    for parent, folders, names in os.walk(places.PACKAGE, followlinks=True):
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__pycache__", places.PREBUILT.name)))
+        for file in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
+            yield f"{NAME}/{file.relative_to(places.PACKAGE)}", file.read_bytes()
+
+
+def _metadata(version: str, target: str) -> str:
+    summary, python, needs, draw = _project()
+    lines = [
+        "Metadata-Version: 2.1",
+        f"Name: {NAME}",
+        f"Version: {version}",
+        f"Summary: {summary}, prebuilt for {target}",
+        f"Requires-Python: {python}",
+        *(f"Requires-Dist: {need}" for need in needs if not re.match(r"apache[-_]tvm(?![\w-])", need)),
+        "Provides-Extra: draw",
+        *(f"Requires-Dist: {need}; extra == 'draw'" for need in draw),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _project() -> tuple[str, str, list[str], list[str]]:
+    """The summary, the Python versions, the requirements, and those of the `draw` extra."""
+    file = places.PACKAGE.parent / "pyproject.toml"
+    project = tomllib.loads(file.read_text("utf-8")).get("project", {}) if file.is_file() else {}
+    if project.get("name") == NAME:
+        extras = project["optional-dependencies"]
+        return project["description"], project["requires-python"], project["dependencies"], extras["draw"]
+    try:
+        installed = metadata.metadata(NAME)
+    except metadata.PackageNotFoundError:
+        raise DetopsError(f"{NAME} is neither installed nor in a clone, so its requirements are unknown") from None
+    needs: list[str] = installed.get_all("Requires-Dist") or []
+    draw = [need.partition(";")[0] for need in needs if re.search(r"extra == .draw.$", need)]
+    return installed["Summary"], installed["Requires-Python"], [one for one in needs if "extra ==" not in one], draw
+
+
+def _record(files: dict[str, bytes], own_name: str) -> bytes:
+    text = io.StringIO()
+    rows = csv.writer(text, lineterminator="\n")
+    for name, data in files.items():
+        digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+        rows.writerow((name, f"sha256={digest}", len(data)))
+    rows.writerow((own_name, "", ""))
+    return text.getvalue().encode()
