@@ -1,5 +1,6 @@
 """Compiles a variant for a CPU target, with the given knobs."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,9 +11,10 @@ from tvm_detops.kernels.cpu.primitives import CpuSchedule
 from tvm_detops.kernels.cpu.roi_align import RoiAlign, RoiSchedule
 from tvm_detops.kernels.cpu.survivors import ListedSurvivors
 from tvm_detops.kernels.dense import dense_body
-from tvm_detops.kernels.function import build_function
+from tvm_detops.kernels.function import Frame, build_function
+from tvm_detops.kernels.ir import Expr
 from tvm_detops.kernels.real import rounding_by
-from tvm_detops.schedules.arm import ArmPrimitives
+from tvm_detops.schedules.arm import arm_primitives, with_normal_thresholds
 from tvm_detops.schedules.cpu_dense import schedule_dense, survivor_tiles
 from tvm_detops.schedules.llvm import fenced
 from tvm_detops.schedules.llvm_targets import llvm_target
@@ -25,14 +27,18 @@ from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.targets import Target
 from tvm_detops.spec.variants import Variant
 
-PRIMITIVES = {"x86": X86Primitives, "arm": ArmPrimitives}
-
 
 def compile_for_cpu(variant: Variant, target: Target, knobs: Knobs) -> Any:
     """A runtime module with one function, named after the variant."""
-    plan, primitives = KERNELS[variant.kernel].plan, PRIMITIVES[target.schedules]()
-    build = partial(build_function, variant.symbol, plan.arguments, variant.fixed)
-    with rounding_by(fenced):
+    plan = KERNELS[variant.kernel].plan
+    primitives = arm_primitives(target) if target.schedules == "arm" else X86Primitives()
+
+    def build(body: Callable[[Frame], Expr], schedule: Callable[[Any], Any] | None = None) -> Any:
+        if primitives.flushes_subnormals:
+            body = partial(with_normal_thresholds, body)
+        return build_function(variant.symbol, plan.arguments, variant.fixed, body, schedule)
+
+    with rounding_by(fenced, primitives):
         match plan:
             case DetectionPlan():
                 function = build(partial(detect, plan, CpuSchedule(primitives, target.vector_bytes, **knobs)))

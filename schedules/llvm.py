@@ -23,6 +23,19 @@ def mask_as_bits(mask: Expr) -> Expr:
 
 
 class PortablePrimitives:
+    screens_blocks = False
+    divides_vectors = True
+    flushes_subnormals = False
+
+    def highest(self, first: Expr, second: Expr) -> Expr:
+        return let(choose(first > second, first, second))
+
+    def lowest(self, first: Expr, second: Expr) -> Expr:
+        return let(choose(first < second, first, second))
+
+    def may_reach(self, codes: Expr, cut: Expr) -> Expr:
+        return codes >= cut
+
     def any_lane(self, mask: Expr) -> Expr:
         return mask if lane_count(mask) == 1 else T.call_llvm_pure_intrin("bool", "llvm.vector.reduce.or", mask)
 

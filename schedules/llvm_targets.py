@@ -30,6 +30,7 @@ CPU_FLAGS = {name: name for name in _SAME.split()} | {
     "neon": "asimd",
     "rdm": "asimdrdm",
 }
+ARMV7_FLAGS = {"neon": "neon", "vfp3": "vfpv3", "vfp4": "vfpv4", "hwdiv-arm": "idiva", "dotprod": "asimddp"}
 
 
 def llvm_target(target: Target) -> tvm.target.Target:
@@ -38,7 +39,8 @@ def llvm_target(target: Target) -> tvm.target.Target:
     if target.llvm.mcpu and target.llvm.mcpu not in known:
         raise DetopsError(f"LLVM knows no mcpu {target.llvm.mcpu!r}; {suggestion(target.llvm.mcpu, known)}")
     result = tvm.target.Target({"kind": "llvm", "num-cores": 1, **options})
-    used = {CPU_FLAGS[name] for name in codegen.llvm_get_cpu_features(result) if name in CPU_FLAGS}
+    flags = ARMV7_FLAGS if target.architecture == "armv7l" else CPU_FLAGS
+    used = {flags[name] for name in codegen.llvm_get_cpu_features(result) if name in flags}
     if unlisted := sorted(used - set(target.cpu_features)):
         raise DetopsError(f"its mcpu and mattr use more than the loader would check; add {unlisted} to cpu_features")
     return result

@@ -23,6 +23,24 @@ FEWEST_CLASSES_FOR_A_VECTOR = 16
 
 
 def search_space(variant: Variant, target: Target) -> Space:
+    space = _shared_space(variant, target)
+    return _for_arm(space, variant, target) if target.schedules == "arm" else space
+
+
+def _for_arm(space: Space, variant: Variant, target: Target) -> Space:
+    """Defaults that were chosen by counting instructions. aarch64 has twice the registers, so it unrolls further."""
+    is_64_bit, defaults = target.architecture == "aarch64", {"scan_lanes": 64, "pair_lanes": 4, "class_lanes": 8}
+    if is_64_bit and "window" in space:
+        defaults["lanes"] = 8
+    if "rows_per_pass" in space:
+        space["top_registers"] = Knob(4, (1, 2, 4))
+    if is_64_bit and "class_lanes" in space and variant.fixed.get("classes", 1) % 16 == 0:
+        space["class_lanes"] = Knob(16, tuple(sorted({16, *space["class_lanes"].options})))
+        del defaults["class_lanes"]
+    return {name: knob._replace(default=defaults.get(name, knob.default)) for name, knob in space.items()}
+
+
+def _shared_space(variant: Variant, target: Target) -> Space:
     register = target.vector_bytes // 4
     # Twice the register's width is a way to unroll.
     lanes = Knob(register, tuple(count for count in (4, 8, 16) if count <= 2 * register))

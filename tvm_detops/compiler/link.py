@@ -10,10 +10,12 @@ from importlib import metadata, util
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tvm_detops.compiler.symbols import check_symbols
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.targets import Target
 
 GLIBC_FLOOR = "2.17"
+ZIG_TRIPLES = {"x86_64": "x86_64-linux-gnu", "aarch64": "aarch64-linux-gnu", "armv7l": "arm-linux-gnueabihf"}
 
 
 class Linker(NamedTuple):
@@ -28,7 +30,7 @@ def find_linker(target: Target) -> Linker:
     if is_native and compiler and shutil.which(compiler[0]):
         return Linker(tuple(compiler), shlex.join(compiler))
     if util.find_spec("ziglang"):
-        triple = f"{target.architecture}-linux-gnu.{GLIBC_FLOOR}"
+        triple = f"{ZIG_TRIPLES[target.architecture]}.{GLIBC_FLOOR}"
         command = (sys.executable, "-m", "ziglang", "cc", "-target", triple)
         return Linker(command, f"zig {metadata.version('ziglang')} {triple}")
     problem = f"the C compiler {shlex.join(compiler)!r} is not on PATH" if is_native else "it is for another CPU"
@@ -47,3 +49,4 @@ def link(module: Any, linker: Linker, library: Path) -> None:
     result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if result.returncode or not library.is_file():
         raise DetopsError(f"linking failed: {shlex.join(command)}\n{result.stderr.strip()}")
+    check_symbols(library)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Literal, TypeAlias
+from typing import Literal, Protocol, TypeAlias
 
 from tvm.script.ir_builder import tirx as T
 
@@ -18,16 +18,27 @@ Operation: TypeAlias = Literal["add", "sub", "mul", "truediv"]
 Rounding: TypeAlias = Callable[[Operation, Expr, Expr], Expr]
 Number: TypeAlias = "Real | float"
 
+
+class Extremes(Protocol):
+    """Lane by lane, in the target's cheapest way. If either is NaN, so is the result, or else it is the second."""
+
+    def highest(self, first: Expr, second: Expr) -> Expr: ...
+
+    def lowest(self, first: Expr, second: Expr) -> Expr: ...
+
+
 _rounding: ContextVar[Rounding] = ContextVar("rounding")
+_extremes: ContextVar[Extremes | None] = ContextVar("extremes")
 
 
 @contextmanager
-def rounding_by(primitive: Rounding) -> Iterator[None]:
-    token = _rounding.set(primitive)
+def rounding_by(primitive: Rounding, extremes: Extremes | None = None) -> Iterator[None]:
+    tokens = _rounding.set(primitive), _extremes.set(extremes)
     try:
         yield
     finally:
-        _rounding.reset(token)
+        _rounding.reset(tokens[0])
+        _extremes.reset(tokens[1])
 
 
 def _operands(left: Number, right: Number) -> list[Expr]:
@@ -106,6 +117,12 @@ def clamp(value: Real, lowest: Number, highest: Number) -> Real:
     return smaller(larger(value, lowest), highest)
 
 
+def _clamp_keeping_nan(value: Real, lowest: float, highest: float) -> Real:
+    if (extremes := _extremes.get()) is None:
+        return smaller(highest, larger(lowest, value))
+    return Real(extremes.lowest(*_operands(highest, Real(extremes.highest(*_operands(lowest, value))))))
+
+
 def sqrt(value: Real) -> Real:
     return Real(T.sqrt(value.expr))
 
@@ -130,7 +147,7 @@ def _polynomial(variable: Real, coefficients: Sequence[float]) -> Real:
 def _half_exp(x: Real, sign: int) -> Real:
     """exp(sign * x) / 2, whose power of two always fits float32. It is 0 under exp(-87) and infinite over exp(89)."""
     lowest, highest = sorted((-87.5 * sign, 89.5 * sign))
-    x = smaller(highest, larger(lowest, x))
+    x = _clamp_keeping_nan(x, lowest, highest)
     shifted = x * (sign * math.log2(math.e)) + _ROUNDER
     twos = shifted - _ROUNDER
     rest = x - twos * (sign * _LN2_HIGH) - twos * (sign * _LN2_LOW)

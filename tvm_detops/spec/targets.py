@@ -20,12 +20,13 @@ class LlvmOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
 class Target(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     description: str
-    architecture: Literal["x86_64", "aarch64"]
+    architecture: Literal["x86_64", "aarch64", "armv7l"]
     schedules: Literal["x86", "arm"]
     vector_bytes: Literal[16, 32, 64]
     cpu_features: tuple[Annotated[str, msgspec.Meta(pattern=r"^\w+$")], ...]
     llvm: LlvmOptions
     extends: str | None = None
+    is_board: bool = False  # scheduled for one core, which no feature identifies: so it is used only when named
 
     @property
     def obstacle(self) -> str | None:
@@ -49,7 +50,7 @@ def load_target(name: str) -> Target:
 
 
 def host_target() -> Target:
-    """The target that DETOPS_TARGET names, or else the most demanding one that this machine runs."""
+    """The target that DETOPS_TARGET names, or else the most demanding one, boards aside, that runs here."""
     pinned = places.setting("TARGET")
     if pinned and pinned != "host":
         if pinned not in target_names():
@@ -59,7 +60,7 @@ def host_target() -> Target:
             raise DetopsError(f"DETOPS_TARGET is {pinned}, which cannot run here: {target.obstacle}")
         return target
     targets = [load_target(name) for name in target_names()]
-    runnable = [target for target in targets if not target.obstacle]
+    runnable = [target for target in targets if not target.obstacle and not target.is_board]
     if not runnable:
         reasons = "; ".join(f"{target.name}: {target.obstacle}" for target in targets)
         raise DetopsError(f"no target runs on this machine ({reasons})")

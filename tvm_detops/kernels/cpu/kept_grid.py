@@ -15,6 +15,7 @@ from tvm.script.ir_builder import tirx as T
 from tvm_detops.kernels.boxes import Box
 from tvm_detops.kernels.cpu.decode import Decoded
 from tvm_detops.kernels.cpu.kept_list import KeptList
+from tvm_detops.kernels.cpu.margins import MARGIN, share_factor, shared_area
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import (
@@ -41,7 +42,6 @@ ENTRIES_PER_BOX = 12  # the pool's size; when it runs out, boxes go to the list
 SMALLEST_TABLE = 64
 HUGE = 1e15  # beyond it, and its inverse, an area could overflow or underflow, and IoU would not obey the bound
 FARTHEST_CELL = 2.0**22
-MARGIN = 1e-5  # far more than the rounding error of an IoU
 SHARE = 4  # the row of a block that holds `_share`
 
 
@@ -63,7 +63,7 @@ class KeptGrid:
         self._origin, self._scale = [Cell(0.0), Cell(0.0)], [Cell(0.0), Cell(0.0)]
         safe = threshold * 0.999  # the computed IoU may exceed the true one by a few roundings
         self._reach = (1.0 - safe) / safe
-        self._share_factor = threshold / (threshold + 1.0) * (1 - MARGIN)
+        self._share_factor = share_factor(threshold)
 
     def _axes(self, box: Box) -> list[tuple[Real, Real]]:
         """Doubled centre and side, along x and along y."""
@@ -133,7 +133,7 @@ class KeptGrid:
             self._cells[at], self._shares[at] = self._cell(column, row, rival.group), self._share(rival.box).expr
 
     def _share(self, box: Box) -> Real:
-        """IoU > t just when the overlap exceeds t / (1 + t) of the two areas. This is one box's part, a little low."""
+        """One box's part of the overlap that is needed."""
         width, height = self._loosest.sides(box)
         return larger(0.0, width * height) * self._share_factor
 
@@ -157,8 +157,7 @@ class KeptGrid:
         any_lane, at = self._schedule.primitives.any_lane, Lanes(0, self._lanes)
         with repeat_while(T.bool(True)):
             kept, needed = self._rivals.load(at, block.value), Real(self._rivals.sides[block.value, SHARE, at]) + share
-            width, height = rule.sides(kept.box.overlap(candidate.box))
-            shared = larger(width, 0.0) * height
+            shared = shared_area(kept.box, candidate.box, rule, self._schedule.primitives)
             with when(any_lane(kept.in_group_of(candidate, shared > needed))):
                 if rule is self._loosest and rule.pixel_offset is None:
                     break_if(any_lane(kept.in_group_of(candidate, shared > needed * (1 + 2 * MARGIN))))

@@ -1,9 +1,15 @@
 """Kept boxes as a plain list, all of which a candidate is tested against."""
 
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.cpu.margins import MARGIN, share_factor, shared_area
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Cell, Expr, Lanes, let, round_up, vectors, when
+from tvm_detops.kernels.ir import Cell, Expr, Lanes, cast, choose, let, round_up, spread, vectors, when
+from tvm_detops.kernels.real import larger
 from tvm_detops.kernels.rivals import Rival, Rivals, Rule
+
+LOWEST_ESTIMATED = 0.01  # a threshold near 0 would let the needed overlap underflow
 
 
 class KeptList:
@@ -20,7 +26,31 @@ class KeptList:
 
     def suppresses(self, candidate: Rival, rule: Rule) -> Expr:
         """Tests them all: the list is short, and leaving at the first hit would cost a mispredicted branch."""
-        hits = Cell(0)
-        with vectors(self.length.value, self._schedule.pair_lanes) as at:
-            hits.value |= self._schedule.primitives.lane_bits(self.rivals.load(at).suppresses(candidate, rule))
-        return hits.value > 0
+        if self._schedule.primitives.divides_vectors or rule.pixel_offset is not None:
+            return self._divides(candidate, rule)
+        is_beaten, is_close = self._estimate(candidate, rule)
+        verdict = Cell(cast(is_beaten, "int32"))
+        with when(T.Not(rule.threshold >= LOWEST_ESTIMATED) | (is_close & T.Not(is_beaten))):
+            verdict.value = self._divides(candidate, rule)
+        return verdict.value > 0
+
+    def _divides(self, candidate: Rival, rule: Rule) -> Expr:
+        primitives, lanes = self._schedule.primitives, self._schedule.pair_lanes
+        hits = Cell(spread(0, lanes if primitives.screens_blocks else 1))
+        with vectors(self.length.value, lanes) as at:
+            mask = self.rivals.load(at).suppresses(candidate, rule)
+            hits.value |= choose(mask, -1, 0) if primitives.screens_blocks else primitives.lane_bits(mask)
+        return primitives.any_lane(hits.value < 0) if primitives.screens_blocks else hits.value > 0
+
+    def _estimate(self, candidate: Rival, rule: Rule) -> tuple[Expr, Expr]:
+        """Whether some box is clearly over the threshold, and whether some box may be."""
+        primitives, lanes = self._schedule.primitives, self._schedule.pair_lanes
+        factor, area = share_factor(rule.threshold), candidate.box.area()
+        clear, close = Cell(spread(0, lanes)), Cell(spread(0, lanes))
+        with vectors(self.length.value, lanes) as at:
+            kept = self.rivals.load(at)
+            shared = shared_area(kept.box, candidate.box, rule, primitives)
+            needed = larger(0.0, kept.box.area() + area) * factor
+            clear.value |= choose(kept.in_group_of(candidate, shared > needed * (1 + 2 * MARGIN)), -1, 0)
+            close.value |= choose(kept.in_group_of(candidate, shared > needed), -1, 0)
+        return let(primitives.any_lane(clear.value < 0)), let(primitives.any_lane(close.value < 0))

@@ -9,12 +9,20 @@ from typing import Literal, Protocol
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.ir import Cell, Expr, cast, element_type, let, loop, repeat_while
+from tvm_detops.kernels.real import Extremes
 
 MOST_HITS = 64
 
 
-class Primitives(Protocol):
+class Primitives(Extremes, Protocol):
     """Operations across the lanes of a vector. Each takes a scalar too, as a vector of one lane."""
+
+    screens_blocks: bool  # `lane_bits` is dear and `highest` keeps NaN, so a scan should try a block's maximum first
+    divides_vectors: bool
+    flushes_subnormals: bool  # in vectors, but not in scalars
+
+    def may_reach(self, codes: Expr, cut: Expr) -> Expr:
+        """`codes >= cut`, but true for NaN on a target whose `highest` keeps it."""
 
     def any_lane(self, mask: Expr) -> Expr: ...
 
@@ -40,6 +48,7 @@ class CpuSchedule:
     reserve: int = 4  # candidates that are selected at first, for each detection that may be kept
     tile: int = 2048  # anchors whose classes are scanned together, if channels come first
     rows_per_pass: int = 8  # classes that are scanned together, likewise
+    top_registers: int = 1  # of anchors that are scanned together, likewise
     grid_after: int = 0  # kept boxes after which they are filed in a grid; 0 for no grid
     cell_percent: int = 100  # a grid cell's side, against its estimate
 

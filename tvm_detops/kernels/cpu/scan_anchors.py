@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from tvm_detops.kernels.cpu.job import Job
+from tvm_detops.kernels.cpu.primitives import Primitives
 from tvm_detops.kernels.cpu.sieve import Sieve
 from tvm_detops.kernels.ir import Cell, Expr, Lanes, choose, either, lane_count, let, spread, when
 from tvm_detops.kernels.real import Real, larger, where
@@ -17,7 +18,8 @@ from tvm_detops.kernels.storage import Stored
 class Gate:
     """Passes every value that reaches a bound, and perhaps a few others."""
 
-    def __init__(self, stored: Stored) -> None:
+    def __init__(self, stored: Stored, primitives: Primitives) -> None:
+        self._primitives = primitives
         self.stored, self._flip, self._code = stored, Cell(stored.lowest_code(1)), Cell(stored.lowest_code(1))
 
     def move(self, bound: Real) -> None:
@@ -27,7 +29,7 @@ class Gate:
         return self.stored.rough_codes(index, self._flip.value)
 
     def passes(self, codes: Expr) -> Expr:
-        return codes >= spread(self._code.value, lane_count(codes))
+        return self._primitives.may_reach(codes, spread(self._code.value, lane_count(codes)))
 
 
 def higher(codes: Expr, so_far: Expr) -> Expr:
@@ -40,8 +42,8 @@ class AnchorScan:
         self.run, self.scoring, self.sieve, self.job = run, run.scoring, sieve, job
         self.primitives, self.labels = job.schedule.primitives, let(run.scoring.columns - run.scoring.first_column)
         self.code_lanes = job.schedule.vector_bytes // np.dtype(run.classes.stored.array.dtype).itemsize
-        self.class_gate, self._bound = Gate(run.classes.stored), Cell(0.0)
-        self.objectness_gate = Gate((run.objectness or run.classes).stored)
+        self.class_gate, self._bound = Gate(run.classes.stored, self.primitives), Cell(0.0)
+        self.objectness_gate = Gate((run.objectness or run.classes).stored, self.primitives)
         self._move_gates()
 
     @property

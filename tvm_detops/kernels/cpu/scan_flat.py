@@ -2,10 +2,12 @@
 
 A first pass compares a chunk of codes and notes which masks are not empty, with no branch, so it runs at the
 speed of memory. A second visits those masks while their scores are still in the nearest cache.
+Where masks are dear, the first pass looks only at each block's maximum, and the second makes the masks that it needs.
 """
 
 import math
 
+import numpy as np
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.candidates import nan_first_key, score_key
@@ -42,15 +44,20 @@ class FlatScan:
 
     def scan(self) -> None:
         whole, rest = divide(self.length, self.lanes)
+        # A skipped column is the background, which would pass in nearly every block.
+        screens = self.schedule.primitives.screens_blocks and self.wanted is None
         with vectors(whole, MOST_HITS) as chunk:
 
             def has_some(block: Expr) -> Expr:
                 at = Lanes(0, self.lanes).at(cast(chunk.start + block, "int64") * self.lanes)
+                if screens:
+                    return self._may_pass(at)
                 self.masks[block] = bits = self._unless_skipped(self._passing(at))
                 return T.NE(bits, T.int64(0))
 
             with each_bit(self.schedule.primitives, hit_bits(T.min(whole - chunk.start, MOST_HITS), has_some)) as block:
-                self._append(let((chunk.start + block) * self.lanes), let(self.masks[block]))
+                offset = let((chunk.start + block) * self.lanes)
+                self._append(offset, let(self._passing(Lanes(offset, self.lanes)) if screens else self.masks[block]))
             with self.sieve.tightened():
                 self.cut.value = self.run.scores.cut(self.sieve.lowest).code
         bits = Cell(T.int64(0))
@@ -60,12 +67,26 @@ class FlatScan:
         if self.run.columns is not None:
             self._count_down_columns()
 
+    def _may_pass(self, block: Lanes) -> Expr:
+        primitives, codes = self.schedule.primitives, self.run.scores.codes
+        lanes = min(self.schedule.vector_bytes // np.dtype(self.run.scores.array.dtype).itemsize, block.count)
+        tops = [codes(Lanes(block.start, lanes).at(self.run.start, step)) for step in range(0, block.count, lanes)]
+        while len(tops) > 1:
+            tops = [*map(primitives.highest, tops[::2], tops[1::2])]
+        return primitives.any_lane(primitives.may_reach(tops[0], spread(self.cut.value, lanes)))
+
     def _passing(self, at: Lanes) -> Expr:
-        codes = self.run.scores.codes(at.at(self.run.start))
+        codes, primitives = self.run.scores.codes(at.at(self.run.start)), self.schedule.primitives
         passes = codes >= spread(self.cut.value, at.count)
-        if self.run.keeps_nan is not None:
-            passes |= spread(self.run.keeps_nan, at.count) & T.Not(codes >= spread(-math.inf, at.count))
-        return cast(self.schedule.primitives.lane_bits(passes), "int64")
+        if self.run.keeps_nan is None:
+            return cast(primitives.lane_bits(passes), "int64")
+        is_nan = T.Not(codes >= spread(-math.inf, at.count))
+        if not primitives.screens_blocks:
+            return cast(primitives.lane_bits(passes | spread(self.run.keeps_nan, at.count) & is_nan), "int64")
+        bits = Cell(cast(primitives.lane_bits(passes), "int64"))
+        with when(self.run.keeps_nan):  # here, spreading a condition takes an instruction for each lane
+            bits.value |= cast(primitives.lane_bits(is_nan), "int64")
+        return let(bits.value)
 
     def _unless_skipped(self, bits: Expr) -> Expr:
         return let(bits & self.wanted.next() if self.wanted else bits)

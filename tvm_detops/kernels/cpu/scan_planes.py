@@ -32,8 +32,9 @@ from tvm_detops.kernels.sources.scoring import Weight
 class PlaneScan(AnchorScan):
     def scan(self) -> None:
         run, (source, _, _, _, frame, schedule) = self.run, self.job
+        self._top_lanes = self.code_lanes * schedule.top_registers
         self._tops = frame.scratch(
-            element_type(run.classes.stored.lowest_code(1)), source.scores.anchors + self.code_lanes
+            element_type(run.classes.stored.lowest_code(1)), source.scores.anchors + self._top_lanes
         )
         # The classes that may pass for some anchor of the current vector, and for each the anchors' bits and keys.
         self._listed, self._passing = (frame.scratch("int32", source.scores.classes) for _ in range(2))
@@ -49,15 +50,16 @@ class PlaneScan(AnchorScan):
     def _find_tops(self, start: Expr, count: Expr) -> None:
         """Each anchor's highest code at its gate. Reading a few rows at a time keeps the prefetcher ahead."""
         run, rows, floor = self.run, self.job.schedule.rows_per_pass, self.run.classes.stored.lowest_code
+        highest = self.primitives.highest
         for has_other_gate in either(
             self.scoring.has_objectness if self.scoring.is_softmax is None else self.scoring.is_softmax
         ):
             if has_other_gate:
                 continue
-            with vectors(count, self.code_lanes) as at:
+            with vectors(count, self._top_lanes) as at:
                 self._tops[at + start] = floor(at.count)
-            for has_vectors in either(run.length >= self.code_lanes):
-                lanes = self.code_lanes if has_vectors else 1
+            for has_vectors in either(run.length >= self._top_lanes):
+                lanes = self._top_lanes if has_vectors else 1
                 with vectors(self.labels, rows) as group:
                     # Reading a row, or at the end some anchors, for a second time does no harm.
                     columns = [
@@ -67,7 +69,7 @@ class PlaneScan(AnchorScan):
                     with vectors(count, lanes) as block:
                         at = Lanes(let(T.min(start + block.start, run.length - lanes)), lanes)
                         codes = [self.class_gate.codes(run.classes.at(at, column)) for column in columns]
-                        self._tops[at] = reduce(lambda so_far, new: higher(new, so_far), codes, let(self._tops[at]))
+                        self._tops[at] = reduce(lambda so_far, new: highest(new, so_far), codes, let(self._tops[at]))
 
     def _visit(self, start: Expr, blocks: Expr, lanes: int) -> None:
         """Scores those of these vectors of anchors in which some anchor passes its gate."""

@@ -62,7 +62,9 @@ class RowScan(AnchorScan):
                 else:
                     for lanes in self._widest(sorted({1, max(self.code_lanes // 4, 4), self.code_lanes})):
                         floor = gate.stored.lowest_code(lanes)
-                        yield lambda anchor: gate.passes(self._highest(anchor, gate.codes, floor))
+                        yield lambda anchor: gate.passes(
+                            self._highest(anchor, gate.codes, floor, self.primitives.highest)
+                        )
 
     def _widest(self, widths: Sequence[int]) -> Iterator[int]:
         """Emits a branch for each. The widest that fits in a row is taken."""
@@ -70,7 +72,9 @@ class RowScan(AnchorScan):
             with when((self.labels >= lanes) & (self.labels < next_lanes)):
                 yield lanes
 
-    def _highest(self, anchor: Expr, load: Callable[[Lanes], Expr], floor: Expr) -> Expr:
+    def _highest(
+        self, anchor: Expr, load: Callable[[Lanes], Expr], floor: Expr, higher: Callable[[Expr, Expr], Expr] = higher
+    ) -> Expr:
         """Lane by lane. Three vectors, which may overlap, are read outright. That spares short rows a loop."""
         lanes = lane_count(floor)
         first = self.run.classes.at(anchor, Lanes(self.scoring.first_column, lanes))

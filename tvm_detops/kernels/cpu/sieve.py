@@ -11,6 +11,8 @@ from tvm_detops.kernels.cpu.primitives import CpuSchedule
 from tvm_detops.kernels.ir import Cell, Expr, break_if, cast, in_groups, let, repeat_while, spread, vectors, when
 from tvm_detops.kernels.real import Real
 
+SMALLEST_NORMAL_KEY = 1 << 23
+
 
 class Sieve:
     """`found` always has every candidate so far that reaches `lowest`, and once that has risen, at least `wanted`."""
@@ -33,7 +35,10 @@ class Sieve:
         with when(self.found.count > self._most.value):
             best, worst = self._key_range()
             bar = self._find_bar(best, worst)
-            with when(bar < worst):
+            can_rise = bar < worst
+            if self._schedule.primitives.flushes_subnormals:  # a scan could not tell the scores around such a bar apart
+                can_rise &= (bar <= -SMALLEST_NORMAL_KEY) | (bar >= SMALLEST_NORMAL_KEY)
+            with when(can_rise):
                 self._drop_over(bar)
                 self._lowest.value, self._has_risen.value = key_score(bar).expr, 1
                 yield
