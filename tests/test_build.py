@@ -4,10 +4,14 @@ import json
 import platform
 import sys
 from importlib import util
+from pathlib import Path
 
 import pytest
-from support.backends import CPU_TARGETS, EXAMPLE, bundle
+from support.backends import CPU_TARGETS, EXAMPLE, ROOT
+from support.c_bundles import whole_bundle
 
+from tvm_detops.compiler.build import bundle_files
+from tvm_detops.compiler.first_use import build_in_cache
 from tvm_detops.compiler.link import Linker
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.targets import target_names
@@ -37,7 +41,33 @@ def test_only_what_is_stale_is_built(command, tmp_path):
     assert built(command("build", "--pipeline", EXAMPLE)) == ["yolo_pipeline_float32.c80_a1500"]
     manifest = json.loads((folder / "manifest.json").read_text())
     assert manifest["operators"] == ["nms", "paddle.nms", "pipelines.yolo", "torchvision.nms"]
-    assert sorted(one["library"] for one in manifest["variants"]) == sorted(file.name for file in folder.glob("*.so"))
+    libraries = ["libdetops.so", *(one["library"] for one in manifest["variants"])]
+    assert sorted(libraries) == sorted(file.name for file in folder.glob("*.so"))
+    assert sorted(bundle_files(folder)) == sorted(file for file in folder.iterdir() if not file.name.startswith("."))
+
+
+def test_the_c_library_is_linked_only_when_it_is_stale(command, tmp_path):
+    def written(*arguments):
+        lines = command("build", "-j", 1, *arguments).splitlines()
+        return [Path(line.split()[1]).name for line in lines if line.startswith("wrote ")]
+
+    folder = tmp_path / "build" / HOST
+    assert written() == ["detops.h", "libdetops.so"]
+    assert written() == []
+    (folder / "detops.h").write_text("edited")
+    assert command("build", "-n").strip() == f"would write {Path('build', HOST, 'detops.h')}"
+    assert written() == ["detops.h"]
+    (folder / "libdetops.so").unlink()
+    assert written() == ["libdetops.so"]
+    (folder / ".parts" / "nms.small.o").write_bytes(b"damaged")
+    assert built(command("build", "-j", 1)) == ["nms.small"]
+    assert written("--pipeline", EXAMPLE) == ["detops.h", "libdetops.so"]
+
+
+def test_first_use_builds_nothing_for_c(tmp_path, monkeypatch):
+    monkeypatch.setenv("DETOPS_CACHE", str(tmp_path))
+    names = [file.name for file in build_in_cache("box_iou").iterdir()]
+    assert {name.split(".")[0] for name in names if name != ".lock"} == {"box_iou", "manifest"}
 
 
 def test_clean_leaves_other_files(command, tmp_path):
@@ -49,12 +79,14 @@ def test_clean_leaves_other_files(command, tmp_path):
     assert "nothing to clean" in command("clean")
 
 
-def test_help_and_an_idle_build_import_no_tvm(python):
+def test_help_and_an_idle_build_import_no_tvm(python, tmp_path):
     code = "import sys; from tvm_detops.cli import main; main({}, standalone_mode=False)\n"
     code += "print({{'tvm', 'tvm_ffi'}} & {{*sys.modules}})"
     assert python(code.format(["--help"])).endswith("set()")
-    idle = python(code.format(["build", "--out", str(bundle(HOST).parent)]))
-    assert idle.endswith("is up to date\nset()")
+    face = ROOT / "examples" / "face"
+    arguments = ["build", "--out", str(whole_bundle(tmp_path).parent), "--pipeline", str(face / "pipeline.toml")]
+    assert "detops_pipeline.h" in python(code.format([*arguments, "--heads", str(face / "heads.npz")]))
+    assert python(code.format(arguments)).endswith("is up to date\nset()")
 
 
 def test_a_failure_stops_the_build_unless_it_keeps_going(command, monkeypatch):

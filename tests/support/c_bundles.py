@@ -1,0 +1,37 @@
+"""Bundles with a C library, and programs that are linked to it."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from support.backends import CPU_TARGETS, bundle
+from tvm_detops.compiler.build import Builder, locked
+from tvm_detops.compiler.c.files import CFiles
+from tvm_detops.spec.targets import load_target
+
+HOST = CPU_TARGETS[-1]
+STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
+C99, CPP = ["cc", "-std=c99"], ["c++", "-std=c++11", "-xc++"]
+
+
+def whole_bundle(out):
+    """A copy under `out` of the tests' bundle for this machine, which has every variant, with its C library."""
+    folder = bundle(HOST)
+    CFiles(Builder(load_target(HOST), folder, []), {}).build()
+    with locked(folder):
+        return shutil.copytree(folder, out / HOST)
+
+
+def compile_program(compiler, source, folder, output, *flags):
+    if not shutil.which(compiler[0]):
+        pytest.skip(f"{compiler[0]} is not installed")
+    linking = [f"-L{folder}", "-ldetops", f"-Wl,-rpath,{folder}"]
+    run(*compiler, *STRICT, *flags, f"-I{folder}", source, *linking, "-o", output)
+    return output
+
+
+def run(*command, status=0):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace")
+    assert result.returncode == status, result.stdout + result.stderr
+    return result.stderr if status else result.stdout

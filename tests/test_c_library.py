@@ -1,0 +1,274 @@
+"""libdetops.so and detops.h: every kernel, dispatch, error codes, and detops_nms."""
+
+import ctypes
+import math
+import re
+import sys
+from ctypes import byref, c_char_p, c_double, c_float, c_int32, c_int64, c_size_t, c_void_p
+
+import numpy as np
+import pytest
+from cases import CHECKS
+from support.backends import VARIANTS
+from support.c_bundles import C99, CPP, HOST, compile_program, run, whole_bundle
+from support.guarded import dirty_array
+
+import tvm_detops as detops
+from tvm_detops.runtime.kernel import Kernel
+from tvm_detops.spec.manifest import read_manifest
+from tvm_detops.spec.plans.sources import BOX_FORMATS
+from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.signature import Tensor
+from tvm_detops.spec.variants import best_variant
+
+NULL, SIZE, ARGUMENT, SCRATCH, ALIGNMENT, CPU, NOT_BUILT, INTERNAL = range(-1, -9, -1)
+SCALARS = {"int32_t": c_int32, "float": c_float}
+
+
+class Library:
+    """Its structs are read from the header, so that a header which disagrees with the library fails."""
+
+    def __init__(self, folder):
+        self.folder, self.header = folder, (folder / "detops.h").read_text()
+        self._loaded = ctypes.CDLL(str(folder / "libdetops.so"))
+
+    def struct(self, name):
+        body = re.search(rf"typedef struct {name} {{(.*?)}} {name};", self.header, re.DOTALL)[1]
+        declared = re.findall(r"(\w+\*?) ([\w, ]+);", re.sub(r"/\*.*?\*/|const ", "", body))
+        fields = [(one, SCALARS.get(kind, c_void_p)) for kind, names in declared for one in names.split(", ")]
+        return type(name, (ctypes.Structure,), {"_fields_": fields})
+
+    def call(self, name, *arguments, returns=c_int64):
+        function = self._loaded[name]
+        function.restype = returns
+        return function(*(c_void_p(one.ctypes.data) if isinstance(one, np.ndarray) else one for one in arguments))
+
+    def args(self, kernel, **values):
+        args = self.struct(f"detops_kernel_{kernel}_args")()
+        args.held = values
+        for name, value in values.items():
+            assert hasattr(args, name), name
+            setattr(args, name, value.ctypes.data if isinstance(value, np.ndarray) else value)
+        return args
+
+    def scratch(self, kernel, args):
+        return self.call(f"detops_kernel_{kernel}_scratch", byref(args))
+
+    def variant(self, kernel, args):
+        return self.call(f"detops_kernel_{kernel}_variant", byref(args), returns=c_char_p).decode()
+
+    def run(self, kernel, args, scratch=None):
+        scratch = dirty_array(max(self.scratch(kernel, args), 0), np.uint8) if scratch is None else scratch
+        return self.call(f"detops_kernel_{kernel}", byref(args), scratch, c_size_t(scratch.nbytes))
+
+    def nms(self, boxes, scores, classes=None, **options):
+        given = self.call("detops_nms_defaults", returns=self.struct("detops_nms_options"))
+        for name, value in options.items():
+            setattr(given, name, BOX_FORMATS.index(value) if isinstance(value, str) else value)
+        given.has_score_threshold = "score_threshold" in options
+        scratch = dirty_array(max(self.call("detops_nms_scratch", 300, byref(given)), 0), np.uint8)
+        kept = dirty_array(max(min(len(boxes), given.max_detections), 0), np.int64)
+        arguments = boxes, scores, classes, len(boxes), byref(given), kept, scratch, c_size_t(scratch.size)
+        count = self.call("detops_nms", *arguments)
+        return kept[:count].tolist() if count >= 0 else count
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    return Library(whole_bundle(tmp_path_factory.mktemp("c")))
+
+
+def _crowd(count):
+    rng = np.random.default_rng(count)
+    corners = rng.uniform(0, 50, (count, 2))
+    boxes = np.float32(np.hstack([corners, corners + rng.uniform(5, 40, (count, 2))]))
+    scores = np.float32(rng.choice([math.nan, -math.inf, math.inf, -0.5, -0.0, 0, 1e-45, 0.25, 0.5, 0.75], count))
+    return boxes, scores, rng.integers(-2, 2, count)
+
+
+def _nms_args(library, **changes):
+    boxes, scores, _ = _crowd(8)
+    tensors = {"boxes": boxes, "scores": scores, "kept": dirty_array(8, np.int64), "counts": dirty_array(1, np.int32)}
+    values = {"n_boxes": 8, "n_rows": 8, "iou_threshold": 0.5, "top_k": 8, "limit": 8}
+    return library.args("nms", **tensors | values | changes)
+
+
+@pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.name)
+def test_each_variant_gives_its_references_answers(library, variant, monkeypatch):
+    built, used = read_manifest(library.folder).variants, set()
+
+    def run_from_c(kernel, sizes, arguments):
+        values, outputs = {}, []
+        for one, value in zip(KERNELS[kernel.name].plan.arguments[:-1], arguments, strict=True):
+            if isinstance(one, Tensor):
+                given = value if isinstance(value, np.ndarray) else np.from_dlpack(value)
+                value = dirty_array(given.shape, given.dtype)
+                values |= {f"n_{n}": size for n, size in zip(one.shape, given.shape, strict=True) if isinstance(n, str)}
+                if one.is_output:
+                    outputs.append((given, value))
+                else:
+                    value[...] = given
+            values[one.name] = value
+        args, own = library.args(kernel.name, **values), [one for one in built if one.kernel == kernel.name]
+        used.add(library.variant(kernel.name, args))
+        assert library.variant(kernel.name, args) == best_variant(own, kernel.choice(sizes).sizes).name
+        result = library.run(kernel.name, args)
+        assert result >= 0, values
+        for given, written in outputs:
+            ctypes.memmove(given.ctypes.data, written.ctypes.data, written.nbytes)
+        return result
+
+    monkeypatch.setattr(Kernel, "run", run_from_c)
+    for seed in range(6):
+        CHECKS[variant.kernel](np.random.default_rng(seed), variant.shapes)
+    assert variant.name in used if variant.shapes else any(name.startswith(f"{variant.kernel}.") for name in used)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "sizes", "label"),
+    [
+        ("nms", {"n_boxes": 1}, "small"),
+        ("nms", {"n_boxes": 256}, "small"),
+        ("nms", {"n_boxes": 257}, "general"),
+        ("yolo_box", {"n_anchors": 3, "n_classes": 80, "n_height": 26, "n_width": 26}, "3x80x26x26"),
+        ("yolo_box", {"n_anchors": 3, "n_classes": 80, "n_height": 26, "n_width": 13}, "many_classes"),
+        ("yolo_box", {"n_anchors": 3, "n_classes": 15, "n_height": 26, "n_width": 26}, "general"),
+        ("yolo_pipeline_float32", {"classes": 80, "anchors": 1500}, "c80_a1500"),
+        ("yolo_pipeline_float32", {"classes": 80, "anchors": 1501}, "general"),
+    ],
+)
+def test_dispatch_by_shape(library, kernel, sizes, label):
+    assert library.variant(kernel, library.args(kernel, **sizes)) == f"{kernel}.{label}"
+
+
+@pytest.mark.parametrize(
+    ("changes", "error"),
+    [
+        ({"boxes": None}, NULL),
+        ({"kept": None}, NULL),
+        ({"n_boxes": -1}, SIZE),
+        ({"n_boxes": 2**24 + 1}, SIZE),
+        ({"n_boxes": 2**31 - 1}, SIZE),
+        ({"top_k": -1}, SIZE),
+        ({"box_format": 3}, ARGUMENT),
+        ({"iou_threshold": math.nan}, ARGUMENT),
+        ({"scores": np.zeros(36, np.uint8)[1:]}, ALIGNMENT),
+    ],
+)
+def test_a_bad_argument_gives_its_code(library, changes, error):
+    assert library.run("nms", _nms_args(library, **changes), np.zeros(1 << 17, np.int64)) == error
+
+
+def test_bad_scratch_gives_its_code(library):
+    args = _nms_args(library)
+    needed = library.scratch("nms", args)
+    room = np.zeros(needed + 8, np.uint8)
+    assert library.run("nms", args, room[:needed]) > 0
+    assert [library.run("nms", args, part) for part in (room[: needed - 1], room[:0])] == [SCRATCH, SCRATCH]
+    assert library.run("nms", args, room[4:]) == ALIGNMENT
+    assert library.call("detops_kernel_nms", byref(args), None, c_size_t(needed)) == NULL
+    assert library.call("detops_kernel_nms", None, room, c_size_t(needed)) == NULL
+
+
+def test_sizes_must_agree(library):
+    sizes = {"n_images": 1, "n_anchors": 3, "n_classes": 2, "n_height": 4, "n_width": 5, "n_channels": 21, "n_rows": 60}
+    assert library.scratch("yolo_box", library.args("yolo_box", **sizes)) > 0
+    for name in set(sizes) - {"n_images"}:
+        assert library.scratch("yolo_box", library.args("yolo_box", **sizes | {name: sizes[name] + 1})) == ARGUMENT
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_sizes_that_are_empty_negative_or_huge(library, kernel):
+    tensors = [one for one in KERNELS[kernel].plan.arguments[:-1] if isinstance(one, Tensor)]
+    sizes = {f"n_{extent}" for one in tensors for extent in one.shape if isinstance(extent, str)}
+    outputs = {one.name: dirty_array([0 if isinstance(n, str) else n for n in one.shape], one.dtype) for one in tensors}
+    assert library.run(kernel, library.args(kernel, **outputs)) == 0
+    assert not any(outputs[one.name].any() for one in tensors if one.is_output)
+    for size in (-1, 2**31 - 1):
+        assert library.run(kernel, library.args(kernel, **dict.fromkeys(sizes, size))) == SIZE
+
+
+@pytest.mark.parametrize("count", [0, 1, 256, 300])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"iou_threshold": 0.1, "max_detections": 7},
+        {"max_detections": 0},
+        {"box_format": "cxcywh"},
+        *({"score_threshold": threshold} for threshold in (-math.inf, -0.5, -0.0, 0.5, math.inf)),
+    ],
+    ids=str,
+)
+def test_nms_equals_pythons(library, count, options, monkeypatch):
+    monkeypatch.setenv("DETOPS_BUNDLE", str(library.folder))
+    boxes, scores, labels = _crowd(count)
+    for classes in (None, labels):
+        expected = detops.nms(boxes, scores, classes=classes, **options).tolist()
+        assert library.nms(boxes, scores, classes, **options) == expected
+
+
+def test_nms_refuses_bad_options(library):
+    boxes, scores, _ = _crowd(8)
+    for options in ({"iou_threshold": 1.5}, {"iou_threshold": math.nan}, {"score_threshold": math.nan}):
+        assert library.nms(boxes, scores, **options) == ARGUMENT
+    assert library.nms(boxes, scores, max_detections=-1) == SIZE
+    assert [library.call("detops_nms_scratch", count, None) for count in (-1, 2**24 + 1, 0)] == [SIZE, SIZE, 0]
+    assert library.call("detops_nms", None, None, None, 0, None, None, None, c_size_t(0)) == 0
+
+
+def test_geometry_equals_pythons(library):
+    kind = library.struct("detops_geometry")
+    for picture in [(1, 5000), (640, 481), (256, 1), (256, 3), *np.random.default_rng(0).integers(1, 999, (200, 2))]:
+        sizes = [c_double(side) for side in (*picture, 128, 96)]
+        for centred in (False, True):
+            expected = detops.Geometry.letterbox(picture, (128, 96), centred)._table
+            assert bytes(library.call("detops_letterbox", *sizes, centred, returns=kind)) == expected.tobytes()
+        expected = detops.Geometry.stretch(picture, (128, 96))._table
+        assert bytes(library.call("detops_stretch", *sizes, returns=kind)) == expected.tobytes()
+
+
+def test_each_code_has_its_own_message(library):
+    assert len({library.call("detops_strerror", c_int64(code), returns=c_char_p) for code in range(-9, 1)}) == 10
+
+
+def test_it_exports_what_the_header_declares_and_needs_only_libc(library):
+    file = library.folder / "libdetops.so"
+    exported = {line.split()[-1] for line in run("nm", "-D", "--defined-only", file).splitlines()}
+    assert exported == set(re.findall(r"^\w[\w *]* (detops_\w+)\(", library.header, re.MULTILINE))
+    assert re.findall(r"NEEDED +(lib\w+)", run("objdump", "-p", file)) == ["libc"]
+
+
+PROGRAM = """
+#include "detops.h"
+#include <stdio.h>
+int main(void) {
+  static int64_t scratch[1 << 16], kept[3];
+  const float boxes[] = {0, 0, 9, 9, 1, 1, 9, 9, 20, 20, 30, 30}, scores[] = {0.5f, 0.9f, 0.1f};
+  const int64_t classes[] = {0, 0, 0};
+  int64_t count = detops_nms(boxes, scores, CLASSES ? classes : NULL, 3, NULL, kept, scratch, sizeof scratch);
+  printf("%d %d %d %s", (int)count, (int)kept[0], (int)kept[1], detops_strerror(count));
+  return 0;
+}
+"""
+
+
+@pytest.mark.parametrize("compiler", [C99, CPP], ids=["c99", "c++11"])
+def test_the_header_compiles_with_no_warning(library, compiler, tmp_path):
+    (tmp_path / "main.c").write_text(PROGRAM)
+    program = compile_program(compiler, tmp_path / "main.c", library.folder, tmp_path / "main", "-DCLASSES=1")
+    assert run(program) == "2 1 2 no error"
+
+
+@pytest.mark.parametrize(
+    ("features", "classes", "printed"),
+    [('["imaginary"]', 0, rf"{CPU} 0 0 this CPU lacks .* imaginary"), ("[]", 1, rf"{NOT_BUILT} 0 0 .* no variant .*")],
+    ids=["cpu", "kernel"],
+)
+def test_what_is_missing_gives_its_code(command, tmp_path, monkeypatch, features, classes, printed):
+    monkeypatch.setattr(sys.modules["tvm_detops.cli.build"], "all_variants", lambda: KERNELS["nms"].variants[:1])
+    (tmp_path / "mine.toml").write_text(f'extends = "{HOST}"\ncpu_features = {features}\n')
+    command("build", "mine.toml")
+    (tmp_path / "main.c").write_text(PROGRAM)
+    program = compile_program(C99, "main.c", tmp_path / "build" / "mine", tmp_path / "main", f"-DCLASSES={classes}")
+    assert re.fullmatch(printed, run(program))

@@ -1,0 +1,197 @@
+"""The headers that `detops build --pipeline` writes."""
+
+import json
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cases import pipelines as cases
+from cases.case import public
+from cases.pipelines.call import create
+from support.backends import EXAMPLE, ROOT
+from support.c_bundles import C99, CPP, HOST, compile_program, run, whole_bundle
+
+import tvm_detops as detops
+from tvm_detops.compiler.c.model import model_header
+from tvm_detops.pipelines._fixed_call import fixed_call, usual_heads
+from tvm_detops.spec.fixed_call import Head
+
+FACE = ROOT / "examples" / "face"
+GEOMETRY = detops.Geometry((300, 200), (0.5, 0.25), (3, 7))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return whole_bundle(tmp_path_factory.mktemp("c"))
+
+
+@pytest.fixture
+def build(command, monkeypatch, folder):
+    """`detops build`, of the models' variants alone."""
+    monkeypatch.setenv("DETOPS_BUNDLE", str(folder))
+    monkeypatch.setattr(sys.modules["tvm_detops.cli.build"], "all_variants", list)
+    return lambda *arguments, status=0: command("build", "-j", 1, *arguments, status=status)
+
+
+def _detecting(name, heads, has_extras):
+    """C that runs a model on these arrays, without a geometry and with one, and writes out its rows."""
+    reads = []
+    for index, head in enumerate(heads):
+        head.tofile(f"{name}_{index}.bin")
+        reads.append(f'load("{name}_{index}.bin", {name.upper()}_HEAD{index}_LENGTH * {head.itemsize})')
+    columns = ["boxes", "scores", "classes", "indices", *["extras"] * has_extras]
+    return f"""for (int maps = 0; maps < 2; ++maps) {{
+      static {name}_detections found;
+      size_t bytes = (size_t){name}_scratch();
+      int64_t count = {name}_detect({", ".join(reads)}, maps ? &geometry : NULL, &found, malloc(bytes), bytes);
+      if (count < 0 || count != found.count) return fputs(detops_strerror(count), stderr), 1;
+      {"".join(f"fwrite(found.{column}, sizeof *found.{column}, count, out);" for column in columns)}
+    }}"""
+
+
+def _compare_with_python(folder, models):
+    """Each model is a pipeline and one image's arrays."""
+    includes, blocks, expected = [], [], b""
+    for number, (pipeline, heads) in enumerate(models):
+        call = fixed_call(pipeline, [Head(head.dtype.name, head.shape) for head in heads])
+        includes.append(model_header(f"m{number}", "model.toml", call))
+        blocks.append(_detecting(f"m{number}", heads, bool(pipeline._extra_width)))
+        for geometry in (None, GEOMETRY):
+            [found] = pipeline(*heads, geometry=geometry)
+            optional = [one for one in (found.keypoints, found.extras) if one is not None and len(found)]
+            extras = [np.hstack([one.reshape(len(found), -1) for one in optional])] if optional else []
+            expected += b"".join(
+                one.tobytes() for one in (found.boxes, found.scores, found.classes, found.indices, *extras)
+            )
+    Path("main.c").write_text(f"""{"".join(includes)}
+        #include <stdio.h>
+        #include <stdlib.h>
+        static void* load(const char* path, size_t bytes) {{
+          void* data = malloc(bytes);
+          return fread(data, bytes, 1, fopen(path, "rb")) ? data : NULL;
+        }}
+        int main(void) {{
+          const detops_geometry geometry = {{3, 7, 0.5, 0.25, 300, 200}};
+          FILE* out = fopen("found.bin", "wb");
+          {"".join(blocks)}
+          return fclose(out);
+        }}\n""")
+    run(compile_program(C99, "main.c", folder, "./main"))
+    assert expected and Path("found.bin").read_bytes() == expected
+
+
+@pytest.mark.parametrize("storage", ["float32", "float16", "q8"])
+@pytest.mark.parametrize("family", cases.FAMILIES)
+def test_each_family_equals_python(folder, tmp_path, monkeypatch, family, storage):
+    monkeypatch.setenv("DETOPS_BUNDLE", str(folder))
+    monkeypatch.chdir(tmp_path)
+    models = []
+    for seed in range(8):
+        call = cases.random_call(np.random.default_rng(seed), {}, family, storage, soft=seed % 4 == 3)
+        tensors = list(map(public, call.tensors))
+        scales = [(one.scale, one.zero_point) if isinstance(one, detops.Quantized) else (1, 0) for one in tensors]
+        pipeline = create(**call.settings | call.package_settings | {"padded": False, "quantization": scales})
+        arrays = [one.data if isinstance(one, detops.Quantized) else one for one in tensors]
+        heads = [array[:1] for array in (arrays[:2] if family == "ssd" else arrays)]
+        priors = [np.float32(one) if one.dtype.kind == "f" else one for one in arrays[len(heads) :]]
+        if all(head.size for head in heads):
+            models.append((pipeline, [*heads, *priors]))
+    _compare_with_python(folder, models)
+
+
+def test_the_real_samples_equal_python(folder, tmp_path, monkeypatch, test_data):
+    monkeypatch.setenv("DETOPS_BUNDLE", str(folder))
+    monkeypatch.chdir(tmp_path)
+    models = [
+        (detops.load_pipeline(file), list(np.load(test_data / "samples" / file.stem / "inputs.npz").values()))
+        for file in sorted(EXAMPLE.parent.glob("*.toml"))
+    ]
+    _compare_with_python(folder, models)
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "heads"),
+    [
+        (detops.load_pipeline(FACE / "pipeline.toml", layout="nhwc"), "float32 [1, 896, 16] float32 [1, 896, 1]"),
+        (
+            detops.YoloPipeline(
+                num_classes=2,
+                heads=[detops.YoloHead(32, [9, 9, 5, 5])],
+                input_size=(96, 64),
+                layout="nhwc",
+                quantization=[(0.1, 200)],
+            ),
+            "uint8 [1, 2, 3, 14]",
+        ),
+        (
+            detops.DflPipeline(num_classes=3, strides=[16], input_size=32, layout="nchw", parts=["classes", "boxes"]),
+            "float32 [1, 3, 2, 2] float32 [1, 64, 2, 2]",
+        ),
+    ],
+    ids=["ssd", "yolo", "dfl"],
+)
+def test_a_file_can_give_its_own_heads(pipeline, heads):
+    assert " ".join(map(str, fixed_call(pipeline, usual_heads(pipeline)).heads)) == heads
+    with pytest.raises(ValueError, match="layout"):
+        usual_heads(replace(pipeline, layout="auto"))
+    with pytest.raises(ValueError, match="int8 or uint8"):
+        usual_heads(replace(pipeline, quantization=[(0.1, 5)]))
+
+
+def test_what_a_file_leaves_open_is_asked_for(build, tmp_path):
+    (tmp_path / "v8.toml").write_text('family = "yolo_decoded"\nnum_classes = 2\n')
+    assert "no C header for v8.toml: such a file cannot give the heads' shapes" in build("--pipeline", "v8.toml")
+    assert [file.name for file in tmp_path.glob("build/*/*.h")] == ["detops.h"]
+    assert "does not fit v8.toml" in build("--pipeline", "v8.toml", "--heads", FACE / "heads.npz", status=1)
+    assert "one --heads for each --pipeline" in build("--heads", FACE / "heads.npz", status=1)
+    for dtype, message in {"int8": "with no scale", "float64": "must be all float32"}.items():
+        np.savez("heads.npz", np.zeros((4, 6, 50), dtype))
+        assert message in build("--pipeline", "v8.toml", "--heads", "heads.npz", status=1)
+    (tmp_path / "V8!.toml").write_text((tmp_path / "v8.toml").read_text())
+    assert "would both write detops_v8.h" in build("--pipeline", "v8.toml", "--pipeline", "V8!.toml", status=1)
+    np.savez("heads.npz", np.zeros((4, 6, 50), "float16"))
+    printed = build("--pipeline", "v8.toml", "--heads", "heads.npz")
+    assert "decoded_pipeline_float16.c2_a50" in printed and "detops_v8.h (heads: float16 [1, 6, 50])" in printed
+
+
+def test_the_header_follows_its_file(build, command, tmp_path):
+    file, header = tmp_path / "pipeline.toml", tmp_path / "build" / HOST / "detops_pipeline.h"
+    file.write_text(original := (FACE / "pipeline.toml").read_text())
+    build("--pipeline", file, "--heads", FACE / "heads.npz")
+    assert "up to date" in build("--pipeline", file)
+    file.write_text(original.replace("iou_threshold = 0.3", "iou_threshold = 0.4"))
+    assert "libdetops.so" not in build()
+    assert "args.iou_threshold = 0.4f;" in header.read_text()
+    file.write_text(original.replace("keypoints = 6", "keypoints = 5"))
+    assert "no C header for pipeline.toml" in build()
+    assert not header.exists()
+    file.write_text(original)
+    build()
+    file.unlink()
+    assert "up to date" in build() and header.exists()
+    command("clean")
+    assert not header.parent.exists()
+
+
+@pytest.mark.parametrize("compiler", [C99, CPP], ids=["c99", "c++11"])
+def test_a_users_text_stays_text(build, tmp_path, compiler):
+    names = ['say "hi"', "back\\slash\\", "*/ int x; /*", "what??/", "two\nlines\r", "é猫", "\t7%s", "// no", ""]
+    file = tmp_path / '3d "é"\\ *??=\n.toml'
+    file.write_text(f'family = "yolo_decoded"\nclass_names = {json.dumps(names)}\n')
+    np.savez("heads.npz", np.zeros((1, 13, 20), "float32"))
+    build("--pipeline", file, "--heads", "heads.npz")
+    (tmp_path / "main.c").write_text(
+        """#include "detops_model_3d.h"
+        #include <stdio.h>
+        int main(void) {
+          FILE* out = fopen("names.bin", "wb");
+          for (int i = 0; model_3d_class_name(i); ++i) fprintf(out, "%s|", model_3d_class_name(i));
+          fputs(MODEL_3D_SOURCE, out);
+          return fclose(out) || model_3d_detect(NULL, NULL, NULL, NULL, 0) != DETOPS_ERROR_NULL;
+        }
+        """
+    )
+    run(compile_program(compiler, "main.c", tmp_path / "build" / HOST, "./main"))
+    assert (tmp_path / "names.bin").read_bytes().decode() == "|".join([*names, file.name])

@@ -1,0 +1,75 @@
+/* Functions return a count or a size, or else one of these. They allocate nothing and start no thread, and any number
+ * of threads may call them at once, each with scratch and outputs of its own. */
+enum detops_error {
+  DETOPS_ERROR_NULL = -1,
+  DETOPS_ERROR_SIZE = -2,
+  DETOPS_ERROR_ARGUMENT = -3,
+  DETOPS_ERROR_SCRATCH = -4,
+  DETOPS_ERROR_ALIGNMENT = -5,
+  DETOPS_ERROR_CPU = -6,
+  DETOPS_ERROR_NOT_BUILT = -7,
+  DETOPS_ERROR_INTERNAL = -8
+};
+
+/* Scratch may hold anything, and must be aligned to this many bytes, as memory from malloc is. */
+#define DETOPS_SCRATCH_ALIGNMENT 8
+/* For `limit`, `top_k` and their like, where 0 keeps nothing. */
+#define DETOPS_NO_LIMIT INT32_MAX
+
+/* What a negative result means, as a string that is never freed. */
+const char* detops_strerror(int64_t result);
+
+/* 0 if this CPU runs the library's kernels, or else DETOPS_ERROR_CPU. Every call of a kernel checks this too. */
+int detops_check_cpu(void);
+
+enum detops_box_format { DETOPS_XYXY, DETOPS_XYWH, DETOPS_CXCYWH };
+
+typedef struct detops_nms_options {
+  float iou_threshold;         /* from 0 to 1; a box is dropped if its IoU with a kept box is greater */
+  int32_t has_score_threshold; /* if this is not 0, a box needs a score greater than `score_threshold` */
+  float score_threshold;
+  int32_t max_detections;      /* or DETOPS_NO_LIMIT */
+  int32_t box_format;          /* a detops_box_format */
+} detops_nms_options;
+
+/* An IoU threshold of 0.5, no score threshold, no limit, and corners. */
+detops_nms_options detops_nms_defaults(void);
+
+/* The bytes of scratch that detops_nms needs for up to `count` boxes, with or without classes. */
+int64_t detops_nms_scratch(int32_t count, const detops_nms_options* options);
+
+/* Greedy non-maximum suppression of `count` boxes, each of 4 floats. It writes the kept boxes' indices, best first and
+ * the lower index on a tie, and returns their number. `kept` has room for the lesser of `count` and `max_detections`.
+ *
+ * With `classes`, only boxes of one class suppress each other; it may be NULL. So may `options`, for the defaults.
+ * A NaN score drops its box. A flipped, empty, infinite or NaN box overlaps nothing. */
+int64_t detops_nms(const float* boxes, const float* scores, const int64_t* classes, int32_t count,
+                   const detops_nms_options* options, int64_t* kept, void* scratch, size_t scratch_bytes);
+
+/* A point of the picture lies at point * scale + padding in the network's input. */
+typedef struct detops_geometry {
+  float padding_x, padding_y, scale_x, scale_y, picture_width, picture_height;
+} detops_geometry;
+
+/* The picture was resized to fill the input. */
+detops_geometry detops_stretch(double width, double height, double input_width, double input_height);
+
+/* The picture was scaled to fit and rounded to whole pixels. It is `centred`, with an odd pixel of padding at the end,
+ * or else lies at the top left. */
+detops_geometry detops_letterbox(double width, double height, double input_width, double input_height, int centred);
+
+/* 0 if the padding is finite and the rest is finite and positive, or else DETOPS_ERROR_ARGUMENT. */
+int detops_check_geometry(const detops_geometry* geometry);
+
+/* Each kernel below has a struct of arguments and three functions:
+ *
+ *   detops_kernel_X_scratch   the bytes of scratch for these sizes and settings; it reads no tensor
+ *   detops_kernel_X           runs it; one that suppresses returns the rows that it wrote, and most others 0
+ *   detops_kernel_X_variant   the name of the variant that these sizes choose, or NULL
+ *
+ * Tensors are contiguous and aligned to their elements, and no output overlaps another tensor. An empty one may be
+ * NULL, and unless it is marked optional, it makes the outputs zeros. float16 is passed as uint16_t. A quantised tensor
+ * is passed as unsigned, and its `sign_bit` is its top bit if it is signed, or else 0. Integers are not negative,
+ * except for zero points and `first_label`, and a tensor has at most 2^31 - 1 elements.
+ *
+ * "Checked" lists what a call refuses to go without. "Not checked" is the caller's to ensure. */

@@ -1,0 +1,100 @@
+"""Keeping a bundle's C library and headers up to date. As with variants, a digest of the inputs decides."""
+
+import hashlib
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from tvm_detops.compiler.build import WORK_PREFIX, Builder, locked, object_file
+from tvm_detops.compiler.c.header import HEADER, library_header
+from tvm_detops.compiler.c.shim import EXPORTS, shim_source
+from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.manifest import CFile, has_checksum, read_manifest, write_manifest
+
+LIBRARY = "libdetops.so"
+
+
+class Source(NamedTuple):
+    """How to make a file. Making it may be slow, so that is left until it is known to be stale."""
+
+    recipe: str
+    make: Callable[[], bytes]
+
+
+def digest(*inputs: object) -> str:
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
+
+
+class CFiles:
+    """`headers` are the models', by file name. None stands for one that is to go, and any not named stays."""
+
+    def __init__(self, builder: Builder, headers: Mapping[str, Source | None]) -> None:
+        self._builder, self._folder, self._headers = builder, builder.folder, headers
+
+    def stale(self, always: bool = False) -> dict[str, Source | None]:
+        manifest = self._builder.manifest()
+        old = {file.name: file for file in manifest.c_files} if manifest else {}
+
+        def is_current(name: str, source: Source | None) -> bool:
+            if source is None or name not in old:
+                return source is None and name not in old
+            return (
+                not always and old[name].recipe == source.recipe and has_checksum(self._folder / name, old[name].sha256)
+            )
+
+        wanted = {**self._library(), **self._headers}
+        return {name: source for name, source in wanted.items() if not is_current(name, source)}
+
+    def build(self, always: bool = False) -> list[str]:
+        """Returns the names of those that it wrote. The variants must be up to date."""
+        with locked(self._folder):
+            stale = self.stale(always)
+            contents = {name: (source.recipe, source.make()) for name, source in stale.items() if source}
+            manifest = read_manifest(self._folder)
+            files = [file for file in manifest.c_files if file.name not in stale]
+            for name, (recipe, data) in contents.items():
+                draft = self._folder / f".{name}"
+                draft.write_bytes(data)
+                draft.replace(self._folder / name)  # a running program keeps the old library
+                files.append(CFile(name, hashlib.sha256(data).hexdigest(), recipe))
+            if stale:
+                files.sort(key=lambda file: file.name)
+                write_manifest(self._folder, msgspec.structs.replace(manifest, c_files=tuple(files)))
+            for name in stale.keys() - contents.keys():
+                (self._folder / name).unlink(missing_ok=True)
+        return list(contents)
+
+    def _library(self) -> dict[str, Source]:
+        target, variants = self._builder.target, list(self._builder.built().values())
+        header = library_header(target.name, dict.fromkeys(variant.kernel for variant in variants))
+        shim, objects = shim_source(target.cpu_features, variants), [object_file(self._folder, one) for one in variants]
+        # A variant's recipe covers the linker and this code.
+        recipe = digest(header, shim, [(variant.recipe, variant.object_sha256) for variant in variants])
+        return {
+            HEADER: Source(digest(header), header.encode),
+            LIBRARY: Source(recipe, partial(self._link, header, shim, objects)),
+        }
+
+    def _link(self, header: str, shim: str, objects: Sequence[Path]) -> bytes:
+        with tempfile.TemporaryDirectory(prefix=WORK_PREFIX, dir=self._folder) as name:
+            work = Path(name)
+            for file, content in {HEADER: header, "shim.c": shim, "exports.map": EXPORTS}.items():
+                (work / file).write_text(content)
+            command = [
+                *self._builder.linker.command,
+                *("-std=gnu99", "-O2", "-fPIC", "-ffp-contract=off", "-shared", "-s", str(work / "shim.c")),
+                *map(str, objects),
+                *("-Xlinker", f"--version-script={work / 'exports.map'}", "-o", str(work / LIBRARY)),
+                f"-Wl,-soname,{LIBRARY},-z,defs,-z,noexecstack",
+            ]
+            result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+            if result.returncode or not (work / LIBRARY).is_file():
+                linker = shlex.join(self._builder.linker.command)
+                raise DetopsError(f"linking failed: {self._folder / LIBRARY}, with {linker}\n{result.stderr.strip()}")
+            return (work / LIBRARY).read_bytes()

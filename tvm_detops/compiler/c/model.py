@@ -1,0 +1,137 @@
+"""A model's header: one call of a pipeline's kernel, with everything but the heads filled in."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tvm_detops.compiler.c import text
+from tvm_detops.compiler.c.header import HEADER, entry, size_member
+from tvm_detops.spec.fixed_call import FixedCall
+from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.signature import STORED_DTYPES, Tensor
+
+
+def header_name(name: str) -> str:
+    """With a prefix, so that it hides neither detops.h nor a system's header."""
+    return f"detops_{name}.h"
+
+
+def model_header(name: str, source: str, call: FixedCall) -> str:
+    """`name` is an identifier, and `source` is the name of the pipeline's file."""
+    macro = name.upper()
+    constants = {
+        "SOURCE": text.string(source),
+        **dict(zip(("INPUT_WIDTH", "INPUT_HEIGHT"), call.input_size or (), strict=False)),
+        "CLASSES": call.classes,
+        "MAX_DETECTIONS": call.rows,
+        **{f"HEAD{index}_LENGTH": math.prod(head.shape) for index, head in enumerate(call.heads)},
+    }
+    blocks = [
+        text.comment("From one model's heads to detections. `detops build --pipeline` writes this, so do not edit it."),
+        f"#ifndef DETOPS_MODEL_{macro}_H\n#define DETOPS_MODEL_{macro}_H",
+        f'#include <math.h>\n#include <string.h>\n\n#include "{HEADER}"',
+        "\n".join(f"#define {macro}_{key} {value}" for key, value in constants.items()),
+        *("\n".join(lines(name, call)) for lines in (_results, _class_name, _geometry, _settings, _detect)),
+        "#endif",
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _extra_width(call: FixedCall) -> int:
+    return int(call.settings["keypoints"] * call.settings["keypoint_values"] + call.settings["extra_channels"])
+
+
+def _results(name: str, call: FixedCall) -> Iterator[str]:
+    rows, settings = max(call.rows, 1), call.settings
+    yield text.comment("Best first. On equal scores the lower anchor comes first, then the lower class.")
+    yield f"typedef struct {name}_detections {{"
+    yield f"  float boxes[{rows}][4]; /* x1, y1, x2, y2 */"
+    yield f"  float scores[{rows}];"
+    yield f"  int64_t classes[{rows}];"
+    yield f"  int64_t indices[{rows}]; /* the anchor, counted over all heads */"
+    if width := _extra_width(call):
+        points = f"{settings['keypoints']} keypoints of {settings['keypoint_values']} values"
+        yield f"  float extras[{rows}][{width}]; /* {points}, then {settings['extra_channels']} other channels */"
+    yield "  int32_t count;"
+    yield f"}} {name}_detections;"
+
+
+def _class_name(name: str, call: FixedCall) -> Iterator[str]:
+    if call.class_names:
+        yield text.comment("In UTF-8, or NULL if there is no such class.")
+        yield f"static inline const char* {name}_class_name(int64_t label) {{"
+        yield "  static const char* const names[] = {"
+        yield text.listed(map(text.string, call.class_names), "      ")
+        yield "  };"
+        yield f"  return label >= 0 && label < {len(call.class_names)} ? names[label] : NULL;\n}}"
+
+
+def _geometry(name: str, call: FixedCall) -> Iterator[str]:
+    if call.input_size:
+        sizes = f"width, height, {call.input_size[0]}, {call.input_size[1]}"
+        centred = int(call.resize == "letterbox")
+        fitted = f"detops_stretch({sizes})" if call.resize == "stretch" else f"detops_letterbox({sizes}, {centred})"
+        yield text.comment(f'For a picture that was fitted to the input by "{call.resize}".')
+        yield f"static inline detops_geometry {name}_geometry(double width, double height) {{\n  return {fitted};\n}}"
+
+
+def _table(name: str, values: NDArray[Any]) -> str:
+    dtype = values.dtype.name
+    items = text.listed((text.number(value, dtype) for value in values.ravel().tolist()), "      ")
+    return f"  static const {text.c_type(dtype)} {name}[] = {{\n{items}\n  }};"
+
+
+def _settings(name: str, call: FixedCall) -> Iterator[str]:
+    struct, tables = f"{entry(call.kernel)}_args", []
+    values: dict[str, Any] = {"n_images": 1, "n_rows": call.rows, "n_extra_values": call.rows * _extra_width(call)}
+    values |= {f"n_length{slot}": math.prod(head.shape) for slot, head in enumerate(call.heads[: call.slots])}
+    for one in KERNELS[call.kernel].plan.settings:
+        if isinstance(one, Tensor):
+            table = call.settings[one.name]
+            tables.append(_table(one.name, table))
+            values |= {
+                size_member(n): size for n, size in zip(one.shape, table.shape, strict=True) if isinstance(n, str)
+            }
+        values[one.name] = one.name if isinstance(one, Tensor) else text.number(call.settings[one.name], one.dtype)
+    if priors := call.priors:
+        values |= {"n_prior_count": call.settings["anchors"], "n_priors_row_bytes": 4 if priors.scale else 16}
+        values |= {"priors_scale": text.number(priors.scale, "float32"), "priors_zero_point": priors.zero_point}
+        values["priors_sign_bit"] = priors.sign_bit
+        if priors.generate:
+            tables.append(_table("priors", np.asarray(priors.generate(), np.float32)))
+            values["priors"] = "(const uint8_t*)priors"
+    yield text.comment("The kernel's arguments, but for the heads, the picture and the outputs.")
+    yield from (f"static inline {struct} {name}_settings(void) {{", *tables, f"  {struct} args;")
+    yield "  memset(&args, 0, sizeof args);"
+    yield from (f"  args.{member} = {value};" for member, value in values.items())
+    yield "  return args;\n}"
+
+
+def _detect(name: str, call: FixedCall) -> Iterator[str]:
+    kernel, stored = entry(call.kernel), text.c_type(STORED_DTYPES[call.storage])
+    settings = f"  {kernel}_args args = {name}_settings();"
+    yield text.comment(f"The bytes of scratch that {name}_detect needs, or a detops_error.")
+    yield f"static inline int64_t {name}_scratch(void) {{\n{settings}\n  return {kernel}_scratch(&args);\n}}\n"
+    yield text.comment(
+        "Detects in one image, and returns the number of detections, or a detops_error. The heads must be:",
+        "\n".join(f"  head{index}: {head}" for index, head in enumerate(call.heads)),
+        "With a `geometry`, boxes are in the picture's pixels, clipped. With NULL, they are in the input's, unclipped.",
+    )
+    yield f"static inline int64_t {name}_detect("
+    yield text.listed((f"const {text.c_type(head.dtype)}* head{slot}" for slot, head in enumerate(call.heads)), "    ")
+    yield f"    const detops_geometry* geometry, {name}_detections* found, void* scratch, size_t scratch_bytes) {{"
+    yield settings
+    yield "  if (!found) return DETOPS_ERROR_NULL;\n  found->count = 0;"
+    yield "  if (geometry && detops_check_geometry(geometry)) return DETOPS_ERROR_ARGUMENT;"
+    yield from (f"  args.tensor{slot} = (const {stored}*)head{slot};" for slot in range(call.slots))
+    if call.slots < len(call.heads):
+        yield f"  args.priors = (const uint8_t*)head{call.slots};"
+    yield "  args.pictures = (const float*)geometry;\n  args.n_pictures = args.to_picture = geometry != NULL;"
+    yield "  args.kept_boxes = (float*)found->boxes;"
+    yield from (f"  args.kept_{column} = found->{column};" for column in ("scores", "classes", "indices"))
+    if _extra_width(call):
+        yield "  args.kept_extras = (float*)found->extras;"
+    yield f"  args.counts = &found->count;\n  return {kernel}(&args, scratch, scratch_bytes);\n}}"
