@@ -272,3 +272,10 @@ def test_what_is_missing_gives_its_code(command, tmp_path, monkeypatch, features
     (tmp_path / "main.c").write_text(PROGRAM)
     program = compile_program(C99, "main.c", tmp_path / "build" / "mine", tmp_path / "main", f"-DCLASSES={classes}")
     assert re.fullmatch(printed, run(program))
+
+
+@pytest.mark.parametrize("scale", [0, -1, math.nan, math.inf])
+def test_a_quantised_tensor_needs_a_scale(library, scale):
+    good, bad = (library.args("unordered_boxes_q8", n_boxes=1, boxes_scale=one) for one in (0.125, scale))
+    assert library.scratch("unordered_boxes_q8", good) > 0
+    assert library.scratch("unordered_boxes_q8", bad) == ARGUMENT

@@ -6,7 +6,6 @@ it, and only if no needed tensor is empty or too large.
 
 import re
 from collections.abc import Iterator
-from dataclasses import fields, is_dataclass
 from typing import NamedTuple
 
 from tvm_detops.spec.limits import MAX_BOXES, MAX_CANDIDATES, MAX_CELLS, MAX_CLASSES, MAX_ELEMENTS, MAX_SAMPLES
@@ -42,8 +41,8 @@ class Rule(NamedTuple):
 def parts(part: Part) -> Iterator[Part]:
     """A plan, and the stages inside it."""
     yield part
-    for field in fields(part) if is_dataclass(part) else ():
-        if isinstance(inner := getattr(part, field.name), Part):
+    for inner in vars(part).values():
+        if isinstance(inner, Part):
             yield from parts(inner)
 
 
@@ -66,6 +65,9 @@ def plain_rules(plan: Plan) -> Iterator[Rule]:
     for name, dtype in (one for one in plan.arguments if isinstance(one, Scalar)):
         if name == "iou_threshold":
             yield Rule("!isnan(iou_threshold)")
+        elif name.endswith("_scale") and (tensor := name.removesuffix("_scale")) in dtypes:
+            may_be_float = any(f"{tensor}_row_bytes" in one.shape for one in plan.inputs if isinstance(one, Tensor))
+            yield Rule(f"isfinite({name}) && {name} {'>=' if may_be_float else '>'} 0")
         elif name.endswith("_sign_bit"):
             yield Rule(
                 f"{name} == 0 || {name} == {128 if dtypes[name.removesuffix('_sign_bit')] == 'uint8' else 32768}"
