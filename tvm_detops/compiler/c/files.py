@@ -14,8 +14,10 @@ import msgspec
 from tvm_detops.compiler.build import WORK_PREFIX, Builder, locked, object_file
 from tvm_detops.compiler.c.header import HEADER, library_header
 from tvm_detops.compiler.c.shim import EXPORTS, shim_source
+from tvm_detops.spec import places
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.manifest import CFile, has_checksum, read_manifest, write_manifest
+from tvm_detops.spec.variants import Variant
 
 LIBRARY = "libdetops.so"
 
@@ -71,17 +73,18 @@ class CFiles:
         return list(contents)
 
     def _library(self) -> dict[str, Source]:
-        target, variants = self._builder.target, list(self._builder.built().values())
-        header = library_header(target.name, dict.fromkeys(variant.kernel for variant in variants))
-        shim, objects = shim_source(target.cpu_features, variants), [object_file(self._folder, one) for one in variants]
-        # A variant's recipe covers the linker and this code.
-        recipe = digest(header, shim, [(variant.recipe, variant.object_sha256) for variant in variants])
+        variants = list(self._builder.built().values())
+        kernels, target = list(dict.fromkeys(variant.kernel for variant in variants)), self._builder.target.name
+        code = places.source_digest(), places.digest_files(sorted(Path(__file__).parent.glob("*.[ch]")))
+        header = partial(library_header, target, kernels)
+        objects = [(variant.recipe, variant.object_sha256) for variant in variants]  # a recipe covers target and linker
         return {
-            HEADER: Source(digest(header), header.encode),
-            LIBRARY: Source(recipe, partial(self._link, header, shim, objects)),
+            HEADER: Source(digest(code, target, kernels), lambda: header().encode()),
+            LIBRARY: Source(digest(code, objects), lambda: self._link(header(), variants)),
         }
 
-    def _link(self, header: str, shim: str, objects: Sequence[Path]) -> bytes:
+    def _link(self, header: str, variants: Sequence[Variant]) -> bytes:
+        shim = shim_source(self._builder.target.cpu_features, variants)
         with tempfile.TemporaryDirectory(prefix=WORK_PREFIX, dir=self._folder) as name:
             work = Path(name)
             for file, content in {HEADER: header, "shim.c": shim, "exports.map": EXPORTS}.items():
@@ -89,7 +92,7 @@ class CFiles:
             command = [
                 *self._builder.linker.command,
                 *("-std=gnu99", "-O2", "-fPIC", "-ffp-contract=off", "-shared", "-s", str(work / "shim.c")),
-                *map(str, objects),
+                *(str(object_file(self._folder, variant)) for variant in variants),
                 *("-Xlinker", f"--version-script={work / 'exports.map'}", "-o", str(work / LIBRARY)),
                 f"-Wl,-soname,{LIBRARY},-z,defs,-z,noexecstack",
             ]
