@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
-from support import backends
+from support import backends, boards
 
 from tvm_detops.cli import main
 from tvm_detops.ops._priors import CACHE
@@ -27,6 +27,7 @@ def own_settings(monkeypatch):
     for name in [name for name in os.environ if name.startswith("DETOPS_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("DETOPS_CACHE", str(backends.BUILT / "cache"))
+    monkeypatch.setenv("DETOPS_DEPLOYED", str(backends.BUILT / "nothing-deployed"))
     forget_kernels()
     CACHE.clear()
 
@@ -61,6 +62,15 @@ def backend(request, monkeypatch):
     if request.param in backends.CPU_TARGETS:
         return _use(backends.Cpu(request.param), monkeypatch)
     return _use_emulator(request.param, monkeypatch)
+
+
+@pytest.fixture(params=[*backends.CPU_TARGETS, "aarch64-emulated"])
+def every_cpu(request, monkeypatch):
+    """As `cpu`, and also the aarch64 kernels on an emulated board."""
+    if request.param in backends.CPU_TARGETS:
+        return _use(backends.Cpu(request.param), monkeypatch)
+    boards.need_emulator()
+    return _use(boards.EmulatedBoard(), monkeypatch)
 
 
 @pytest.fixture

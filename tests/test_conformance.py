@@ -24,7 +24,7 @@ def _vectors(test_data, stem):
 
 
 @each_operator
-def test_operator_passes_its_vectors(cpu, test_data, stem):
+def test_operator_passes_its_vectors(every_cpu, test_data, stem):
     for case, outputs, names in _vectors(test_data, stem):
         actual = case.actual()
         case.compare(actual, outputs)
@@ -38,7 +38,7 @@ def test_reference_passes_its_vectors(test_data, stem):
 
 
 @each_ssd_case
-def test_operator_finds_what_a_real_ssd_does(cpu, test_data, name):
+def test_operator_finds_what_a_real_ssd_does(every_cpu, test_data, name):
     case, outputs = read_ssd_sample(test_data / "samples" / "ssd_mobilenet_v1_uint8", name)
     case.compare(case.actual(), outputs)
 

@@ -20,7 +20,7 @@ def assert_finds(sample, case, tensors):
 
 
 @each_case
-def test_a_real_detector(cpu, test_data, name, case):
+def test_a_real_detector(every_cpu, test_data, name, case):
     sample = Sample(test_data, name)
     assert_finds(sample, case, [public(tensor) for tensor in sample.tensors])
 
@@ -32,7 +32,7 @@ def test_a_real_detector_as_cuda(emulator, test_data, case):
 
 
 @pytest.mark.parametrize("name", ["ssd_mobilenet_v1_uint8", "yolov8n_int8"])
-def test_plain_integers_take_the_files_scales(cpu, test_data, name):
+def test_plain_integers_take_the_files_scales(every_cpu, test_data, name):
     sample = Sample(test_data, name)
     assert_finds(sample, CASES[name][-1], sample.arrays)
 
@@ -49,7 +49,7 @@ def test_a_file_has_the_settings_of_the_first_case(test_data, name):
 
 
 @pytest.mark.parametrize("name", ["yolo_fastest_xl", "yolov8n", "yolov8n_dfl"])
-def test_channels_last_gives_the_same_bits(cpu, test_data, name):
+def test_channels_last_gives_the_same_bits(every_cpu, test_data, name):
     sample = Sample(test_data, name)
     pipeline = detops.load_pipeline(sample.file, layout="auto", **sample.options("evaluate"))
     [first], [last] = pipeline(*sample.arrays), pipeline(*(np.moveaxis(array, 1, -1) for array in sample.arrays))
@@ -57,7 +57,7 @@ def test_channels_last_gives_the_same_bits(cpu, test_data, name):
         assert_array_equal(getattr(last, field), getattr(first, field))
 
 
-def test_generated_priors_are_mobilenets_stored_ones(cpu, test_data):
+def test_generated_priors_are_mobilenets_stored_ones(every_cpu, test_data):
     """With no deltas and no suppression, the boxes are the priors."""
     sample = Sample(test_data, "ssd_mobilenet_v1_uint8")
     pipeline = detops.load_pipeline(sample.file, iou_threshold=1, max_detections=None)

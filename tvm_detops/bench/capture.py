@@ -1,5 +1,6 @@
 """A kernel's arguments, taken from the public calls that reach it, so that the tuner sees what users pass."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 from unittest.mock import patch
 
@@ -9,11 +10,13 @@ from tvm_detops.bench.calls.call import Call
 from tvm_detops.bench.workloads import tuning_calls
 from tvm_detops.compiler.tuning.workloads import Workload
 from tvm_detops.ops._priors import CACHE
-from tvm_detops.runtime.kernel import Kernel
+from tvm_detops.runtime.kernel import Choice, Kernel
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.signature import SCRATCH, Tensor
 from tvm_detops.spec.variants import Variant
+
+UNWRITTEN = 77  # fills outputs, so that what a kernel leaves out shows
 
 
 class _ReachedError(Exception):
@@ -52,17 +55,36 @@ def spoil(call: Call, rng: np.random.Generator) -> Call:
     return call._replace(tensors=tensors)
 
 
-def _workload(variant: Variant, call: Call, is_timed: bool) -> Workload:
+def record(call: Callable[[], Any]) -> list[tuple[Choice, Workload]]:
+    """Makes the call, and returns each kernel that it ran."""
+    recorded, run = [], Kernel.run
+
+    def watch(kernel: Kernel, sizes: tuple[int, ...], arguments: tuple[Any, ...]) -> int:
+        recorded.append((kernel.choice(sizes), as_workload(kernel.name, arguments)))
+        return run(kernel, sizes, arguments)
+
+    CACHE.clear()
+    with patch.object(Kernel, "run", watch):
+        call()
+    return recorded
+
+
+def as_workload(kernel: str, arguments: Sequence[Any], is_timed: bool = True) -> Workload:
     workload = Workload([], [], is_timed)
-    signature = [argument for argument in KERNELS[variant.kernel].plan.arguments if argument is not SCRATCH]
-    for argument, value in zip(signature, _arguments(variant, call), strict=True):
+    signature = [argument for argument in KERNELS[kernel].plan.arguments if argument is not SCRATCH]
+    for argument, value in zip(signature, arguments, strict=True):
         if isinstance(argument, Tensor):
             # A copy, since operators reuse their outputs between calls.
             value = np.array(value if isinstance(value, np.ndarray) else np.from_dlpack(value))
             if argument.is_output:
+                value.fill(UNWRITTEN)
                 workload.outputs.append(value)
         workload.arguments.append(value)
     return workload
+
+
+def _workload(variant: Variant, call: Call, is_timed: bool) -> Workload:
+    return as_workload(variant.kernel, _arguments(variant, call), is_timed)
 
 
 def _arguments(variant: Variant, call: Call) -> tuple[Any, ...]:

@@ -8,9 +8,12 @@ import click
 from tvm_detops.cli.bench import bench
 from tvm_detops.cli.build import build
 from tvm_detops.cli.clean import clean
+from tvm_detops.cli.deploy import deploy
 from tvm_detops.cli.detect import detect
 from tvm_detops.cli.info import info
 from tvm_detops.cli.init import init
+from tvm_detops.cli.package import package
+from tvm_detops.cli.serve import serve
 from tvm_detops.cli.targets import targets
 from tvm_detops.cli.tune import tune
 from tvm_detops.spec.errors import DetopsError
@@ -34,7 +37,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[bench, build, clean, detect, info, init, targets, tune],
+    commands=[bench, build, clean, deploy, detect, info, init, package, serve, targets, tune],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="detops")

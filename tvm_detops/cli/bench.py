@@ -1,12 +1,17 @@
 """detops bench"""
 
+from pathlib import Path
+
 import click
 
 from tvm_detops.bench.measure import Result, Timing, run_race
 from tvm_detops.bench.rows import ROWS, Row
+from tvm_detops.cli.boards import BoardOptions, board_options
+from tvm_detops.cli.shared import logs_option, out_option
 from tvm_detops.runtime.bundles import find_or_build_bundle
 from tvm_detops.spec import host
 from tvm_detops.spec.errors import DetopsError, suggestion
+from tvm_detops.spec.targets import load_target
 
 LINE = "{} {:>21}  {:<12} {:>21} {:>7} {:>15} {:>7}  {}"
 
@@ -17,16 +22,33 @@ LINE = "{} {:>21}  {:<12} {:>21} {:>7} {:>15} {:>7}  {}"
     "--seconds", type=click.FloatRange(0, 3600), default=3.0, show_default=True, help="Spent timing each row."
 )
 @click.option("--all-peers", is_flag=True, help="Print every peer's time, and not only the fastest.")
-def bench(names: tuple[str, ...], seconds: float, all_peers: bool) -> None:
+@board_options(may_emulate=True)
+@click.option("--target", "target_name", default="aarch64", show_default=True, help="What to build for a board.")
+@out_option
+@logs_option
+def bench(
+    names: tuple[str, ...],
+    seconds: float,
+    all_peers: bool,
+    board: BoardOptions,
+    target_name: str,
+    out: Path,
+    logs: Path,
+) -> None:
     """Time the public calls beside other libraries, after comparing answers.
 
     A ROW is a row's name, or its first words: `nms`, `"nms 1,000"`. The peers come with the `bench` extra;
-    torchvision takes part if it is installed.
+    torchvision takes part if it is installed. On a board, only the kernels are timed.
     """
     rows = [row for row in ROWS if not names or any(_matches(row, name) for name in names)]
     for name in names:
         if not any(_matches(row, name) for row in ROWS):
             raise ValueError(f"no row is called {name!r}; {suggestion(name, [row.name for row in ROWS])}")
+    if board.are_given:
+        from tvm_detops.cli.bench_board import bench_on_board
+
+        bench_on_board(rows, seconds, board, load_target(target_name), out, logs)
+        return
     target = find_or_build_bundle("nms").manifest.target
     click.echo(f"{host.cpu_name()}, {target}, one thread. Microseconds, as minimum / median.")
     width = max(len(row.name) for row in rows)

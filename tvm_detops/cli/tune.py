@@ -1,22 +1,30 @@
 """detops tune"""
 
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from importlib import util
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
+from tvm_detops.cli.boards import BoardOptions, board_options
 from tvm_detops.cli.shared import logs_option, pipeline_option, pipeline_variants, print_table
 from tvm_detops.spec.errors import DetopsError, suggestion
 from tvm_detops.spec.registry import all_variants
-from tvm_detops.spec.targets import load_target
+from tvm_detops.spec.targets import Target, load_target
 from tvm_detops.spec.variants import Variant
+
+if TYPE_CHECKING:
+    from tvm_detops.compiler.tuning.machines import Machine
 
 
 @click.command()
 @click.argument("target_name", metavar="[TARGET]", default="host")
 @click.option("--trials", type=click.IntRange(1), default=32, show_default=True, help="For each variant, in all.")
 @click.option("--only", multiple=True, metavar="NAME", help="Tune just this kernel or variant. May be repeated.")
+@board_options(may_emulate=False)
 @pipeline_option
 @logs_option
 @click.option("--fresh", is_flag=True, help="Discard the target's whole log first.")
@@ -25,27 +33,28 @@ def tune(
     target_name: str,
     trials: int,
     only: tuple[str, ...],
+    board: BoardOptions,
     pipelines: tuple[Path, ...],
     logs: Path,
     fresh: bool,
     seed: int,
 ) -> None:
-    """Search for this machine's fastest schedules, which `detops build` then uses.
+    """Search for the fastest schedules on this machine or a board, which `detops build` then uses.
 
     Trials that the log already holds count toward --trials, so the same command resumes an interrupted run.
     """
     target, variants = load_target(target_name), _select([*all_variants(), *pipeline_variants(pipelines)], only)
     if fresh and only:
         raise click.UsageError("--fresh discards the trials of every variant, so it cannot go with --only")
-    if target.obstacle:
-        raise DetopsError(f"{target.name} cannot be tuned on this machine: {target.obstacle}")
+    if target.obstacle and not board.are_given:
+        raise DetopsError(f"{target.name} cannot be tuned on this machine: {target.obstacle}; name a board with --rpc")
     if missing := [name for name in ("xgboost", "cloudpickle", "psutil") if not util.find_spec(name)]:
         raise DetopsError(f"tuning needs {', '.join(missing)}: install the `tune` extra")
     from tvm_detops.bench.capture import workloads
     from tvm_detops.compiler.tuning.tuner import open_tuner
 
     rows = []
-    with open_tuner(target, workloads, logs, fresh, seed) as tuner:
+    with _machine(board, target) as machine, open_tuner(target, machine, workloads, logs, fresh, seed) as tuner:
         for number, variant in enumerate(variants, 1):
             label = f"[{number}/{len(variants)}] {variant.name}"
             with click.progressbar(length=trials, label=label, show_pos=True, file=sys.stderr) as bar:
@@ -61,6 +70,16 @@ def tune(
     header = ["variant", "trials", "new", "rejected", "default us", "tuned us", "gain", "best"]
     print_table(header, rows, right_aligned=range(1, 7))
     click.echo(f"The log is in {logs / target.name}. Times are geometric means, on inputs that the search did not see.")
+
+
+@contextmanager
+def _machine(board: BoardOptions, target: Target) -> Iterator["Machine"]:
+    from tvm_detops.compiler.tuning.machines import LocalMachine
+    from tvm_detops.remote.machine import RemoteMachine
+
+    with ExitStack() as stack:
+        machine = RemoteMachine(stack.enter_context(board.reach(target)), target) if board.are_given else LocalMachine()
+        yield stack.enter_context(closing(machine))
 
 
 def _select(variants: list[Variant], names: tuple[str, ...]) -> list[Variant]:

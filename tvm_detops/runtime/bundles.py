@@ -1,4 +1,4 @@
-"""Where a kernel is found: in DETOPS_BUNDLE, in the installed package, or in the cache, where first use builds it."""
+"""Where a kernel is found: in DETOPS_BUNDLE, the installed package, the deployed bundle, or the cache of first use."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -54,7 +54,8 @@ def given_bundles() -> Iterator[Bundle]:
             reasons = [f"{bundle.folder} is built for {bundle.manifest.target}: {bundle.obstacle}" for bundle in found]
             raise DetopsError(f"no bundle in DETOPS_BUNDLE can run here. {'; '.join(reasons)}")
         yield from (bundle for bundle in found if not bundle.obstacle)
-    yield from (bundle for bundle in bundles_in(places.PREBUILT) if not bundle.obstacle)
+    for folder in (places.PREBUILT, places.deployed_bundle().resolve()):  # resolved once, since a deploy may move it
+        yield from (bundle for bundle in bundles_in(folder) if not bundle.obstacle)
 
 
 def cached_bundle() -> Bundle | None:

@@ -2,7 +2,7 @@
 
 import platform
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from functools import cache
 from pathlib import Path
 
@@ -11,28 +11,36 @@ from tvm_detops.spec.errors import DetopsError
 _MODEL_FIELDS = ("cpu family", "model", "CPU implementer", "CPU part")
 
 
+def parse_cpuinfo(text: str) -> dict[str, str]:
+    """The first processor's entry."""
+    return dict(re.findall(r"^(.+?)\s*: *(.*)$", text.partition("\n\n")[0], re.MULTILINE))
+
+
 @cache
 def cpu_fields() -> dict[str, str]:
-    """The first processor's entry in /proc/cpuinfo."""
     try:
-        with Path("/proc/cpuinfo").open() as lines:
-            first = "".join(iter(lambda: next(lines, "\n"), "\n"))
+        with Path("/proc/cpuinfo").open() as lines:  # only the first entry is read, since each takes time
+            return parse_cpuinfo("".join(iter(lambda: next(lines, "\n"), "\n")))
     except OSError as error:
         raise DetopsError(f"tvm_detops runs on Linux, and cannot read the CPU's features here: {error}") from None
-    return dict(re.findall(r"^(.+?)\s*: *(.*)$", first, re.MULTILINE))
 
 
-def cpu_name() -> str:
+def features_in(fields: Mapping[str, str]) -> frozenset[str]:
+    return frozenset((fields.get("flags") or fields.get("Features", "")).split())
+
+
+def cpu_name(fields: Mapping[str, str] | None = None, architecture: str = "") -> str:
     """With the numbers that tell generations apart, which a virtual machine's name often does not."""
-    fields = cpu_fields()
+    fields = cpu_fields() if fields is None else fields
     numbers = [f"{key.lower().removeprefix('cpu ')} {fields[key]}" for key in _MODEL_FIELDS if key in fields]
-    return f"{fields.get('model name', platform.machine())} ({', '.join(numbers)})"
+    return f"{fields.get('model name', architecture or platform.machine())} ({', '.join(numbers)})"
 
 
-def obstacle(architecture: str, features: Iterable[str]) -> str | None:
-    """Why code that needs this architecture and these features cannot run here, or None if it can."""
-    if architecture != platform.machine():
-        return f"it needs {architecture}, and this CPU is {platform.machine()}"
-    present = (cpu_fields().get("flags") or cpu_fields().get("Features", "")).split()
-    missing = sorted(set(features) - set(present))
+def obstacle(
+    architecture: str, features: Iterable[str], machine: str = "", present: Set[str] | None = None
+) -> str | None:
+    """Why code that needs this architecture and these features cannot run on a machine, by default this one."""
+    if architecture != (machine := machine or platform.machine()):
+        return f"it needs {architecture}, and this CPU is {machine}"
+    missing = sorted(set(features) - (features_in(cpu_fields()) if present is None else present))
     return f"this CPU lacks {', '.join(missing)}" if missing else None

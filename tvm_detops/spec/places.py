@@ -21,6 +21,12 @@ def cache_root() -> Path:
     return Path(setting("CACHE") or user_cache_path("tvm_detops")).expanduser()
 
 
+def deployed_bundle() -> Path:
+    """What `detops deploy` installed on this machine. remote/helper.c has the same rule."""
+    data = Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"))  # noqa: PTH111, never fails
+    return Path(setting("DEPLOYED") or data / "tvm_detops" / "deployed") / "current"
+
+
 def log_folders(own: Path | None = None) -> list[Path]:
     """The folders of tuning logs to replay. A later one wins, so the user's own come after those that we ship."""
     chosen = own or setting("TUNING_LOGS")

@@ -1,10 +1,11 @@
-"""Checks and times one candidate. It runs in a worker process, so that a crash or a hang costs only that trial."""
+"""Checks and times one candidate. It runs in a worker process or on a board, so that a crash costs only that trial."""
 
+import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import tvm_ffi
@@ -34,45 +35,66 @@ class Measurement(NamedTuple):
     default_seconds: float
 
 
-def measure(variant: Variant, workloads: Workloads, libraries: Libraries, seed: int, effort: int = 1) -> Measurement:
-    symbols = variant.symbol, variant.symbol, KERNELS[variant.kernel].variants[0].symbol
-    candidate, default, general = (
-        tvm_ffi.load_module(path)[name] for path, name in zip(libraries, symbols, strict=True)
-    )
+class BoundCall(Protocol):
+    """A kernel with its arguments, here or on a board."""
+
+    def answers(self) -> list[Any]:
+        """What it returns, and its outputs."""
+
+    def best_seconds(self, budget: float) -> float: ...
+
+
+class LocalCall:
+    def __init__(self, library: str, symbol: str, workload: Workload) -> None:
+        function, self._outputs = tvm_ffi.load_module(library)[symbol], []
+        arguments = list(workload.arguments)
+        for index, argument in enumerate(arguments):
+            if any(argument is output for output in workload.outputs):
+                self._outputs.append(argument := argument.copy())
+            arguments[index] = tvm_ffi.from_dlpack(argument) if isinstance(argument, np.ndarray) else argument
+        words = max(-function(*arguments, np.empty(1, np.int64)), 1)
+        self._call = partial(function, *arguments, tvm_ffi.from_dlpack(np.empty(words, np.int64)))
+
+    def answers(self) -> list[Any]:
+        return [self._call(), *self._outputs]
+
+    def best_seconds(self, budget: float) -> float:
+        best, now = math.inf, time.perf_counter()
+        ends = now + budget
+        while now < ends:
+            start = now
+            self._call()
+            now = time.perf_counter()
+            best = min(best, now - start)
+        return best
+
+
+def are_same(right: Sequence[Any], given: Sequence[Any]) -> bool:
+    return all(np.array_equal(one, other, equal_nan=True) for one, other in zip(right, given, strict=True))
+
+
+def measure(
+    variant: Variant,
+    workloads: Workloads,
+    libraries: Libraries,
+    seed: int,
+    effort: int = 1,
+    bind: Callable[[str, str, Workload], BoundCall] = LocalCall,
+) -> Measurement:
     times = []
     for workload in workloads(variant, seed):
-        _compare(candidate, general, workload)
+        candidate = bind(libraries.candidate, variant.symbol, workload)
+        general = bind(libraries.general, KERNELS[variant.kernel].variants[0].symbol, workload)
+        if not are_same(general.answers(), candidate.answers()):
+            raise WrongAnswerError("its answers differ from those of the default schedule")
         if workload.is_timed:
-            times.append(_time_in_turn([_bind(candidate, workload), _bind(default, workload)], effort))
+            times.append(_time_in_turn([candidate, bind(libraries.default, variant.symbol, workload)], effort))
     return Measurement(*map(statistics.geometric_mean, zip(*times, strict=True)))
 
 
-def _bind(function: Any, workload: Workload) -> Callable[[], int]:
-    arguments = [tvm_ffi.from_dlpack(one) if isinstance(one, np.ndarray) else one for one in workload.arguments]
-    words = max(-function(*arguments, np.empty(1, np.int64)), 1)
-    return partial(function, *arguments, tvm_ffi.from_dlpack(np.empty(words, np.int64)))
-
-
-def _compare(candidate: Any, general: Any, workload: Workload) -> None:
-    answers = []
-    for call in (_bind(general, workload), _bind(candidate, workload)):
-        for output in workload.outputs:
-            output.fill(77)  # so that what a candidate leaves unwritten shows
-        answers.append([call(), *(output.copy() for output in workload.outputs)])
-    if not all(np.array_equal(right, given, equal_nan=True) for right, given in zip(*answers, strict=True)):
-        raise WrongAnswerError("its answers differ from those of the default schedule")
-
-
-def _time_in_turn(calls: list[Callable[[], int]], effort: int) -> list[float]:
+def _time_in_turn(calls: list[BoundCall], effort: int) -> list[float]:
     """Short turns, so that other load on the machine slows both alike."""
-    best, deadline = [float("inf")] * len(calls), time.perf_counter() + SECONDS_FOR_A_WORKLOAD * effort
+    best, deadline = [math.inf] * len(calls), time.perf_counter() + SECONDS_FOR_A_WORKLOAD * effort
     while time.perf_counter() < deadline:
-        for index, call in enumerate(calls):
-            now = time.perf_counter()
-            turn_ends = now + TURN_SECONDS
-            while now < turn_ends:
-                start = now
-                call()
-                now = time.perf_counter()
-                best[index] = min(best[index], now - start)
+        best = [min(so_far, call.best_seconds(TURN_SECONDS)) for so_far, call in zip(best, calls, strict=True)]
     return best

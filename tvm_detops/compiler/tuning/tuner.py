@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tvm.s_tir import meta_schedule as ms
-from tvm.support.popen_pool import PopenPoolExecutor
 
 from tvm_detops.compiler.build import WORK_PREFIX, locked
 from tvm_detops.compiler.link import Linker, find_linker, link
 from tvm_detops.compiler.logs import Trial, read_trials
 from tvm_detops.compiler.tuning.database import Database
-from tvm_detops.compiler.tuning.runner import Libraries, Measurement, measure
+from tvm_detops.compiler.tuning.machines import TIMEOUT_SECONDS, Machine
+from tvm_detops.compiler.tuning.runner import Libraries, Measurement
 from tvm_detops.compiler.tuning.search import TRIALS_PER_ROUND, Search, knobs_of
 from tvm_detops.compiler.tuning.workloads import Workloads
 from tvm_detops.schedules.cpu import compile_for_cpu
@@ -26,7 +26,6 @@ from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.targets import Target
 from tvm_detops.spec.variants import Variant
 
-TIMEOUT_SECONDS = 120  # to build one candidate, or to check and time it
 CLOSE_LOOK = 4  # times as long as a trial
 SEARCH_INPUTS, REPORT_INPUTS = 1, 2  # seeds: the report is on inputs that the search never saw
 
@@ -40,10 +39,12 @@ class Outcome(NamedTuple):
 
 
 class Tuner:
-    def __init__(self, target: Target, workloads: Workloads, database: Database, work: Path, seed: int) -> None:
+    def __init__(
+        self, target: Target, machine: Machine, workloads: Workloads, database: Database, work: Path, seed: int
+    ) -> None:
         self._target, self._database, self._work, self._seed = target, database, work, seed
         self._workloads, self._linker = workloads, find_linker(target)
-        self._worker = PopenPoolExecutor(max_workers=1, timeout=TIMEOUT_SECONDS)
+        self._machine = machine
 
     def tune(self, variant: Variant, budget: int, on_progress: Callable[[int], None]) -> Outcome:
         """Goes on until the log holds `budget` trials of the variant, or all that there are."""
@@ -123,25 +124,19 @@ class Tuner:
         if built.error_msg:
             raise DetopsError(f"it did not build: {str(built.error_msg).strip().splitlines()[-1]}")
         libraries = Libraries(str(built.artifact_path), *references)
-        future = self._worker.submit(measure, variant, self._workloads, libraries, seed, effort)
         try:
-            return Measurement(*future.result())
+            return self._machine.measure(variant, self._workloads, libraries, seed, effort)
         except Exception as error:  # a wrong answer, a crash or a hang
             raise DetopsError(str(error).strip().rpartition("\n")[2] or type(error).__name__) from None
 
-    def close(self) -> None:
-        self._worker.shutdown()
-
 
 @contextmanager
-def open_tuner(target: Target, workloads: Workloads, logs: Path, fresh: bool, seed: int) -> Iterator[Tuner]:
+def open_tuner(
+    target: Target, machine: Machine, workloads: Workloads, logs: Path, fresh: bool, seed: int
+) -> Iterator[Tuner]:
     folder = logs / target.name
     with locked(folder), tempfile.TemporaryDirectory(prefix=WORK_PREFIX, dir=folder) as work:
-        tuner = Tuner(target, workloads, Database(folder, fresh), Path(work).resolve(), seed)
-        try:
-            yield tuner
-        finally:
-            tuner.close()
+        yield Tuner(target, machine, workloads, Database(folder, machine.cpu_name, fresh), Path(work).resolve(), seed)
 
 
 def _untried(first: list[Knobs], proposals: Iterator[Knobs], tried: list[Knobs]) -> Iterator[Knobs]:

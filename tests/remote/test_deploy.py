@@ -1,0 +1,136 @@
+"""detops deploy, to servers that the tests start."""
+
+import os
+import platform
+import re
+import select
+import socket
+import time
+from contextlib import ExitStack
+
+import pytest
+from support.backends import BUILT, CPU_TARGETS, VARIANTS, bundle
+from support.boards import listening, need_emulator, process, served
+
+from tvm_detops.remote.addresses import Address, Route
+from tvm_detops.spec.errors import DetopsError
+
+HOST = CPU_TARGETS[-1]
+FOREIGN = "x86-64-v2" if platform.machine() == "aarch64" else "aarch64"
+CALL = "import tvm_detops; print(tvm_detops.nms([[0, 0, 2, 2], [0, 0, 2, 2]], [1, 2]))"
+
+
+def installed(folder):
+    current = folder / "board" / "current"
+    return current.readlink(), {file.name: file.read_bytes() for file in current.iterdir()}
+
+
+def test_every_aarch64_kernel_gives_this_machines_answers(command):
+    need_emulator()
+    bundle("aarch64"), bundle(HOST)
+    output = command("deploy", "aarch64", "--emulate", "--out", BUILT)
+    assert set(re.findall(r"^(\S+) +\w+ +same ", output, re.MULTILINE)) >= {variant.name for variant in VARIANTS}
+    assert "emulated us" in output and "installed in" in output
+
+
+def test_the_bundle_stays_and_only_changes_are_uploaded(two_variants, command, server, python, tmp_path):
+    assert re.search(r"uploaded (\d+) of \1 files", command("deploy", "host", "--rpc", server))
+    assert python(CALL, DETOPS_DEPLOYED=tmp_path / "board", DETOPS_NO_BUILD=1, DETOPS_CACHE=tmp_path / "none") == "[1]"
+    _, files = installed(tmp_path)
+    next((tmp_path / "board" / "current").glob("nms.small.*")).write_bytes(b"damaged")
+    assert "uploaded 1 of" in command("deploy", "host", "--rpc", server)
+    assert "uploaded 0 of" in command("deploy", "host", "--rpc", server)
+    assert installed(tmp_path)[1] == files
+    assert len(list((tmp_path / "board").glob("bundle-*"))) == 2
+
+
+def test_wrong_answers_leave_the_previous_bundle(two_variants, command, server, tmp_path, monkeypatch):
+    from tvm_detops.remote.board import RemoteCall
+
+    command("deploy", "host", "--rpc", server)
+    before, answers = installed(tmp_path), RemoteCall.answers
+    monkeypatch.setattr(RemoteCall, "answers", lambda call: [answers(call)[0] + 1, *answers(call)[1:]])
+    assert "keeps its previous bundle" in command("deploy", "host", "--rpc", server, status=1)
+    assert installed(tmp_path) == before
+
+
+@pytest.mark.parametrize(("dies", "message"), [(True, "closed the connection"), (False, "silent for 3 s")])
+def test_a_board_that_fails_during_the_upload(two_variants, command, server, tmp_path, dies, message):
+    def pass_on_until_a_library(client):
+        with socket.create_connection(server) as board:
+            while data := (source := select.select([client, board], [], [])[0][0]).recv(1 << 16):
+                if source is client and len(data) > 4096 and b"nms__small" in data:
+                    return client.shutdown(socket.SHUT_RDWR) if dies else None
+                (board if source is client else client).sendall(data)
+
+    command("deploy", "host", "--rpc", server)
+    next((tmp_path / "board" / "current").glob("nms.small.*")).write_bytes(b"another")
+    before = installed(tmp_path)
+    with listening(pass_on_until_a_library) as address:
+        output = command("deploy", "host", "--rpc", address, "--timeout", 3, status=1)
+    assert "failed while receiving nms.small" in output and message in output
+    assert installed(tmp_path) == before
+    assert "installed in" in command("deploy", "host", "--rpc", server)
+
+
+def test_boards_that_cannot_be_used(command, server):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        assert "cannot reach" in command("deploy", "host", "--rpc", Address(*closed.getsockname()), status=1)
+    with listening(lambda _: None) as silent:
+        assert "no answer in 0.5 s" in command("deploy", "host", "--rpc", silent, "--timeout", 0.5, status=1)
+    with listening(lambda client: client.sendall(b"SSH-2.0\r\n")) as other:
+        assert "does not answer as a TVM RPC server" in command("deploy", "host", "--rpc", other, status=1)
+    assert "check --key" in command("deploy", "host", "--rpc", server, "--key", "other", status=1)
+    assert f"cannot run {FOREIGN}: it needs" in command("deploy", FOREIGN, "--rpc", server, status=1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["aarch64"], 2, "name the board"),
+        (["aarch64", "--rpc", "127.0.0.1"], 2, "is not HOST:PORT"),
+        (["aarch64", "--rpc", "127.0.0.1:1", "--emulate"], 2, "only one of"),
+        (["aarch64", "--tracker", "127.0.0.1:1"], 2, "needs the --key"),
+        (["armv7", "--emulate"], 1, "call it from C"),
+        (["x86-64-v2", "--emulate"], 1, "runs aarch64 targets"),
+        (["aarch64", "--emulate"], 1, "apt install qemu-user"),
+    ],
+)
+def test_what_is_missing_is_named(command, monkeypatch, arguments, status, message):
+    monkeypatch.setenv("PATH", os.devnull)
+    assert message in command("deploy", *arguments, status=status)
+
+
+def test_a_board_that_lacks_a_feature():
+    from tvm_detops.remote.board import Board
+    from tvm_detops.remote.emulator import emulated_board
+    from tvm_detops.spec.targets import load_target
+
+    need_emulator()
+    with emulated_board(load_target("cortex-a53")) as address, Board(Route(address)) as board:
+        board.require(load_target("cortex-a53"))
+        with pytest.raises(DetopsError, match=r"cannot run cortex-a76: this CPU lacks .*asimddp"):
+            board.require(load_target("cortex-a76"))
+
+
+def test_every_board_behind_a_tracker(two_variants, command, tmp_path):
+    from tvm.rpc.base import TrackerCode
+
+    from tvm_detops.remote.tracker import _ask
+
+    code = (
+        "from tvm.rpc.tracker import Tracker; t = Tracker('127.0.0.1', 19190, 19990, True); print(t.port, flush=True)"
+    )
+    with ExitStack() as stack:
+        tracker = stack.enter_context(process("-c", f"{code}; import time; time.sleep(600)"))
+        address = Address("127.0.0.1", int(tracker.stdout.readline()))
+        for name in "ab":
+            stack.enter_context(served(tmp_path / name, "--tracker", address, "--key", "pi"))
+        for _ in range(100):  # until both have reported to it
+            if len(_ask(Route(address), TrackerCode.SUMMARY)["server_info"]) == 2:
+                break
+            time.sleep(0.1)
+        assert "it has 'pi'" in command("deploy", "host", "--tracker", address, "--key", "jetson", status=1)
+        assert command("deploy", "host", "--tracker", address, "--key", "pi").count("installed in") == 2
+    assert all((tmp_path / name / "current" / "manifest.json").is_file() for name in "ab")

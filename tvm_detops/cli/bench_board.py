@@ -1,0 +1,50 @@
+"""detops bench, on a board."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from tvm_detops.bench.capture import record
+from tvm_detops.bench.rows import Row
+from tvm_detops.cli.boards import BoardOptions
+from tvm_detops.compiler.build import Builder
+from tvm_detops.compiler.tuning.runner import LocalCall, are_same
+from tvm_detops.remote.board import Board
+from tvm_detops.runtime.bundles import find_or_build_bundle
+from tvm_detops.spec import places
+from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.targets import Target
+from tvm_detops.spec.variants import best_variant
+
+
+def bench_on_board(
+    rows: Sequence[Row], seconds: float, options: BoardOptions, target: Target, out: Path, logs: Path
+) -> None:
+    """Times each row's kernels there. Python and the peers do not take part."""
+    builder, width = Builder(target, out / target.name, places.log_folders(logs)), max(len(row.name) for row in rows)
+    with options.reach(target) as route, Board(route) as board:
+        board.require(target)
+        caveat = " They are emulated, and say nothing of a real board's speed." * board.cpu.is_emulated
+        click.echo(f"{board.cpu.name}, {target.name}, one thread. Microseconds in kernels alone, at best.{caveat}")
+        for row in rows:
+            total = 0.0
+            for choice, workload in record(row.prepare().ours.call):
+                variant = best_variant(KERNELS[choice.kernel].variants, choice.sizes)
+                for _, error in builder.build([variant]):
+                    if error:
+                        raise error
+                host = find_or_build_bundle(choice.kernel)
+                here = best_variant(host.variants(choice.kernel), choice.sizes)
+                there = board.bind(
+                    str(builder.folder / builder.built()[variant.name].library), variant.symbol, workload
+                )
+                if not are_same(
+                    LocalCall(str(host.folder / here.library), here.symbol, workload).answers(), there.answers()
+                ):
+                    raise DetopsError(
+                        f"on the row {row.name}, the board's {variant.name} gives other answers than ours"
+                    )
+                total += there.best_seconds(seconds)
+            click.echo(f"{row.name:<{width}}  {total * 1e6:>13,.1f}")

@@ -1,0 +1,85 @@
+"""The options that name a board."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any, NamedTuple
+
+import click
+
+from tvm_detops.remote.addresses import DEFAULT_TIMEOUT, Address, Route
+from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.targets import Target
+
+
+class BoardOptions(NamedTuple):
+    route: Route | None
+    emulate: bool
+    timeout: float
+
+    @property
+    def are_given(self) -> bool:
+        return self.emulate or self.route is not None
+
+    @contextmanager
+    def reach(self, target: Target) -> Iterator[Route]:
+        if target.architecture.startswith("armv7"):
+            raise DetopsError(
+                f"TVM has no runtime for 32-bit ARM; copy `detops build {target.name}`'s bundle, and call it from C"
+            )
+        if self.route:
+            yield self.route
+            return
+        from tvm_detops.remote.emulator import emulated_board
+
+        with emulated_board(target) as address:
+            yield Route(address, timeout=self.timeout)
+
+
+def parse_address(_context: Any, _option: Any, text: str | None) -> Address | None:
+    try:
+        return None if text is None else Address.parse(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def parse_key(_context: Any, _option: Any, key: str) -> str:
+    if key and not (key.isprintable() and key.isascii() and " " not in key):
+        raise click.BadParameter("a key is ASCII, with no spaces")
+    return key
+
+
+def board_options(may_emulate: bool) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command one argument, `board`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @click.option("--rpc", metavar="HOST:PORT", callback=parse_address, help="A board's RPC server.")
+        @click.option("--tracker", metavar="HOST:PORT", callback=parse_address, help="TVM's tracker, with --key.")
+        @click.option("--key", default="", callback=parse_key, help="That of the server, or of the tracker's boards.")
+        @click.option("--emulate", is_flag=True, hidden=not may_emulate, help="Start an aarch64 board under QEMU.")
+        @click.option(
+            "--timeout",
+            type=click.FloatRange(0.1, 86400),
+            default=DEFAULT_TIMEOUT,
+            show_default=True,
+            help="Seconds that a board may stay silent.",
+        )
+        @wraps(command)
+        def with_board(
+            rpc: Address | None, tracker: Address | None, key: str, emulate: bool, timeout: float, **others: Any
+        ) -> None:
+            if emulate and not may_emulate:
+                raise click.UsageError(
+                    "an emulator's times say nothing of a real board, so --emulate is not taken here"
+                )
+            if sum(map(bool, (rpc, tracker, emulate))) > 1:
+                raise click.UsageError("give only one of --rpc, --tracker and --emulate")
+            if tracker and not key:
+                raise click.UsageError("--tracker needs the --key of its boards")
+            address = rpc or tracker
+            route = Route(address, key, bool(tracker), timeout) if address else None
+            command(board=BoardOptions(route, emulate, timeout), **others)
+
+        return with_board
+
+    return decorate

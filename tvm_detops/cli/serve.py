@@ -1,0 +1,51 @@
+"""detops serve"""
+
+import ipaddress
+import os
+import shutil
+from pathlib import Path
+
+import click
+
+from tvm_detops.cli.boards import parse_address, parse_key
+from tvm_detops.cli.shared import FOLDER
+from tvm_detops.remote.addresses import Address
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=9090, show_default=True, help="0 for any free one.")
+@click.option("--key", default="", callback=parse_key, help="A label that clients must give. It is no password.")
+@click.option("--tracker", metavar="HOST:PORT", callback=parse_address, help="Offer this board to TVM's tracker.")
+@click.option("--export", type=FOLDER, help="Do not serve: write here a server for aarch64 boards without Python.")
+def serve(host: str, port: int, key: str, tracker: Address | None, export: Path | None) -> None:
+    """Run TVM's RPC server on this board, for `deploy`, `tune` and `bench`.
+
+    Whoever connects can run any code here, so reach it through an SSH tunnel: ssh -L 9090:127.0.0.1:9090 BOARD
+    """
+    if export:
+        from tvm_detops.remote.programs import SERVER, server_folder
+
+        shutil.copytree(server_folder(), export, dirs_exist_ok=True)
+        click.echo(f"copy {export} to the board, and run {SERVER} in it")
+        return
+    if tracker and not key:
+        raise click.UsageError("--tracker needs a --key to offer this board under")
+    if not _is_loopback(host):
+        click.echo(
+            f"Warning: anyone who can reach {host or 'this machine'} can run any code here. Prefer an SSH tunnel.",
+            err=True,
+        )
+    from tvm_detops.remote.serve import serve as run_server
+
+    try:
+        run_server(Address(host, port), key, tracker, lambda address: click.echo(f"listening on {address}"))
+    except KeyboardInterrupt:
+        os._exit(130)  # TVM's thread never ends
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,129 @@
+"""A connection to one board."""
+
+import hashlib
+import os
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+import tvm
+
+from tvm_detops.compiler.tuning.workloads import Workload
+from tvm_detops.remote.addresses import Route
+from tvm_detops.remote.connection import Connection
+from tvm_detops.remote.cpus import Cpu
+from tvm_detops.remote.programs import helper_library
+from tvm_detops.remote.tracker import request_board
+from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.targets import Target, load_target
+
+SERVED = ("aarch64", "x86-64-v2")  # a target for each architecture that TVM's runtime is published for
+
+
+class Board:
+    def __init__(self, route: Route) -> None:
+        self.address, key = request_board(route) if route.is_tracker else (route.address, route.key)
+        self._connection, self._modules = Connection(self.address, key, route.timeout), dict[str, Any]()
+        self._session, self._calling = self._connection.session, self._connection.calling
+        try:
+            self.cpu = self._describe()
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> "Board":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @property
+    def is_lost(self) -> bool:
+        return self._connection.is_lost
+
+    def require(self, target: Target) -> None:
+        if obstacle := self.cpu.obstacle(target):
+            raise DetopsError(f"the board at {self.address} cannot run {target.name}: {obstacle}")
+
+    def _describe(self) -> Cpu:
+        """No server says what it runs on, so this tries the helper of each architecture."""
+        reasons = []
+        for target in map(load_target, SERVED):
+            try:
+                self._helper = self._load_upload(helper_library(target))
+                break
+            except DetopsError as error:
+                if self.is_lost:
+                    raise
+                reasons.append(f"{target.architecture}: {error}")
+        else:
+            raise DetopsError(f"no code of ours could be loaded on the board at {self.address}\n" + "\n".join(reasons))
+        self.ask("describe", "describing its CPU", self.work_path("cpu.txt"))
+        with self._calling("describing its CPU"):
+            return Cpu.from_report(bytes(self._session.download("cpu.txt")).decode(errors="replace"))
+
+    def ask(self, function: str, purpose: str, *arguments: Any, may_fail: bool = False) -> bool:
+        """Calls the helper, and says whether that succeeded."""
+        with self._calling(purpose):
+            number = self._helper[function](*arguments)
+        if number and not may_fail:
+            raise DetopsError(f"the board at {self.address} failed while {purpose}: {os.strerror(number)}")
+        return not number
+
+    def work_path(self, name: str) -> str:
+        """In the server's folder, which goes when the connection does."""
+        with self._calling("naming a file"):
+            return str(self._session.get_function("tvm.rpc.server.workpath")(name))
+
+    def upload(self, content: bytes, name: str) -> None:
+        with self._calling(f"receiving {name}"):
+            self._session.upload(bytearray(content), name)
+
+    def load(self, name: str) -> Any:
+        with self._calling(f"loading {name}"):
+            return self._session.load_module(name)
+
+    def _load_upload(self, library: Path) -> Any:
+        content = library.read_bytes()
+        name = f"{hashlib.sha256(content).hexdigest()[:16]}.so"  # a process never loads one name twice
+        if name not in self._modules:
+            self.upload(content, name)
+            self._modules[name] = self.load(name)
+        return self._modules[name]
+
+    def bind(self, library: str, symbol: str, workload: Workload) -> "RemoteCall":
+        """For a library on this machine."""
+        return RemoteCall(self, self._load_upload(Path(library)), symbol, workload)
+
+
+class RemoteCall:
+    """A kernel on a board, with its arguments there."""
+
+    def __init__(self, board: Board, module: Any, symbol: str, workload: Workload) -> None:
+        self._board, self._module, self._symbol, self._purpose = board, module, symbol, f"running {symbol}"
+        with board._calling(self._purpose):
+            self._device, self._function = board._session.cpu(), module[symbol]
+            self._arguments = [
+                tvm.runtime.tensor(one, self._device) if isinstance(one, np.ndarray) else one
+                for one in workload.arguments
+            ]
+            words = -self._function(*self._arguments, tvm.runtime.empty((1,), "int64", self._device))
+            self._arguments.append(tvm.runtime.empty((max(words, 1),), "int64", self._device))
+        pairs = zip(workload.arguments, self._arguments, strict=False)
+        self._outputs = [there for here, there in pairs if any(here is output for output in workload.outputs)]
+
+    def answers(self) -> list[Any]:
+        with self._board._calling(self._purpose):
+            return [self._function(*self._arguments), *(output.numpy() for output in self._outputs)]
+
+    def best_seconds(self, budget: float) -> float:
+        """Timed on the board, so the network does not count."""
+        with self._board._calling(self._purpose):
+            timer = self._module.time_evaluator(
+                self._symbol, self._device, number=1, repeat=3, min_repeat_ms=max(round(budget * 1000 / 3), 1)
+            )
+            return float(timer(*self._arguments).min)

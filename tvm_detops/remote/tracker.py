@@ -1,0 +1,47 @@
+"""Asking TVM's tracker for boards. TVM's own client would wait for ever."""
+
+import socket
+import struct
+from typing import Any
+
+from tvm.rpc import base
+
+from tvm_detops.remote.addresses import Address, Route
+from tvm_detops.spec.errors import DetopsError
+
+
+def count_boards(route: Route) -> int:
+    keys = [server["key"].removeprefix("server:") for server in _ask(route, base.TrackerCode.SUMMARY)["server_info"]]
+    if route.key not in keys:
+        known = ", ".join(map(repr, sorted(set(keys)))) or "none"
+        raise DetopsError(f"the tracker at {route.address} has no board with the key {route.key!r}; it has {known}")
+    return keys.count(route.key)
+
+
+def request_board(route: Route) -> tuple[Address, str]:
+    """A free board's address, and the key that it now expects."""
+    count_boards(route)
+    host, port, key = _ask(route, base.TrackerCode.REQUEST, route.key, "", 1)
+    return Address(host, port), key
+
+
+def _ask(route: Route, *request: Any) -> Any:
+    greeting = struct.pack("<i", base.RPC_TRACKER_MAGIC)
+    try:
+        tracker = socket.create_connection(route.address, route.timeout)
+    except (OSError, UnicodeError) as error:
+        raise DetopsError(f"cannot reach the tracker at {route.address}: {error}") from None
+    with tracker:
+        try:
+            tracker.sendall(greeting)
+            if base.recvall(tracker, len(greeting)) != greeting:
+                raise ValueError("another greeting")
+            base.sendjson(tracker, list(request))
+            _, answer = base.recvjson(tracker)
+        except TimeoutError:
+            raise DetopsError(
+                f"the tracker at {route.address} gave no answer or no free board in {route.timeout:g} s"
+            ) from None
+        except (OSError, ValueError, TypeError):
+            raise DetopsError(f"{route.address} does not answer as TVM's tracker does") from None
+    return answer
