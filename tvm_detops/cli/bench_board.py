@@ -24,7 +24,7 @@ def bench_on_board(
 ) -> None:
     """Times each row's kernels there. Python and the peers do not take part."""
     builder, width = Builder(target, out / target.name, places.log_folders(logs)), max(len(row.name) for row in rows)
-    with options.reach(target) as route, Board(route) as board:
+    with options.reach(target) as route, Board(route, target.architecture) as board:
         board.require(target)
         caveat = " They are emulated, and say nothing of a real board's speed." * board.cpu.is_emulated
         click.echo(f"{board.cpu.name}, {target.name}, one thread. Microseconds in kernels alone, at best.{caveat}")

@@ -42,7 +42,8 @@ def deploy(target_name: str, board: BoardOptions, out: Path, pipelines: tuple[Pa
 
         # All are held at once, or the tracker could hand out the same board twice.
         boards = [
-            connections.enter_context(Board(route)) for _ in range(count_boards(route) if route.is_tracker else 1)
+            connections.enter_context(Board(route, target.architecture))
+            for _ in range(count_boards(route) if route.is_tracker else 1)
         ]
         for one in boards:
             one.require(target)

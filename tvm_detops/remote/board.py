@@ -22,12 +22,13 @@ SERVED = ("aarch64", "x86-64-v2")  # a target for each architecture that TVM's r
 
 
 class Board:
-    def __init__(self, route: Route) -> None:
+    def __init__(self, route: Route, expected: str = "aarch64") -> None:
+        """The `expected` architecture is tried first."""
         self.address, key = request_board(route) if route.is_tracker else (route.address, route.key)
         self._connection, self._modules = Connection(self.address, key, route.timeout), dict[str, Any]()
         self._session, self._calling = self._connection.session, self._connection.calling
         try:
-            self.cpu = self._describe()
+            self.cpu = self._describe(expected)
         except BaseException:
             self.close()
             raise
@@ -49,10 +50,10 @@ class Board:
         if obstacle := self.cpu.obstacle(target):
             raise DetopsError(f"the board at {self.address} cannot run {target.name}: {obstacle}")
 
-    def _describe(self) -> Cpu:
+    def _describe(self, expected: str) -> Cpu:
         """No server says what it runs on, so this tries the helper of each architecture."""
         reasons = []
-        for target in map(load_target, SERVED):
+        for target in sorted(map(load_target, SERVED), key=lambda one: one.architecture != expected):
             try:
                 self._helper = self._load_upload(helper_library(target))
                 break

@@ -1,10 +1,10 @@
 """TVM's RPC client, with the time-outs that it lacks."""
 
-import errno
 import os
 import socket
 import struct
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -37,11 +37,12 @@ class Connection:
 
     @contextmanager
     def calling(self, purpose: str) -> Iterator[None]:
+        start = time.monotonic()
         try:
             yield
         except Exception as error:  # TVM raises whatever kind the far side names
             reason = str(error).strip().rpartition("\n")[2]
-            if "Socket" in reason and os.strerror(errno.EAGAIN) in reason:
+            if time.monotonic() - start >= self._timeout and not self._has_ended():
                 reason = f"it was silent for {self._timeout:g} s"
                 self.close()
             elif self._has_ended():

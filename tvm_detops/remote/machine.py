@@ -11,7 +11,7 @@ from tvm_detops.spec.variants import Variant
 
 class RemoteMachine:
     def __init__(self, route: Route, target: Target) -> None:
-        self._route, self._board = route, Board(route)
+        self._route, self._board = route, Board(route, target.architecture)
         self.cpu_name = self._board.cpu.name
         try:
             self._board.require(target)
@@ -27,7 +27,7 @@ class RemoteMachine:
         self, variant: Variant, workloads: Workloads, libraries: Libraries, seed: int, effort: int
     ) -> Measurement:
         if self._board.is_lost:  # the last candidate may have crashed it
-            self._board = Board(self._route)
+            self._board = Board(self._route, self._board.cpu.architecture)
         if self._board.cpu.name != self.cpu_name:
             raise DetopsError(f"the board now has another CPU, {self._board.cpu.name}, and times cannot be mixed")
         return measure(variant, workloads, libraries, seed, effort, self._board.bind)
