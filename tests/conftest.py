@@ -72,13 +72,13 @@ def test_data():
 
 @pytest.fixture
 def command(tmp_path, monkeypatch):
-    """Runs `detops` in an empty folder, checks its exit status, and returns what it printed."""
+    """Runs `detops` in an empty folder, checks its exit status, and returns what it printed; JSON comes alone."""
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments, status=0):
         result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
         assert result.exit_code == status, result.output
-        return result.output
+        return result.stdout if {"--json", "--coco"} & {*arguments} and not status else result.output
 
     return run
 

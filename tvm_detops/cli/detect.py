@@ -13,7 +13,9 @@ from tvm_detops.cli.shared import FILE, print_table
 from tvm_detops.pipelines._archives import read_heads
 from tvm_detops.pipelines._coco import NAME_LISTS
 from tvm_detops.pipelines._detections import printable
+from tvm_detops.pipelines._doubts import doubts
 from tvm_detops.pipelines._pictures import draw_detections, open_picture
+from tvm_detops.pipelines._presets import presets_that_fit
 
 
 @click.command()
@@ -56,12 +58,22 @@ def detect(
     pipeline = load_pipeline(pipeline_file, **{name: value for name, value in overrides.items() if value is not None})
     heads, canvas = read_heads(heads_file), open_picture(picture) if picture else None
     size = canvas.size if canvas else _parse_size(picture_size) if picture_size else None
+    shapes = [head.shape for head in heads]
     try:
-        pipeline.output_shapes(*(head.shape for head in heads))
-        geometry = pipeline._geometry(size, [head.shape for head in heads]) if size else None
+        pipeline.output_shapes(*shapes)
+    except ValueError as error:
+        fitting = ", ".join(presets_that_fit(shapes))
+        hint = f"\nThese presets of `detops init` take such heads: {fitting}" * bool(fitting)
+        raise ValueError(f"{heads_file} does not fit {pipeline_file}: {error}{hint}") from None
+    try:
+        geometry = pipeline._geometry(size, shapes) if size else None
         images = pipeline(*heads, geometry=geometry)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{heads_file} does not fit {pipeline_file}: {error}") from None
+    for doubt in doubts(pipeline, heads, bool(size)):
+        click.echo(f"Warning: {doubt}", err=True)
+    if coco is not None and not size:
+        click.echo("Warning: without --picture or --picture-size, the boxes are in the input's pixels", err=True)
     if (draw or coco is not None) and len(images) != 1:
         raise ValueError(
             f"--{'draw' if draw else 'coco'} needs the heads of one image, and {heads_file} holds {len(images)}"
@@ -70,7 +82,7 @@ def detect(
         draw_detections(canvas, images[0], pipeline.class_names, draw)
     records = [record for image, found in enumerate(images) for record in _records(image, found, pipeline.class_names)]
     if coco is not None:
-        known = next((key for key, names in NAME_LISTS.items() if names == pipeline.class_names), None)
+        known = "coco" if pipeline.class_names in NAME_LISTS.values() else None
         records = images[0].to_coco(int(coco) if coco.isdecimal() else coco, known)
     if as_json or coco is not None:
         click.echo("[" + ",".join(f"\n  {json.dumps(record)}" for record in records) + "\n]")

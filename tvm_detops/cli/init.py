@@ -6,10 +6,8 @@ from pathlib import Path
 import click
 
 from tvm_detops.cli.shared import FILE, print_table
-from tvm_detops.spec import places
+from tvm_detops.pipelines._presets import presets
 from tvm_detops.spec.errors import suggestion
-
-PRESETS = places.PACKAGE / "pipelines" / "presets"
 
 
 @click.command()
@@ -21,16 +19,18 @@ def init(preset: str | None, file: Path | None, force: bool) -> None:
 
     FILE is PRESET.toml by default. With no PRESET, it lists them.
     """
-    texts = {path.stem: path.read_text(encoding="utf-8") for path in PRESETS.glob("*.toml")}
+    texts = {name: path.read_text(encoding="utf-8") for name, path in presets().items()}
     names = sorted(texts)
     if preset is None:
         print_table(["preset", "for"], [[name, texts[name].splitlines()[0].removeprefix("# ")] for name in names])
         click.echo("\nTo write one: detops init PRESET [FILE]")
         return
     if preset not in texts:
-        # A model that shares another's preset is named only in its title, and is far from it in spelling.
+        # A model that shares another's preset is named only in its title.
         titled = [name for name in names if preset.lower() in texts[name].splitlines()[0].lower().split()]
-        raise ValueError(f"no preset is called {preset!r}; {suggestion(titled[0] if titled else preset, names)}")
+        if not titled or not preset.lower().startswith("yolo"):
+            raise ValueError(f"no preset is called {preset!r}; {suggestion(preset, names)}")
+        texts[preset] = texts[titled[0]]
     file = file or Path(f"{preset}.toml")
     try:
         with file.open("w" if force else "x", encoding="utf-8") as stream:

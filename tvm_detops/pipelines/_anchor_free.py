@@ -95,6 +95,9 @@ class _AnchorFree(GridPipeline):
             )
         return list(zip(heads, grids, firsts, strict=True))
 
+    def _alternatives(self) -> dict[str, Any]:
+        return {"grouped_by": "part" if self.grouped_by == "head" else "head"}
+
     def _settings(self) -> dict[str, Any]:
         return {"activation": ACTIVATIONS.index("none" if self.activated else "sigmoid"), "point_shift": 0.0}
 

@@ -59,6 +59,9 @@ class DecodedPipeline(Pipeline):
         )
         return [Run(whole.cells, in_sequence(whole.place, sizes))]
 
+    def _alternatives(self) -> dict[str, Any]:
+        return {"objectness": not self.objectness}
+
     def _settings(self) -> dict[str, Any]:
         return {
             "activation": ACTIVATIONS.index("none"),

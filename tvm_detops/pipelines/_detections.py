@@ -48,10 +48,12 @@ class Detections:
 
         Args:
             image_id: goes into every record.
-            category_ids: the id of each class, or "coco" or "coco90" for those class lists. None keeps the classes.
+            category_ids: the id of each class, or None to keep the class numbers. "coco" gives COCO's, for its 80
+                classes or, if there are 90 class names, for TensorFlow's 90; "coco90" always gives the latter.
         """
         if isinstance(category_ids, str):
-            category_ids = CATEGORY_IDS[check.one_of("category_ids", category_ids, list(CATEGORY_IDS))]
+            key = check.one_of("category_ids", category_ids, list(CATEGORY_IDS))
+            category_ids = CATEGORY_IDS["coco90" if len(self.class_names or ()) == len(CATEGORY_IDS["coco90"]) else key]
         ids = None if category_ids is None else check.each("category_ids", category_ids, check.whole())
         points, records = None if self.keypoints is None else self.keypoints.tolist(), []
         for row, (label, score, (x1, y1, x2, y2)) in enumerate(

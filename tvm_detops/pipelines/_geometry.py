@@ -47,7 +47,7 @@ class Geometry:
         """The picture was resized to fill the input. Sizes are (width, height)."""
         (width, height), (input_width, input_height) = (
             pair("picture_size", picture_size),
-            pair("input_size", input_size),
+            _sides("input_size", input_size),
         )
         return cls(picture_size, (input_width / width, input_height / height))
 
@@ -57,7 +57,7 @@ class Geometry:
 
         Sizes are (width, height). If it is not `centred` it lies at the top left, as for YOLOX.
         """
-        sides = list(zip(pair("picture_size", picture_size), pair("input_size", input_size), strict=True))
+        sides = list(zip(pair("picture_size", picture_size), _sides("input_size", input_size), strict=True))
         scale = min(room / side for side, room in sides)
         return cls(
             picture_size,
@@ -72,6 +72,11 @@ def _whole(side: float) -> int:
 
 def pair(name: str, values: Any) -> tuple[float, ...]:
     return check.each(name, values, check.positive, length=2)
+
+
+def _sides(name: str, value: Any) -> tuple[float, ...]:
+    """One number stands for both."""
+    return pair(name, value if isinstance(check.plain(value), tuple) else (value, value))
 
 
 def picture_table(geometry: Geometry | Sequence[Geometry], images: int) -> NDArray[np.float32]:

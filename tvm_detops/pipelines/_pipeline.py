@@ -1,9 +1,12 @@
 """What every family of pipelines shares: from a call's tensors to its kernel's arguments, and back."""
 
+import json
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, fields
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
+from itertools import product
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -70,6 +73,15 @@ class Pipeline(Options):
         """At `input_size`, if the options tell."""
         return None
 
+    def _alternatives(self) -> dict[str, Any]:
+        """Other values of options that are often set wrongly, to try when the heads do not fit."""
+        return {}
+
+    @property
+    def _other_tensors(self) -> int:
+        """That a call takes after the heads."""
+        return 0
+
     @property
     def _columns(self) -> int:
         return self._classes
@@ -94,7 +106,7 @@ class Pipeline(Options):
     def _detect(self, heads: Sequence[Tensor], geometry: Any, priors: tuple[Any, ...]) -> Any:
         flat, key = [], []
         for head in heads:
-            array, scale = (head.data, (head.scale, head.zero_point)) if type(head) is Quantized else (head, None)
+            array, scale = (head.data, (head.scale, head.zero_point)) if isinstance(head, Quantized) else (head, None)
             if not (type(array) is np.ndarray and array.dtype in _BITS and array.flags.carray):
                 array = self._stored(head, len(flat)).array
             flat.append(array.ravel() if array.dtype is FLOAT32 else array.ravel().view(_BITS[array.dtype]))
@@ -117,12 +129,16 @@ class Pipeline(Options):
     def _stored(self, head: Tensor, index: int) -> Stored:
         name = f"head {index}"
         if not isinstance(head, Quantized):
+            if isinstance(head, list | tuple) and any(hasattr(one, "shape") for one in head):
+                raise TypeError(f"{name} is a list of tensors; give each as an argument, as in pipeline(*outputs)")
             head = head if type(head) is np.ndarray else as_numpy(head, name)
+            if head.dtype.kind in "iu" and head.itemsize > 1 and (self.quantization or head.itemsize == 2):
+                raise TypeError(f"{name} holds {head.dtype}, and quantised heads must be int8 or uint8")
             if head.itemsize == 1 and head.dtype.kind in "iu":
                 if index >= len(self.quantization or ()):
                     raise TypeError(
-                        f"{name} holds {head.dtype} with no scale; pass a Quantized, or give the pipeline's "
-                        "quantization an entry for each tensor"
+                        f"{name} holds {head.dtype} with no scale; give the pipeline's quantization an entry for "
+                        "each tensor, or in Python pass a Quantized"
                     )
                 try:
                     head = Quantized(head, *(self.quantization or ())[index])
@@ -149,15 +165,22 @@ class Pipeline(Options):
             except MisfitError as misfit:
                 misfits.append(misfit)
         if not fitting:
-            raise ValueError(str(max(misfits, key=lambda misfit: misfit.fitting)))
+            raise ValueError(f"{max(misfits, key=lambda misfit: misfit.fitting)}{self._other_causes(shapes)}")
         (channels_first, runs), *others = fitting.items()
         if others and others[0][1] != runs and all(map(math.prod, shapes)):
             raise ValueError(f'heads of the shapes {list(shapes)} fit both layouts; set layout to "nchw" or "nhwc"')
-        used = sorted({place.tensor for run in runs for place in run.places.values()})
+        used = _used(runs)
         if len({shapes[index][0] for index in used}) > 1:
             raise ValueError(f"all heads must have the same batch size, not {[shapes[index][0] for index in used]}")
         anchors = sum(run.anchors for run in runs)
         return _Reading(runs, channels_first, anchors, self._output_size(shapes, shapes[used[0]][0], anchors))
+
+    def _other_causes(self, shapes: Sequence[Shape]) -> str:
+        for (name, value), channels_first in product(self._alternatives().items(), (True, False)):
+            with suppress(ValueError):
+                replace(self, **{name: value})._runs(shapes, channels_first)
+                return f". The heads also fit with {name} = {json.dumps(value)}"
+        return ""
 
     def _output_size(self, shapes: Sequence[Shape], images: int, anchors: int) -> OutputSize:
         check_limit("the number of heads", len(shapes), MAX_TENSORS)
@@ -186,13 +209,18 @@ class Pipeline(Options):
         if (
             self.quantization is not None
             and storage == "q8"
-            and len(self.quantization) > len(heads) + (self._FAMILY == "ssd")
+            and len(self.quantization) > len(heads) + self._other_tensors
         ):
             raise ValueError(f"quantization has {len(self.quantization)} entries, for {len(heads)} tensors")
         kernel, sizes = self._kernel(storage), (self._columns, anchors)
         unused = [_placeholder((1,), STORED_DTYPES[storage])] * (MAX_TENSORS - len(heads))
         no_mapping = _placeholder((1, 3, 2), "float32"), 0
-        if not (output_size.images and output_size.rows and anchors and all(head.array.size for head in heads)):
+        if not (
+            output_size.images
+            and output_size.rows
+            and anchors
+            and all(heads[index].array.size for index in _used(runs))
+        ):
             return _Call(None, sizes, unused, no_mapping, (), output_size)
         quantisation = np.zeros((MAX_TENSORS, 3), FLOAT32)
         quantisation[: len(heads)] = [head.arguments[1:] or (0, 0, 0) for head in heads]
@@ -261,6 +289,11 @@ class GridPipeline(Pipeline):
             return self.input_size
         stride, (height, width) = grids[0]
         return width * stride, height * stride
+
+
+def _used(runs: Sequence[Run]) -> list[int]:
+    """The tensors that are read."""
+    return sorted({place.tensor for run in runs for place in run.places.values()})
 
 
 def _rebuild(kind: type[Pipeline], options: dict[str, Any]) -> Pipeline:

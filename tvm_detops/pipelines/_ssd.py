@@ -72,9 +72,15 @@ class SsdPipeline(Pipeline):
     def _columns(self) -> int:
         return self._classes + (self.background == "extra")
 
+    @property
+    def _other_tensors(self) -> int:
+        return int(not self.priors)
+
     def __call__(self, *heads: Tensor, geometry: Geometry | Sequence[Geometry] | None = None) -> Any:
         if self.priors:
             return self._detect(heads, geometry, self._generated)
+        if len(heads) == 1:
+            self._stored(heads[0], 0)  # which names a list of outputs for what it is
         self._check_count(len(heads))
         read = self._stored(heads[2], 2)
         if read.storage == "float16":
@@ -103,7 +109,8 @@ class SsdPipeline(Pipeline):
                 if self.priors
                 else "3 tensors: deltas, scores and priors"
             )
-            raise MisfitError(f"the pipeline takes {takes}; not {count}")
+            remedy = "; to pass priors as a third tensor, remove [priors]" * (count == 3)
+            raise MisfitError(f"the pipeline takes {takes}; not {count}{remedy}")
 
     def _check_priors(self, priors: Shape, deltas: Shape, scores: Shape) -> None:
         if (key := (priors, deltas, scores)) not in self._checked_priors:
