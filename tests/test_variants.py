@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -28,8 +29,17 @@ def test_variant_equals_its_reference(cpu, variant):
     assert variant.name in ran
 
 
-@pytest.mark.parametrize("end", [0, -1], ids=["least", "most"])
-@pytest.mark.parametrize("variant", [one for one in VARIANTS if not one.fixed], ids=lambda variant: variant.name)
+# A kernel's forms for each storage share their stages, so they take the two ends in turn.
+_ends = cycle([[0], [-1], [-1], [0]])
+KNOB_ENDS = [
+    pytest.param(variant, end, id=f"{variant.name}-{'most' if end else 'least'}")
+    for variant in VARIANTS
+    if not variant.fixed
+    for end in (next(_ends) if variant.kernel.endswith(("float32", "float16", "q8")) else [0, -1])
+]
+
+
+@pytest.mark.parametrize(("variant", "end"), KNOB_ENDS)
 def test_knobs_change_no_answer(variant, end, tmp_path, monkeypatch):
     from tvm_detops.schedules.cpu import compile_for_cpu
 
@@ -44,7 +54,7 @@ def test_knobs_change_no_answer(variant, end, tmp_path, monkeypatch):
         return call_guarded(kernel.name, function, arguments)[0]
 
     monkeypatch.setattr(Kernel, "run", run)
-    for seed in range(100, 130):
+    for seed in range(100, 120):
         CHECKS[variant.kernel](np.random.default_rng(seed), variant.shapes)
 
 

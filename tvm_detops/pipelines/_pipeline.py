@@ -104,7 +104,8 @@ class Pipeline(Options):
         return self._detect(heads, geometry, ())
 
     def _detect(self, heads: Sequence[Tensor], geometry: Any, priors: tuple[Any, ...]) -> Any:
-        flat, key = [], []
+        flat: list[Any] = []
+        key = []
         for head in heads:
             array, scale = (head.data, (head.scale, head.zero_point)) if isinstance(head, Quantized) else (head, None)
             if not (type(array) is np.ndarray and array.dtype in _BITS and array.flags.carray):
