@@ -2,12 +2,12 @@
 
 import atexit
 import ctypes
+import multiprocessing
 import os
 import signal
 import socket
 import subprocess
 import sys
-import threading
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 
@@ -55,20 +55,23 @@ def served(deployed, *options):
 
 @contextmanager
 def listening(handle):
-    """A server that gives its first connection to `handle`, and holds it open afterwards."""
-    done = threading.Event()
+    """A server that gives its first connection to `handle`, and holds it open afterwards.
+
+    It is a process, because TVM's client sometimes waits for an answer while it holds the GIL.
+    """
 
     def accept():
-        with suppress(OSError), listener.accept()[0] as client:
+        with listener.accept()[0] as client:
             handle(client)
-            done.wait()
+            signal.pause()
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=accept, daemon=True).start()
+        (server := multiprocessing.get_context("fork").Process(target=accept)).start()
         try:
             yield Address(*listener.getsockname())
         finally:
-            done.set()
+            server.kill()
+            server.join()
 
 
 @cache

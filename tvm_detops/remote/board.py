@@ -71,6 +71,8 @@ class Board:
         """Calls the helper, and says whether that succeeded."""
         with self._calling(purpose):
             number = self._helper[function](*arguments)
+            if type(number) is not int:  # TVM ignores a time-out while it frees an object, and then reads that answer
+                raise TimeoutError("its answers came too late")
         if number and not may_fail:
             raise DetopsError(f"the board at {self.address} failed while {purpose}: {os.strerror(number)}")
         return not number

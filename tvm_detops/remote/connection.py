@@ -28,6 +28,7 @@ class Connection:
     def __init__(self, address: Address, key: str, timeout: float) -> None:
         self.address, self.is_lost, self._timeout = address, False, timeout
         self.session, self._socket = _open(address, key, timeout)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
             self._socket.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", *divmod(int(timeout * 1e6), 10**6)))
 

@@ -26,6 +26,7 @@ def serve(address: Address, key: str, tracker: Address | None, on_listening: Cal
         Path.cwd(),
         PopenRPCServerState(*address, address.port + 1, tracker_addr=tracker, key=key, silent=True),
     )
+    server.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     on_listening(address)
     thread = server.thread
     while True:
