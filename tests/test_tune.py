@@ -10,7 +10,7 @@ from support.backends import CPU_TARGETS, ROOT, VARIANTS
 from tvm_detops.bench.calls.call import Call
 from tvm_detops.bench.capture import spoil, workloads
 from tvm_detops.compiler.link import find_linker, link
-from tvm_detops.compiler.logs import RECORDS, Logs, read_trials
+from tvm_detops.compiler.logs import RECORDS, Logs, Trial, best_trial, read_trials
 from tvm_detops.schedules.spaces import default_knobs, search_space
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.registry import KERNELS
@@ -51,7 +51,7 @@ def test_tuning_resumes_after_a_kill_and_the_build_uses_its_best(command, tmp_pa
     assert ([trial.knobs for trial in trials[:2]], len(trials)) == ([trial.knobs for trial in first], 4)
     assert report.splitlines()[-2].split()[:4] == [SMALL.name, "4", "2", "0"]
     setting = Logs(HOST, [ROOT / "tuning_logs", folder.parent]).setting(SMALL)
-    assert setting == (min(trials, key=lambda trial: trial.seconds).knobs, "tuned")
+    assert setting == (best_trial(trials, default_knobs(search_space(SMALL, HOST))).knobs, "tuned")
     logged = (folder / RECORDS).read_bytes()
     command("tune", "--only", SMALL.name, "--trials", 4)
     assert (folder / RECORDS).read_bytes() == logged
@@ -92,6 +92,12 @@ def test_a_target_of_ones_own_inherits_its_bases_logs(tmp_path):
     mine, base = (load_target(name) for name in (str(tmp_path / "mine.toml"), "x86-64-v3"))
     settings = [Logs(target, [ROOT / "tuning_logs"]).setting(SMALL) for target in (mine, base)]
     assert settings[0] == settings[1] and settings[0].is_tuned
+
+
+@pytest.mark.parametrize(("seconds", "lanes"), [(0.98, 8), (0.9, 4)])
+def test_the_default_stands_unless_it_is_clearly_beaten(seconds, lanes):
+    trials = [Trial("nms.small", {"lanes": 4}, seconds), Trial("nms.small", {"lanes": 8}, 1.0)]
+    assert best_trial(trials, {"lanes": 8}).knobs == {"lanes": lanes}
 
 
 def test_a_missing_stale_or_damaged_log_is_reported(tmp_path):

@@ -16,6 +16,7 @@ from tvm_detops.spec.variants import Variant
 
 RECORDS, WORKLOADS = "database_tuning_record.json", "database_workload.json"
 VARIANT_NOTE = "variant"
+LEAST_GAIN = 1.03
 
 
 class Trial(NamedTuple):
@@ -60,6 +61,11 @@ def _parse(record: Any) -> Trial:
     return Trial(str(notes.pop(VARIANT_NOTE)).strip('"'), notes, float(min(seconds)))
 
 
+def best_trial(trials: Iterable[Trial], default: Knobs) -> Trial:
+    """A win over the default by less than timing's noise would as likely be a loss on other inputs."""
+    return min(trials, key=lambda trial: trial.seconds / (LEAST_GAIN if default | trial.knobs == default else 1))
+
+
 class Logs:
     """One target's logs in several folders. For each variant, the last folder with a usable trial decides.
 
@@ -77,6 +83,6 @@ class Logs:
         for log in reversed(self._logs):
             trials = [trial for trial in log if trial.variant == variant.name]
             if usable := [trial for trial in trials if fits(trial.knobs, space)]:
-                return Setting(default_knobs(space) | min(usable, key=lambda trial: trial.seconds).knobs, "tuned")
+                return Setting(default_knobs(space) | best_trial(usable, default_knobs(space)).knobs, "tuned")
             is_logged |= bool(trials)
         return Setting(default_knobs(space), f"default: {'stale' if is_logged else 'no'} tuning log")

@@ -7,9 +7,10 @@ from tvm_detops.spec.targets import Target
 
 # Linux's names for the bits of aarch64's two capability words. They also hold under QEMU, whose /proc/cpuinfo may not.
 _ARM_CAPABILITIES = (
-    """fp asimd evtstrm aes pmull sha1 sha2 crc32 atomics fphp asimdhp cpuid asimdrdm jscvt fcma lrcpc dcpop sha3 sm3 sm4
-    asimddp sha512 sve asimdfhm dit uscat ilrcpc flagm ssbs sb paca pacg""",
-    """dcpodp sve2 sveaes svepmull svebitperm svesha3 svesm4 flagm2 frint svei8mm svef32mm svef64mm svebf16 i8mm bf16""",
+    """fp asimd evtstrm aes pmull sha1 sha2 crc32 atomics fphp asimdhp cpuid asimdrdm jscvt fcma lrcpc dcpop sha3
+    sm3 sm4 asimddp sha512 sve asimdfhm dit uscat ilrcpc flagm ssbs sb paca pacg""",
+    """dcpodp sve2 sveaes svepmull svebitperm svesha3 svesm4 flagm2 frint svei8mm svef32mm svef64mm svebf16
+    i8mm bf16""",
 )
 
 

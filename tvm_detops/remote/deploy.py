@@ -60,6 +60,7 @@ class Deployment:
     def commit(self) -> None:
         if self._failed:
             raise DetopsError(
-                f"the board at {self._board.address} keeps its previous bundle, since its answers differ from this machine's for {', '.join(self._failed)}"
+                f"the board at {self._board.address} keeps its previous bundle, since its answers differ "
+                f"from this machine's for {', '.join(self._failed)}"
             )
         self._board.ask("commit", "switching to the new bundle")

@@ -13,7 +13,7 @@ from tvm.s_tir import meta_schedule as ms
 
 from tvm_detops.compiler.build import WORK_PREFIX, locked
 from tvm_detops.compiler.link import Linker, find_linker, link
-from tvm_detops.compiler.logs import Trial, read_trials
+from tvm_detops.compiler.logs import Trial, best_trial, read_trials
 from tvm_detops.compiler.tuning.database import Database
 from tvm_detops.compiler.tuning.machines import TIMEOUT_SECONDS, Machine
 from tvm_detops.compiler.tuning.runner import Libraries, Measurement
@@ -82,7 +82,7 @@ class Tuner:
         if len(trials) > resumed:
             best, winner = self._confirm_best(variant, search, trials, default, references)
         else:  # a run with nothing to add leaves the log as it is
-            best = min(trials, key=lambda trial: trial.seconds).knobs
+            best = best_trial(trials, default).knobs
             winner = ms.builder.BuilderResult(self._library(variant, best), None)
         report = self._measure(variant, winner, references, REPORT_INPUTS, effort=CLOSE_LOOK)
         return Outcome(len(trials), len(trials) - resumed, rejected, best, report)
@@ -93,7 +93,7 @@ class Tuner:
         """The best of many short timings is partly luck. So each leader is timed for longer, until one stays ahead."""
         confirmed = [(default, ms.builder.BuilderResult(references[0], None))]
         while True:
-            leader = min(trials, key=lambda trial: trial.seconds)
+            leader = best_trial(trials, default)
             for knobs, built in confirmed:
                 if knobs == leader.knobs:
                     return knobs, built
