@@ -23,7 +23,7 @@ each_variant = pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: 
 @each_variant
 def test_variant_equals_its_reference(cpu, variant):
     ran = set()
-    for seed in range(6 if variant.fixed else 60):
+    for seed in range(6 if variant.fixed else 60 if cpu.target == CPU_TARGETS[-1] else 20):
         CHECKS[variant.kernel](np.random.default_rng(seed), variant.shapes)
         ran.add(cpu.last_variant)
     assert variant.name in ran

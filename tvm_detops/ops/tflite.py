@@ -58,9 +58,9 @@ class DetectionPostprocess(Operator):
         deltas, priors = stored(box_encodings, "box_encodings", False), stored(anchors, "anchors", False)
         scores = stored(class_predictions, "class_predictions", False)
         launch = self._launch(scores.storage, deltas.array.shape, scores.array.shape, priors.array.shape)
-        coding = (*as_bytes(deltas, "box_encodings"), *as_bytes(priors, "anchors"))
+        coding = as_bytes(deltas, "box_encodings") + as_bytes(priors, "anchors")
         _check_anchor_sizes(priors)
-        outputs, _ = launch.run(*scores.arguments, *coding)
+        outputs, _ = launch.run(*scores.arguments + coding)
         if (given := unwrapped(box_encodings)) is not deltas.array:
             outputs = [like(given, one) for one in outputs]
         return tuple.__new__(Postprocessed, outputs)
@@ -143,6 +143,17 @@ def detection_postprocess(
         detections_per_class: in regular mode.
         _output_quantized: ignored, as in TFLite; converted models have it among their options.
     """
-    common = num_classes, max_detections, nms_score_threshold, nms_iou_threshold, y_scale, x_scale, h_scale, w_scale
-    operator = _operator(*common, use_regular_nms, max_classes_per_detection, detections_per_class)
+    operator = _operator(
+        num_classes,
+        max_detections,
+        nms_score_threshold,
+        nms_iou_threshold,
+        y_scale,
+        x_scale,
+        h_scale,
+        w_scale,
+        use_regular_nms,
+        max_classes_per_detection,
+        detections_per_class,
+    )
     return operator(box_encodings, class_predictions, anchors)

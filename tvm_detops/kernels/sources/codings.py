@@ -67,8 +67,8 @@ class CentreDeltas(Boxes):
 
     def fetch(self, image: Expr, number: Expr) -> list[Expr]:
         anchor, _ = self._scores.split(number)
-        deltas = [self._deltas[image, anchor, field].expr for field in range(4)]
-        return [*deltas, *(self._priors[anchor, field].expr for field in range(4))]
+        deltas = [self._deltas[image, anchor, field].expr for field in self._frame.four()]
+        return [*deltas, *(self._priors[anchor, field].expr for field in self._frame.four())]
 
     def decode(self, image: Expr, raw: Sequence[Real]) -> Box:
         dy, dx, dh, dw, y, x, height, width = raw

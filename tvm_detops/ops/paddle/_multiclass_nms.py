@@ -50,14 +50,16 @@ class MulticlassNms(PackedOperator):
     def __call__(self, bboxes: Tensor, scores: Tensor, rois_num: Tensor | None = None) -> MulticlassNmsResult:
         boxes, values = as_float32(bboxes, "bboxes"), as_real(scores, "scores")
         if rois_num is None:
-            (*rows, num), total = self._launch(boxes.shape, values.shape, None).run(values, boxes)
+            (out, index, num), total = self._launch(boxes.shape, values.shape, None).run(values, boxes)
         else:
             launch = self._launch(boxes.shape, values.shape, shape_of(rois_num, "rois_num"))
             counts = counts_of(rois_num, "rois_num", len(values), "scores").tolist()
             spans = np.array(list(zip(accumulate(counts, initial=0), counts, range(len(counts)), strict=False)), INT32)
-            (*rows, num), total = launch.run(values, spans, boxes)
-        out, index = self._rows(rows, total)
-        return MulticlassNmsResult(like(bboxes, out), like(bboxes, index), like(bboxes, num))
+            (out, index, num), total = launch.run(values, spans, boxes)
+        results = (out, index, num) if self.padded else (out[:total].copy(), index[:total].copy(), num)
+        return tuple.__new__(
+            MulticlassNmsResult, results if boxes is bboxes else [like(bboxes, one) for one in results]
+        )
 
     def _prepare(self, bboxes: Shape, scores: Shape, rois_num: Shape | None) -> Launch:
         sizes, top_k = Sizes(), plan.unless_negative(self.nms_top_k)
