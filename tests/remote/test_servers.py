@@ -1,16 +1,22 @@
 """The two servers, and tuning and timing on a board."""
 
+import contextlib
 import json
+import os
+import signal
+import socket
 import subprocess
+import time
 
 import pytest
-from support.backends import BUILT, CPU_TARGETS
-from support.boards import need_emulator
+from support.backends import BUILT, CPU_TARGETS, bundle
+from support.boards import need_emulator, process
 
 from tvm_detops.compiler.logs import read_trials
-from tvm_detops.remote.addresses import Route
+from tvm_detops.remote.addresses import Address, Route
 from tvm_detops.spec import host
 from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.manifest import read_manifest
 from tvm_detops.spec.targets import load_target
 
 HOST = CPU_TARGETS[-1]
@@ -19,7 +25,9 @@ UNASSIGNED = "192.0.2.1"  # an address for documentation; the server is replaced
 
 @pytest.mark.parametrize("options", [[], ["--host", UNASSIGNED]])
 def test_serve_stays_on_loopback_or_warns(command, monkeypatch, options):
-    monkeypatch.setattr("tvm_detops.remote.serve.serve", lambda address, key, tracker, say: say(address))
+    monkeypatch.setattr(
+        "tvm_detops.remote.serve.serve", lambda address, key, tracker, say: say(f"listening on {address}")
+    )
     output = command("serve", *options)
     assert (f"listening on {UNASSIGNED if options else '127.0.0.1'}:9090" in output, "Warning" in output) == (
         True,
@@ -39,6 +47,49 @@ def test_serve_outlives_a_crash(server, tmp_path):
         board.load("crash.so")
     with Board(Route(server)) as board:
         assert board.cpu.name == host.cpu_name()
+
+
+def test_serve_outlives_a_client_that_only_connects(server):
+    from tvm_detops.remote.board import Board
+
+    with socket.create_connection(server), Board(Route(server)) as board:
+        assert board.cpu.deployed_folder.startswith("/")
+
+
+def test_serve_names_a_tracker_that_is_not_there(command):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        tracker = "{}:{}".format(*closed.getsockname())
+        assert "cannot reach the tracker" in command("serve", "--tracker", tracker, "--key", "pi", status=1)
+
+
+def test_freeing_on_a_silent_board_takes_one_time_out(tmp_path):
+    from tvm_detops.bench.capture import workloads
+    from tvm_detops.remote.board import Board
+
+    small = next(one for one in read_manifest(bundle(HOST, "nms")).variants if one.name == "nms.small")
+    with process("-m", "tvm_detops", "serve", "--port", 0) as started:
+        address = Address.parse(started.stdout.readline().split()[-1])
+        with Board(Route(address, timeout=2), load_target(HOST).architecture) as board:
+            call = board.bind(str(BUILT / HOST / small.library), small.symbol, workloads(small, 0)[0])
+            os.killpg(started.pid, signal.SIGSTOP)
+            del call
+            assert board.is_lost
+            with pytest.raises(DetopsError, match="silent for 2 s"):
+                board.work_path("file")
+
+
+def test_the_emulator_ends_with_a_killed_command():
+    need_emulator()
+    code = "from tvm_detops.remote.emulator import emulated_board as start; from tvm_detops.spec.targets import *\n"
+    code += "with start(load_target('aarch64')) as address: print(address, flush=True); __import__('time').sleep(99)"
+    with process("-c", code) as started:
+        address = Address.parse(started.stdout.readline())
+    with pytest.raises(ConnectionRefusedError):
+        for _ in range(100):
+            with contextlib.suppress(ConnectionResetError):
+                socket.create_connection(address).close()
+            time.sleep(0.05)
 
 
 def test_the_exported_server(command, tmp_path):

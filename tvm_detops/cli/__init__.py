@@ -27,6 +27,11 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except (DetopsError, ValueError, TypeError) as error:
             raise click.ClickException(str(error)) from None
+        except ModuleNotFoundError as error:
+            if error.name != "tvm":
+                raise
+            advice = "on a board without it, run the server that `detops serve --export` writes on another machine"
+            raise click.ClickException(f"this command needs apache-tvm; {advice}") from None
         except OSError as error:
             if error.errno == errno.EPIPE:
                 raise  # click ends quietly when a pipe's reader has gone

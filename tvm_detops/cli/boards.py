@@ -1,5 +1,6 @@
 """The options that name a board."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
@@ -74,6 +75,8 @@ def board_options(may_emulate: bool) -> Callable[[Callable[..., None]], Callable
                 )
             if sum(map(bool, (rpc, tracker, emulate))) > 1:
                 raise click.UsageError("give only one of --rpc, --tracker and --emulate")
+            if math.isnan(timeout):
+                raise click.UsageError("--timeout must be a number of seconds")
             if tracker and not key:
                 raise click.UsageError("--tracker needs the --key of its boards")
             address = rpc or tracker

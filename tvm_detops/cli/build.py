@@ -90,20 +90,18 @@ def build_target(
 
     wanted = [*all_variants(), *pipeline_variants(pipelines)]
     builder = Builder(target, out / target.name, places.log_folders(logs))
-    _Goal(builder, wanted, named_models(pipelines), wants_notes=False).make(False, jobs, fail)
+    _Goal(builder, wanted, named_models(pipelines)).make(False, jobs, fail)
     return builder.folder
 
 
 class _Goal:
     """One target's bundle. What `--pipeline` once added to it is kept up to date with the rest."""
 
-    def __init__(
-        self, builder: Builder, wanted: Sequence[Variant], models: dict[str, Model], wants_notes: bool = True
-    ) -> None:
+    def __init__(self, builder: Builder, wanted: Sequence[Variant], models: dict[str, Model]) -> None:
         self.builder, self.headers = builder, ModelHeaders(builder.folder, models)
         named = {variant.name: variant for variant in (*wanted, *self.headers.variants)}
         self._variants, self._c_files = list((builder.built() | named).values()), CFiles(builder, self.headers.sources)
-        for note in self.headers.notes if wants_notes else ():
+        for note in self.headers.notes:
             click.echo(note)
 
     def stale(self, always: bool) -> list[str]:

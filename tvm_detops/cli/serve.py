@@ -1,7 +1,6 @@
 """detops serve"""
 
 import ipaddress
-import os
 import shutil
 from pathlib import Path
 
@@ -24,6 +23,8 @@ def serve(host: str, port: int, key: str, tracker: Address | None, export: Path 
     Whoever connects can run any code here, so reach it through an SSH tunnel: ssh -L 9090:127.0.0.1:9090 BOARD
     """
     if export:
+        if key or tracker or (host, port) != ("127.0.0.1", 9090):
+            raise click.UsageError("--export takes no other option; the exported server has --host, --port and --key")
         from tvm_detops.remote.programs import SERVER, server_folder
 
         shutil.copytree(server_folder(), export, dirs_exist_ok=True)
@@ -36,12 +37,13 @@ def serve(host: str, port: int, key: str, tracker: Address | None, export: Path 
             f"Warning: anyone who can reach {host or 'this machine'} can run any code here. Prefer an SSH tunnel.",
             err=True,
         )
+    elif tracker and not _is_loopback(tracker.host):
+        click.echo(
+            f"Warning: the tracker's clients cannot reach {host}; give this board's own address as --host", err=True
+        )
     from tvm_detops.remote.serve import serve as run_server
 
-    try:
-        run_server(Address(host, port), key, tracker, lambda address: click.echo(f"listening on {address}"))
-    except KeyboardInterrupt:
-        os._exit(130)  # TVM's thread never ends
+    run_server(Address(host, port), key, tracker, click.echo)
 
 
 def _is_loopback(host: str) -> bool:

@@ -28,6 +28,8 @@ class Board:
         self._connection, self._modules = Connection(self.address, key, route.timeout), dict[str, Any]()
         self._session, self._calling = self._connection.session, self._connection.calling
         try:
+            with self._calling("connecting"):
+                self._work_path = self._session.get_function("tvm.rpc.server.workpath")
             self.cpu = self._describe(expected)
         except BaseException:
             self.close()
@@ -80,7 +82,7 @@ class Board:
     def work_path(self, name: str) -> str:
         """In the server's folder, which goes when the connection does."""
         with self._calling("naming a file"):
-            return str(self._session.get_function("tvm.rpc.server.workpath")(name))
+            return str(self._work_path(name))
 
     def upload(self, content: bytes, name: str) -> None:
         with self._calling(f"receiving {name}"):
@@ -88,14 +90,14 @@ class Board:
 
     def load(self, name: str) -> Any:
         with self._calling(f"loading {name}"):
-            return self._session.load_module(name)
+            return self._modules.setdefault(name, self._session.load_module(name))
 
     def _load_upload(self, library: Path) -> Any:
         content = library.read_bytes()
         name = f"{hashlib.sha256(content).hexdigest()[:16]}.so"  # a process never loads one name twice
         if name not in self._modules:
             self.upload(content, name)
-            self._modules[name] = self.load(name)
+            self.load(name)
         return self._modules[name]
 
     def bind(self, library: str, symbol: str, workload: Workload) -> "RemoteCall":
@@ -118,6 +120,11 @@ class RemoteCall:
             self._arguments.append(tvm.runtime.empty((max(words, 1),), "int64", self._device))
         pairs = zip(workload.arguments, self._arguments, strict=False)
         self._outputs = [there for here, there in pairs if any(here is output for output in workload.outputs)]
+
+    def __del__(self) -> None:
+        connection, held = self._board._connection, [*vars(self).get("_arguments", ()), vars(self).get("_function")]
+        vars(self).clear()
+        connection.release(held)
 
     def answers(self) -> list[Any]:
         with self._board._calling(self._purpose):

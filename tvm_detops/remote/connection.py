@@ -27,6 +27,7 @@ class Connection:
 
     def __init__(self, address: Address, key: str, timeout: float) -> None:
         self.address, self.is_lost, self._timeout = address, False, timeout
+        self._fault = ""
         self.session, self._socket = _open(address, key, timeout)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
@@ -43,13 +44,24 @@ class Connection:
             yield
         except Exception as error:  # TVM raises whatever kind the far side names
             reason = str(error).strip().rpartition("\n")[2]
-            if time.monotonic() - start >= self._timeout and not self._has_ended():
-                reason = f"it was silent for {self._timeout:g} s"
+            if not self.is_lost and self._has_ended():
+                self._fault = "it closed the connection"
                 self.close()
-            elif self._has_ended():
-                reason = "it closed the connection"
-                self.close()
+            self._close_if_silent_since(start)
+            reason = self._fault or reason
             raise DetopsError(f"the board at {self.address} failed while {purpose}: {reason}") from None
+
+    def release(self, objects: list[Any]) -> None:
+        """Frees them one by one. TVM ignores a time-out while it frees, and would sit through one for each."""
+        while objects:
+            start = time.monotonic()
+            objects.pop()
+            self._close_if_silent_since(start)
+
+    def _close_if_silent_since(self, start: float) -> None:
+        if not self.is_lost and time.monotonic() - start >= self._timeout:
+            self._fault = f"it was silent for {self._timeout:g} s"
+            self.close()
 
     def _has_ended(self) -> bool:
         try:

@@ -27,6 +27,8 @@ class Deployment:
     def __init__(self, board: Board, bundle: Path, files: Sequence[Path]) -> None:
         self._board, self._variants = board, read_manifest(bundle).variants
         self._failed = [variant.name for variant in self._variants]  # until each has passed
+        if not board.cpu.deployed_folder.startswith("/"):
+            raise DetopsError(f"DETOPS_DEPLOYED on the board at {board.address} must be an absolute path")
         board.ask("begin", f"making a new folder in {board.cpu.deployed_folder}, where no other deploy may be running")
         self.uploaded = [file for file in files if not self._stage(file)]
 

@@ -110,6 +110,7 @@ int main(int argc, char** argv) {
   if (!dlopen("libtvm_runtime.so", RTLD_NOW | RTLD_GLOBAL)) return fprintf(stderr, "%s\n", dlerror()), 1;
   if (offer("tvm.rpc.server.workpath", work_path) || offer("tvm.rpc.server.load_module", load_module)) return 1;
   signal(SIGPIPE, SIG_IGN);
+  if (getenv("DETOPS_EMULATED")) prctl(PR_SET_PDEATHSIG, SIGKILL);  // however the command that started it ends
   int listener = listen_on(host, port);
   if (listener < 0) return 1;
   for (;;) {

@@ -10,8 +10,12 @@ from tvm_detops.remote.addresses import Address, Route
 from tvm_detops.spec.errors import DetopsError
 
 
+def board_keys(route: Route) -> list[str]:
+    return [server["key"].removeprefix("server:") for server in _ask(route, base.TrackerCode.SUMMARY)["server_info"]]
+
+
 def count_boards(route: Route) -> int:
-    keys = [server["key"].removeprefix("server:") for server in _ask(route, base.TrackerCode.SUMMARY)["server_info"]]
+    keys = board_keys(route)
     if route.key not in keys:
         known = ", ".join(map(repr, sorted(set(keys)))) or "none"
         raise DetopsError(f"the tracker at {route.address} has no board with the key {route.key!r}; it has {known}")
