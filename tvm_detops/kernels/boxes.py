@@ -63,14 +63,17 @@ class Box(NamedTuple):
         shared = larger(overlap.width(), 0.0) * larger(overlap.height(), 0.0)
         return shared / (self.area() + other.area() - shared)
 
+    def is_apart_from(self, other: "Box") -> Expr:
+        """Strictly. It never holds by a NaN."""
+        return (other.x1 > self.x2) | (other.x2 < self.x1) | (other.y1 > self.y2) | (other.y2 < self.y1)
+
     def paddle_area(self, offset: Real) -> Real:
         is_flipped = (self.x2 < self.x1) | (self.y2 < self.y1)
         return where(is_flipped, 0.0, (self.width() + offset) * (self.height() + offset))
 
     def paddle_iou(self, other: "Box", offset: Real) -> Real:
         """0 for boxes that are strictly apart. For the rest nothing is clamped, and two empty boxes give NaN."""
-        are_apart = (other.x1 > self.x2) | (other.x2 < self.x1) | (other.y1 > self.y2) | (other.y2 < self.y1)
-        overlap = self.overlap(other)
+        are_apart, overlap = self.is_apart_from(other), self.overlap(other)
         shared = (overlap.width() + offset) * (overlap.height() + offset)
         return where(are_apart, 0.0, shared / (self.paddle_area(offset) + other.paddle_area(offset) - shared))
 

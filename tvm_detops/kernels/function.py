@@ -8,7 +8,7 @@ from tvm import tirx
 from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.ir import Array, Cell, Expr, Lanes, cast
+from tvm_detops.kernels.ir import Array, Expr, Lanes, cast, variables_in
 from tvm_detops.spec.signature import SCRATCH, Signature, Tensor
 
 CACHE_LINE = 64
@@ -17,9 +17,8 @@ CACHE_LINE = 64
 class Frame:
     """What the stages of one kernel share. `size(name)` is a constant where the variant fixes it."""
 
-    is_for_gpu = False
-
-    def __init__(self, signature: Signature, fixed: Mapping[str, int]) -> None:
+    def __init__(self, signature: Signature, fixed: Mapping[str, int], is_for_gpu: bool) -> None:
+        self.is_for_gpu = is_for_gpu
         self._sizes: dict[str, Expr] = {name: T.int32(size) for name, size in fixed.items()}
         self.scalars: dict[str, Expr] = {}
         buffers = {}
@@ -35,10 +34,6 @@ class Frame:
                 self.scalars[argument.name] = self._sizes.get(argument.name, passed)
         self.arrays = {name: Array.over(buffer.data, dtype, shape) for name, (buffer, dtype, shape) in buffers.items()}
         self.scratch_bytes = T.int64(0)
-
-    def variable(self, initial: Expr) -> Cell:
-        """For code that CPUs and GPUs share, which keep their variables in different scopes."""
-        return Cell(initial, "local" if self.is_for_gpu else "global")
 
     def four(self, first: Expr = 0) -> list[Expr]:
         """Indices for four neighbouring values: on a CPU one vector, which a GPU could not load unaligned."""
@@ -65,11 +60,14 @@ def build_function(
     fixed: Mapping[str, int],
     body: Callable[[Frame], Expr],
     schedule: Callable[[Any], Any] | None = None,
+    is_for_gpu: bool = False,
 ) -> Any:
     """The kernel as a PrimFunc that returns what `body` does. A body made of blocks comes with their `schedule`."""
-    with IRBuilder() as builder, T.prim_func(s_tir=schedule is not None):
-        T.func_attr({"global_symbol": name, "tirx.noalias": True})
-        frame = Frame(signature, fixed)
+    scope = variables_in("local" if is_for_gpu else "global")
+    with scope, IRBuilder() as builder, T.prim_func(s_tir=schedule is not None):
+        # A GPU's threads talk through memory, and the compiler may move a `restrict` load across their barriers.
+        T.func_attr({"global_symbol": name, "tirx.noalias": not is_for_gpu})
+        frame = Frame(signature, fixed, is_for_gpu)
         T.Return(cast(body(frame), "int64"))
     function = schedule(builder.get()) if schedule else builder.get()
     words = T.truncdiv(frame.scratch_bytes + CACHE_LINE, 8)

@@ -5,6 +5,7 @@ Python's `if` and `for` act while a kernel is generated. `when`, `loop`, `sweep`
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -13,6 +14,19 @@ from tvm import ir
 from tvm.script.ir_builder import tirx as T
 
 Expr: TypeAlias = Any  # a TIR scalar or vector, or a Python number. TVM broadcasts where a scalar meets a vector.
+
+
+_variable_scope: ContextVar[str] = ContextVar("variable_scope")
+
+
+@contextmanager
+def variables_in(scope: str) -> Iterator[None]:
+    """TVM wants a CPU's stack called "global", and a GPU thread's registers "local"."""
+    token = _variable_scope.set(scope)
+    try:
+        yield
+    finally:
+        _variable_scope.reset(token)
 
 
 def lane_count(value: Expr) -> int:
@@ -121,9 +135,9 @@ class Array:
         return cls.over(T.Bind(T.reinterpret(ir.PointerType(ir.PrimType(dtype), "global"), address)), dtype, shape)
 
     @classmethod
-    def local(cls, dtype: str, count: int, scope: str = "global") -> "Array":
+    def local(cls, dtype: str, count: int, scope: str = "") -> "Array":
         """On the stack. A CPU kernel must keep it under 1 KiB, or TVM would call its own allocator."""
-        return cls(T.alloc_buffer((count,), dtype, scope=scope, layout=None), (count,))
+        return cls(T.alloc_buffer((count,), dtype, scope=scope or _variable_scope.get(), layout=None), (count,))
 
     @property
     def address(self) -> Expr:
@@ -151,10 +165,10 @@ class Array:
 class Cell:
     """A variable, scalar or vector. `cell.value` is read where it is used, so `let` it to hold an old value."""
 
-    def __init__(self, initial: Expr, scope: str = "global") -> None:
+    def __init__(self, initial: Expr) -> None:
         initial = spread(initial, lane_count(initial))
         self._at = Lanes(0, lane_count(initial))
-        self._array = Array.local(element_type(initial), self._at.count, scope)
+        self._array = Array.local(element_type(initial), self._at.count)
         self.value = initial
 
     @property

@@ -37,6 +37,11 @@ class Rule(NamedTuple):
         return box.width() + self.pixel_offset, box.height() + self.pixel_offset
 
 
+def threshold_falls(threshold: Real, eta: Real) -> Expr:
+    """Whether keeping a box multiplies its class's threshold by `eta`."""
+    return (eta < 1.0) & (threshold > 0.5)
+
+
 class Rival(NamedTuple):
     """One box or a vector of boxes, with the group within which they suppress, if the source has groups."""
 

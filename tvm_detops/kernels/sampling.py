@@ -1,5 +1,6 @@
 """Where roi_align samples a box, one axis at a time."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tvm.script.ir_builder import tirx as T
@@ -43,6 +44,12 @@ class Axis:
         low = let(T.min(cast(clamped.expr, "int32"), self._pixels - 1))
         beyond, is_inside = clamped - Real(low), (position >= -1.0) & (Real(self._pixels) >= position)
         return Sample((low, let(T.min(low + 1, self._pixels - 1))), (1.0 - beyond, beyond), is_inside)
+
+
+def with_sample(so_far: Real, terms: Sequence[Real], is_max: bool) -> Real:
+    """A bin's value with one more sample, whose terms are its four weighted pixels, row by row."""
+    a, b, c, d = terms
+    return larger(larger(larger(a, b), larger(c, d)), so_far) if is_max else so_far + (a + b + c + d)
 
 
 def box_axes(frame: Frame, storage: str, box: Expr) -> tuple[Axis, Axis]:

@@ -32,6 +32,7 @@ class Table:
         self.rows_each = frame.scalars.get("rows_each", 1)
         # The most detections that one image can have.
         self.capacity = T.min(T.min(frame.scalars["limit"], frame.size("rows")), source.scores.capacity)
+        self.limit = self.capacity if plan.packed else T.min(self.capacity, T.truncdiv(frame.size("rows"), self.rows_each))
 
     def write(self, row: Expr, image: Expr, kept: Kept) -> None:
         box = Box(*(self._in_picture(image, value, side % 2) for side, value in enumerate(kept.box)))
@@ -47,6 +48,9 @@ class Table:
         if self._plan.has_extras:
             with loop(self._extra_width) as channel:
                 self._frame.arrays["kept_extras"][row * self._extra_width + channel] = 0.0
+
+    def mark_empty(self, image: Expr) -> None:
+        self._store(image, dict.fromkeys(("label", "score", *plans.CORNERS), -1) | {"image": image})
 
     def set_count(self, image: Expr, detections: Expr) -> None:
         if not self._plan.counts_labels:

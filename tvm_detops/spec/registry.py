@@ -22,6 +22,10 @@ class Kernel(NamedTuple):
     def variants(self) -> tuple[Variant, ...]:
         return (Variant(self.name, "general", {}), *self.specialised)
 
+    @property
+    def runs_on_gpu(self) -> bool:
+        return not self.name.endswith("_fpn")  # those split or join lists of tensors, whose lengths the host must know
+
 
 def _nms() -> Iterator[Kernel]:
     table = Table((Column("kept", "anchor", "int64"),), counts=output("counts", "int32"))
@@ -60,7 +64,7 @@ def _pipelines() -> Iterator[Kernel]:
 def _paddle() -> Iterator[Kernel]:
     rows = Column("kept", ("label", "score", *CORNERS)), Column("kept_indices", ("index",), "int32")
     shared = ScoresAndBoxes(sources.ClassesFirst(), GivenBoxes(("images", "anchors")))
-    per_class = ScoresAndBoxes(sources.Ragged("float32"), GivenBoxes(("all_anchors", "classes")))
+    per_class = ScoresAndBoxes(sources.Ragged("float32", "rows_each_image"), GivenBoxes(("all_anchors", "classes")))
     greedy, served = Greedy(paddle_overlap=True, per_class=True), ("paddle.multiclass_nms",)
     by_score, by_anchor = Table(rows, order="label_then_score"), Table(rows, order="label_then_anchor")
     yield Kernel("multiclass_nms", served, DetectionPlan(shared, greedy, by_score))
@@ -91,7 +95,7 @@ def _nnapi(storage: Storage, coordinates: Storage) -> Iterator[Kernel]:
 
     scores, images = Column("kept_scores", "score", storage, "scores"), Column("kept_images", "image", "int32")
     boxes, labels = Column("kept_boxes", CORNERS, coordinates, "boxes"), Column("kept_classes", "label", "int32")
-    source = ScoresAndBoxes(sources.Ragged(storage), GivenBoxes(("all_anchors", "classes"), coordinates))
+    source = ScoresAndBoxes(sources.Ragged(storage, "image_of_row"), GivenBoxes(("all_anchors", "classes"), coordinates))
     table = Table((scores, boxes, labels, images), order="label_then_score")
     yield Kernel(f"nnapi_hard_nms_{storage}", (nms,), DetectionPlan(source, Greedy(per_class=True), table))
     yield Kernel(f"nnapi_soft_nms_{storage}", (nms,), DetectionPlan(source, Soft(), table))
@@ -119,7 +123,7 @@ def _postprocess(framework: str, storage: Storage) -> Iterator[Kernel]:
 
 def _others() -> Iterator[Kernel]:
     source = ScoresAndBoxes(sources.ClassesLast("float32"), sources.CaffeDeltas())
-    table = Table((Column("kept", ("image", "label", "score", *CORNERS)),), order="label_then_score")
+    table = Table((Column("kept", ("image", "label", "score", *CORNERS)),), order="label_then_score", marks_empty_batch=True)
     yield Kernel("detection_output", ("caffe.detection_output",), DetectionPlan(source, Greedy(per_class=True), table))
 
     yield Kernel("prior_box", ("paddle.prior_box", "caffe.prior_box", "mnn.prior_box"), dense.PriorPlan("ssd"))
@@ -155,14 +159,10 @@ KERNELS = {
     )
     for kernel in family
 }
-# The GPU stages cover every dense plan, and these detection plans.
-CUDA_KERNELS = (
-    "nms",
-    "nms_classes",
-    "yolo_pipeline_float32",
-    *(name for name in KERNELS if isinstance(KERNELS[name].plan, dense.DensePlan)),
-)
 
 
-def all_variants() -> list[Variant]:
+def all_variants(for_gpu: bool = False) -> list[Variant]:
+    """A GPU's kernels choose their own launches by shape, so they need only the general variants."""
+    if for_gpu:
+        return [kernel.variants[0] for kernel in KERNELS.values() if kernel.runs_on_gpu]
     return [variant for kernel in KERNELS.values() for variant in kernel.variants]

@@ -23,6 +23,8 @@ Signature: TypeAlias = tuple[Tensor | Scalar, ...]
 
 # Every kernel's last argument. Given too little, the kernel does nothing and returns minus the words that it needs.
 SCRATCH = Tensor("scratch", "int64", ("scratch_words",))
+# A launch returns before it has run. So what a CPU kernel returns, a GPU kernel writes here, if it is ever needed.
+RESULT = Tensor("result", "int32", (), is_output=True)
 
 # How real numbers lie in a tensor. A kernel takes all but float32 as plain bits, so it needs no half type, and one
 # kernel serves signed and unsigned integers.
@@ -75,3 +77,11 @@ class Part:
     @property
     def arguments(self) -> Signature:
         return (*self.inputs, *self.settings, *self.outputs, SCRATCH)
+
+    @property
+    def has_result(self) -> bool:
+        return False
+
+    @property
+    def gpu_arguments(self) -> Signature:
+        return (*self.arguments[:-1], *[RESULT] * self.has_result, SCRATCH)

@@ -11,6 +11,7 @@ from tvm_detops.kernels.cpu.decode import decode
 from tvm_detops.kernels.cpu.job import Job
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
 from tvm_detops.kernels.cpu.select import EVERY_CANDIDATE, ranked, select, sort_by_number
+from tvm_detops.kernels.decays import GONE, is_gaussian_soft, matrix_decay, softened
 from tvm_detops.kernels.ir import (
     Array,
     Cell,
@@ -27,10 +28,8 @@ from tvm_detops.kernels.ir import (
     when,
 )
 from tvm_detops.kernels.real import Real, exp, larger, smaller, where
-from tvm_detops.spec.plans.detection import SOFT_DECAYS
 
 NOTE = 4  # the row under the four sides: a box's current score in soft NMS, and its largest overlap in matrix NMS
-GONE = math.nan
 
 
 def soft_nms(job: Job) -> Candidates:
@@ -73,16 +72,10 @@ def _soften_class(boxes: Array, count: Expr, numbers: Array, first: Expr, surviv
         survivors.append(score_key(Real(boxes[NOTE, chosen])), numbers[first + chosen])
         kept.value += 1
         boxes[NOTE, chosen], box = GONE, Box.load(boxes, chosen)
-        for is_gaussian in either(scalars["decay"] >= SOFT_DECAYS.index("gaussian")):
+        for is_gaussian in either(is_gaussian_soft(scalars)):
             with vectors(count, lanes) as at:
-                iou = larger(Box.load(boxes, at).iou(box), 0.0)
-                if is_gaussian:
-                    factor = exp(-(iou * iou) / Real(scalars["sigma"]))
-                else:
-                    hit = where(scalars["decay"] > SOFT_DECAYS.index("hard"), 1.0 - iou, 0.0)
-                    factor = where(iou > Real(scalars["iou_threshold"]), hit, 1.0)
-                score = Real(boxes[NOTE, at]) * factor
-                boxes[NOTE, at] = where(score >= Real(scalars["later_score"]), score, GONE).expr
+                iou = Box.load(boxes, at).iou(box)
+                boxes[NOTE, at] = softened(Real(boxes[NOTE, at]), iou, is_gaussian, scalars).expr
 
 
 def _place_of_best(boxes: Array, count: Expr, schedule: CpuSchedule) -> Expr:
@@ -130,7 +123,7 @@ def _matrix_factor(box: Box, boxes: Array, label: Expr, rank: Expr, job: Job) ->
         with vectors(rank, lanes) as at:
             iou = box.paddle_iou(Box.load(boxes, at, label), Real(scalars["pixel_offset"]))
             iou, own = where(at.positions < rank, iou, math.nan), Real(boxes[label, NOTE, at])
-            decay = (own * own - iou * iou) * Real(scalars["sigma"]) if is_gaussian else (1.0 - iou) / (1.0 - own)
+            decay = matrix_decay(iou, own, is_gaussian, scalars)
             largest.value, least.value = larger(iou, Real(largest.value)).expr, smaller(decay, Real(least.value)).expr
         lowest = Real(reduce("min", least.value))
         factor.value = (exp(lowest) if is_gaussian else lowest).expr

@@ -29,11 +29,12 @@ def detect(plan: DetectionPlan, schedule: CpuSchedule, frame: Frame) -> Expr:
     if plan.table.counts_labels:
         with loop(source.scores.classes) as label:
             counts[label] = 0
+    source.scores.prepare()
     with loop(source.scores.images) as image:
         first = let(total.value if plan.table.packed else image * rows)
         end, count = let(rows if plan.table.packed else first + rows), Cell(0)
         limit = let(T.min(T.truncdiv(end - first, table.rows_each), table.capacity))
-        with when(limit > 0):
+        with when((limit > 0) & (source.scores.capacity_of(image) >= int(not plan.table.never_empty))):
             for kept in _detections(plan, Job(source, image, limit, table.capacity, frame, schedule)):
                 table.write(let(first + count.value * table.rows_each), image, kept)
                 count.value += 1
@@ -47,6 +48,10 @@ def detect(plan: DetectionPlan, schedule: CpuSchedule, frame: Frame) -> Expr:
         total.value += count.value * table.rows_each
         if not plan.table.packed:
             _pad(table, let(first + count.value * table.rows_each), end, frame)
+    if plan.table.marks_empty_batch:
+        with when(total.value < 1), loop(T.min(source.scores.images, rows)) as image:
+            table.mark_empty(image)
+            total.value += 1
     if plan.table.packed:
         _pad(table, let(total.value), rows, frame)
     return total.value

@@ -4,7 +4,7 @@ from tvm_detops.kernels.candidates import key_score
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Expr, let, vectors
 from tvm_detops.kernels.real import Real, where
-from tvm_detops.kernels.rivals import Rule
+from tvm_detops.kernels.rivals import Rule, threshold_falls
 
 
 class Ledger:
@@ -18,7 +18,7 @@ class Ledger:
     def loosest_rule(self) -> Rule:
         """No class's threshold falls under this one's."""
         return self._rule._replace(
-            threshold=where(self._falls(self._rule.threshold), self._eta * 0.5, self._rule.threshold)
+            threshold=where(threshold_falls(self._rule.threshold, self._eta), self._eta * 0.5, self._rule.threshold)
         )
 
     def rule(self, label: Expr) -> Rule:
@@ -34,7 +34,4 @@ class Ledger:
     def keep(self, label: Expr) -> None:
         threshold = Real(self._thresholds[label])
         self._kept[label] += 1
-        self._thresholds[label] = where(self._falls(threshold), threshold * self._eta, threshold).expr
-
-    def _falls(self, threshold: Real) -> Expr:
-        return (self._eta < 1.0) & (threshold > 0.5)
+        self._thresholds[label] = where(threshold_falls(threshold, self._eta), threshold * self._eta, threshold).expr

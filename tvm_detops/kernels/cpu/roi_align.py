@@ -27,8 +27,8 @@ from tvm_detops.kernels.ir import (
     vectors,
     when,
 )
-from tvm_detops.kernels.real import Real, larger, where
-from tvm_detops.kernels.sampling import Axis, box_axes
+from tvm_detops.kernels.real import Real, where
+from tvm_detops.kernels.sampling import Axis, box_axes, with_sample
 from tvm_detops.kernels.storage import open_stored
 from tvm_detops.spec.limits import MAX_SAMPLES
 from tvm_detops.spec.plans.dense import RoiAlignPlan
@@ -146,11 +146,8 @@ class RoiAlign:
             with loop(rows) as row, loop(columns) as column:
                 taps = self._taps(first_row + row, first_column + column)
                 for total, at in zip(totals, parts, strict=True):
-                    a, b, c, d = (weight * Real(self.turned[pixel, at]) for pixel, weight in taps)
-                    so_far = Real(total.value)
-                    total.value = (
-                        larger(larger(larger(a, b), larger(c, d)), so_far) if is_max else so_far + (a + b + c + d)
-                    ).expr
+                    terms = [weight * Real(self.turned[pixel, at]) for pixel, weight in taps]
+                    total.value = with_sample(Real(total.value), terms, is_max).expr
             for total, at in zip(totals, parts, strict=True):
                 pooled = Real(total.value) if is_max else Real(total.value) / Real(T.max(samples, 1))
                 self.tile[bin_row * self.columns.bins + bin_column, at] = pooled.expr

@@ -71,17 +71,7 @@ class AnchorScan:
         return larger(self.run.classes.read(anchor) + self.class_bound, -math.inf)
 
     def objectness(self, anchor: Expr) -> Real | None:
-        """Of one anchor or of `Lanes`. It is NaN, and so is every score, where it is under the threshold."""
-        if self.run.objectness is None:
-            return None
-        value = Cell(spread(1.0, anchor.count if isinstance(anchor, Lanes) else 1))
-        with when(self.scoring.has_objectness):
-            value.value = self.scoring.activated(self.run.objectness.read(anchor)).expr
-            if self.run.iou:
-                with when(self.scoring.iou_factor > 0.0):
-                    value.value = self.scoring.with_iou(Real(value.value), self.run.iou.read(anchor)).expr
-            value.value = where(Real(value.value) >= self.sieve.threshold, Real(value.value), math.nan).expr
-        return Real(value.value)
+        return self.run.objectness_of(anchor, self.sieve.threshold)
 
     @contextmanager
     def when_any(self, mask: Expr) -> Iterator[None]:

@@ -25,9 +25,9 @@ from tvm_detops.kernels.ir import (
     when,
 )
 from tvm_detops.kernels.real import Real, exp, larger, where
-from tvm_detops.kernels.sources.scoring import Weight
+from tvm_detops.kernels.sources.scoring import SOFTMAX_LANES, Weight
 
-LANES = 8  # for scoring, on every target, so that a softmax adds in one order
+LANES = SOFTMAX_LANES  # for scoring
 
 
 class RowScan(AnchorScan):

@@ -1,5 +1,6 @@
 """Operators with one result for each pair of a row and a column."""
 
+import math
 from collections.abc import Iterator
 
 from tvm.script.ir_builder import tirx as T
@@ -7,8 +8,8 @@ from tvm.script.ir_builder import tirx as T
 from tvm_detops.kernels.boxes import Box, moved, paddle_centre_and_size, paddle_moved
 from tvm_detops.kernels.dense.blocks import stage
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Array, Expr, choose, either
-from tvm_detops.kernels.real import Real, larger, log, smaller
+from tvm_detops.kernels.ir import Array, Expr, choose, either, let
+from tvm_detops.kernels.real import Real, larger, log, smaller, where
 from tvm_detops.kernels.storage import open_stored
 from tvm_detops.spec.plans.dense import TransformPlan
 from tvm_detops.spec.plans.sources import BOX_FORMATS
@@ -34,9 +35,11 @@ def transform(plan: TransformPlan, frame: Frame) -> None:
     boxes = open_stored(frame, "boxes", plan.coordinates, like="priors").reshaped(rows, columns, 4)
     for row, column in _each_pair(rows, columns):
         box = moved(Box(*(priors[row, side] for side in range(4))), [deltas[row, column, field] for field in range(4)])
+        named = let(frame.arrays["image_of"][row])
+        image = let(T.max(T.min(named, frame.size("images") - 1), 0))
         for side, value in enumerate(box):
-            edge = sizes[frame.arrays["image_of"][row], 1 - side % 2]
-            boxes.array[row, column, side] = boxes.encode(smaller(edge, larger(0.0, value)))
+            clipped = smaller(sizes[image, 1 - side % 2], larger(0.0, value))
+            boxes.array[row, column, side] = boxes.encode(where(T.EQ(image, named), clipped, math.nan))
 
 
 def _variances(frame: Frame, prior: Expr) -> list[Real]:

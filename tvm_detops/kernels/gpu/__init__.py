@@ -1,1 +1,1 @@
-"""Plans on a GPU: a few launches, with counts kept on the device. These stages are correct and not yet fast."""
+"""Plans on a GPU: a few launches whose sizes follow from shapes alone, with every count kept on the device."""

@@ -16,7 +16,10 @@ class GuardedSurvivors:
 
     @contextmanager
     def stage(self, name: str, output: Array, *extents: Expr) -> Iterator[list[Expr]]:
-        with stage(f"dropped_{name}", *output.shape) as index, when(self._is_dropped(*index[:2])):
-            output[tuple(index)] = 0.0
-        with stage(name, self._planes, self._cells, *extents) as index, when(T.Not(self._is_dropped(*index[:2]))):
-            yield index
+        with stage(name, self._planes, self._cells, *extents) as index:
+            is_dropped = self._is_dropped(*index[:2])
+            with when(is_dropped):
+                for rest in [[]] if extents else [[value] for value in range(output.shape[2])]:
+                    output[(*index, *rest)] = 0.0
+            with when(T.Not(is_dropped)):
+                yield index

@@ -1,11 +1,12 @@
 """What the stages ask of a source."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from tvm_detops.kernels.boxes import Box
-from tvm_detops.kernels.ir import Expr, Lanes, cast, divide
-from tvm_detops.kernels.real import Real
+from tvm_detops.kernels.ir import Cell, Expr, Lanes, cast, divide, spread, when
+from tvm_detops.kernels.real import Real, where
 from tvm_detops.kernels.sources.scoring import Scoring
 from tvm_detops.kernels.storage import Stored
 
@@ -57,6 +58,19 @@ class AnchorScores(NamedTuple):
     objectness: Channels | None = None
     iou: Channels | None = None
 
+    def objectness_of(self, anchor: Expr, threshold: Real) -> Real | None:
+        """Of one anchor or of `Lanes`. It is NaN, and so is every score, where it is under the threshold."""
+        if self.objectness is None:
+            return None
+        value = Cell(spread(1.0, anchor.count if isinstance(anchor, Lanes) else 1))
+        with when(self.scoring.has_objectness):
+            value.value = self.scoring.activated(self.objectness.read(anchor)).expr
+            if self.iou:
+                with when(self.scoring.iou_factor > 0.0):
+                    value.value = self.scoring.with_iou(Real(value.value), self.iou.read(anchor)).expr
+            value.value = where(Real(value.value) >= threshold, Real(value.value), math.nan).expr
+        return Real(value.value)
+
 
 Run: TypeAlias = FlatScores | AnchorScores
 
@@ -75,6 +89,19 @@ class Scores:
     def capacity(self) -> Expr:
         """The most candidates that one image can have."""
         return self.anchors * self.classes
+
+    def capacity_of(self, image: Expr) -> Expr:
+        return self.capacity
+
+    def room_for(self, each: Expr) -> Expr:
+        """The entries in all of a list for each image, which has at most `each`, and at most one for a candidate."""
+        return self.room_before(each, self.images)
+
+    def room_before(self, each: Expr, image: Expr) -> Expr:
+        return cast(each, "int64") * image
+
+    def prepare(self) -> None:
+        """Emits what must be done once, by one thread, before any image is read."""
 
     def runs(self, image: Expr) -> Iterator[Run]:
         """Emits a loop over the image's scores, in the order of their numbers."""

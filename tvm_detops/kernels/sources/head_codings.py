@@ -8,7 +8,7 @@ from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.boxes import Box, yolo_centre
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Cell, Expr, Lanes, either, let, loop, spread
+from tvm_detops.kernels.ir import Cell, Expr, Lanes, either, lane_count, let, loop, spread
 from tvm_detops.kernels.real import Real, exp, larger, sigmoid, where
 from tvm_detops.kernels.sources.base import Boxes, Channels
 from tvm_detops.kernels.sources.heads import Anchor, Heads
@@ -78,16 +78,32 @@ class DflBoxes(HeadBoxes):
     raw_values = 7
 
     def _fetch(self, anchor: Anchor, channels: Channels) -> list[Expr]:
-        distances, bins = Cell(spread(0.0, 4)), self.scalars["bins"]
-        for has_bins in either(bins > 1):
-            direct = Lanes(0, 4).positions
-            distances.value = (
-                self._expect(anchor, channels, bins) if has_bins else channels.read(anchor.place, direct)
-            ).expr
-        return [distances.value, *anchor.cell(), anchor.geometry("stride")]
+        bins, sides = self.scalars["bins"], range(4) if self.frame.is_for_gpu else [Lanes(0, 4).positions]
+        distances, expect = [], self._expect_side if self.frame.is_for_gpu else self._expect_sides
+        for side in sides:
+            distance = Cell(spread(0.0, lane_count(side)))
+            for has_bins in either(bins > 1):
+                distance.value = (expect(anchor, channels, side) if has_bins else channels.read(anchor.place, side)).expr
+            distances.append(distance.value)
+        return [*distances, *anchor.cell(), anchor.geometry("stride")]
 
-    def _expect(self, anchor: Anchor, channels: Channels, bins: Expr) -> Real:
+    def _expect_side(self, anchor: Anchor, channels: Channels, side: Expr) -> Real:
+        """The mean bin of one side. Even and odd bins are added apart, as in a vector, so the bits are the same."""
+        bins, peak = self.scalars["bins"], Cell(-math.inf)
+        with loop(bins) as place:
+            peak.value = larger(channels.read(anchor.place, side * bins + place), Real(peak.value)).expr
+        sums = [Cell(0.0) for _ in range(4)]  # the total and the moment of this bin's kind, then of the other kind
+        with loop(bins) as place:
+            weight = exp(channels.read(anchor.place, side * bins + place) - Real(peak.value))
+            total, moment, *others = (Real(one.value) for one in sums)
+            for one, value in zip(sums, (*others, total + weight, moment + weight * Real(place)), strict=True):
+                one.value = value.expr
+        total, moment, other_total, other_moment = (Real(one.value) for one in sums)
+        return (moment + other_moment) / (total + other_total)
+
+    def _expect_sides(self, anchor: Anchor, channels: Channels, _sides: Expr) -> Real:
         """The mean bin of each side. A vector holds two bins of the four sides."""
+        bins = self.scalars["bins"]
         lane, pairs = Lanes(0, 8).positions, T.truncdiv(bins + 1, 2)
         logits, peak = self.frame.scratch("float32", pairs, 8), Cell(spread(-math.inf, 8))
         with loop(pairs) as pair:

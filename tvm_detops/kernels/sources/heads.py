@@ -6,7 +6,7 @@ import numpy as np
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Array, Expr, cast, choose, divide, let, loop, pick
+from tvm_detops.kernels.ir import Array, Cell, Expr, cast, choose, divide, let, loop, pick
 from tvm_detops.kernels.real import Real
 from tvm_detops.kernels.sources.base import AnchorScores, Channels, Run, Scores
 from tvm_detops.kernels.sources.scoring import Scoring
@@ -80,7 +80,7 @@ class Anchor:
     """One anchor of one image."""
 
     def __init__(self, heads: Heads, frame: Frame, image: Expr, index: Expr) -> None:
-        found = frame.variable(0)
+        found = Cell(0)
         with loop(heads.table.shape[0] - 1) as earlier:
             found.value += cast(index >= heads.table[earlier + 1, 0, 0], "int32")
         self._heads, self._frame, self._image, self._run = heads, frame, image, let(found.value)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Expr, choose, divide, let, loop
+from tvm_detops.kernels.ir import Cell, Expr, break_if, choose, divide, let, loop
 from tvm_detops.kernels.sources.base import AnchorScores, Channels, FlatScores, Run, Scores
 from tvm_detops.kernels.sources.scoring import Scoring
 from tvm_detops.kernels.storage import open_stored
@@ -117,8 +117,33 @@ class BestClass(ClassesLast):
 class Ragged(_Layout):
     def __init__(self, plan: plans.Ragged, frame: Frame) -> None:
         super().__init__(frame, plan.storage)
-        self._spans = frame.arrays["spans"]
         self.images, (self.anchors, self.classes) = frame.size("images"), self.stored.array.shape
+        self._by, self._spans = plan.by, frame.scratch("int32", self.images, 3)  # first row, length, and number
+
+    def prepare(self) -> None:
+        """Whatever the values, the spans lie apart and within the rows."""
+        given, first = self._frame.arrays[self._by], Cell(0)
+        with loop(self.images) as image:
+            length = Cell(0)
+            if self._by == "rows_each_image":
+                length.value, number = T.max(T.min(given[image], self.anchors - first.value), 0), image
+            else:
+                number = let(given[T.min(first.value, self.anchors - 1)])
+                with loop(self.anchors - first.value) as offset:
+                    break_if(T.NE(given[first.value + offset], number))
+                    length.value += 1
+            for field, value in enumerate((first.value, length.value, number)):
+                self._spans[image, field] = value
+            first.value += length.value
+
+    def capacity_of(self, image: Expr) -> Expr:
+        return self._spans[image, 1] * self.classes
+
+    def room_for(self, each: Expr) -> Expr:
+        return self.capacity
+
+    def room_before(self, each: Expr, image: Expr) -> Expr:
+        return self._spans[image, 0] * self.classes
 
     def runs(self, image: Expr) -> Iterator[Run]:
         start, length = (let(self._spans[image, field] * self.classes) for field in range(2))

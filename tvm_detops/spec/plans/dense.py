@@ -54,7 +54,7 @@ class PriorPlan(Part):
 
 @dataclass(frozen=True)
 class TransformPlan(Part):
-    """Each box moved by each of its deltas, and clipped to its image."""
+    """Each box moved by each of its deltas, and clipped to its image. If that is not in the batch, it is NaN."""
 
     storage: Storage
     coordinates: Storage
@@ -167,6 +167,10 @@ class OrderCheckPlan(Part):
     @property
     def settings(self) -> Signature:
         return integers("strict")
+
+    @property
+    def has_result(self) -> bool:
+        return True
 
 
 DensePlan: TypeAlias = YoloDecodePlan | PriorPlan | TransformPlan | CoderPlan | IouPlan

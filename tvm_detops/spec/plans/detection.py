@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tvm_detops.spec.plans.heads import HeadsPlan
-from tvm_detops.spec.plans.sources import ScoresAndBoxes
+from tvm_detops.spec.plans.sources import ClassesApart, FeatureMap, OneEach, ScoresAndBoxes
 from tvm_detops.spec.signature import STORED_DTYPES, Part, Signature, Storage, Tensor, floats, integers, output
 
 SOFT_DECAYS = ("hard", "linear", "gaussian")  # a kernel takes the position in this list
@@ -86,6 +86,7 @@ class Table(Part):
     order: Literal["score", "label_then_score", "label_then_anchor"] = "score"
     counts_labels: bool = False  # the counts are of each label, and not of each image
     never_empty: bool = False  # an image with no detection gets a row of zeros
+    marks_empty_batch: bool = False  # a batch with none gets a row for each image, with -1 for all but the image
     # A detection takes `rows_each` rows, for its anchor's `labels_each` best classes, and counts as `counted_each`.
     runners_up: bool = False
     # `pictures` has a row for all images or one for each: x and y of padding, then of scale, then of size.
@@ -115,7 +116,7 @@ class Table(Part):
 
 @dataclass(frozen=True)
 class DetectionPlan(Part):
-    """select, order, decode, suppress, emit. On a CPU the kernel returns the number of rows that it wrote."""
+    """select, order, decode, suppress, emit. The kernel returns the number of rows that it wrote."""
 
     source: ScoresAndBoxes | HeadsPlan
     suppression: Greedy | Soft | Matrix | KeepAll
@@ -132,3 +133,13 @@ class DetectionPlan(Part):
     @property
     def outputs(self) -> tuple[Tensor, ...]:
         return self.table.outputs
+
+    @property
+    def has_result(self) -> bool:
+        return self.table.packed
+
+    @property
+    def may_go_wide(self) -> bool:
+        """Whether a whole GPU can suppress one image's boxes. It needs few candidates for each box, as tiles are launches."""
+        has_one_score = isinstance(getattr(self.source, "scores", None), OneEach | ClassesApart | FeatureMap)
+        return has_one_score and isinstance(self.suppression, Greedy)

@@ -1,7 +1,7 @@
 """Where a detection plan's candidates come from: a layout of scores, and a coding of boxes."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from tvm_detops.spec.signature import Part, Signature, Storage, Tensor, floats, integers, stored
 
@@ -78,14 +78,18 @@ class ClassesLast(Part):
 
 @dataclass(frozen=True)
 class Ragged(Part):
-    """As `ClassesLast`, but an image is a range of rows. `spans` has its first row, its length and its number."""
+    """As `ClassesLast`, but an image is a range of rows.
+
+    Either each image has a count of rows, or each row has a number, and each run of equal ones is an image.
+    """
 
     storage: Storage
+    by: Literal["rows_each_image", "image_of_row"]
 
     @property
     def inputs(self) -> Signature:
-        spans = Tensor("spans", "int32", ("images", 3))
-        return (*stored("scores", self.storage, "all_anchors", "classes"), spans)
+        ranges = Tensor(self.by, "int32", ("images" if self.by == "rows_each_image" else "all_anchors",))
+        return (*stored("scores", self.storage, "all_anchors", "classes"), ranges)
 
     @property
     def settings(self) -> Signature:

@@ -1,0 +1,143 @@
+"""Suppression that lowers scores, by one block for each image. Each kind lists its survivors, in any order."""
+
+import math
+import operator
+from collections.abc import Iterator
+
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.candidates import key_score, score_key
+from tvm_detops.kernels.decays import GONE, is_gaussian_soft, matrix_decay, softened
+from tvm_detops.kernels.gpu.job import Job
+from tvm_detops.kernels.gpu.ledger import Tally
+from tvm_detops.kernels.gpu.lists import FIRST_CODE, LAST_CODE, Lineup, key_of, number_of, pack
+from tvm_detops.kernels.gpu.order import Ranker
+from tvm_detops.kernels.gpu.threads import WARP, Block, Crew
+from tvm_detops.kernels.ir import Array, Cell, Expr, break_if, cast, choose, either, let, repeat_while, when
+from tvm_detops.kernels.real import Real, exp, larger, smaller, where
+
+
+def soft_nms(survivors: Array, ranker: Ranker, job: Job, block: Block) -> Expr:
+    """Takes the best box that is left, and decays its group. Each thread owns some candidates throughout."""
+    image, capacity, scalars = block.image, job.scores.capacity, job.scalars
+    pool, scores = job.lineups(capacity).of(image), job.lists("float32", capacity).of(image)
+    taken, count = job.tallies("int32").of(image), let(job.found_counts[image])
+    chosen = Lineup.made_by(lambda dtype: block.shared(dtype, 1), job.scores.group_dtype)
+    best, best_slot, length, positives = Cell(LAST_CODE), Cell(0), Cell(0), Cell(0)
+
+    def note(slot: Expr, score: Real) -> None:
+        scores[slot] = score.expr
+        with when(score >= -math.inf), when((code := pack(score_key(score), number_of(pool.codes[slot]))) < best.value):
+            best.value, best_slot.value = code, slot
+
+    with block.share(job.scores.classes) as label:
+        taken[label] = 0
+    found, bar = job.found.of(image), Cell(LAST_CODE)
+    if job.scores.is_anchor_major:
+        with when(count > scalars["top_k"]):
+            bar.value = ranker.find_bar(found.__getitem__, count, FIRST_CODE, scalars["top_k"], scalars["top_k"])
+    with block.share(count) as slot:
+        pool.store(slot, code := job.plain_code(found[slot]), job.decode(image, code))
+        note(slot, where(found[slot] <= bar.value, key_score(key_of(code)), GONE))
+    # A positive score never rises, so enough of those end it. A negative one may, so its group runs to its own limit.
+    with repeat_while(positives.value < job.limit):
+        winner = block.reduce(T.min, best.value)
+        break_if(winner >= LAST_CODE)
+        with when(T.EQ(best.value, winner)):
+            chosen.store(0, winner, pool.load(best_slot.value))
+            survivors[length.value], scores[best_slot.value] = winner, GONE
+            taken[pool.group(best_slot.value)] += 1
+        block.barrier()
+        length.value, positives.value = length.value + 1, positives.value + cast(key_of(winner) < 0, "int32")
+        box, group, best.value = chosen.box(0), chosen.group(0), LAST_CODE
+        has_room = let(taken[group]) < job.limit
+        with block.share(count) as slot, when((score := Cell(scores[slot])).value >= -math.inf):
+            with when(T.EQ(pool.group(slot), group)):
+                for is_gaussian in either(is_gaussian_soft(scalars)):
+                    decayed = softened(Real(score.value), pool.box(slot).iou(box), is_gaussian, scalars)
+                    score.value = where(has_room, decayed, GONE).expr
+            note(slot, Real(score.value))
+    block.barrier()
+    return let(length.value)
+
+
+class MatrixNms:
+    """A tile at a time, in score order. Each class lists its boxes, and a warp compares one with those before it."""
+
+    def __init__(self, survivors: Array, job: Job, block: Block) -> None:
+        self.survivors, self.job, self.block, self.size = survivors, job, block, job.schedule.tile
+        self.depth = T.min(job.scores.anchors, job.scalars["class_top_k"])
+        self.listed = job.lineups(job.scores.classes * self.depth).of(block.image)
+        self.largest = job.lists("float32", job.scores.classes * self.depth).of(block.image)  # overlap with a better box
+        self.tile = Lineup.made_by(lambda dtype: block.shared(dtype, self.size), "int32")
+        self.ranks, self.length, self.seen = block.shared("int32", self.size), block.shared("int32", 1), Tally(job, block)
+
+    def run(self, ranker: Ranker) -> Expr:
+        """A positive score never rises, so it ends once enough new scores beat the rest."""
+        job, block, is_ended = self.job, self.block, Cell(0)
+        with block.once():
+            self.length[0] = 0
+        block.barrier()
+        found, count = job.found.of(block.image), let(job.found_counts[block.image])
+        for _, length in ranker.rounds(found.__getitem__, count, count, is_ended.value < 1):
+            done = Cell(0)
+            with repeat_while((done.value < length) & (is_ended.value < 1)):
+                used = let(T.min(length - done.value, self.size))
+                self._enter(ranker.sorted, done.value, used)
+                self._note_overlaps(used)
+                self._decay(used)
+                done.value += used
+                beating = self._count_under(key_of(ranker.sorted[done.value - 1]))
+                is_ended.value = (beating >= job.limit) & (Real(job.scalars["lowest_score"]) > 0.0)
+        return let(self.length[0])
+
+    def _enter(self, codes: Array, start: Expr, used: Expr) -> None:
+        block, own = self.block, self.block.thread
+        with when(own < used):
+            self.tile.store(own, code := let(codes[start + own]), self.job.decode(block.image, code))
+        rank = self.seen.before(self.tile, own < used)
+        self.seen.add(self.tile, own < used)
+        with when(own < used):
+            self.ranks[own] = rank
+            with when(rank < self.depth):
+                self.listed.store(self.tile.group(own) * self.depth + rank, self.tile.codes[own], self.tile.load(own))
+        block.barrier()
+
+    def _each_listed(self, used: Expr) -> Iterator[Expr]:
+        with self.block.threads.warps.share(used) as own, when(self.ranks[own] < self.depth):
+            yield own
+
+    def _each_better(self, own: Expr) -> Iterator[tuple[Expr, Real]]:
+        box, first = self.tile.box(own), let(self.tile.group(own) * self.depth)
+        with Crew(self.block.lane, WARP).share(let(self.ranks[own])) as rank:
+            yield first + rank, box.paddle_iou(self.listed.box(first + rank), Real(self.job.scalars["pixel_offset"]))
+
+    def _note_overlaps(self, used: Expr) -> None:
+        for own in self._each_listed(used):
+            largest = Cell(0.0)
+            for _, iou in self._each_better(own):
+                largest.value = larger(iou, Real(largest.value)).expr
+            of_warp = self.block.across_lanes(T.max, largest.value)
+            with when(self.block.lane < 1):
+                self.largest[self.tile.group(own) * self.depth + self.ranks[own]] = of_warp
+        self.block.barrier()
+
+    def _decay(self, used: Expr) -> None:
+        scalars, is_gaussian = self.job.scalars, self.job.scalars["gaussian"] > 0
+        for own in self._each_listed(used):
+            least = Cell(choose(is_gaussian, 0.0, 1.0))  # of the exponents, or of the factors
+            for place, iou in self._each_better(own):
+                for gaussian in either(is_gaussian):
+                    decay = matrix_decay(iou, Real(self.largest[place]), gaussian, scalars)
+                    least.value = smaller(decay, Real(least.value)).expr
+            lowest, code = Real(self.block.across_lanes(T.min, least.value)), let(self.tile.codes[own])
+            score = key_score(key_of(code)) * where(is_gaussian, exp(lowest), lowest)
+            with when((self.block.lane < 1) & (score >= Real(scalars["later_score"]))):
+                self.survivors[self.block.primitives.add(self.length, 0)] = pack(score_key(score), number_of(code))
+        self.block.barrier()
+
+    def _count_under(self, key: Expr) -> Expr:
+        count = Cell(0)
+        with self.block.share(let(self.length[0])) as slot:
+            count.value += cast(key_of(self.survivors[slot]) < key, "int32")
+        return self.block.reduce(operator.add, count.value)
