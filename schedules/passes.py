@@ -38,8 +38,14 @@ def _bindings_to_variables(scope: str) -> Any:
     return tirx.transform.prim_func_pass(rewrite, opt_level=0, name="BindingsToVariables")
 
 
+def _pointers_may_alias(function: Any, _module: Any, _context: Any) -> Any:
+    """A GPU's threads talk through memory, and nvcc may move a `restrict` load across their barriers."""
+    return function.with_attr("tirx.noalias", False)
+
+
 def compile_function(function: Any, target: tvm.target.Target) -> Any:
     """The PrimFunc as a runtime module."""
+    is_for_gpu = target.kind.name == "cuda"
     lowering = ir.transform.Sequential(
         [
             s_tir.transform.ConvertBlocksToOpaque(),
@@ -48,9 +54,10 @@ def compile_function(function: Any, target: tvm.target.Target) -> Any:
             tirx.transform.VectorizeLoop(),
             tirx.transform.UnrollLoop(),
             tirx.transform.ConvertSSA(),
-            _bindings_to_variables("local" if target.kind.name == "cuda" else "global"),
+            _bindings_to_variables("local" if is_for_gpu else "global"),
             tirx.transform.AnnotateEntryFunc(),
             tirx.transform.SplitHostDevice(),
+            *[tirx.transform.prim_func_pass(_pointers_may_alias, opt_level=0, name="MayAlias")] * is_for_gpu,
             tirx.transform.MakePackedAPI(),
         ]
     )

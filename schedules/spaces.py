@@ -2,11 +2,11 @@
 
 from typing import NamedTuple, TypeAlias
 
-from tvm_detops.spec.plans.dense import PriorPlan, RoiAlignPlan, YoloDecodePlan
+from tvm_detops.spec.plans.dense import OrderCheckPlan, PriorPlan, RoiAlignPlan, YoloDecodePlan
 from tvm_detops.spec.plans.detection import DetectionPlan, Greedy, Matrix
 from tvm_detops.spec.plans.sources import ScoresAndBoxes
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.targets import Target
+from tvm_detops.spec.targets import AnyTarget, GpuTarget, Target
 from tvm_detops.spec.variants import LARGEST, Variant
 
 
@@ -22,9 +22,31 @@ MOST_BOXES_WITHOUT_GRID = 1024
 FEWEST_CLASSES_FOR_A_VECTOR = 16
 
 
-def search_space(variant: Variant, target: Target) -> Space:
+def search_space(variant: Variant, target: AnyTarget) -> Space:
+    if isinstance(target, GpuTarget):
+        return _gpu_space(variant)
     space = _shared_space(variant, target)
     return _for_arm(space, variant, target) if target.schedules == "arm" else space
+
+
+def _gpu_space(variant: Variant) -> Space:
+    """The fields of `GpuSchedule`. The largest values together still fit in 48 KiB of shared memory."""
+    plan, image_threads = KERNELS[variant.kernel].plan, {"image_threads": Knob(512, (256, 512, 1024))}
+    space = {"threads": Knob(256, (128, 256, 512))}
+    if isinstance(plan, OrderCheckPlan):
+        return image_threads
+    if isinstance(plan, RoiAlignPlan):
+        return space | {"channels_each": Knob(4, (1, 2, 4, 8))}
+    if not isinstance(plan, DetectionPlan):
+        return space
+    space |= image_threads | {"most_blocks": Knob(2048, (512, 2048, 8192)), "room": Knob(1024, (256, 512, 1024, 2048))}
+    if isinstance(plan.suppression, Greedy | Matrix):
+        space["tile"] = Knob(128, (64, 128, 256))
+    if plan.may_go_wide or plan.table.runners_up or not isinstance(plan.source, ScoresAndBoxes):
+        space["team"] = Knob(4, (1, 2, 4, 8))
+    if plan.may_go_wide:
+        space |= {"wide_tile": Knob(1024, (256, 512, 1024)), "wide_from": Knob(512, (128, 512, 2048))}
+    return space
 
 
 def _for_arm(space: Space, variant: Variant, target: Target) -> Space:

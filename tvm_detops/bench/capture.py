@@ -39,6 +39,13 @@ def workloads(variant: Variant, seed: int) -> list[Workload]:
     return _latest[key]
 
 
+def gpu_workloads(variant: Variant, seed: int) -> list[Workload]:
+    results = [np.full((), UNWRITTEN, np.int32)] * KERNELS[variant.kernel].plan.has_result
+    return [
+        Workload([*one.arguments, *results], [*one.outputs, *results], one.is_timed) for one in workloads(variant, seed)
+    ]
+
+
 def spoil(call: Call, rng: np.random.Generator) -> Call:
     """Adds what a wrong schedule is most likely to trip on: ties, NaN and infinities."""
 

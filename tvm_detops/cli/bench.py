@@ -11,7 +11,7 @@ from tvm_detops.cli.shared import logs_option, out_option
 from tvm_detops.runtime.bundles import find_or_build_bundle
 from tvm_detops.spec import host
 from tvm_detops.spec.errors import DetopsError, suggestion
-from tvm_detops.spec.targets import load_target
+from tvm_detops.spec.targets import load_cpu_target
 
 LINE = "{} {:>21}  {:<12} {:>21} {:>7} {:>15} {:>7}  {}"
 
@@ -47,7 +47,7 @@ def bench(
     if board.are_given:
         from tvm_detops.cli.bench_board import bench_on_board
 
-        bench_on_board(rows, seconds, board, load_target(target_name), out, logs)
+        bench_on_board(rows, seconds, board, load_cpu_target(target_name), out, logs)
         return
     target = find_or_build_bundle("nms").manifest.target
     click.echo(f"{host.cpu_name()}, {target}, one thread. Microseconds, as minimum / median.")

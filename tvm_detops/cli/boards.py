@@ -10,7 +10,7 @@ import click
 
 from tvm_detops.remote.addresses import DEFAULT_TIMEOUT, Address, Route
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.targets import Target
+from tvm_detops.spec.targets import AnyTarget, GpuTarget
 
 
 class BoardOptions(NamedTuple):
@@ -23,7 +23,7 @@ class BoardOptions(NamedTuple):
         return self.emulate or self.route is not None
 
     @contextmanager
-    def reach(self, target: Target) -> Iterator[Route]:
+    def reach(self, target: AnyTarget) -> Iterator[Route]:
         if target.architecture.startswith("armv7"):
             raise DetopsError(
                 f"TVM has no runtime for 32-bit ARM; copy `detops build {target.name}`'s bundle, and call it from C"
@@ -33,7 +33,7 @@ class BoardOptions(NamedTuple):
             return
         from tvm_detops.remote.emulator import emulated_board
 
-        with emulated_board(target) as address:
+        with emulated_board(target.cpu_target if isinstance(target, GpuTarget) else target) as address:
             yield Route(address, timeout=self.timeout)
 
 

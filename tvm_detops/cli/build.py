@@ -9,13 +9,13 @@ import click
 from click.core import ParameterSource
 
 from tvm_detops.cli.models import Model, ModelHeaders, named_models
-from tvm_detops.cli.shared import FILE, logs_option, out_option, pipeline_option, pipeline_variants, resolve_goals
+from tvm_detops.cli.shared import FILE, logs_option, out_option, pipeline_option, resolve_goals, wanted_variants
 from tvm_detops.compiler.build import Builder
 from tvm_detops.compiler.c.files import LIBRARY, CFiles
+from tvm_detops.compiler.link import find_linker
 from tvm_detops.spec import places
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.registry import all_variants
-from tvm_detops.spec.targets import Target
+from tvm_detops.spec.targets import AnyTarget, GpuTarget
 from tvm_detops.spec.variants import Variant
 
 
@@ -47,13 +47,15 @@ def build(
     always_make: bool,
     keep_going: bool,
 ) -> None:
-    """Compile the kernels that are not up to date, and link them into a C library too.
+    """Compile the kernels that are not up to date, and link a CPU's into a C library too.
 
     A TARGET is a name from `detops targets`, a target file, `all`, or `host`, which is the default.
+    `all` skips a GPU's target if its CUDA toolkit is missing.
     """
     if click.get_current_context().get_parameter_source("logs") is ParameterSource.COMMANDLINE and not logs.is_dir():
         raise ValueError(f"--logs is {logs}, which is no folder")
-    wanted, failures = [*all_variants(), *pipeline_variants(pipelines)], 0
+    targets, failures = resolve_goals(goals or ["host"]), 0
+    wanted = {target.name: wanted_variants(target, pipelines) for target in targets}
     models = named_models(pipelines, heads_files)
 
     def fail(error: DetopsError) -> None:
@@ -63,12 +65,14 @@ def build(
         failures += 1
         click.echo(f"Error: {error}", err=True)
 
-    for target in resolve_goals(goals or ["host"]):
+    for target in targets:
+        if isinstance(target, GpuTarget) and "all" in goals and target.name not in goals and _is_skipped(target):
+            continue
         try:
-            goal = _Goal(Builder(target, out / target.name, places.log_folders(logs)), wanted, models)
+            goal = _goal(Builder(target, out / target.name, places.log_folders(logs)), wanted[target.name], models)
             if not (stale := goal.stale(always_make)):
                 if not dry_run:
-                    goal.headers.remember()
+                    goal.remember()
                 click.echo(f"{goal.builder.folder} is up to date")
             elif dry_run:
                 click.echo("\n".join(stale))
@@ -80,46 +84,43 @@ def build(
         raise DetopsError(f"{failures} {'step' if failures == 1 else 'steps'} failed")
 
 
+def _is_skipped(target: GpuTarget) -> bool:
+    try:
+        find_linker(target)
+    except DetopsError as error:
+        click.echo(f"skipped: {error}")
+        return True
+    return False
+
+
 def build_target(
-    target: Target, out: Path, pipelines: Sequence[Path], logs: Path | None, jobs: int | None = None
+    target: AnyTarget, out: Path, pipelines: Sequence[Path], logs: Path | None, jobs: int | None = None
 ) -> Path:
     """Brings the target's whole bundle up to date, and returns its folder."""
 
     def fail(error: DetopsError) -> None:
         raise error
 
-    wanted = [*all_variants(), *pipeline_variants(pipelines)]
+    wanted = wanted_variants(target, pipelines)
     builder = Builder(target, out / target.name, places.log_folders(logs))
-    _Goal(builder, wanted, named_models(pipelines)).make(False, jobs, fail)
+    _goal(builder, wanted, named_models(pipelines)).make(False, jobs, fail)
     return builder.folder
 
 
 class _Goal:
-    """One target's bundle. What `--pipeline` once added to it is kept up to date with the rest."""
+    """One target's kernels. What `--pipeline` once added to its bundle is kept up to date with the rest."""
 
-    def __init__(self, builder: Builder, wanted: Sequence[Variant], models: dict[str, Model]) -> None:
-        self.builder, self.headers = builder, ModelHeaders(builder.folder, models)
-        named = {variant.name: variant for variant in (*wanted, *self.headers.variants)}
-        self._variants, self._c_files = list((builder.built() | named).values()), CFiles(builder, self.headers.sources)
-        for note in self.headers.notes:
-            click.echo(note)
+    def __init__(self, builder: Builder, wanted: Sequence[Variant]) -> None:
+        self.builder = builder
+        self._variants = list((builder.built() | {variant.name: variant for variant in wanted}).values())
 
     def stale(self, always: bool) -> list[str]:
         """A line for each step that `make` would take."""
         jobs, target = self.builder.stale(self._variants, always), self.builder.target.name
-        files = {name: source is not None for name, source in self._c_files.stale(always).items()}
-        if jobs:
-            files[LIBRARY] = True
-        return [
-            *(f"would build {target} {job.variant.name} ({job.setting.origin})" for job in jobs),
-            *(
-                f"would {'write' if is_kept else 'remove'} {self.builder.folder / name}"
-                for name, is_kept in files.items()
-            ),
-        ]
+        return [f"would build {target} {job.variant.name} ({job.setting.origin})" for job in jobs]
 
     def make(self, always: bool, jobs: int | None, fail: Callable[[DetopsError], None]) -> bool:
-        """False if a variant failed, and so the C library could not be linked."""
+        """False if a variant failed."""
         builder, is_whole = self.builder, True
         with closing(builder.build(self._variants, always, jobs or len(os.sched_getaffinity(0)))) as results:
             for job, failure in results:
@@ -128,9 +129,38 @@ class _Goal:
                     fail(failure)
                 else:
                     click.echo(f"built {builder.target.name} {job.variant.name} ({job.setting.origin})")
-        if is_whole:
-            for name in self._c_files.build(always):
-                heads = self.headers.heads.get(name)
-                click.echo(f"wrote {builder.folder / name}" + (f" (heads: {heads})" if heads else ""))
-            self.headers.remember()
         return is_whole
+
+    def remember(self) -> None:
+        """Stores what a later build needs to know of this one's arguments."""
+
+
+class _GoalWithC(_Goal):
+    def __init__(self, builder: Builder, wanted: Sequence[Variant], models: dict[str, Model]) -> None:
+        self._headers = ModelHeaders(builder.folder, models)
+        super().__init__(builder, [*wanted, *self._headers.variants])
+        self._c_files = CFiles(builder, self._headers.sources)
+        for note in self._headers.notes:
+            click.echo(note)
+
+    def stale(self, always: bool) -> list[str]:
+        files = {name: source is not None for name, source in self._c_files.stale(always).items()}
+        if steps := super().stale(always):
+            files[LIBRARY] = True
+        folder = self.builder.folder
+        return steps + [f"would {'write' if is_kept else 'remove'} {folder / name}" for name, is_kept in files.items()]
+
+    def make(self, always: bool, jobs: int | None, fail: Callable[[DetopsError], None]) -> bool:
+        if is_whole := super().make(always, jobs, fail):
+            for name in self._c_files.build(always):
+                heads = self._headers.heads.get(name)
+                click.echo(f"wrote {self.builder.folder / name}" + (f" (heads: {heads})" if heads else ""))
+            self.remember()
+        return is_whole
+
+    def remember(self) -> None:
+        self._headers.remember()
+
+
+def _goal(builder: Builder, wanted: Sequence[Variant], models: dict[str, Model]) -> _Goal:
+    return _Goal(builder, wanted) if isinstance(builder.target, GpuTarget) else _GoalWithC(builder, wanted, models)

@@ -13,7 +13,7 @@ from tvm_detops.cli.shared import logs_option, out_option, pipeline_option
 from tvm_detops.compiler.build import bundle_files
 from tvm_detops.compiler.tuning.workloads import Workload
 from tvm_detops.spec.manifest import read_manifest
-from tvm_detops.spec.targets import host_target, load_target
+from tvm_detops.spec.targets import host_target, load_cpu_target
 from tvm_detops.spec.variants import Variant
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def deploy(target_name: str, board: BoardOptions, out: Path, pipelines: tuple[Pa
     """
     if not board.are_given:
         raise click.UsageError("name the board with --rpc or --tracker, or give --emulate")
-    target = load_target(target_name)
+    target = load_cpu_target(target_name, f"install the wheel of `detops package {target_name}` on the board")
     with board.reach(target) as route, ExitStack() as connections:
         from tvm_detops.remote.board import Board
         from tvm_detops.remote.tracker import count_boards

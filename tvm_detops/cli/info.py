@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -14,7 +15,8 @@ from tvm_detops.runtime.bundles import cached_bundle, find_bundle, given_bundles
 from tvm_detops.runtime.kernel import Choice
 from tvm_detops.runtime.tensors import Shape
 from tvm_detops.spec import host, places
-from tvm_detops.spec.errors import suggestion
+from tvm_detops.spec.cards import Card, card
+from tvm_detops.spec.errors import DetopsError, suggestion
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.targets import host_target
 from tvm_detops.spec.variants import Variant, best_variant
@@ -101,7 +103,11 @@ def _print_dispatch(choice: Choice) -> None:
 def _print_overview() -> None:
     click.echo(f"tvm_detops {__version__} on {host.cpu_name()}, whose target is {host_target().name}")
     click.echo(f"cache: {places.cache_root()}")
-    bundles = [bundle for bundle in (*given_bundles(), cached_bundle()) if bundle]
+    cards: list[Card | None] = [None]
+    with suppress(DetopsError):
+        cards.append(first := card())
+        click.echo(f"GPU: {first.name}, sm_{first.capability}, with a driver for CUDA {first.driver[0]}")
+    bundles = [bundle for one in cards for bundle in (*given_bundles(one), cached_bundle(one)) if bundle]
     for bundle in bundles:
         click.echo(f"\n{bundle.folder} ({bundle.manifest.target})")
         rows = [

@@ -7,7 +7,7 @@ import click
 from tvm_detops.cli.build import build_target
 from tvm_detops.cli.shared import FOLDER, logs_option, pipeline_option
 from tvm_detops.compiler.wheel import check_has_wheels, write_wheel
-from tvm_detops.spec.targets import load_target
+from tvm_detops.spec.targets import GpuTarget, load_target
 
 
 @click.command()
@@ -21,7 +21,10 @@ def package(goal: str, out: Path, build_dir: Path, pipelines: tuple[Path, ...], 
     """Write a wheel that runs with no TVM and no compiler.
 
     It holds this package and the TARGET's kernels, which are built first if they are not up to date.
+    A GPU's wheel also holds the plainest kernels for its CPU.
     """
     target = load_target(goal)
     check_has_wheels(target)
-    click.echo(f"wrote {write_wheel(build_target(target, build_dir, pipelines, logs, jobs), out)}")
+    targets = [target, target.cpu_target] if isinstance(target, GpuTarget) else [target]
+    bundles = [build_target(one, build_dir, pipelines, logs, jobs) for one in targets]
+    click.echo(f"wrote {write_wheel(bundles, out)}")

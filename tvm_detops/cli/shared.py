@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 
 from tvm_detops.pipelines import load_pipeline
-from tvm_detops.spec.targets import Target, load_target, target_names
+from tvm_detops.spec.registry import all_variants
+from tvm_detops.spec.targets import AnyTarget, GpuTarget, load_target, target_names
 from tvm_detops.spec.variants import Variant
 
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -28,12 +29,17 @@ logs_option = click.option(
 )
 
 
-def resolve_goals(goals: Sequence[str]) -> list[Target]:
+def resolve_goals(goals: Sequence[str]) -> list[AnyTarget]:
     names = [name for goal in goals for name in (target_names() if goal == "all" else [goal])]
     return list({target.name: target for target in map(load_target, names)}.values())
 
 
-def pipeline_variants(paths: Iterable[Path]) -> list[Variant]:
+def wanted_variants(target: AnyTarget, pipelines: Iterable[Path]) -> list[Variant]:
+    added = _pipeline_variants(pipelines)
+    return all_variants(for_gpu=True) if isinstance(target, GpuTarget) else [*all_variants(), *added]
+
+
+def _pipeline_variants(paths: Iterable[Path]) -> list[Variant]:
     variants = []
     for path in paths:
         pipeline = load_pipeline(path)

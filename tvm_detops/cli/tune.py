@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from importlib import util
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,10 +11,11 @@ from typing import TYPE_CHECKING
 import click
 
 from tvm_detops.cli.boards import BoardOptions, board_options
-from tvm_detops.cli.shared import logs_option, pipeline_option, pipeline_variants, print_table
+from tvm_detops.cli.shared import FILE, logs_option, pipeline_option, print_table, wanted_variants
+from tvm_detops.spec import host
+from tvm_detops.spec.cards import card
 from tvm_detops.spec.errors import DetopsError, suggestion
-from tvm_detops.spec.registry import all_variants
-from tvm_detops.spec.targets import Target, load_target
+from tvm_detops.spec.targets import AnyTarget, GpuTarget, load_target
 from tvm_detops.spec.variants import Variant
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 @pipeline_option
 @logs_option
 @click.option("--fresh", is_flag=True, help="Discard the target's whole log first.")
+@click.option("--import", "sweep", type=FILE, metavar="SWEEP.json", help="Log what the GPU kit measured, and stop.")
 @click.option("--seed", type=click.IntRange(1, 2**31 - 1), default=1, show_default=True, help="Of the search.")
 def tune(
     target_name: str,
@@ -37,24 +40,33 @@ def tune(
     pipelines: tuple[Path, ...],
     logs: Path,
     fresh: bool,
+    sweep: Path | None,
     seed: int,
 ) -> None:
     """Search for the fastest schedules on this machine or a board, which `detops build` then uses.
 
     Trials that the log already holds count toward --trials, so the same command resumes an interrupted run.
     """
-    target, variants = load_target(target_name), _select([*all_variants(), *pipeline_variants(pipelines)], only)
+    target = load_target(target_name)
+    is_for_gpu = isinstance(target, GpuTarget)
+    variants = _select(wanted_variants(target, pipelines), only)
+    if sweep and (not is_for_gpu or only or board.are_given):
+        raise click.UsageError("--import takes a GPU's target, such as cuda, and neither a board nor --only")
     if fresh and only:
         raise click.UsageError("--fresh discards the trials of every variant, so it cannot go with --only")
-    if target.obstacle and not board.are_given:
+    if not (board.are_given or sweep) and target.obstacle:
         raise DetopsError(f"{target.name} cannot be tuned on this machine: {target.obstacle}; name a board with --rpc")
     if missing := [name for name in ("xgboost", "cloudpickle", "psutil") if not util.find_spec(name)]:
         raise DetopsError(f"tuning needs {', '.join(missing)}: install the `tune` extra")
-    from tvm_detops.bench.capture import workloads
-    from tvm_detops.compiler.tuning.tuner import open_tuner
+    from tvm_detops.bench.capture import gpu_workloads, workloads
+    from tvm_detops.compiler.tuning.tuner import import_sweep, open_tuner
 
-    rows = []
-    with _machine(board, target) as machine, open_tuner(target, machine, workloads, logs, fresh, seed) as tuner:
+    if sweep:
+        imported = import_sweep(sweep, target, logs, fresh)
+        click.echo(f"added {len(imported.trials)} trials on the {imported.card} to {logs / target.name}")
+        return
+    rows, inputs = [], gpu_workloads if is_for_gpu else workloads
+    with _machine(board, target) as machine, open_tuner(target, machine, inputs, logs, fresh, seed) as tuner:
         for number, variant in enumerate(variants, 1):
             label = f"[{number}/{len(variants)}] {variant.name}"
             with click.progressbar(length=trials, label=label, show_pos=True, file=sys.stderr) as bar:
@@ -73,13 +85,24 @@ def tune(
 
 
 @contextmanager
-def _machine(board: BoardOptions, target: Target) -> Iterator["Machine"]:
-    from tvm_detops.compiler.tuning.machines import LocalMachine
+def _machine(board: BoardOptions, target: AnyTarget) -> Iterator["Machine"]:
     from tvm_detops.remote.machine import RemoteMachine
 
     with ExitStack() as stack:
-        machine = RemoteMachine(stack.enter_context(board.reach(target)), target) if board.are_given else LocalMachine()
+        machine = RemoteMachine(stack.enter_context(board.reach(target)), target) if board.are_given else _local(target)
         yield stack.enter_context(closing(machine))
+
+
+def _local(target: AnyTarget) -> "Machine":
+    from tvm_detops.compiler.tuning.machines import LocalMachine
+    from tvm_detops.compiler.tuning.runner import LocalGpuCall
+    from tvm_detops.remote.programs import helper_library
+
+    if not isinstance(target, GpuTarget):
+        return LocalMachine(host.cpu_name())
+    if card().is_emulated:
+        raise DetopsError("the GPU is emulated, and its times say nothing of a real one")
+    return LocalMachine(card().name, partial(LocalGpuCall, str(helper_library(target.cpu_target, "gpu_call"))))
 
 
 def _select(variants: list[Variant], names: tuple[str, ...]) -> list[Variant]:

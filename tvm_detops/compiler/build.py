@@ -10,12 +10,14 @@ from contextlib import contextmanager
 from functools import partial
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from tvm_detops.compiler.link import Linker, find_linker, link
 from tvm_detops.compiler.logs import Logs, Setting
+from tvm_detops.schedules.spaces import Knobs
 from tvm_detops.spec import places
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.manifest import (
@@ -29,7 +31,7 @@ from tvm_detops.spec.manifest import (
     write_manifest,
 )
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.targets import Target
+from tvm_detops.spec.targets import AnyTarget, GpuTarget
 from tvm_detops.spec.variants import Variant
 from tvm_detops.spec.version import __version__
 
@@ -49,9 +51,10 @@ class Builder:
     The C library is linked from the object files, so a bundle that will have one `keeps_objects`.
     """
 
-    def __init__(self, target: Target, folder: Path, log_folders: Iterable[Path], keeps_objects: bool = True) -> None:
-        self.target, self.folder, self._keeps_objects = target, folder, keeps_objects
+    def __init__(self, target: AnyTarget, folder: Path, log_folders: Iterable[Path], keeps_objects: bool = True) -> None:
+        self.target, self.folder, self._keeps_objects = target, folder, keeps_objects and not isinstance(target, GpuTarget)
         self._logs, self.linker = Logs(target, log_folders), find_linker(target)
+        self._cuda = replace(target.cuda, toolkit=self.linker.toolkit) if isinstance(target, GpuTarget) else None
         self._versions = {
             "tvm_detops": __version__,
             **{package: _installed_version(package) for package in ("apache-tvm", "apache-tvm-ffi")},
@@ -69,8 +72,9 @@ class Builder:
         """What the bundle holds that can stay in it."""
         if not (manifest := self.manifest()):
             return {}
-        # The manifest states one CPU for all its libraries, so none may stay from a target that has since changed.
-        if (manifest.architecture, manifest.cpu_features) != (self.target.architecture, self.target.cpu_features):
+        # The manifest states one machine for all its libraries, so none may stay from a target that has since changed.
+        machine = self.target.architecture, self.target.cpu_features, self._cuda
+        if (manifest.architecture, manifest.cpu_features, manifest.cuda) != machine:
             return {}
         return {variant.name: variant for variant in manifest.variants if variant.kernel in KERNELS}
 
@@ -129,7 +133,7 @@ class Builder:
         operators = sorted({name for one in variants for name in KERNELS[one.kernel].operators})
         cpu = self.target.name, self.target.architecture, self.target.cpu_features
         c_files = earlier.c_files if earlier else ()
-        write_manifest(self.folder, Manifest(FORMAT_VERSION, *cpu, self._versions, operators, variants, c_files))
+        write_manifest(self.folder, Manifest(FORMAT_VERSION, *cpu, self._versions, operators, variants, c_files, self._cuda))
         for old in self.folder.glob(f"{variant.name}.*.so"):
             if old != library:
                 old.unlink()
@@ -178,9 +182,15 @@ def _run(jobs: list[Job], work: Callable[[Job], Path], workers: int) -> Iterator
         pool.shutdown(cancel_futures=True)
 
 
-def _compile(target: Target, linker: Linker, work: Path, job: Job) -> Path:
+def generate(variant: Variant, target: AnyTarget, knobs: Knobs) -> Any:
+    """What `link` takes."""
     from tvm_detops.schedules.cpu import compile_for_cpu
+    from tvm_detops.schedules.cuda import cuda_source
 
+    return cuda_source(variant, knobs) if isinstance(target, GpuTarget) else compile_for_cpu(variant, target, knobs)
+
+
+def _compile(target: AnyTarget, linker: Linker, work: Path, job: Job) -> Path:
     library = work / f"{job.variant.name}.so"
-    link(compile_for_cpu(job.variant, target, job.setting.knobs), linker, library)
+    link(generate(job.variant, target, job.setting.knobs), linker, library)
     return library

@@ -1,4 +1,4 @@
-"""Building one kernel, for this machine, when a call first needs it."""
+"""Building one kernel, for this machine or one of its cards, when a call first needs it."""
 
 import logging
 from contextlib import closing
@@ -6,18 +6,21 @@ from pathlib import Path
 
 from tvm_detops.compiler.build import Builder
 from tvm_detops.spec import places
+from tvm_detops.spec.cards import Card
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.targets import host_target
+from tvm_detops.spec.targets import card_target, host_target
 
 
-def build_in_cache(kernel: str) -> Path:
+def build_in_cache(kernel: str, card: Card | None) -> Path:
     """Builds the kernel's variants, and returns their bundle's folder."""
-    target = host_target()
-    folder = places.cached_bundle(target.name)
+    target, variants = card_target(card) if card else host_target(), KERNELS[kernel].variants
+    folder = places.cached_bundle(target.name, card.capability if card else None)
     try:
         builder = Builder(target, folder, places.log_folders(), keeps_objects=False)
-        with closing(builder.build(KERNELS[kernel].variants)) as results:
+        if card and (toolkit := builder.linker.toolkit or 0) > card.driver[0]:
+            raise DetopsError(f"nvcc is of CUDA {toolkit}, which this driver cannot run; set NVCC to an older one")
+        with closing(builder.build(variants[:1] if card else variants)) as results:
             for job, error in results:
                 if error:
                     raise error

@@ -1,4 +1,4 @@
-"""From a compiled module to a shared library that needs nothing of TVM's runtime."""
+"""From a compiled module or CUDA source to a shared library that needs nothing of TVM's runtime."""
 
 import os
 import platform
@@ -10,9 +10,10 @@ from importlib import metadata, util
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tvm_detops.compiler.nvcc import find_nvcc
 from tvm_detops.compiler.symbols import check_symbols
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.targets import Target
+from tvm_detops.spec.targets import AnyTarget, GpuTarget
 
 GLIBC_FLOOR = "2.17"
 ZIG_TRIPLES = {"x86_64": "x86_64-linux-gnu", "aarch64": "aarch64-linux-gnu", "armv7l": "arm-linux-gnueabihf"}
@@ -21,10 +22,14 @@ ZIG_TRIPLES = {"x86_64": "x86_64-linux-gnu", "aarch64": "aarch64-linux-gnu", "ar
 class Linker(NamedTuple):
     command: tuple[str, ...]
     description: str  # for the manifest; a change rebuilds
+    toolkit: int | None = None  # CUDA's major version
 
 
-def find_linker(target: Target) -> Linker:
+def find_linker(target: AnyTarget) -> Linker:
     """The system's C compiler for this machine's own architecture, and otherwise zig, from the `cross` extra."""
+    if isinstance(target, GpuTarget):
+        nvcc = find_nvcc(target)
+        return Linker(nvcc.command, f"nvcc {nvcc.version}", nvcc.toolkit)
     compiler = shlex.split(os.environ.get("CC") or "cc")
     is_native = target.architecture == platform.machine()
     if is_native and compiler and shutil.which(compiler[0]):
@@ -39,14 +44,21 @@ def find_linker(target: Target) -> Linker:
 
 
 def link(module: Any, linker: Linker, library: Path) -> None:
-    """Writes `library`, with its object file beside it."""
+    """Writes `library`, with its object file or its source beside it."""
+    if isinstance(module, str):
+        (source := library.with_suffix(".cu")).write_text(module, "utf-8")
+        _run([*linker.command, str(source), "-o", str(library)], library)
+        return
     object_file = library.with_suffix(".o")
     module.write_to_file(str(object_file))
     # Only TVM's own runtime fills these pointers in, so a kernel that allocates or spawns threads would segfault.
     if b"TVMBackend" in object_file.read_bytes():
         raise DetopsError(f"{library.stem} calls TVM's runtime, which a kernel must not")
-    command = [*linker.command, "-shared", "-s", str(object_file), "-o", str(library)]
+    _run([*linker.command, "-shared", "-s", str(object_file), "-o", str(library)], library)
+    check_symbols(library)
+
+
+def _run(command: list[str], library: Path) -> None:
     result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if result.returncode or not library.is_file():
         raise DetopsError(f"linking failed: {shlex.join(command)}\n{result.stderr.strip()}")
-    check_symbols(library)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tvm_detops.schedules.spaces import Knobs, default_knobs, fits, search_space
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.targets import Target, load_target
+from tvm_detops.spec.targets import AnyTarget, load_target
 from tvm_detops.spec.variants import Variant
 
 RECORDS, WORKLOADS = "database_tuning_record.json", "database_workload.json"
@@ -66,15 +66,19 @@ def best_trial(trials: Iterable[Trial], default: Knobs) -> Trial:
     return min(trials, key=lambda trial: trial.seconds / (LEAST_GAIN if default | trial.knobs == default else 1))
 
 
+def _width(target: AnyTarget) -> int | None:
+    return getattr(target, "vector_bytes", None)
+
+
 class Logs:
     """One target's logs in several folders. For each variant, the last folder with a usable trial decides.
 
     Failing that, the logs of the target that it extends serve, if that has vectors of the same width.
     """
 
-    def __init__(self, target: Target, folders: Iterable[Path]) -> None:
+    def __init__(self, target: AnyTarget, folders: Iterable[Path]) -> None:
         self._target, names, folders = target, [target.name], list(folders)
-        if target.extends and load_target(target.extends).vector_bytes == target.vector_bytes:
+        if target.extends and _width(load_target(target.extends)) == _width(target):
             names.insert(0, target.extends)
         self._logs = [read_trials(folder / name) for name in names for folder in folders]
 

@@ -1,4 +1,4 @@
-"""A device wheel: this package and one bundle, which together need neither TVM nor a compiler."""
+"""A device wheel: this package and its bundles, which together need neither TVM nor a compiler."""
 
 import base64
 import csv
@@ -9,7 +9,7 @@ import re
 import tempfile
 import tomllib
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from tvm_detops.compiler.build import bundle_files, locked
 from tvm_detops.spec import places
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.manifest import read_manifest
-from tvm_detops.spec.targets import Target
+from tvm_detops.spec.targets import AnyTarget
 from tvm_detops.spec.version import __version__
 
 NAME = "tvm_detops"
@@ -25,7 +25,7 @@ WHEEL_ARCHITECTURES = ("x86_64", "aarch64")  # those for which apache-tvm-ffi ha
 OLDEST_GLIBC = (2, 17)  # the first that installers accept for both
 
 
-def check_has_wheels(target: Target) -> None:
+def check_has_wheels(target: AnyTarget) -> None:
     if target.architecture not in WHEEL_ARCHITECTURES:
         raise DetopsError(
             f"{target.name} gets no wheel, since apache-tvm-ffi, which loads the kernels, has none for its CPU; "
@@ -33,12 +33,13 @@ def check_has_wheels(target: Target) -> None:
         )
 
 
-def write_wheel(bundle: Path, out: Path) -> Path:
-    """The same package and bundle give the same bytes."""
-    with locked(bundle):
-        manifest = read_manifest(bundle)
-        prebuilt = f"{NAME}/{places.PREBUILT.name}/{manifest.target}"
-        files = {f"{prebuilt}/{file.name}": file.read_bytes() for file in bundle_files(bundle)}
+def write_wheel(bundles: Sequence[Path], out: Path) -> Path:
+    """It is named after the first bundle. The same package and bundles give the same bytes."""
+    files, manifest = {}, read_manifest(bundles[0])
+    for bundle in bundles:
+        with locked(bundle):
+            prebuilt = f"{NAME}/{places.PREBUILT.name}/{read_manifest(bundle).target}"
+            files |= {f"{prebuilt}/{file.name}": file.read_bytes() for file in bundle_files(bundle)}
     major, minor = glibc_floor(data for name, data in files.items() if name.endswith(".so"))
     tag = f"py3-none-manylinux_{major}_{minor}_{manifest.architecture}"
     # The target is a local version, so that wheels for one architecture have different names.

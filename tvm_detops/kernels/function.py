@@ -65,8 +65,7 @@ def build_function(
     """The kernel as a PrimFunc that returns what `body` does. A body made of blocks comes with their `schedule`."""
     scope = variables_in("local" if is_for_gpu else "global")
     with scope, IRBuilder() as builder, T.prim_func(s_tir=schedule is not None):
-        # A GPU's threads talk through memory, and the compiler may move a `restrict` load across their barriers.
-        T.func_attr({"global_symbol": name, "tirx.noalias": not is_for_gpu})
+        T.func_attr({"global_symbol": name, "tirx.noalias": True})
         frame = Frame(signature, fixed, is_for_gpu)
         T.Return(cast(body(frame), "int64"))
     function = schedule(builder.get()) if schedule else builder.get()

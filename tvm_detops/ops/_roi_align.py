@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._launch import Launch, Operator
 from tvm_detops.ops._tensor_checks import Sizes
-from tvm_detops.runtime.tensors import FLOAT16, Shape, Tensor, as_float32, as_numpy, contiguous, like
+from tvm_detops.runtime.tensors import FLOAT16, Shape, Tensor, as_float32, as_array, contiguous, like
 from tvm_detops.spec.limits import MAX_CELLS, MAX_SAMPLES, check_limit
 
 bins = check.whole(1, MAX_SAMPLES)
@@ -36,7 +36,7 @@ class RoiOperator(Operator):
 
     def _boxes_like(self, features: NDArray[Any], boxes: Tensor) -> NDArray[Any]:
         """In the features' type. Boxes are not rounded to float16 unless that changes none of them."""
-        array = as_numpy(boxes, self._names[1])
+        array = as_array(boxes, self._names[1])
         if array.dtype == features.dtype:
             return contiguous(array, array.dtype)
         array = as_float32(array, self._names[1])

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor, as_numpy, as_real, contiguous, like, shape_of
+from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor, as_array, as_real, contiguous, like, shape_of
 
 _UINT8, _UINT16 = np.dtype("uint8"), np.dtype("uint16")
 # For each type: its storage, the type that a kernel takes it as, and its sign bit.
@@ -28,7 +28,7 @@ class Quantized:
     zero_point: int = 0
 
     def __post_init__(self) -> None:
-        dtype = (self.data if type(self.data) is np.ndarray else as_numpy(self.data, "data")).dtype
+        dtype = (self.data if type(self.data) is np.ndarray else as_array(self.data, "data")).dtype
         if dtype not in _INTEGERS:
             raise TypeError(f"data must hold uint8, int8, uint16 or int16, not {dtype}")
         lowest = -_INTEGERS[dtype][2]
@@ -58,7 +58,7 @@ def stored(value: Tensor, name: str, keeps_float16: bool = True) -> Stored:
     if isinstance(value, Quantized):
         array = value.data
         if type(array) is not np.ndarray or not array.flags.carray:
-            array = as_numpy(array, name)
+            array = as_array(array, name)
             array = contiguous(array, array.dtype)
         read.storage, bits, sign_bit = _INTEGERS[array.dtype]
         read.arguments = array.view(bits) if sign_bit else array, value.scale, value.zero_point, sign_bit

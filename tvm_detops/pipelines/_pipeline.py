@@ -20,7 +20,7 @@ from tvm_detops.pipelines._options import Options
 from tvm_detops.pipelines._outputs import Outputs, OutputSize, thread_outputs
 from tvm_detops.pipelines._runs import MisfitError, Run, run_table
 from tvm_detops.runtime.kernel import Choice, Kernel, prepared
-from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_numpy, is_torch
+from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_array, is_torch
 from tvm_detops.spec.limits import MAX_BOXES, MAX_CANDIDATES, MAX_ELEMENTS, check_limit
 from tvm_detops.spec.plans.detection import SOFT_DECAYS
 from tvm_detops.spec.plans.heads import MAX_TENSORS
@@ -132,7 +132,7 @@ class Pipeline(Options):
         if not isinstance(head, Quantized):
             if isinstance(head, list | tuple) and any(hasattr(one, "shape") for one in head):
                 raise TypeError(f"{name} is a list of tensors; give each as an argument, as in pipeline(*outputs)")
-            head = head if type(head) is np.ndarray else as_numpy(head, name)
+            head = head if type(head) is np.ndarray else as_array(head, name)
             if head.dtype.kind in "iu" and head.itemsize > 1 and (self.quantization or head.itemsize == 2):
                 raise TypeError(f"{name} holds {head.dtype}, and quantised heads must be int8 or uint8")
             if head.itemsize == 1 and head.dtype.kind in "iu":

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from functools import cached_property
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -15,8 +16,9 @@ from tvm_detops.remote.connection import Connection
 from tvm_detops.remote.cpus import Cpu
 from tvm_detops.remote.programs import helper_library
 from tvm_detops.remote.tracker import request_board
+from tvm_detops.spec.cards import Card
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.targets import Target, load_target
+from tvm_detops.spec.targets import AnyTarget, GpuTarget, load_cpu_target
 
 SERVED = ("aarch64", "x86-64-v2")  # a target for each architecture that TVM's runtime is published for
 
@@ -48,14 +50,32 @@ class Board:
     def is_lost(self) -> bool:
         return self._connection.is_lost
 
-    def require(self, target: Target) -> None:
-        if obstacle := self.cpu.obstacle(target):
+    def require(self, target: AnyTarget) -> None:
+        if isinstance(target, GpuTarget):
+            obstacle = self.cpu.obstacle(target.cpu_target) or target.cuda.obstacle(self.card)
+        else:
+            obstacle = self.cpu.obstacle(target)
+        if obstacle:
             raise DetopsError(f"the board at {self.address} cannot run {target.name}: {obstacle}")
+
+    @cached_property
+    def card(self) -> Card:
+        path = self.work_path("card.txt")
+        helper = self._gpu_helper
+        with self._calling("describing its GPU"):
+            helper["describe"](path)
+            *numbers, name = bytes(self._session.download("card.txt")).decode(errors="replace").split(maxsplit=3)
+        return Card.from_numbers(name, *map(int, numbers))
+
+    @cached_property
+    def _gpu_helper(self) -> Any:
+        [target] = [one for one in map(load_cpu_target, SERVED) if one.architecture == self.cpu.architecture]
+        return self._load_upload(helper_library(target, "gpu_call"))
 
     def _describe(self, expected: str) -> Cpu:
         """No server says what it runs on, so this tries the helper of each architecture."""
         reasons = []
-        for target in sorted(map(load_target, SERVED), key=lambda one: one.architecture != expected):
+        for target in sorted(map(load_cpu_target, SERVED), key=lambda one: one.architecture != expected):
             try:
                 self._helper = self._load_upload(helper_library(target))
                 break
@@ -93,38 +113,64 @@ class Board:
             return self._modules.setdefault(name, self._session.load_module(name))
 
     def _load_upload(self, library: Path) -> Any:
+        return self._modules[self._upload_library(library)]
+
+    def _upload_library(self, library: Path) -> str:
         content = library.read_bytes()
         name = f"{hashlib.sha256(content).hexdigest()[:16]}.so"  # a process never loads one name twice
         if name not in self._modules:
             self.upload(content, name)
             self.load(name)
-        return self._modules[name]
+        return name
 
     def bind(self, library: str, symbol: str, workload: Workload) -> "RemoteCall":
         """For a library on this machine."""
         return RemoteCall(self, self._load_upload(Path(library)), symbol, workload)
 
+    def bind_on_gpu(self, library: str, symbol: str, workload: Workload) -> "RemoteGpuCall":
+        return RemoteGpuCall(self, self.work_path(self._upload_library(Path(library))), symbol, workload)
 
-class RemoteCall:
-    """A kernel on a board, with its arguments there."""
 
-    def __init__(self, board: Board, module: Any, symbol: str, workload: Workload) -> None:
+class _RemoteArguments:
+    """A workload in a board's memory."""
+
+    def __init__(self, board: Board, module: Any, function: str, symbol: str, workload: Workload) -> None:
         self._board, self._module, self._symbol, self._purpose = board, module, symbol, f"running {symbol}"
         with board._calling(self._purpose):
-            self._device, self._function = board._session.cpu(), module[symbol]
+            self._device, self._function = board._session.cpu(), module[function]
             self._arguments = [
                 tvm.runtime.tensor(one, self._device) if isinstance(one, np.ndarray) else one
                 for one in workload.arguments
             ]
-            words = -self._function(*self._arguments, tvm.runtime.empty((1,), "int64", self._device))
-            self._arguments.append(tvm.runtime.empty((max(words, 1),), "int64", self._device))
-        pairs = zip(workload.arguments, self._arguments, strict=False)
-        self._outputs = [there for here, there in pairs if any(here is output for output in workload.outputs)]
+        self._outputs = self._arguments[-len(workload.outputs) :] if workload.outputs else []
 
     def __del__(self) -> None:
         connection, held = self._board._connection, [*vars(self).get("_arguments", ()), vars(self).get("_function")]
         vars(self).clear()
         connection.release(held)
+
+
+class RemoteGpuCall(_RemoteArguments):
+    def __init__(self, board: Board, library: str, symbol: str, workload: Workload) -> None:
+        super().__init__(board, board._gpu_helper, "run", symbol, workload)
+        self._library = library
+
+    def answers(self) -> list[Any]:
+        self.best_seconds(0)
+        with self._board._calling(self._purpose):
+            return [output.numpy() for output in self._outputs]
+
+    def best_seconds(self, budget: float) -> float:
+        with self._board._calling(self._purpose):
+            return float(self._function(self._library, self._symbol, float(budget), *self._arguments))
+
+
+class RemoteCall(_RemoteArguments):
+    def __init__(self, board: Board, module: Any, symbol: str, workload: Workload) -> None:
+        super().__init__(board, module, symbol, symbol, workload)
+        with board._calling(self._purpose):
+            words = -self._function(*self._arguments, tvm.runtime.empty((1,), "int64", self._device))
+            self._arguments.append(tvm.runtime.empty((max(words, 1),), "int64", self._device))
 
     def answers(self) -> list[Any]:
         with self._board._calling(self._purpose):

@@ -4,18 +4,21 @@ from tvm_detops.compiler.tuning.runner import Libraries, Measurement, measure
 from tvm_detops.compiler.tuning.workloads import Workloads
 from tvm_detops.remote.addresses import Route
 from tvm_detops.remote.board import Board
+from tvm_detops.remote.cpus import Cpu
+from tvm_detops.spec.cards import Card
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.targets import Target
+from tvm_detops.spec.targets import AnyTarget, GpuTarget
 from tvm_detops.spec.variants import Variant
 
 
 class RemoteMachine:
-    def __init__(self, route: Route, target: Target) -> None:
+    def __init__(self, route: Route, target: AnyTarget) -> None:
         self._route, self._board = route, Board(route, target.architecture)
-        self.cpu_name = self._board.cpu.name
+        self._is_for_gpu = isinstance(target, GpuTarget)
         try:
             self._board.require(target)
-            if self._board.cpu.is_emulated:
+            self.name = self._processor.name
+            if self._processor.is_emulated:
                 raise DetopsError(
                     f"the board at {self._board.address} is emulated, and its times say nothing of a real one"
                 )
@@ -28,9 +31,18 @@ class RemoteMachine:
     ) -> Measurement:
         if self._board.is_lost:  # the last candidate may have crashed it
             self._board = Board(self._route, self._board.cpu.architecture)
-        if self._board.cpu.name != self.cpu_name:
-            raise DetopsError(f"the board now has another CPU, {self._board.cpu.name}, and times cannot be mixed")
-        return measure(variant, workloads, libraries, seed, effort, self._board.bind)
+        if self._processor.name != self.name:
+            raise DetopsError(f"the board now has another processor, {self._processor.name}, and times cannot be mixed")
+        try:
+            return measure(variant, workloads, libraries, seed, effort, self._board.bind_on_gpu if self._is_for_gpu else self._board.bind)
+        except DetopsError:
+            if self._is_for_gpu:  # after a fault there, every later launch of that process fails too
+                self._board.close()
+            raise
+
+    @property
+    def _processor(self) -> Cpu | Card:
+        return self._board.card if self._is_for_gpu else self._board.cpu
 
     def close(self) -> None:
         self._board.close()

@@ -1,4 +1,4 @@
-"""Compiles the two C programs that run on a board: the helper library, and the server that needs no Python."""
+"""Compiles the C programs that run on a board: the helper libraries, and the server that needs no Python."""
 
 import hashlib
 import shlex
@@ -8,15 +8,16 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Callable, Sequence
-from importlib import metadata, util
+from importlib import metadata
 from pathlib import Path
 
 from filelock import FileLock
 
 from tvm_detops.compiler.link import find_linker
+from tvm_detops.compiler.nvcc import ffi_headers
 from tvm_detops.spec import places
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.targets import Target, load_target
+from tvm_detops.spec.targets import Target, load_cpu_target
 
 SOURCES = Path(__file__).parent
 SERVER = "detops-server"
@@ -24,16 +25,16 @@ SERVER = "detops-server"
 RUNTIME = {"tvm/lib/libtvm_runtime.so": "apache-tvm", "tvm_ffi/lib/libtvm_ffi.so": "apache-tvm-ffi"}
 
 
-def helper_library(target: Target) -> Path:
+def helper_library(target: Target, name: str = "helper") -> Path:
     def build(folder: Path) -> None:
-        _compile(target, "helper.c", folder / "helper.so", ["-shared", "-fPIC"])
+        _compile(target, f"{name}.c", folder / f"{name}.so", ["-shared", "-fPIC", "-ldl"])
 
-    return _cached(f"helper-{target.architecture}", find_linker(target).description, build) / "helper.so"
+    return _cached(f"{name}-{target.architecture}", find_linker(target).description, build) / f"{name}.so"
 
 
 def server_folder() -> Path:
     """The aarch64 server with its two libraries, which pip fetches the first time."""
-    target = load_target("aarch64")
+    target = load_cpu_target("aarch64")
     pins = [f"{package}=={metadata.version(package)}" for package in RUNTIME.values()]
 
     def build(folder: Path) -> None:
@@ -58,10 +59,7 @@ def _cached(name: str, tools: str, build: Callable[[Path], None]) -> Path:
 
 
 def _compile(target: Target, source: str, output: Path, flags: Sequence[str]) -> None:
-    package = util.find_spec("tvm_ffi")
-    assert package and package.origin
-    headers = Path(package.origin).with_name("include")
-    command = [*find_linker(target).command, "-O2", "-s", f"-I{headers}", str(SOURCES / source), "-o", str(output)]
+    command = [*find_linker(target).command, "-O2", "-s", f"-I{ffi_headers()}", str(SOURCES / source), "-o", str(output)]
     _run([*command, *flags], f"compiling {source}")
 
 

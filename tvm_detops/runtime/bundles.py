@@ -1,10 +1,14 @@
-"""Where a kernel is found: in DETOPS_BUNDLE, the installed package, the deployed bundle, or the cache of first use."""
+"""Where a kernel is found: in DETOPS_BUNDLE, the installed package, the deployed bundle, or the cache of first use.
+
+Each function looks for this card's kernels or, given None, for the CPU's.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from tvm_detops.spec import host, places
+from tvm_detops.spec.cards import Card
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.manifest import MANIFEST, BuiltVariant, Manifest, read_manifest, signature_digest
 from tvm_detops.spec.targets import host_target
@@ -14,9 +18,10 @@ class Bundle(NamedTuple):
     folder: Path
     manifest: Manifest
 
-    @property
-    def obstacle(self) -> str | None:
+    def obstacle(self, card: Card | None) -> str | None:
         """Why the bundle may not be used here, or None if it may."""
+        if self.manifest.cuda and card:
+            return host.obstacle(self.manifest.architecture, ()) or self.manifest.cuda.obstacle(card)
         pinned = places.setting("TARGET")
         if pinned not in (None, "host", self.manifest.target):
             return f"DETOPS_TARGET asks for {pinned}"
@@ -44,48 +49,54 @@ def bundles_in(folder: Path) -> list[Bundle]:
     return sorted(found, key=lambda bundle: -len(bundle.manifest.cpu_features))
 
 
-def given_bundles() -> Iterator[Bundle]:
+def given_bundles(card: Card | None = None) -> Iterator[Bundle]:
     """The usable bundles that were built beforehand, in the order of lookup."""
     if named := places.setting("BUNDLE"):
-        found = bundles_in(Path(named).expanduser())
-        if not found:
+        if not (found := bundles_in(Path(named).expanduser())):
             raise DetopsError(f"DETOPS_BUNDLE is {named}, which holds no {MANIFEST}; make one with `detops build`")
-        if all(bundle.obstacle for bundle in found):
-            reasons = [f"{bundle.folder} is built for {bundle.manifest.target}: {bundle.obstacle}" for bundle in found]
-            raise DetopsError(f"no bundle in DETOPS_BUNDLE can run here. {'; '.join(reasons)}")
-        yield from (bundle for bundle in found if not bundle.obstacle)
-    for folder in (places.PREBUILT, places.deployed_bundle().resolve()):  # resolved once, since a deploy may move it
-        yield from (bundle for bundle in bundles_in(folder) if not bundle.obstacle)
+        yield from _usable(found, card, needed_in="DETOPS_BUNDLE")
+    yield from _usable(bundles_in(places.PREBUILT), card, needed_in="the installed package" if card else "")
+    yield from _usable(bundles_in(places.deployed_bundle().resolve()), card)  # resolved once: a deploy may move it
 
 
-def cached_bundle() -> Bundle | None:
-    folder = places.cached_bundle(host_target().name)
+def _usable(bundles: list[Bundle], card: Card | None, needed_in: str = "") -> list[Bundle]:
+    own = [bundle for bundle in bundles if bool(bundle.manifest.cuda) == bool(card)]
+    usable = [bundle for bundle in own if not bundle.obstacle(card)]
+    if needed_in and own and not usable:
+        reasons = [f"{bundle.folder} is built for {bundle.manifest.target}: {bundle.obstacle(card)}" for bundle in own]
+        raise DetopsError(f"no bundle in {needed_in} can run here. {'; '.join(reasons)}")
+    return usable
+
+
+def cached_bundle(card: Card | None = None) -> Bundle | None:
+    folder = places.cached_bundle("cuda", card.capability) if card else places.cached_bundle(host_target().name)
     try:
-        return Bundle(folder, read_manifest(folder))
+        bundle = Bundle(folder, read_manifest(folder))
     except DetopsError:
         return None  # absent or damaged: building replaces it
+    return None if card and bundle.obstacle(card) else bundle
 
 
-def find_bundle(kernel: str) -> Bundle | None:
+def find_bundle(kernel: str, card: Card | None = None) -> Bundle | None:
     """The bundle that serves this kernel, without building it."""
-    for bundle in given_bundles():
+    for bundle in given_bundles(card):
         if bundle.variants(kernel):
             if fault := bundle.fault(kernel):
                 raise DetopsError(f"{fault}; build the bundle again")
             return bundle
-    cached = cached_bundle()
+    cached = cached_bundle(card)
     return cached if cached and cached.variants(kernel) and not cached.fault(kernel) else None
 
 
-def find_or_build_bundle(kernel: str) -> Bundle:
-    if bundle := find_bundle(kernel):
+def find_or_build_bundle(kernel: str, card: Card | None = None) -> Bundle:
+    if bundle := find_bundle(kernel, card):
         return bundle
     if places.setting("NO_BUILD") not in (None, "0"):
         raise DetopsError(
-            f"the kernel {kernel} is not built for this machine, and DETOPS_NO_BUILD forbids building it; "
-            "run `detops build` and set DETOPS_BUNDLE to its output"
+            f"the kernel {kernel} is not built for this {'GPU' if card else 'machine'}, and DETOPS_NO_BUILD forbids "
+            f"building it; run `detops build{' cuda' * bool(card)}` and set DETOPS_BUNDLE to its output"
         )
     from tvm_detops.compiler.first_use import build_in_cache  # the one place where the two halves meet
 
-    folder = build_in_cache(kernel)
+    folder = build_in_cache(kernel, card)
     return Bundle(folder, read_manifest(folder))

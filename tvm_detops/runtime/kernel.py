@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tvm_detops.runtime.bundles import find_or_build_bundle
+from tvm_detops.spec.cards import Card
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
 from tvm_detops.spec.variants import best_variant
@@ -31,11 +32,11 @@ def prepared(array: NDArray[Any]) -> Any:
 
 
 @cache
-def _loaded(kernel: str) -> list[tuple[Any, Callable[..., int]]]:
+def loaded(kernel: str, card: Card | None = None) -> list[tuple[Any, Callable[..., int]]]:
     """Loads all the variants at once, so that a later rebuild of the bundle cannot take one away."""
     import tvm_ffi
 
-    bundle, functions = find_or_build_bundle(kernel), []
+    bundle, functions = find_or_build_bundle(kernel, card), []
     for variant in bundle.variants(kernel):
         try:
             functions.append((variant, tvm_ffi.load_module(str(bundle.folder / variant.library))[variant.symbol]))
@@ -46,15 +47,20 @@ def _loaded(kernel: str) -> list[tuple[Any, Callable[..., int]]]:
 
 @lru_cache(maxsize=4096)
 def _function(kernel: "Kernel", sizes: tuple[int, ...]) -> Callable[..., int]:
-    functions = _loaded(kernel.name)
+    functions = loaded(kernel.name)
     best = best_variant([variant for variant, _ in functions], kernel.choice(sizes).sizes)
     return next(function for variant, function in functions if variant is best)
 
 
 def forget_kernels() -> None:
     """Makes the next call look its kernel up again, as the environment then says."""
-    _loaded.cache_clear()
+    loaded.cache_clear()
     _function.cache_clear()
+
+
+def check_scratch(words: int) -> int:
+    check_limit("the working memory for inputs of these sizes, in bytes,", 8 * words, 8 * MAX_ELEMENTS)
+    return words
 
 
 class _Thread(threading.local):
@@ -78,8 +84,7 @@ class Kernel:
         function = _function(self, sizes)
         result = function(*arguments, _thread.scratch)
         if result < 0:
-            check_limit("the working memory for inputs of these sizes, in bytes,", -8 * result, 8 * MAX_ELEMENTS)
-            scratch = prepared(np.empty(-result, "int64"))
+            scratch = prepared(np.empty(check_scratch(-result), "int64"))
             if -result <= KEPT_SCRATCH_WORDS:
                 _thread.scratch = scratch
             result = function(*arguments, scratch)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import msgspec
 
+from tvm_detops.spec.cards import CudaCode
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.variants import Variant
@@ -44,6 +45,7 @@ class Manifest(msgspec.Struct, frozen=True):
     operators: list[str]
     variants: list[BuiltVariant]
     c_files: tuple[CFile, ...] = ()
+    cuda: CudaCode | None = None  # if the kernels are for a GPU
 
 
 class _Versioned(msgspec.Struct):

@@ -46,7 +46,8 @@ def source_digest() -> str:
     return digest_files(file for folder in folders for file in sorted((PACKAGE / folder).rglob("*.py")))
 
 
-def cached_bundle(target: str) -> Path:
+def cached_bundle(target: str, capability: int | None = None) -> Path:
     """The bundle that first use builds. Other sources or logs give another folder, so none is ever stale."""
     logs = digest_files(file for folder in log_folders() for file in sorted((folder / target).glob("*record.json")))
-    return cache_root() / "bundles" / hashlib.sha256((source_digest() + logs).encode()).hexdigest()[:16] / target
+    recipe = f"{source_digest()}{logs}{capability or ''}"
+    return cache_root() / "bundles" / hashlib.sha256(recipe.encode()).hexdigest()[:16] / target

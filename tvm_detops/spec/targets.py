@@ -1,12 +1,13 @@
 """Targets: the TOML files in targets/, and those that users write."""
 
+import platform
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 import msgspec
 
-from tvm_detops.spec import host, places
+from tvm_detops.spec import cards, host, places
 from tvm_detops.spec.errors import DetopsError, suggestion
 from tvm_detops.spec.toml_file import read_toml
 
@@ -34,11 +35,35 @@ class Target(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return host.obstacle(self.architecture, self.cpu_features)
 
 
+class GpuTarget(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    description: str
+    cuda: cards.CudaCode
+    architecture: Literal["x86_64", "aarch64"] = msgspec.field(default_factory=platform.machine)  # type: ignore[assignment]
+    extends: str | None = None
+    cpu_features: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def obstacle(self) -> str | None:
+        try:
+            return host.obstacle(self.architecture, ()) or self.cuda.obstacle(cards.card())
+        except DetopsError as error:
+            return str(error)
+
+    @property
+    def cpu_target(self) -> Target:
+        """The plainest one for the CPU that launches the kernels."""
+        return load_cpu_target("aarch64" if self.architecture == "aarch64" else "x86-64-v2")
+
+
+AnyTarget: TypeAlias = Target | GpuTarget
+
+
 def target_names() -> list[str]:
     return sorted(file.stem for file in places.TARGETS.glob("*.toml"))
 
 
-def load_target(name: str) -> Target:
+def load_target(name: str) -> AnyTarget:
     """The target with this name, or in this TOML file. "host" is the best one that this machine runs."""
     if name == "host":
         return host_target()
@@ -49,17 +74,28 @@ def load_target(name: str) -> Target:
     return _read_target(places.TARGETS / f"{name}.toml")
 
 
+def load_cpu_target(name: str, advice: str = "name a CPU's target") -> Target:
+    if isinstance(target := load_target(name), GpuTarget):
+        raise DetopsError(f"{name} is for a GPU; {advice}")
+    return target
+
+
+def card_target(card: cards.Card) -> GpuTarget:
+    """`cuda`, for this card alone."""
+    return GpuTarget("cuda", card.name, cards.CudaCode((card.capability,), ptx=False))
+
+
 def host_target() -> Target:
     """The target that DETOPS_TARGET names, or else the most demanding one, boards aside, that runs here."""
     pinned = places.setting("TARGET")
     if pinned and pinned != "host":
         if pinned not in target_names():
             raise DetopsError(f"DETOPS_TARGET is {pinned!r}, which is no target; {suggestion(pinned, target_names())}")
-        target = load_target(pinned)
+        target = load_cpu_target(pinned, "DETOPS_TARGET chooses among a CPU's targets, and GPU tensors need no setting")
         if target.obstacle:
             raise DetopsError(f"DETOPS_TARGET is {pinned}, which cannot run here: {target.obstacle}")
         return target
-    targets = [load_target(name) for name in target_names()]
+    targets = [target for target in map(load_target, target_names()) if isinstance(target, Target)]
     runnable = [target for target in targets if not target.obstacle and not target.is_board]
     if not runnable:
         reasons = "; ".join(f"{target.name}: {target.obstacle}" for target in targets)
@@ -67,18 +103,18 @@ def host_target() -> Target:
     return max(runnable, key=lambda target: len(target.cpu_features))
 
 
-def _read_target(path: Path) -> Target:
+def _read_target(path: Path) -> AnyTarget:
     if not re.fullmatch(r"\w[\w.+-]*", path.stem, re.ASCII):
         raise ValueError(f"{path}: the file's name is the target's, so use only letters, digits and _ . + -")
     table = read_toml(path)
-    known = [field for field in Target.__struct_fields__ if field != "name"]
+    table = _extend(table, path) if "extends" in table else table
+    kind: type[AnyTarget] = GpuTarget if "cuda" in table and "schedules" not in table else Target
+    known = [field for field in kind.__struct_fields__ if field != "name"]
     for key in table:
         if key not in known:
             raise ValueError(f"{path}: unknown key {key!r}; {suggestion(key, known)}")
-    if "extends" in table:
-        table = _extend(table, path)
     try:
-        return msgspec.convert({**table, "name": path.stem}, Target)
+        return msgspec.convert({**table, "name": path.stem}, kind)
     except msgspec.ValidationError as error:
         raise ValueError(f"{path}: {error}") from None
 
@@ -89,9 +125,11 @@ def _extend(table: dict[str, Any], path: Path) -> dict[str, Any]:
     if base_name not in target_names():
         raise ValueError(f"{path}: extends {base_name!r}, which is no target; choose from {', '.join(target_names())}")
     base = msgspec.to_builtins(load_target(base_name))
+    del base["name"]
     merged = {**base, **table}
-    if isinstance(table.get("cpu_features"), list):
+    if isinstance(table.get("cpu_features"), list) and "cpu_features" in base:
         merged["cpu_features"] = [*base["cpu_features"], *table["cpu_features"]]
-    if isinstance(table.get("llvm"), dict):
-        merged["llvm"] = {**base["llvm"], **table["llvm"]}
+    for key in ("llvm", "cuda"):
+        if isinstance(table.get(key), dict) and key in base:
+            merged[key] = {**base[key], **table[key]}
     return merged

@@ -27,7 +27,6 @@ _CHOICES = {
 }
 _UNCHECKED = {
     "image_of": "each value of `image_of` is from 0 to n_images - 1",
-    "spans": "each span lies within the n_all_anchors rows",
     "runs": "the runs cover the `anchors` in order, and each value that they point at lies within its tensor",
     "quantisation": "each used row of `quantisation` has a positive scale, and a sign bit of 0 or 128",
 }

@@ -33,7 +33,7 @@ class Database:
         path = self.folder / MACHINE
         if has_trials and path.is_file() and json.dumps(cpu) not in path.read_text(encoding="utf-8"):
             raise DetopsError(
-                f"{self.folder / RECORDS} was measured on another CPU than this {cpu} (see {path}), and times "
+                f"{self.folder / RECORDS} was measured on another machine than this {cpu} (see {path}), and times "
                 "cannot be mixed; keep your own logs with --logs FOLDER, or discard every variant's with --fresh"
             )
         path.write_text(json.dumps({"cpu": cpu, "apache-tvm": metadata.version("apache-tvm")}, indent=2) + "\n")

@@ -4,16 +4,15 @@ from typing import Protocol
 
 from tvm.support.popen_pool import PopenPoolExecutor
 
-from tvm_detops.compiler.tuning.runner import Libraries, Measurement, measure
+from tvm_detops.compiler.tuning.runner import Bind, Libraries, LocalCall, Measurement, measure
 from tvm_detops.compiler.tuning.workloads import Workloads
-from tvm_detops.spec import host
 from tvm_detops.spec.variants import Variant
 
 TIMEOUT_SECONDS = 120  # to build one candidate, or to check and time it
 
 
 class Machine(Protocol):
-    cpu_name: str
+    name: str  # of its CPU, or of its card
 
     def measure(
         self, variant: Variant, workloads: Workloads, libraries: Libraries, seed: int, effort: int
@@ -23,13 +22,18 @@ class Machine(Protocol):
 
 
 class LocalMachine:
-    def __init__(self) -> None:
-        self.cpu_name, self._worker = host.cpu_name(), PopenPoolExecutor(max_workers=1, timeout=TIMEOUT_SECONDS)
+    def __init__(self, name: str, bind: Bind = LocalCall) -> None:
+        self.name, self._bind, self._worker = name, bind, PopenPoolExecutor(max_workers=1, timeout=TIMEOUT_SECONDS)
 
     def measure(
         self, variant: Variant, workloads: Workloads, libraries: Libraries, seed: int, effort: int
     ) -> Measurement:
-        return Measurement(*self._worker.submit(measure, variant, workloads, libraries, seed, effort).result())
+        try:
+            return Measurement(*self._worker.submit(measure, variant, workloads, libraries, seed, effort, self._bind).result())
+        except RuntimeError:  # after a fault on a GPU, every later launch of that process fails too
+            self._worker.shutdown()
+            self._worker = PopenPoolExecutor(max_workers=1, timeout=TIMEOUT_SECONDS)
+            raise
 
     def close(self) -> None:
         self._worker.shutdown()

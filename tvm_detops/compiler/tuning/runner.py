@@ -5,7 +5,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import tvm_ffi
@@ -44,6 +44,9 @@ class BoundCall(Protocol):
     def best_seconds(self, budget: float) -> float: ...
 
 
+Bind: TypeAlias = Callable[[str, str, Workload], BoundCall]  # from a library and its function
+
+
 class LocalCall:
     def __init__(self, library: str, symbol: str, workload: Workload) -> None:
         function, self._outputs = tvm_ffi.load_module(library)[symbol], []
@@ -69,6 +72,22 @@ class LocalCall:
         return best
 
 
+class LocalGpuCall:
+    """Through `remote/gpu_call.c`, whose library is `helper`."""
+
+    def __init__(self, helper: str, library: str, symbol: str, workload: Workload) -> None:
+        arguments = [one.copy() if isinstance(one, np.ndarray) else one for one in workload.arguments]
+        self._outputs, run = arguments[-len(workload.outputs) :], tvm_ffi.load_module(helper)["run"]
+        self._run = lambda seconds: run(library, symbol, float(seconds), *arguments)
+
+    def answers(self) -> list[Any]:
+        self._run(0)
+        return self._outputs
+
+    def best_seconds(self, budget: float) -> float:
+        return float(self._run(budget))
+
+
 def are_same(right: Sequence[Any], given: Sequence[Any]) -> bool:
     return all(np.array_equal(one, other, equal_nan=True) for one, other in zip(right, given, strict=True))
 
@@ -79,7 +98,7 @@ def measure(
     libraries: Libraries,
     seed: int,
     effort: int = 1,
-    bind: Callable[[str, str, Workload], BoundCall] = LocalCall,
+    bind: Bind = LocalCall,
 ) -> Measurement:
     times = []
     for workload in workloads(variant, seed):

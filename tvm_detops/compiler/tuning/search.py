@@ -18,7 +18,7 @@ from tvm.s_tir import meta_schedule as ms
 from tvm_detops.compiler.logs import VARIANT_NOTE
 from tvm_detops.schedules.llvm_targets import llvm_target
 from tvm_detops.schedules.spaces import Knobs, Space
-from tvm_detops.spec.targets import Target
+from tvm_detops.spec.targets import AnyTarget, GpuTarget
 from tvm_detops.spec.variants import Variant
 
 BLOCK = "knobs"
@@ -49,8 +49,9 @@ class _KnobFeatures(ms.feature_extractor.PyFeatureExtractor):  # type: ignore[mi
 
 
 class Search:
-    def __init__(self, variant: Variant, target: Target, space: Space, seed: int) -> None:
-        self._sample, self.target = partial(_sample, variant, space), llvm_target(target)
+    def __init__(self, variant: Variant, target: AnyTarget, space: Space, seed: int) -> None:
+        self._sample = partial(_sample, variant, space)
+        self.target = llvm_target(target.cpu_target if isinstance(target, GpuTarget) else target)  # the stub's
         self.size = math.prod(len(knob.options) for knob in space.values())
         stub = te.create_prim_func([te.compute((1,), lambda _: 0, name=BLOCK)])
         self.stub = tvm.IRModule({"main": stub})

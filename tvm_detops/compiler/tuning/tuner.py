@@ -11,19 +11,19 @@ from typing import Any, NamedTuple
 
 from tvm.s_tir import meta_schedule as ms
 
-from tvm_detops.compiler.build import WORK_PREFIX, locked
+from tvm_detops.compiler.build import WORK_PREFIX, generate, locked
 from tvm_detops.compiler.link import Linker, find_linker, link
 from tvm_detops.compiler.logs import Trial, best_trial, read_trials
 from tvm_detops.compiler.tuning.database import Database
 from tvm_detops.compiler.tuning.machines import TIMEOUT_SECONDS, Machine
 from tvm_detops.compiler.tuning.runner import Libraries, Measurement
 from tvm_detops.compiler.tuning.search import TRIALS_PER_ROUND, Search, knobs_of
+from tvm_detops.compiler.tuning.sweeps import Sweep, read_sweep
 from tvm_detops.compiler.tuning.workloads import Workloads
-from tvm_detops.schedules.cpu import compile_for_cpu
 from tvm_detops.schedules.spaces import Knobs, default_knobs, fits, search_space
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.targets import Target
+from tvm_detops.spec.registry import KERNELS, all_variants
+from tvm_detops.spec.targets import AnyTarget
 from tvm_detops.spec.variants import Variant
 
 CLOSE_LOOK = 4  # times as long as a trial
@@ -40,7 +40,7 @@ class Outcome(NamedTuple):
 
 class Tuner:
     def __init__(
-        self, target: Target, machine: Machine, workloads: Workloads, database: Database, work: Path, seed: int
+        self, target: AnyTarget, machine: Machine, workloads: Workloads, database: Database, work: Path, seed: int
     ) -> None:
         self._target, self._database, self._work, self._seed = target, database, work, seed
         self._workloads, self._linker = workloads, find_linker(target)
@@ -105,7 +105,7 @@ class Tuner:
             confirmed.append((leader.knobs, built))
 
     def _library(self, variant: Variant, knobs: Knobs) -> str:
-        return _export(self._linker, self._work, compile_for_cpu(variant, self._target, knobs))
+        return _export(self._linker, self._work, generate(variant, self._target, knobs))
 
     def _build_all(self, variant: Variant, search: Search, batch: list[Knobs]) -> Any:
         builder = ms.builder.LocalBuilder(
@@ -132,11 +132,31 @@ class Tuner:
 
 @contextmanager
 def open_tuner(
-    target: Target, machine: Machine, workloads: Workloads, logs: Path, fresh: bool, seed: int
+    target: AnyTarget, machine: Machine, workloads: Workloads, logs: Path, fresh: bool, seed: int
 ) -> Iterator[Tuner]:
     folder = logs / target.name
     with locked(folder), tempfile.TemporaryDirectory(prefix=WORK_PREFIX, dir=folder) as work:
-        yield Tuner(target, machine, workloads, Database(folder, machine.cpu_name, fresh), Path(work).resolve(), seed)
+        yield Tuner(target, machine, workloads, Database(folder, machine.name, fresh), Path(work).resolve(), seed)
+
+
+def import_sweep(path: Path, target: AnyTarget, logs: Path, fresh: bool) -> Sweep:
+    sweep, variants = read_sweep(path), {variant.name: variant for variant in all_variants(for_gpu=True)}
+    for one in sweep.trials:
+        if one.variant not in variants or not fits(one.knobs, search_space(variants[one.variant], target)):
+            raise DetopsError(f"{path} has knobs that {one.variant} does not take, {one.knobs}; pack a new kit")
+    with locked(folder := logs / target.name):
+        database = Database(folder, sweep.card, fresh)
+        for name in dict.fromkeys(one.variant for one in sweep.trials):
+            space, own = search_space(variants[name], target), [one for one in sweep.trials if one.variant == name]
+            search, default = Search(variants[name], target, space, 1), default_knobs(space)
+            logged = [trial for trial in read_trials(folder) if trial.variant == name]
+            if not any(trial.knobs == default for trial in logged):
+                logged.append(Trial(name, default, min(one.default_seconds for one in own)))
+                database.add(search, default, logged[-1].seconds)
+            for one in own:
+                knobs, measurement = default | one.knobs, Measurement(one.seconds, one.default_seconds)
+                database.add(search, knobs, _steady_seconds(measurement, knobs, default, logged))
+    return sweep
 
 
 def _untried(first: list[Knobs], proposals: Iterator[Knobs], tried: list[Knobs]) -> Iterator[Knobs]:
@@ -156,8 +176,8 @@ def _steady_seconds(measurement: Measurement, knobs: Knobs, default: Knobs, tria
     return logged if knobs == default else logged * measurement.seconds / measurement.default_seconds
 
 
-def _build(variant: Variant, target: Target, stub: Any, _target: Any, _parameters: Any) -> Any:
-    return compile_for_cpu(variant, target, knobs_of(stub))
+def _build(variant: Variant, target: AnyTarget, stub: Any, _target: Any, _parameters: Any) -> Any:
+    return generate(variant, target, knobs_of(stub))
 
 
 def _export(linker: Linker, work: Path, module: Any) -> str:

@@ -43,7 +43,7 @@ def suppress(kept: Lineups, job: Job) -> None:
         length = choose(job.kept_counts[block.image] < job.limit, T.min(left, size), 0)
         return tiles.Tile(ranked.of(block.image), index * size, let(length), size, verdicts.of(block.image))
 
-    with loop(blocks_for(most, size)) as index:
+    with T.serial(blocks_for(most, size)) as index:
         with launch_wide(schedule, job.images, words // 2) as block:
             tile, kept_count = tile_of(block, index), let(job.kept_counts[block.image])
             with block.crew.share(words // 2) as item:

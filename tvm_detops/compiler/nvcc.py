@@ -1,0 +1,61 @@
+"""Finding NVIDIA's compiler, and its flags for a target."""
+
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+from importlib import util
+from pathlib import Path
+from typing import NamedTuple
+
+from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.targets import GpuTarget
+
+USUAL_PLACE = "/usr/local/cuda/bin/nvcc"
+# cudart is linked in, so a library needs only the driver and tvm_ffi, which is loaded before it.
+FLAGS = ("-std=c++17", "-O2", "--fmad=false", "-w", "-shared", "-Xcompiler=-fPIC,-fvisibility=hidden", "-Xlinker=-s")
+
+
+class Nvcc(NamedTuple):
+    command: tuple[str, ...]
+    version: str
+    toolkit: int
+
+
+def find_nvcc(target: GpuTarget) -> Nvcc:
+    named = shlex.split(os.environ.get("NVCC", ""))
+    command = named or [shutil.which("nvcc") or USUAL_PLACE]
+    if not shutil.which(command[0]):
+        problem = f"NVCC is {shlex.join(named)!r}, which is no program" if named else "nvcc is not on PATH"
+        raise DetopsError(f"cannot build {target.name}: {problem}; install the CUDA toolkit, or set NVCC to its nvcc")
+    about = subprocess.run([*command, "--version"], capture_output=True, text=True, errors="replace", check=False)
+    if not (version := re.search(r", V((\d+)\.\S+)", about.stdout)):
+        raise DetopsError(f"cannot build {target.name}: `{shlex.join(command)} --version` does not answer as nvcc does")
+    if target.cuda.toolkit not in (None, toolkit := int(version[2])):
+        raise DetopsError(
+            f"cannot build {target.name}: it needs CUDA {target.cuda.toolkit}, and {command[0]} is {version[1]}; "
+            "set NVCC to the right toolkit's"
+        )
+    codes = [f"-gencode=arch=compute_{one},code=sm_{one}" for one in target.cuda.architectures]
+    newest = max(target.cuda.architectures)
+    codes += [f"-gencode=arch=compute_{newest},code=compute_{newest}"] * target.cuda.ptx
+    return Nvcc((*command, *_host_compiler(target), *FLAGS, *codes, f"-I{ffi_headers()}"), version[1], toolkit)
+
+
+def ffi_headers() -> Path:
+    package = util.find_spec("tvm_ffi")  # importing it would slow an idle build down
+    assert package and package.origin
+    return Path(package.origin).with_name("include")
+
+
+def _host_compiler(target: GpuTarget) -> list[str]:
+    named = os.environ.get("CUDAHOSTCXX")
+    if not named and target.architecture == platform.machine():
+        return []
+    if not shutil.which(compiler := named or f"{target.architecture}-linux-gnu-g++"):
+        raise DetopsError(
+            f"cannot build {target.name}: the C++ compiler {compiler!r} is not on PATH; install it, or set CUDAHOSTCXX"
+        )
+    return ["-ccbin", compiler]

@@ -1,0 +1,42 @@
+"""Copies on a GPU of the small tables that calls take, such as anchors. Each is uploaded once, for all streams."""
+
+import threading
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from tvm_detops.spec.errors import DetopsError
+
+if TYPE_CHECKING:
+    from tvm_detops.runtime.gpu.libraries import Gpu
+
+LARGEST_COMPARED = 1 << 13  # bytes; a larger table is known by its identity, since none is ever changed
+MOST_BYTES, LEAST_CHARGE = 32 << 20, 4 << 10
+
+
+class Constants:
+    """When it is full, all go at once. Those that a CUDA graph has captured stay, since the graph keeps their addresses."""
+
+    def __init__(self, gpu: "Gpu") -> None:
+        self._gpu, self._lock, self._bytes = gpu, threading.Lock(), 0
+        self._held: dict[Hashable, tuple[NDArray[Any], Any]] = {}
+        self._retired = self._held.copy()  # another thread may be about to launch with one of these
+        self._captured = self._held.copy()
+
+    def get(self, table: NDArray[Any]) -> Any:
+        key = (table.shape, table.dtype, table.tobytes()) if table.nbytes <= LARGEST_COMPARED else id(table)
+        entry = self._held.get(key) or self._captured.get(key)
+        if not self._gpu.is_capturing():
+            return (entry or self._upload(key, table))[1]
+        if entry is None:
+            raise DetopsError("a CUDA graph cannot capture the upload of a call's tables; make the same call once before")
+        return self._captured.setdefault(key, entry)[1]
+
+    def _upload(self, key: Hashable, table: NDArray[Any]) -> tuple[NDArray[Any], Any]:
+        with self._lock:
+            if self._bytes > MOST_BYTES:
+                self._gpu.synchronize()
+                self._retired, self._held, self._bytes = self._held, {}, 0
+            self._bytes += max(table.nbytes, LEAST_CHARGE)
+            return self._held.setdefault(key, (table, self._gpu.upload(table)))

@@ -1,0 +1,157 @@
+"""torch and CuPy. Their allocators hand memory out in the order of a stream, which makes scratch safe across streams."""
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tvm_detops.runtime.gpu.arrays import GpuArray
+from tvm_detops.runtime.gpu.constants import Constants
+
+_TYPES = ("bool", "float16", "float32", "float64", "complex64", "complex128")
+_TYPES += tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+
+
+class Gpu:
+    """One card, as one library reaches it."""
+
+    LIBRARY: ClassVar[str]
+
+    def __init__(self, index: int) -> None:
+        self.index, self.library, self._constants = index, sys.modules[self.LIBRARY], Constants(self)
+
+    def __str__(self) -> str:
+        return f"cuda:{self.index} ({self.LIBRARY})"
+
+    def tensor_of(self, array: Any) -> Any:
+        """Of a `GpuArray`, or of a table on the host, which must then never be written to."""
+        return array.tensor if type(array) is GpuArray else self._constants.get(array)
+
+    def empty(self, shape: Sequence[int], dtype: np.dtype[Any]) -> GpuArray:
+        return GpuArray(self, self.make(self.library.empty, shape, dtype), dtype)
+
+    def zeros(self, shape: Sequence[int], dtype: np.dtype[Any]) -> GpuArray:
+        return GpuArray(self, self.make(self.library.zeros, shape, dtype), dtype)
+
+    def make(self, function: Callable[..., Any], size: Any, dtype: np.dtype[Any]) -> Any:
+        raise NotImplementedError
+
+    def read(self, tensor: Any, name: str) -> GpuArray:
+        raise NotImplementedError
+
+    def own_dtype(self, dtype: np.dtype[Any]) -> Any:
+        return dtype
+
+    def converted(self, tensor: Any, dtype: np.dtype[Any]) -> Any:
+        """Contiguous and of this type, which is the same tensor if it already is."""
+        raise NotImplementedError
+
+    def upload(self, table: Any) -> Any:
+        """It has arrived when this returns."""
+        raise NotImplementedError
+
+    def is_capturing(self) -> bool:
+        raise NotImplementedError
+
+    def synchronize(self) -> None:
+        raise NotImplementedError
+
+    def call(self, function: Callable[..., int], arguments: Sequence[Any]) -> int:
+        """On the library's current stream."""
+        raise NotImplementedError
+
+
+class _Torch(Gpu):
+    LIBRARY = "torch"
+
+    def __init__(self, index: int) -> None:
+        super().__init__(index)
+        self._device = self.library.device("cuda", index)
+        self._own = {np.dtype(name): getattr(self.library, name) for name in _TYPES}
+        self._plain = {own: plain for plain, own in self._own.items()}
+
+    def make(self, function: Callable[..., Any], size: Any, dtype: np.dtype[Any]) -> Any:
+        return function(size, dtype=self._own[dtype], device=self._device)
+
+    def read(self, tensor: Any, name: str) -> GpuArray:
+        if tensor.requires_grad or tensor.layout is not self.library.strided or tensor.is_neg():
+            tensor = tensor.detach().to_dense().resolve_neg()
+        if tensor.dtype not in self._plain:
+            if not tensor.is_floating_point():
+                raise TypeError(f"{name} must hold plain numbers, not {tensor.dtype}")
+            tensor = tensor.float()  # such as bfloat16
+        return GpuArray(self, tensor, self._plain[tensor.dtype])
+
+    def own_dtype(self, dtype: np.dtype[Any]) -> Any:
+        return self._own[dtype]
+
+    def converted(self, tensor: Any, dtype: np.dtype[Any]) -> Any:
+        return (tensor if tensor.dtype is self._own[dtype] else tensor.to(self._own[dtype])).contiguous()
+
+    def upload(self, table: Any) -> Any:
+        return self.library.from_numpy(table).to(self._device)
+
+    def is_capturing(self) -> bool:
+        return bool(self.library.cuda.is_current_stream_capturing())
+
+    def synchronize(self) -> None:
+        self.library.cuda.synchronize(self._device)
+
+    def call(self, function: Callable[..., int], arguments: Sequence[Any]) -> int:
+        return function(*arguments)  # tvm_ffi asks torch for the stream
+
+
+class _Cupy(Gpu):
+    LIBRARY = "cupy"
+
+    def make(self, function: Callable[..., Any], size: Any, dtype: np.dtype[Any]) -> Any:
+        if (current := self.library.cuda.runtime.getDevice()) != self.index:
+            raise ValueError(f"the arrays are on {self}, but CuPy's current device is {current}; use `with a.device:`")
+        return function(size, dtype=dtype)
+
+    def read(self, tensor: Any, name: str) -> GpuArray:
+        return GpuArray(self, tensor, tensor.dtype)
+
+    def converted(self, tensor: Any, dtype: np.dtype[Any]) -> Any:
+        return tensor.astype(dtype, order="C", copy=False)
+
+    def upload(self, table: Any) -> Any:
+        tensor = self.make(self.library.empty, table.shape, table.dtype)
+        tensor.set(np.asarray(table, order="C"))
+        self.library.cuda.get_current_stream().synchronize()
+        return tensor
+
+    def is_capturing(self) -> bool:
+        return bool(self.library.cuda.get_current_stream().is_capturing())
+
+    def synchronize(self) -> None:
+        self.library.cuda.Device(self.index).synchronize()
+
+    def call(self, function: Callable[..., int], arguments: Sequence[Any]) -> int:
+        import tvm_ffi
+
+        # Without -1, CuPy would make the default stream wait for its own, which a graph cannot capture.
+        passed = [
+            tvm_ffi.from_dlpack(one.__dlpack__(stream=-1)) if isinstance(one, self.library.ndarray) else one
+            for one in arguments
+        ]
+        with tvm_ffi.use_raw_stream(tvm_ffi.device("cuda", self.index), self.library.cuda.get_current_stream().ptr):
+            return function(*passed)
+
+
+_torch_gpu, _cupy_gpu = cache(_Torch), cache(_Cupy)
+
+
+def gpu_holding(value: Any) -> Gpu | None:
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        return _torch_gpu(value.get_device()) if value.is_cuda else None
+    if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
+        return _cupy_gpu(value.device.id)
+    return value.gpu if type(value) is GpuArray else None
+
+
+def forget_gpus() -> None:
+    _torch_gpu.cache_clear()
+    _cupy_gpu.cache_clear()
