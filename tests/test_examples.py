@@ -9,7 +9,7 @@ import pytest
 from support.backends import ROOT
 
 import tvm_detops as detops
-from tvm_detops.cli.init import PRESETS
+from tvm_detops.pipelines._presets import presets
 
 EXAMPLES = ROOT / "examples"
 FACE = EXAMPLES / "face"
@@ -34,7 +34,7 @@ def face_by_formula():
     return best, mapped[:2].ravel(), mapped[2:]
 
 
-@pytest.mark.parametrize("file", [FACE / "pipeline.toml", PRESETS / "mediapipe-face.toml"], ids=["example", "preset"])
+@pytest.mark.parametrize("file", [FACE / "pipeline.toml", presets()["mediapipe-face"]], ids=["example", "preset"])
 def test_the_face_sample_has_one_face(file):
     [found] = detops.load_pipeline(file)(*face_heads(), geometry=detops.Geometry.letterbox((512, 320), (128, 128)))
     index, box, keypoints = face_by_formula()
@@ -90,7 +90,7 @@ def test_the_mobilenet_preset_generates_the_models_own_anchors(test_data):
     # No suppression, which the rounding of the stored anchors would sway.
     settings = {"score_threshold": 0.2, "iou_threshold": 1, "max_detections": None, "multi_label": False}
     stored = detops.load_pipeline(EXAMPLES / "pipelines" / "ssd_mobilenet_v1_uint8.toml", **settings)
-    preset = detops.load_pipeline(PRESETS / "ssd-mobilenet.toml", **settings)
+    preset = detops.load_pipeline(presets()["ssd-mobilenet"], **settings)
     folder = test_data / "samples" / "ssd_mobilenet_v1_uint8"
     inputs = json.loads((folder / "meta.json").read_text())["inputs"]
     with np.load(folder / "inputs.npz") as archive:

@@ -8,6 +8,7 @@ import pytest
 from support.backends import CPU_TARGETS, EXAMPLE, bundle
 
 import tvm_detops as detops
+from tvm_detops.compiler.logs import read_trials
 from tvm_detops.ops import paddle
 from tvm_detops.runtime import kernel
 from tvm_detops.runtime.bundles import find_bundle
@@ -68,7 +69,8 @@ def test_a_shape_gets_its_variant_and_info_says_so(call, question, variant, comm
     assert called == {variant}
     answer = command("info", *question)
     assert f"variant   {variant}\n" in answer
-    assert ("schedule  tuned" in answer) == (places.PACKAGE / "tuning_logs" / target).is_dir()
+    logged = read_trials(places.PACKAGE / "tuning_logs" / target)
+    assert ("schedule  tuned" in answer) == any(one.variant == variant for one in logged)
 
 
 def test_the_best_target_that_the_cpu_runs_is_chosen(monkeypatch):
