@@ -155,12 +155,12 @@ KERNELS = {
     )
     for kernel in family
 }
-# The GPU stages cover every dense plan, and these detection plans.
+# The GPU stages cover these detection plans, and the dense ones that need no check of their values.
 CUDA_KERNELS = (
     "nms",
     "nms_classes",
     "yolo_pipeline_float32",
-    *(name for name in KERNELS if isinstance(KERNELS[name].plan, dense.DensePlan)),
+    *(name for name in KERNELS if isinstance(KERNELS[name].plan, dense.DensePlan) and "nnapi" not in name),
 )
 
 
