@@ -88,6 +88,8 @@ def cuda_source(variant: Variant, knobs: Knobs) -> str:
                 function = build(partial(first_unordered, plan, schedule))
             case _:
                 assert isinstance(plan, DensePlan)
-                function = build(partial(dense_body, plan, GuardedSurvivors), partial(_schedule_dense, schedule.threads))
+                function = build(
+                    partial(dense_body, plan, GuardedSurvivors), partial(_schedule_dense, schedule.threads)
+                )
     target = tvm.target.Target({"kind": "cuda", "arch": "sm_75"}, host="cuda_host")  # the source serves any later one
     return str(export_cuda_host(compile_function(function, target)))

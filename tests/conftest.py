@@ -1,5 +1,4 @@
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,11 +6,13 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
-from support import backends, boards
+from support import backends, boards, gpus
 
 from tvm_detops.cli import main
 from tvm_detops.ops._priors import CACHE
+from tvm_detops.runtime.gpu.libraries import forget_gpus
 from tvm_detops.runtime.kernel import Kernel, forget_kernels
+from tvm_detops.spec.cards import card
 
 TEST_DATA = os.environ.get("DETOPS_TEST_DATA")
 
@@ -29,6 +30,8 @@ def own_settings(monkeypatch):
     monkeypatch.setenv("DETOPS_CACHE", str(backends.BUILT / "cache"))
     monkeypatch.setenv("DETOPS_DEPLOYED", str(backends.BUILT / "nothing-deployed"))
     forget_kernels()
+    forget_gpus()
+    card.cache_clear()
     CACHE.clear()
 
 
@@ -37,31 +40,30 @@ def _use(backend, monkeypatch):
     return backend
 
 
-def _use_emulator(name, monkeypatch):
-    if not shutil.which("c++"):
-        pytest.skip("the CUDA emulator needs a C++ compiler")
-    if name == "cuda-backwards":
-        monkeypatch.setenv("EMULATE_BACKWARDS", "1")
-    return _use(backends.EmulatedCuda(), monkeypatch)
-
-
 @pytest.fixture(params=backends.CPU_TARGETS)
 def cpu(request, monkeypatch):
     """Public calls run on this target, in guarded memory."""
     return _use(backends.Cpu(request.param), monkeypatch)
 
 
-@pytest.fixture(params=["cuda", "cuda-backwards"])
-def emulator(request, monkeypatch):
-    """Public calls run the generated CUDA source on the CPU, with blocks and threads in this order."""
-    return _use_emulator(request.param, monkeypatch)
+@pytest.fixture(params=gpus.ONE_ORDER)
+def gpu(request, monkeypatch):
+    """An array library whose tensors are on a GPU, real or emulated."""
+    return gpus.open_gpu(request.param, monkeypatch)
 
 
-@pytest.fixture(params=[*backends.CPU_TARGETS, "cuda", "cuda-backwards"])
+@pytest.fixture(params=gpus.GPUS)
+def on_gpu(request, monkeypatch):
+    """Public calls on NumPy arrays run on a GPU."""
+    gpus.run_calls_on(gpus.open_gpu(request.param, monkeypatch), monkeypatch)
+
+
+@pytest.fixture(params=[*backends.CPU_TARGETS, *gpus.GPUS])
 def backend(request, monkeypatch):
     if request.param in backends.CPU_TARGETS:
-        return _use(backends.Cpu(request.param), monkeypatch)
-    return _use_emulator(request.param, monkeypatch)
+        _use(backends.Cpu(request.param), monkeypatch)
+    else:
+        gpus.run_calls_on(gpus.open_gpu(request.param, monkeypatch), monkeypatch)
 
 
 @pytest.fixture(params=[*backends.CPU_TARGETS, "aarch64-emulated"])

@@ -1,39 +1,16 @@
 """The frameworks' published vectors and a real SSD's heads, through the operators and through the references."""
 
-import pytest
-from support.vectors import read_ssd_sample, read_vector
-
-each_operator = pytest.mark.parametrize(
-    "stem",
-    [
-        "nnapi/axis_aligned_bbox_transform",
-        "nnapi/box_with_nms_limit",
-        "nnapi/generate_proposals",
-        "nnapi/detection_postprocessing",
-        "mnn/prior_box",
-        "caffe/detection_output",
-    ],
-)
-each_ssd_case = pytest.mark.parametrize("name", ["as_shipped", "fast_100", "regular"])
-
-
-def _vectors(test_data, stem):
-    files = sorted((test_data / "conformance").glob(f"{stem}_*.json"))
-    assert files
-    return map(read_vector, files)
+from support.vectors import assert_passes_vectors, each_operator, each_ssd_case, read_ssd_sample, read_vectors
 
 
 @each_operator
 def test_operator_passes_its_vectors(every_cpu, test_data, stem):
-    for case, outputs, names in _vectors(test_data, stem):
-        actual = case.actual()
-        case.compare(actual, outputs)
-        assert len(names) == 1 or actual._fields == names
+    assert_passes_vectors(test_data, stem)
 
 
 @each_operator
 def test_reference_passes_its_vectors(test_data, stem):
-    for case, outputs, _ in _vectors(test_data, stem):
+    for case, outputs, _ in read_vectors(test_data, stem):
         case.compare(case.expected(), outputs)
 
 

@@ -63,8 +63,8 @@ def test_a_shape_gets_its_variant_and_info_says_so(call, question, variant, comm
     def spy(built, function):
         return built, lambda *arguments: called.add(built.name) or function(*arguments)
 
-    spies = [spy(*loaded) for loaded in kernel._loaded(name)]
-    monkeypatch.setattr(kernel, "_loaded", lambda _: spies)
+    spies = [spy(*one) for one in kernel.loaded(name)]
+    monkeypatch.setattr(kernel, "loaded", lambda _: spies)
     call()
     assert called == {variant}
     answer = command("info", *question)

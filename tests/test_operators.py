@@ -5,22 +5,13 @@ from dataclasses import FrozenInstanceError, replace
 
 import numpy as np
 import pytest
-from cases import CASES, caffe, mnn, roi_align, torchvision
+from cases import BORROWERS, CASES, roi_align
 from cases.case import as_tuple, public
 from cases.compare import same
-from cases.paddle import suppression
 from numpy.testing import assert_array_equal
 
 from tvm_detops.runtime.kernel import Kernel
 
-# These have no kernel of their own, so the tests of variants do not reach them.
-BORROWERS = {
-    "mnn_prior_box": mnn.prior_box,
-    "caffe_prior_box": caffe.prior_box,
-    "paddle_nms": suppression.nms,
-    "torchvision_nms": torchvision.nms,
-    "torchvision_batched_nms": torchvision.batched_nms,
-}
 MAKERS = CASES | BORROWERS | {"paddle_roi_align": roi_align.paddle}
 PRIORS = ["mnn_prior_box", "caffe_prior_box", "density_prior_box", "anchor_generator"]
 WITH_NUM = ["multiclass_nms", "multiclass_nms_per_class", "matrix_nms", "generate_proposals", "collect_fpn"]

@@ -83,7 +83,7 @@ def test_an_installed_package_gives_the_same_wheel(wheel, tmp_path, monkeypatch)
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path / "site")
     monkeypatch.setattr(places, "PACKAGE", tmp_path / "site" / "tvm_detops")
-    again = write_wheel(wheel.parents[1] / HOST, tmp_path)
+    again = write_wheel([wheel.parents[1] / HOST], tmp_path)
     assert _requirements(again) == _requirements(wheel)
     with zipfile.ZipFile(wheel) as first, zipfile.ZipFile(again) as second:
         assert first.namelist() == second.namelist()

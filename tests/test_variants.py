@@ -1,20 +1,17 @@
-"""Every variant of the registry against its reference: on each target, with other knobs, and as CUDA."""
+"""Every variant of the registry against its reference: on each CPU target, and with other knobs."""
 
-import shutil
-import subprocess
 from itertools import cycle
 
 import numpy as np
 import pytest
 import tvm_ffi
 from cases import CHECKS
-from support.backends import CPU_TARGETS, FFI_FLAGS, VARIANTS
+from support.backends import CPU_TARGETS, VARIANTS
 from support.guarded import call_guarded
 
 from tvm_detops.compiler.link import find_linker, link
 from tvm_detops.runtime.kernel import Kernel
 from tvm_detops.schedules.spaces import search_space
-from tvm_detops.spec.registry import CUDA_KERNELS
 from tvm_detops.spec.targets import load_target
 
 each_variant = pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.name)
@@ -56,23 +53,3 @@ def test_knobs_change_no_answer(variant, end, tmp_path, monkeypatch):
     monkeypatch.setattr(Kernel, "run", run)
     for seed in range(100, 120):
         CHECKS[variant.kernel](np.random.default_rng(seed), variant.shapes)
-
-
-@pytest.mark.parametrize("kernel", CUDA_KERNELS)
-def test_emulated_cuda_equals_the_reference(emulator, kernel):
-    for seed in range(12):
-        CHECKS[kernel](np.random.default_rng(seed), {})
-
-
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
-@pytest.mark.parametrize("kernel", ["nms_classes", "yolo_box_iou_aware"])
-def test_nvcc_builds_a_library_that_checks_its_arguments(kernel, tmp_path):
-    from tvm_detops.schedules.cuda import cuda_source
-
-    source, library = tmp_path / "kernel.cu", tmp_path / "kernel.so"
-    source.write_text(cuda_source(kernel))
-    subprocess.run(
-        ["nvcc", "-std=c++17", "-w", "-shared", "-Xcompiler=-fPIC", source, "-o", library, *FFI_FLAGS], check=True
-    )
-    with pytest.raises(TypeError, match="arguments"):
-        tvm_ffi.load_module(str(library))[kernel]()

@@ -4,6 +4,7 @@ from numpy.testing import assert_array_equal
 from support.backends import CPU_TARGETS, Cpu
 
 from tvm_detops.ops import paddle
+from tvm_detops.runtime.kernel import Kernel
 
 CALL = {
     "x": np.zeros((1, 6, 1, 2), np.float32),
@@ -49,7 +50,8 @@ def test_exp_and_sigmoid_are_accurate(cpu):
 def test_every_back_end_gives_the_same_bits(backend, monkeypatch):
     call = CALL | {"x": np.random.default_rng(0).normal(0, 3, (1, 26, 7, 9)), "class_num": 20, "iou_aware": True}
     here = paddle.yolo_box(**call)
-    monkeypatch.setattr(backend, "run", Cpu(CPU_TARGETS[0]).run)
+    monkeypatch.undo()
+    monkeypatch.setattr(Kernel, "run", lambda *call: Cpu(CPU_TARGETS[0]).run(*call))
     for ours, plainest in zip(here, paddle.yolo_box(**call), strict=True):
         assert_array_equal(ours, plainest)
 

@@ -11,10 +11,11 @@ from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
-from support.backends import BUILT, FFI, VARIANTS, bundle
+from support.backends import BUILT, VARIANTS, bundle
 
 from tvm_detops.compiler.link import find_linker
 from tvm_detops.spec.manifest import read_manifest
+from tvm_detops.compiler.nvcc import ffi_headers
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.signature import Tensor
 from tvm_detops.spec.targets import load_target
@@ -47,7 +48,7 @@ def _command(name):
     program.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(program.with_name(f"{target.architecture}.lock")):
         if not program.exists():
-            flags = ["-O1", "-g", "-rdynamic", f"-I{FFI / 'include'}", "-ldl"]
+            flags = ["-O1", "-g", "-rdynamic", f"-I{ffi_headers()}", "-ldl"]
             subprocess.run([*find_linker(target).command, SOURCE, *flags, "-o", program], check=True)
     emulator, sysroot, oldest = MACHINES[target.architecture]
     return [emulator, "-L", sysroot, "-cpu", target.llvm.mcpu or oldest], program

@@ -5,7 +5,7 @@
 
 from functools import partial
 
-from cases import caffe, core, nnapi, onnx, pipelines, roi_align, tflite, torchvision
+from cases import caffe, core, mnn, nnapi, onnx, pipelines, roi_align, tflite, torchvision
 from cases.paddle import dense, regions, suppression
 
 STORAGES = ("float32", "float16", "q8")
@@ -50,6 +50,15 @@ CASES = {
     "roi_align_avg_float16": partial(roi_align.onnx, mode="avg", dtype="float16"),
     "roi_align_max_float32": partial(roi_align.onnx, mode="max", dtype="float32"),
     "roi_align_max_float16": partial(roi_align.onnx, mode="max", dtype="float16"),
+}
+
+# These have no kernel of their own, so the tests of variants do not reach them.
+BORROWERS = {
+    "mnn_prior_box": mnn.prior_box,
+    "caffe_prior_box": caffe.prior_box,
+    "paddle_nms": suppression.nms,
+    "torchvision_nms": torchvision.nms,
+    "torchvision_batched_nms": torchvision.batched_nms,
 }
 
 CHECKS = {

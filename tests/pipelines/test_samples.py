@@ -12,29 +12,16 @@ from references.storage import load
 import tvm_detops as detops
 
 
-def assert_finds(sample, case, tensors):
-    pipeline = detops.load_pipeline(sample.file, **sample.options(case))
-    geometry = getattr(detops.Geometry, sample.fitting["kind"])(sample.fitting["picture_wh"], pipeline.input_size)
-    [in_input], [in_picture] = pipeline(*tensors), pipeline(*tensors, geometry=geometry)
-    sample.assert_found(case, in_input, in_picture)
-
-
 @each_case
 def test_a_real_detector(every_cpu, test_data, name, case):
     sample = Sample(test_data, name)
-    assert_finds(sample, case, [public(tensor) for tensor in sample.tensors])
-
-
-@pytest.mark.parametrize("case", CASES["yolo_fastest_xl"])
-def test_a_real_detector_as_cuda(emulator, test_data, case):
-    sample = Sample(test_data, "yolo_fastest_xl")
-    assert_finds(sample, case, sample.arrays)
+    sample.assert_pipeline_finds(case, [public(tensor) for tensor in sample.tensors])
 
 
 @pytest.mark.parametrize("name", ["ssd_mobilenet_v1_uint8", "yolov8n_int8"])
 def test_plain_integers_take_the_files_scales(every_cpu, test_data, name):
     sample = Sample(test_data, name)
-    assert_finds(sample, CASES[name][-1], sample.arrays)
+    sample.assert_pipeline_finds(CASES[name][-1], sample.arrays)
 
 
 @pytest.mark.parametrize("name", CASES)

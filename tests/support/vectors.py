@@ -3,9 +3,23 @@
 import json
 
 import numpy as np
+import pytest
 from cases.case import Case
 from numpy.testing import assert_allclose, assert_array_equal
 from references.storage import Quantized
+
+each_operator = pytest.mark.parametrize(
+    "stem",
+    [
+        "nnapi/axis_aligned_bbox_transform",
+        "nnapi/box_with_nms_limit",
+        "nnapi/generate_proposals",
+        "nnapi/detection_postprocessing",
+        "mnn/prior_box",
+        "caffe/detection_output",
+    ],
+)
+each_ssd_case = pytest.mark.parametrize("name", ["as_shipped", "fast_100", "regular"])
 
 
 def _tensor(entry):
@@ -30,6 +44,19 @@ def read_vector(file):
     outputs = tuple(_tensor(entry) for entry in vector["outputs"].values())
     case = Case(f"{file.parent.name}.{vector['op']}", tuple(tensors), attributes, (compare,) * len(outputs))
     return case, outputs, tuple(vector["outputs"])
+
+
+def read_vectors(test_data, stem):
+    files = sorted((test_data / "conformance").glob(f"{stem}_*.json"))
+    assert files
+    return map(read_vector, files)
+
+
+def assert_passes_vectors(test_data, stem):
+    for case, outputs, names in read_vectors(test_data, stem):
+        actual = case.actual()
+        case.compare(actual, outputs)
+        assert len(names) == 1 or actual._fields == names
 
 
 def read_ssd_sample(folder, name):

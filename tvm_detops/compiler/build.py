@@ -51,8 +51,14 @@ class Builder:
     The C library is linked from the object files, so a bundle that will have one `keeps_objects`.
     """
 
-    def __init__(self, target: AnyTarget, folder: Path, log_folders: Iterable[Path], keeps_objects: bool = True) -> None:
-        self.target, self.folder, self._keeps_objects = target, folder, keeps_objects and not isinstance(target, GpuTarget)
+    def __init__(
+        self, target: AnyTarget, folder: Path, log_folders: Iterable[Path], keeps_objects: bool = True
+    ) -> None:
+        self.target, self.folder, self._keeps_objects = (
+            target,
+            folder,
+            keeps_objects and not isinstance(target, GpuTarget),
+        )
         self._logs, self.linker = Logs(target, log_folders), find_linker(target)
         self._cuda = replace(target.cuda, toolkit=self.linker.toolkit) if isinstance(target, GpuTarget) else None
         self._versions = {
@@ -133,7 +139,9 @@ class Builder:
         operators = sorted({name for one in variants for name in KERNELS[one.kernel].operators})
         cpu = self.target.name, self.target.architecture, self.target.cpu_features
         c_files = earlier.c_files if earlier else ()
-        write_manifest(self.folder, Manifest(FORMAT_VERSION, *cpu, self._versions, operators, variants, c_files, self._cuda))
+        write_manifest(
+            self.folder, Manifest(FORMAT_VERSION, *cpu, self._versions, operators, variants, c_files, self._cuda)
+        )
         for old in self.folder.glob(f"{variant.name}.*.so"):
             if old != library:
                 old.unlink()

@@ -35,7 +35,7 @@ def check_has_wheels(target: AnyTarget) -> None:
 
 def write_wheel(bundles: Sequence[Path], out: Path) -> Path:
     """It is named after the first bundle. The same package and bundles give the same bytes."""
-    files, manifest = {}, read_manifest(bundles[0])
+    files, manifest = dict[str, bytes](), read_manifest(bundles[0])
     for bundle in bundles:
         with locked(bundle):
             prebuilt = f"{NAME}/{places.PREBUILT.name}/{read_manifest(bundle).target}"

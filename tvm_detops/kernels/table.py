@@ -32,7 +32,9 @@ class Table:
         self.rows_each = frame.scalars.get("rows_each", 1)
         # The most detections that one image can have.
         self.capacity = T.min(T.min(frame.scalars["limit"], frame.size("rows")), source.scores.capacity)
-        self.limit = self.capacity if plan.packed else T.min(self.capacity, T.truncdiv(frame.size("rows"), self.rows_each))
+        self.limit = (
+            self.capacity if plan.packed else T.min(self.capacity, T.truncdiv(frame.size("rows"), self.rows_each))
+        )
 
     def write(self, row: Expr, image: Expr, kept: Kept) -> None:
         box = Box(*(self._in_picture(image, value, side % 2) for side, value in enumerate(kept.box)))

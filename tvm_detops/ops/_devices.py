@@ -21,7 +21,7 @@ def gpu_of(**tensors: Tensor) -> Gpu | None:
     for name, value in tensors.items():
         is_list = isinstance(value, list | tuple)
         for tensor in value if is_list and value and hasattr(value[0], "shape") else [unwrapped(value)]:
-            if not (tensor is None or isinstance(tensor, list | tuple | np.generic)):
+            if not (tensor is None or isinstance(tensor, list | tuple | range | np.generic)):
                 places.setdefault(gpu_holding(tensor), name)
     if len(places) > 1:
         found = " and ".join(f"{name} on {gpu or 'the CPU'}" for gpu, name in places.items())
@@ -57,4 +57,6 @@ def kept_where_listed(gpu: Gpu | None, scores: Array, labels: Array, listed: Seq
     nothing = gpu.tensor_of(np.full(1, np.nan, np.float32))
     known, own = gpu.tensor_of(np.array(sorted(listed) or [0], INT64)), gpu.tensor_of(labels)
     nearest = known[gpu.library.searchsorted(known, own).clip(0, len(known) - 1)]  # `isin` may wait for the GPU
-    return GpuArray(gpu, gpu.library.where((nearest == own) & bool(listed), gpu.tensor_of(scores), nothing), scores.dtype)
+    return GpuArray(
+        gpu, gpu.library.where((nearest == own) & bool(listed), gpu.tensor_of(scores), nothing), scores.dtype
+    )

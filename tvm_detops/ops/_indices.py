@@ -7,10 +7,14 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._devices import gpu_of
+from tvm_detops.ops._launch import Launch, Operator
+from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.kernel import Choice, Kernel, prepared
-from tvm_detops.runtime.tensors import INT32, INT64, Shape, Tensor, as_float32, as_integers, as_real, like
+from tvm_detops.runtime.tensors import INT32, INT64, Array, Shape, Tensor, as_float32, as_integers, as_real, like
 from tvm_detops.spec.limits import MAX_BOXES, check_limit
 from tvm_detops.spec.plans.sources import BOX_FORMATS
+from tvm_detops.spec.registry import KERNELS
 
 _AGNOSTIC, _BY_CLASS = Kernel("nms", "boxes"), Kernel("nms_classes", "boxes")
 
@@ -20,7 +24,7 @@ class PaddedIndices(NamedTuple):
     count: Tensor  # int32 []
 
 
-class IndexOperator:
+class IndexOperator(Operator):
     _CLASSES: ClassVar[str] = "classes"  # what the framework calls that argument
     padded: bool
     _limit: int | None
@@ -54,6 +58,10 @@ class IndexOperator:
         corners, values = as_float32(boxes, "boxes"), as_real(scores, "scores")
         labels = None if classes is None else as_integers(classes, self._CLASSES, INT64, whole_floats=True)
         count = self._count(corners.shape, values.shape, None if labels is None else labels.shape)
+        if (corners is not boxes or values is not scores or labels is not classes) and (
+            gpu := gpu_of(boxes=boxes, scores=scores, **{self._CLASSES: classes})
+        ):
+            return self._run_on(gpu, count, (values, corners) if labels is None else (values, labels, corners))
         rows = count if self._limit is None else self._rows(count)
         if count and rows:
             indices, counts = np.empty(rows, INT64), np.empty((), INT32) if self.padded else _ignored_count()
@@ -66,6 +74,15 @@ class IndexOperator:
         if self.padded:
             return PaddedIndices(like(boxes, indices), like(boxes, counts))
         return indices[:kept].copy() if corners is boxes else like(boxes, indices[:kept].copy())
+
+    def _run_on(self, gpu: Gpu, count: int, inputs: tuple[Array, ...]) -> Tensor:
+        (indices, _), kept = self._launch(count, len(inputs) > 2).run(gpu, *inputs)
+        return PaddedIndices(indices.tensor, kept.tensor) if self.padded else indices[:kept].copy().tensor
+
+    def _prepare(self, count: int, by_class: bool) -> Launch:
+        kernel = (_BY_CLASS if by_class else _AGNOSTIC).name
+        names = (one.name for one in KERNELS[kernel].plan.settings)
+        return Launch(kernel, {"rows": self._rows(count)}, not count, **dict(zip(names, self._settings, strict=True)))
 
     def _rows(self, count: int) -> int:
         if self._limit is None:

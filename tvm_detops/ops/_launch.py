@@ -7,12 +7,14 @@ from itertools import starmap
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tvm_detops.ops._memo import Memo
+from tvm_detops.runtime.gpu.arrays import GpuArray
+from tvm_detops.runtime.gpu.kernel import GpuKernel
+from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.kernel import Kernel
-from tvm_detops.runtime.tensors import INT32, Shape, Tensor, like
-from tvm_detops.spec.limits import MAX_CANDIDATES, MAX_CLASSES, MAX_ELEMENTS, check_limit
+from tvm_detops.runtime.tensors import INT32, Array, Shape, Tensor, like
+from tvm_detops.spec.limits import MAX_CANDIDATES, MAX_CLASSES, MAX_ELEMENTS, MAX_GPU_ELEMENTS, check_limit
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.signature import Scalar
 
@@ -32,21 +34,35 @@ kernel_named = cache(Kernel)
 class Launch:
     """A kernel, with its settings and the sizes of its outputs. If the input `is_empty`, the outputs are zeros."""
 
-    def __init__(self, kernel: str, sizes: Mapping[str, int], is_empty: bool, **settings: Any) -> None:
+    def __init__(self, kernel: str, sizes: Mapping[str, int], is_empty: bool, /, **settings: Any) -> None:
         plan, self._kernel = KERNELS[kernel].plan, kernel_named(kernel)
-        self._settings = settings_of(kernel, settings)
+        self._settings, self._on_gpu = settings_of(kernel, settings), GpuKernel(kernel)
+        self._has_result, self._is_padded = plan.has_result, settings.get("padded", False)
         self.shapes = tuple(tuple(sizes[n] if isinstance(n, str) else n for n in one.shape) for one in plan.outputs)
         self._outputs = [(shape, np.dtype(one.dtype)) for shape, one in zip(self.shapes, plan.outputs, strict=True)]
         self.is_empty = is_empty or not all(map(math.prod, self.shapes))
-        for shape in self.shapes:
-            check_limit(f"the number of elements in a result of the shape {shape}", math.prod(shape), MAX_ELEMENTS)
+        self._largest = math.prod(shape := max(self.shapes, key=math.prod, default=()))
+        check_limit(f"the number of elements in a result of the shape {shape}", self._largest, MAX_ELEMENTS)
 
-    def run(self, *inputs: Any) -> tuple[list[NDArray[Any]], int]:
-        """The outputs, and what the kernel returned."""
+    def run(self, gpu: Gpu | None, *inputs: Any) -> tuple[list[Array], Any]:
+        """The outputs, and what the kernel returned. That stays on a GPU, as an array, if the outputs are padded."""
+        if gpu:
+            return self._run_on(gpu, inputs)
         if self.is_empty:
             return [np.zeros(shape, dtype) for shape, dtype in self._outputs], 0
         outputs = [*starmap(np.empty, self._outputs)]
         return outputs, self._kernel.run((), (*inputs, *self._settings, *outputs))
+
+    def _run_on(self, gpu: Gpu, inputs: Sequence[Any]) -> tuple[list[Array], Any]:
+        if self._largest > MAX_GPU_ELEMENTS:
+            check_limit("on a GPU, the number of elements in a result", self._largest, MAX_GPU_ELEMENTS)
+        make = gpu.zeros if self.is_empty else gpu.empty
+        outputs, results = [*starmap(make, self._outputs)], [make((), INT32)] if self._has_result else []
+        if not self.is_empty:
+            self._on_gpu.run(gpu, (*inputs, *self._settings, *outputs, *results))
+        if not results:
+            return outputs, 0
+        return outputs, results[0] if self._is_padded else results[0].tolist()
 
 
 def settings_of(kernel: str, values: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -78,7 +94,7 @@ class PackedOperator(Operator):
 
     padded: bool
 
-    def _rows(self, columns: Sequence[NDArray[Any]], total: int) -> Sequence[NDArray[Any]]:
+    def _rows(self, columns: Sequence[Array], total: Any) -> Sequence[Array]:
         """Copies, so that a short result does not hold on to memory for the longest."""
         return columns if self.padded else [column[:total].copy() for column in columns]
 
@@ -87,8 +103,8 @@ class PackedOperator(Operator):
         return (*launch.shapes[:-1], ()) if self.padded else launch.shapes[:-1]
 
 
-def total_like(given: Tensor, total: int) -> Tensor:
-    return like(given, np.array(total, INT32))
+def total_like(given: Tensor, total: int | GpuArray) -> Tensor:
+    return like(given, total if isinstance(total, GpuArray) else np.array(total, INT32))
 
 
 def unless_negative(limit: int) -> int:

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._launch import Launch
+from tvm_detops.ops._launch import Launch, Operator
 from tvm_detops.ops._memo import Memo
-from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor, shape_of
+from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, shape_of
 from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
 
 Size: TypeAlias = tuple[int, int]  # height, width
@@ -32,7 +33,7 @@ class Grid(NamedTuple):
     clip: bool
 
 
-class PriorOperator:
+class PriorOperator(Operator):
     """Hands out only copies of what the cache holds."""
 
     _FEATURE: ClassVar[str] = "input"  # what the framework calls that argument
@@ -44,17 +45,19 @@ class PriorOperator:
         call = kernel, variance, grid
         check.settle(self, _recipes=np.array(recipes, FLOAT32), _identity=repr((call, recipes)), _call=call)
 
-    def _priors(self, feature: Size, image: Size) -> NDArray[np.float32]:
-        """Boxes and variances, [2, H, W, P, 4]."""
+    def _priors(self, gpu: Gpu | None, feature: Size, image: Size) -> Array:
+        """Boxes and variances, [2, H, W, P, 4]. A GPU generates them as quickly as it would copy them."""
+        if gpu:
+            return self._launch(feature, image).run(gpu)[0][0]
         key = self._identity, feature, image
         if (priors := CACHE.get(key)) is None:
-            priors = self._generate(feature, image)
+            priors = self._prepare(feature, image).run(None)[0][0]
             if priors.size > LARGEST_CACHED:
                 return priors
             CACHE.keep(key, priors)
         return priors.copy()
 
-    def _generate(self, feature: Size, image: Size) -> NDArray[np.float32]:
+    def _prepare(self, feature: Size, image: Size) -> Launch:
         if all(feature) and not all(image):
             raise ValueError(f"image must have a height and a width, not {image[0]} x {image[1]}")
         elements = 8 * feature[0] * feature[1] * len(self._recipes)
@@ -67,8 +70,7 @@ class PriorOperator:
             {"height": feature[0], "width": feature[1], "priors": len(self._recipes)},
         )
         tables = {"recipes": self._recipes, "variance": np.array(variance, FLOAT32)}
-        launch = Launch(kernel, sizes, False, image_height=image[0], image_width=image[1], **tables, **grid._asdict())
-        return launch.run()[0][0]
+        return Launch(kernel, sizes, False, image_height=image[0], image_width=image[1], **tables, **grid._asdict())
 
 
 def ssd_recipes(

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._launch import Launch, Operator
 from tvm_detops.ops._tensor_checks import Sizes
-from tvm_detops.runtime.tensors import FLOAT16, Shape, Tensor, as_float32, as_array, contiguous, like
+from tvm_detops.runtime.gpu.arrays import GpuArray
+from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.tensors import FLOAT16, Array, Shape, Tensor, as_array, as_float32, contiguous, like
 from tvm_detops.spec.limits import MAX_CELLS, MAX_SAMPLES, check_limit
 
 bins = check.whole(1, MAX_SAMPLES)
@@ -20,7 +21,7 @@ def output_size(name: str, value: Any) -> tuple[int, ...]:
     return check.each(name, value, bins, 2) if isinstance(check.plain(value), tuple) else (bins(name, value),) * 2
 
 
-def storage_of(features: NDArray[Any]) -> str:
+def storage_of(features: Array) -> str:
     return "float16" if features.dtype == FLOAT16 else "float32"
 
 
@@ -34,7 +35,7 @@ class RoiOperator(Operator):
         settings["samples"] = max(settings["samples"], 0)
         check.settle(self, _names=names, _pooling=pooling, _bins=size, _settings={"paddle_rounding": False} | settings)
 
-    def _boxes_like(self, features: NDArray[Any], boxes: Tensor) -> NDArray[Any]:
+    def _boxes_like(self, features: Array, boxes: Tensor) -> Array:
         """In the features' type. Boxes are not rounded to float16 unless that changes none of them."""
         array = as_array(boxes, self._names[1])
         if array.dtype == features.dtype:
@@ -42,18 +43,20 @@ class RoiOperator(Operator):
         array = as_float32(array, self._names[1])
         if features.dtype != FLOAT16:
             return array
+        if isinstance(array, GpuArray):
+            raise TypeError(f"on a GPU, {self._names[1]} must be float16, as {self._names[0]} is")
         with np.errstate(over="ignore"):
             halves = array.astype(FLOAT16)
         if not np.array_equal(halves, array, equal_nan=True):
             raise TypeError(f"{self._names[1]} must be float16, as {self._names[0]} is, and these would be rounded")
         return halves
 
-    def _pool(self, given: Tensor, features: NDArray[Any], boxes: NDArray[Any], image_of: NDArray[Any]) -> Tensor:
+    def _pool(self, gpu: Gpu | None, given: Tensor, features: Array, boxes: Array, image_of: Array) -> Tensor:
         launch = self._launch(storage_of(features), features.shape, boxes.shape)
         if features.dtype == FLOAT16 and boxes.size:
-            (pooled,), _ = launch.run(features.view("uint16"), boxes.view("uint16"), image_of)
+            (pooled,), _ = launch.run(gpu, features.view("uint16"), boxes.view("uint16"), image_of)
         else:
-            (pooled,), _ = launch.run(features, boxes, image_of)
+            (pooled,), _ = launch.run(gpu, features, boxes, image_of)
         return like(given, pooled.view(features.dtype))
 
     def _prepare(self, storage: str, features: Shape, boxes: Shape) -> Launch:

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor, as_array, as_real, contiguous, like, shape_of
+from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, as_array, as_real, contiguous, like, shape_of
 
 _UINT8, _UINT16 = np.dtype("uint8"), np.dtype("uint16")
 # For each type: its storage, the type that a kernel takes it as, and its sign bit.
@@ -49,7 +48,7 @@ class Stored:
 
     __slots__ = ("arguments", "array", "storage")  # which are quicker to set than a named tuple is to make
     storage: str
-    array: NDArray[Any]
+    array: Array
     arguments: tuple[Any, ...]
 
 
@@ -77,7 +76,7 @@ def as_bytes(tensor: Stored, name: str) -> tuple[Any, ...]:
     return tensor.arguments if tensor.storage == "q8" else (tensor.array.view(np.uint8), 0.0, 0, 0)
 
 
-def stored_like(given: Tensor, read: Stored, result: NDArray[Any]) -> Tensor:
+def stored_like(given: Tensor, read: Stored, result: Array) -> Tensor:
     """A kernel's output, in the type and with the quantisation of the input that was `given`, and `read` from it."""
     if isinstance(given, Quantized):
         return Quantized(like(given.data, result.view(read.array.dtype)), given.scale, given.zero_point)

@@ -1,17 +1,21 @@
-"""Checks of a call's tensors. Each error names the argument."""
+"""Checks of a call's tensors. Each error names the argument.
+
+Reading a value on a GPU means waiting for it, so values there are checked only by a call that `waits` anyway.
+"""
 
 import math
 import sys
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._launch import kernel_named
+from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._stored import Stored
-from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_integers, is_torch
+from tvm_detops.runtime.gpu.arrays import GpuArray
+from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.tensors import INT32, Array, Shape, Tensor, as_integers, is_torch
 from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
 
 
@@ -41,16 +45,18 @@ class Sizes(dict[str, int]):
         return tuple(shape)
 
 
-def box_rows(array: NDArray[Any], columns: int = 4) -> NDArray[Any]:
+def box_rows(array: Array, columns: int = 4) -> Array:
     """An empty list stands for no boxes."""
     return array.reshape(0, columns) if array.shape == (0,) else array
 
 
-def counts_of(value: Tensor, name: str, rows: int, rows_name: str) -> NDArray[np.int32]:
+def counts_of(value: Tensor, name: str, rows: int, rows_name: str, waits: bool = False) -> Array:
     """How many of the rows each image has."""
     counts = as_integers(value, name, INT32)
     if counts.ndim != 1:
         raise ValueError(f"{name} must have one count for each image, not the shape {counts.shape}")
+    if isinstance(counts, GpuArray) and not waits:
+        return counts
     listed = counts.tolist()
     if min(listed, default=0) < 0:
         raise ValueError(f"{name} must not be negative, but holds {min(listed)}")
@@ -59,22 +65,22 @@ def counts_of(value: Tensor, name: str, rows: int, rows_name: str) -> NDArray[np
     return counts
 
 
-def image_of_each_row(counts: NDArray[np.int32]) -> NDArray[np.int32]:
-    return np.arange(len(counts), dtype=INT32).repeat(counts)
-
-
-def check_image_indices(indices: NDArray[Any], name: str, images: int) -> None:
-    if indices.size and indices.view(np.uint32).max() >= images:
+def check_image_indices(indices: Array, name: str, images: int) -> None:
+    if not isinstance(indices, GpuArray) and indices.size and indices.view(np.uint32).max() >= images:
         wrong = indices[(indices < 0) | (indices >= images)][0]
         raise ValueError(f"{name} must be at least 0 and under the number of images, {images}, but holds {wrong}")
 
 
-def check_ordered(boxes: Stored, name: str, strict: bool = False) -> None:
+@cache
+def _order_check(storage: str, strict: bool) -> Launch:
+    return Launch(f"unordered_boxes_{'q8' if storage == 'q16' else storage}", {}, False, strict=strict)
+
+
+def check_ordered(gpu: Gpu | None, boxes: Stored, name: str, waits: bool, strict: bool = False) -> None:
     """Every four values of the tensor are a box."""
-    if boxes.array.size:
+    if boxes.array.size and (waits or not gpu):
         bits, *quantisation = boxes.arguments
-        kernel = kernel_named(f"unordered_boxes_{'q8' if boxes.storage == 'q16' else boxes.storage}")
-        if found := kernel.run((), (bits.reshape(-1, 4), *quantisation, strict)):
+        if found := _order_check(boxes.storage, strict).run(gpu, bits.reshape(-1, 4), *quantisation)[1]:
             sign, corners = "<" if strict else "<=", boxes.array.reshape(-1, 4)[found - 1].tolist()
             raise ValueError(f"{name} must have x1 {sign} x2 and y1 {sign} y2, but box {found - 1} is {corners}")
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _priors as priors
 from tvm_detops.ops._priors import Grid, PriorOperator, height_and_width
+from tvm_detops.runtime.gpu.libraries import gpu_holding
 from tvm_detops.runtime.tensors import Shape, Tensor, like
 from tvm_detops.spec.limits import MAX_ELEMENTS
 
@@ -64,7 +65,7 @@ class PriorBox(PriorOperator):
             self.image_height if self.image_height > 0 else height,
             self.image_width if self.image_width > 0 else width,
         )
-        both = self._priors(height_and_width(feature, "feature"), size)
+        both = self._priors(gpu_holding(feature), height_and_width(feature, "feature"), size)
         return like(feature, both.reshape(1, 2, both.size // 2, 1))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
+from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._indices import PaddedIndices
 from tvm_detops.ops._launch import Launch, PackedOperator, total_like
 from tvm_detops.ops._roi_align import RoiOperator, bins, storage_of
@@ -46,7 +47,9 @@ class NonMaxSuppression(PackedOperator):
 
     def __call__(self, boxes: Tensor, scores: Tensor) -> Tensor:
         corners, values = as_float32(boxes, "boxes"), as_real(scores, "scores")
-        (kept, _), total = self._launch(corners.shape, values.shape).run(values, corners)
+        (kept, _), total = self._launch(corners.shape, values.shape).run(
+            gpu_of(boxes=boxes, scores=scores), values, corners
+        )
         return (
             PaddedIndices(like(boxes, kept), total_like(boxes, total))
             if self.padded
@@ -104,6 +107,7 @@ class RoiAlign(RoiOperator):
         return shapes
 
     def __call__(self, X: Tensor, rois: Tensor, batch_indices: Tensor) -> Tensor:
+        gpu = gpu_of(X=X, rois=rois, batch_indices=batch_indices)
         features, image_of = as_real(X, "X", keeps_float16=True), as_integers(batch_indices, "batch_indices", INT32)
         boxes = box_rows(self._boxes_like(features, rois))
         self._launch(storage_of(features), features.shape, boxes.shape)
@@ -112,7 +116,7 @@ class RoiAlign(RoiOperator):
                 f"batch_indices must have the shape {boxes.shape[:1]}, one for each roi, not {image_of.shape}"
             )
         check_image_indices(image_of, "batch_indices", len(features))
-        return self._pool(X, features, boxes, image_of)
+        return self._pool(gpu, X, features, boxes, image_of)
 
 
 _nms, _roi_align = check.cached(NonMaxSuppression), check.cached(RoiAlign)

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch, Operator
 from tvm_detops.ops._postprocess import postprocess_launch
 from tvm_detops.ops._stored import Stored, as_bytes, stored, unwrapped
@@ -59,8 +62,12 @@ class DetectionPostprocess(Operator):
         scores = stored(class_predictions, "class_predictions", False)
         launch = self._launch(scores.storage, deltas.array.shape, scores.array.shape, priors.array.shape)
         coding = as_bytes(deltas, "box_encodings") + as_bytes(priors, "anchors")
-        _check_anchor_sizes(priors)
-        outputs, _ = launch.run(*scores.arguments + coding)
+        gpu = None
+        if not type(deltas.array) is type(scores.array) is type(priors.array) is np.ndarray:
+            gpu = gpu_of(box_encodings=box_encodings, class_predictions=class_predictions, anchors=anchors)
+        if type(priors.array) is np.ndarray:
+            _check_anchor_sizes(priors)
+        outputs, _ = launch.run(gpu, *scores.arguments + coding)
         if (given := unwrapped(box_encodings)) is not deltas.array:
             outputs = [like(given, one) for one in outputs]
         return tuple.__new__(Postprocessed, outputs)

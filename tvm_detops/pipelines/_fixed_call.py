@@ -5,17 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from tvm_detops.ops._launch import settings_of
 from tvm_detops.pipelines._anchor_free import IGNORED, _AnchorFree
 from tvm_detops.pipelines._pipeline import GridPipeline, Pipeline
-from tvm_detops.pipelines._runs import run_table
 from tvm_detops.pipelines._ssd import SsdPipeline
 from tvm_detops.pipelines._yolo import YoloPipeline
-from tvm_detops.runtime.tensors import FLOAT32, Shape
+from tvm_detops.runtime.tensors import Shape
 from tvm_detops.spec.fixed_call import FixedCall, FixedPriors, Head
-from tvm_detops.spec.plans.heads import MAX_TENSORS
 from tvm_detops.spec.registry import KERNELS
 
 _STORAGES = {"float32": "float32", "float16": "float16", "uint8": "q8", "int8": "q8"}
@@ -33,18 +29,7 @@ def fixed_call(pipeline: Pipeline, heads: Sequence[Head]) -> FixedCall:
         raise ValueError(f"the heads must be all float32, all float16 or all 8-bit, and not empty, but are {found}")
     storage, shapes = storages.pop(), [head.shape for head in heads[:slots]]
     kernel, reading = pipeline._kernel(storage).name, pipeline._read(shapes)
-    quantisation = np.zeros((MAX_TENSORS, 3), FLOAT32)
-    quantisation[:slots] = [_quantisation(pipeline, index, head) for index, head in enumerate(heads[:slots])]
-    values = {
-        "quantisation": quantisation,
-        "runs": run_table(reading.runs),
-        "geometry": np.array([run.geometry for run in reading.runs], FLOAT32),
-        "allowed": pipeline._allowed(),
-        **pipeline._common_settings(),
-        **pipeline._settings(),
-        "anchors": reading.anchors,
-        "channels_first": reading.channels_first,
-    }
+    values = pipeline._all_settings(reading, [_quantisation(pipeline, *one) for one in enumerate(heads[:slots])])
     names = (one.name for one in KERNELS[kernel].plan.settings)
     return FixedCall(
         kernel,

@@ -12,13 +12,17 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._launch import NO_LIMIT, settings_of
+from tvm_detops.ops._devices import gpu_of
+from tvm_detops.ops._launch import NO_LIMIT, Launch, settings_of
 from tvm_detops.ops._memo import Memo
 from tvm_detops.ops._stored import Quantized, Stored, stored, unwrapped
 from tvm_detops.pipelines._geometry import Geometry, picture_table
+from tvm_detops.pipelines._gpu_outputs import gpu_launch, gpu_results
 from tvm_detops.pipelines._options import Options
 from tvm_detops.pipelines._outputs import Outputs, OutputSize, thread_outputs
 from tvm_detops.pipelines._runs import MisfitError, Run, run_table
+from tvm_detops.runtime.gpu.arrays import GpuArray
+from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.kernel import Choice, Kernel, prepared
 from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_array, is_torch
 from tvm_detops.spec.limits import MAX_BOXES, MAX_CANDIDATES, MAX_ELEMENTS, check_limit
@@ -27,6 +31,7 @@ from tvm_detops.spec.plans.heads import MAX_TENSORS
 from tvm_detops.spec.signature import STORED_DTYPES
 from tvm_detops.spec.variants import Variant, exact
 
+_NO_PICTURES = np.ones((1, 3, 2), FLOAT32)
 _kernel_named = cache(lambda name: Kernel(name, "classes", "anchors"))
 # The types that a head may have, each with the type that a kernel takes it as.
 _BITS = {
@@ -110,6 +115,8 @@ class Pipeline(Options):
             array, scale = (head.data, (head.scale, head.zero_point)) if isinstance(head, Quantized) else (head, None)
             if not (type(array) is np.ndarray and array.dtype in _BITS and array.flags.carray):
                 array = self._stored(head, len(flat)).array
+                if type(array) is GpuArray:
+                    return self._detect_on(array.gpu, heads, geometry, priors)
             flat.append(array.ravel() if array.dtype is FLOAT32 else array.ravel().view(_BITS[array.dtype]))
             key.append((array.shape, array.dtype, scale))
         call = self._calls.get(known := tuple(key)) or self._calls.keep(known, self._prepare(heads))
@@ -126,6 +133,18 @@ class Pipeline(Options):
         if type(heads[0]) is np.ndarray or not is_torch(unwrapped(heads[0])):
             return outputs.cut(self.class_names)
         return outputs.cut_like(unwrapped(heads[0]), self.class_names)
+
+    def _detect_on(self, gpu: Gpu, given: Sequence[Tensor], geometry: Any, priors: tuple[Any, ...]) -> Any:
+        if len(given) > 1:
+            gpu_of(**{f"head {index}": head for index, head in enumerate(given)})
+        heads = [self._stored(head, index) for index, head in enumerate(given)]
+        key = tuple((head.array.shape, head.array.dtype, head.arguments[1:]) for head in heads)
+        launch, size = self._launches.get(key) or self._launches.keep(key, self._prepare_launch(heads))
+        flat = [head.arguments[0].ravel() for head in heads]
+        filler = next((one for one in flat if one.size), None)
+        mapping = (_NO_PICTURES, 0) if geometry is None else (picture_table(geometry, size.images), 1)
+        outputs, _ = launch.run(gpu, *flat, *[filler] * (MAX_TENSORS - len(flat)), *priors, *mapping)
+        return gpu_results(outputs, size, self.padded, self.class_names)
 
     def _stored(self, head: Tensor, index: int) -> Stored:
         name = f"head {index}"
@@ -151,6 +170,10 @@ class Pipeline(Options):
 
     @cached_property
     def _calls(self) -> Memo[Hashable, _Call]:
+        return Memo()
+
+    @cached_property
+    def _launches(self) -> Memo[Hashable, tuple[Launch, OutputSize]]:
         return Memo()
 
     def __reduce__(self) -> Any:
@@ -198,7 +221,21 @@ class Pipeline(Options):
 
     def _prepare(self, given: Sequence[Tensor]) -> _Call:
         heads = [self._stored(head, index) for index, head in enumerate(given)]
-        runs, channels_first, anchors, output_size = self._read([head.array.shape for head in heads])
+        kernel, reading, values = self._plan(heads)
+        sizes, no_mapping = (self._columns, reading.anchors), (_placeholder((1, 3, 2), "float32"), 0)
+        unused = [_placeholder((1,), STORED_DTYPES[heads[0].storage])] * (MAX_TENSORS - len(heads))
+        if _is_empty(heads, reading):
+            return _Call(None, sizes, unused, no_mapping, (), reading.output_size)
+        settings = tuple(prepared(one) if type(one) is np.ndarray else one for one in settings_of(kernel.name, values))
+        return _Call(kernel, sizes, unused, no_mapping, settings, reading.output_size)
+
+    def _prepare_launch(self, heads: Sequence[Stored]) -> tuple[Launch, OutputSize]:
+        kernel, reading, values = self._plan(heads)
+        return gpu_launch(kernel.name, reading.output_size, _is_empty(heads, reading), values), reading.output_size
+
+    def _plan(self, heads: Sequence[Stored]) -> tuple[Kernel, _Reading, dict[str, Any]]:
+        """The kernel, how it reads the heads, and its settings by name."""
+        reading = self._read([head.array.shape for head in heads])
         storage, kinds = (
             heads[0].storage,
             {"float32": "float32", "float16": "float16", "q8": "8-bit", "q16": "int16 or uint16"},
@@ -213,27 +250,21 @@ class Pipeline(Options):
             and len(self.quantization) > len(heads) + self._other_tensors
         ):
             raise ValueError(f"quantization has {len(self.quantization)} entries, for {len(heads)} tensors")
-        kernel, sizes = self._kernel(storage), (self._columns, anchors)
-        unused = [_placeholder((1,), STORED_DTYPES[storage])] * (MAX_TENSORS - len(heads))
-        no_mapping = _placeholder((1, 3, 2), "float32"), 0
-        if not (
-            output_size.images
-            and output_size.rows
-            and anchors
-            and all(heads[index].array.size for index in _used(runs))
-        ):
-            return _Call(None, sizes, unused, no_mapping, (), output_size)
+        return self._kernel(storage), reading, self._all_settings(reading, [head.arguments[1:] for head in heads])
+
+    def _all_settings(self, reading: _Reading, quantisations: Sequence[Sequence[float]]) -> dict[str, Any]:
         quantisation = np.zeros((MAX_TENSORS, 3), FLOAT32)
-        quantisation[: len(heads)] = [head.arguments[1:] or (0, 0, 0) for head in heads]
-        tables = {
+        quantisation[: len(quantisations)] = [one or (0, 0, 0) for one in quantisations]
+        return {
             "quantisation": quantisation,
-            "runs": run_table(runs),
-            "geometry": np.array([run.geometry for run in runs], FLOAT32),
+            "runs": run_table(reading.runs),
+            "geometry": np.array([run.geometry for run in reading.runs], FLOAT32),
             "allowed": self._allowed(),
+            **self._common_settings(),
+            **self._settings(),
+            "anchors": reading.anchors,
+            "channels_first": reading.channels_first,
         }
-        values = {name: prepared(table) for name, table in tables.items()} | self._common_settings() | self._settings()
-        values |= {"anchors": anchors, "channels_first": channels_first}
-        return _Call(kernel, sizes, unused, no_mapping, settings_of(kernel.name, values), output_size)
 
     def _allowed(self) -> Any:
         allowed = np.full(self._columns, self.classes is None, INT32)
@@ -295,6 +326,11 @@ class GridPipeline(Pipeline):
 def _used(runs: Sequence[Run]) -> list[int]:
     """The tensors that are read."""
     return sorted({place.tensor for run in runs for place in run.places.values()})
+
+
+def _is_empty(heads: Sequence[Stored], reading: _Reading) -> bool:
+    sizes = (heads[index].array.size for index in _used(reading.runs))
+    return not all((*reading.output_size[:2], reading.anchors, *sizes))
 
 
 def _rebuild(kind: type[Pipeline], options: dict[str, Any]) -> Pipeline:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._memo import Memo
 from tvm_detops.ops._stored import as_bytes, stored, unwrapped
 from tvm_detops.pipelines._geometry import Geometry
@@ -63,7 +64,8 @@ class SsdPipeline(Pipeline):
         )
         self._size: Sequence[int]
         self._prior_count: int | None
-        check.settle(self, _size=self._needed_input_size("since SSD's boxes are fractions of it"))
+        self._generated: tuple[Any, ...]
+        check.settle(self, _size=self._needed_input_size("since SSD's boxes are fractions of it"), _generated=())
         check.settle(self, _prior_count=self.priors._count(self._size) if self.priors else None)
         if self.background == "class_0" and self._classes < 2:
             raise ValueError('background is "class_0", which is the only class; set it to "none" or "extra"')
@@ -78,7 +80,7 @@ class SsdPipeline(Pipeline):
 
     def __call__(self, *heads: Tensor, geometry: Geometry | Sequence[Geometry] | None = None) -> Any:
         if self.priors:
-            return self._detect(heads, geometry, self._generated)
+            return self._detect(heads, geometry, self._generated or self._generate(heads))
         if len(heads) == 1:
             self._stored(heads[0], 0)  # which names a list of outputs for what it is
         self._check_count(len(heads))
@@ -89,7 +91,9 @@ class SsdPipeline(Pipeline):
             read.array.shape, shape_of(unwrapped(heads[0]), "head 0"), shape_of(unwrapped(heads[1]), "head 1")
         )
         bits, *quantisation = as_bytes(read, "priors")
-        return self._detect(heads[:2], geometry, (bits.reshape(-1, bits.shape[-1]), *quantisation))
+        if not type(read.array) is type(unwrapped(heads[0])) is np.ndarray:
+            gpu_of(**{"head 0": heads[0], "priors": heads[2]})
+        return self._detect(heads[:2], geometry, (bits.reshape(*bits.shape[-2:]), *quantisation))
 
     def output_shapes(self, *heads: Shape) -> tuple[Shape, ...]:
         self._check_count(len(heads))
@@ -97,10 +101,15 @@ class SsdPipeline(Pipeline):
             self._check_priors(check.shape("priors", heads[2]), *(check.shape("heads", shape) for shape in heads[:2]))
         return super().output_shapes(*heads[:2])
 
-    @cached_property
-    def _generated(self) -> tuple[Any, ...]:
+    def _generate(self, heads: Sequence[Tensor]) -> tuple[Any, ...]:
+        """On the heads' device, whose kernels may be the only ones at hand. The host's copy then serves any."""
         assert self.priors
-        return self.priors._corners(self._size).view(np.uint8), 0.0, 0, 0
+        gpu = gpu_of(**{f"head {index}": head for index, head in enumerate(heads)})
+        corners = self.priors._corners(self._size, gpu)
+        check.settle(
+            self, _generated=(np.asarray(corners.tolist() if gpu else corners, np.float32).view(np.uint8), 0.0, 0, 0)
+        )
+        return self._generated
 
     def _check_count(self, count: int) -> None:
         if count != (2 if self.priors else 3):

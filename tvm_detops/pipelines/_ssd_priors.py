@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _priors as priors
+from tvm_detops.ops._devices import joined
 from tvm_detops.ops._priors import Grid, PriorOperator, Recipe
 from tvm_detops.pipelines._options import positive_integer, width_and_height
+from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.tensors import Array
 from tvm_detops.spec.limits import MAX_CANDIDATES, check_limit
 
 _maps = check.list_of(width_and_height, may_be_empty=False)
@@ -34,14 +34,14 @@ class Priors:
         check_limit("the number of priors", count, MAX_CANDIDATES)
         return count
 
-    def _corners(self, input_size: Sequence[int]) -> NDArray[Any]:
+    def _corners(self, input_size: Sequence[int], gpu: Gpu | None = None) -> Array:
         """[P, 4], as fractions of the input."""
         layers = []
         for (width, height), recipes, image, grid in self._layers(input_size):
             operator = PriorOperator()
             operator._configure("prior_box", recipes, (1.0,) * 4, grid)
-            layers.append(operator._priors((height, width), (image[1], image[0]))[0].reshape(-1, 4))
-        return np.concatenate(layers)
+            layers.append(operator._priors(gpu, (height, width), (image[1], image[0]))[0].reshape(-1, 4))
+        return joined(gpu, layers)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -59,7 +59,15 @@ def _cached(name: str, tools: str, build: Callable[[Path], None]) -> Path:
 
 
 def _compile(target: Target, source: str, output: Path, flags: Sequence[str]) -> None:
-    command = [*find_linker(target).command, "-O2", "-s", f"-I{ffi_headers()}", str(SOURCES / source), "-o", str(output)]
+    command = [
+        *find_linker(target).command,
+        "-O2",
+        "-s",
+        f"-I{ffi_headers()}",
+        str(SOURCES / source),
+        "-o",
+        str(output),
+    ]
     _run([*command, *flags], f"compiling {source}")
 
 

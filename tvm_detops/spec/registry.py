@@ -95,7 +95,9 @@ def _nnapi(storage: Storage, coordinates: Storage) -> Iterator[Kernel]:
 
     scores, images = Column("kept_scores", "score", storage, "scores"), Column("kept_images", "image", "int32")
     boxes, labels = Column("kept_boxes", CORNERS, coordinates, "boxes"), Column("kept_classes", "label", "int32")
-    source = ScoresAndBoxes(sources.Ragged(storage, "image_of_row"), GivenBoxes(("all_anchors", "classes"), coordinates))
+    source = ScoresAndBoxes(
+        sources.Ragged(storage, "image_of_row"), GivenBoxes(("all_anchors", "classes"), coordinates)
+    )
     table = Table((scores, boxes, labels, images), order="label_then_score")
     yield Kernel(f"nnapi_hard_nms_{storage}", (nms,), DetectionPlan(source, Greedy(per_class=True), table))
     yield Kernel(f"nnapi_soft_nms_{storage}", (nms,), DetectionPlan(source, Soft(), table))
@@ -123,7 +125,9 @@ def _postprocess(framework: str, storage: Storage) -> Iterator[Kernel]:
 
 def _others() -> Iterator[Kernel]:
     source = ScoresAndBoxes(sources.ClassesLast("float32"), sources.CaffeDeltas())
-    table = Table((Column("kept", ("image", "label", "score", *CORNERS)),), order="label_then_score", marks_empty_batch=True)
+    table = Table(
+        (Column("kept", ("image", "label", "score", *CORNERS)),), order="label_then_score", marks_empty_batch=True
+    )
     yield Kernel("detection_output", ("caffe.detection_output",), DetectionPlan(source, Greedy(per_class=True), table))
 
     yield Kernel("prior_box", ("paddle.prior_box", "caffe.prior_box", "mnn.prior_box"), dense.PriorPlan("ssd"))

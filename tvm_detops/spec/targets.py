@@ -39,7 +39,7 @@ class GpuTarget(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     description: str
     cuda: cards.CudaCode
-    architecture: Literal["x86_64", "aarch64"] = msgspec.field(default_factory=platform.machine)  # type: ignore[assignment]
+    architecture: Literal["x86_64", "aarch64"] = msgspec.field(default_factory=platform.machine)  # type: ignore[arg-type]
     extends: str | None = None
     cpu_features: ClassVar[tuple[str, ...]] = ()
 

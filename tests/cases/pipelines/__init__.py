@@ -10,7 +10,7 @@ FAMILIES = {"yolo": yolo.with_objectness, "decoded": yolo.decoded, "dfl": yolo.d
 
 def random_call(rng, bands, family, storage, soft):
     """The first call in which rounding decides no index."""
-    is_crowd = flag(rng, 0.08) and not bands  # never with the seeds 0 to 11, which the CUDA emulator runs
+    is_crowd = flag(rng, 0.08) and not bands
     while True:
         call = FAMILIES[family](Scene(rng, bands, storage, soft, is_crowd))
         if call.is_steady():

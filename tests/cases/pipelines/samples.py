@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 from references.storage import Quantized
 from support.backends import ROOT
 
+import tvm_detops as detops
+
 CASES = {
     "ssd_face_rfb320": ["deploy", "low_threshold"],
     "ssd_mobilenet_v1_uint8": ["as_shipped", "fast_100", "regular"],
@@ -48,6 +50,12 @@ class Sample:
         return [
             one[key] for one in json.loads((self.folder / "expected.json").read_text())["cases"][case]["detections"]
         ]
+
+    def assert_pipeline_finds(self, case, tensors):
+        pipeline = detops.load_pipeline(self.file, **self.options(case))
+        geometry = getattr(detops.Geometry, self.fitting["kind"])(self.fitting["picture_wh"], pipeline.input_size)
+        [in_input], [in_picture] = pipeline(*tensors), pipeline(*tensors, geometry=geometry)
+        self.assert_found(case, in_input, in_picture)
 
     def assert_found(self, case, in_input, in_picture):
         for found, key, pixels in (in_input, "box_input", 5e-4), (in_picture, "box_picture", 2e-3):

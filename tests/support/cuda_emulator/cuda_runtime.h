@@ -1,30 +1,33 @@
 // Enough of CUDA for a C++ compiler to build our generated source, launchers included, and run it on the CPU.
-//
-// Blocks run one after another. Each thread of a block is a fibre, which runs until its next barrier. That shows wrong
-// indices, missing barriers and reliance on the order of threads. It cannot show speed or weak memory ordering.
 #pragma once
-#include <ucontext.h>
+#include <math.h>
 
-#include <cmath>
-#include <cstdint>
-#include <cstdio>
-#include <cstdlib>
-#include <functional>
+#include <cstddef>
+#include <cstring>
 #include <type_traits>
-#include <vector>
+
+#include "emulator.h"
 
 #define __global__
 #define __device__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+#define __shared__ static __attribute__((section("emulated_shared")))
+#define alignas(bytes)
 #define CUDART_INF_F INFINITY
 #define CUDART_NAN_F NAN
+
+extern char __start_emulated_shared[] __attribute__((weak)), __stop_emulated_shared[] __attribute__((weak));
 
 struct dim3 {
   unsigned x, y, z;
   dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
 };
-static dim3 blockIdx, threadIdx;
+struct EmulatedIndex {
+  unsigned x;
+};
+#define blockIdx (EmulatedIndex{emulated_block})
+#define threadIdx (EmulatedIndex{emulated_thread})
 
 enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration, cudaErrorCudartUnloading };
 using cudaStream_t = struct EmulatedStream*;
@@ -35,75 +38,53 @@ struct cudaLaunchConfig_t {
 };
 
 static cudaError_t cudaGetDevice(int* device) { return *device = 0, cudaSuccess; }
-static cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 static cudaError_t cudaGetLastError() { return cudaSuccess; }
-static const char* cudaGetErrorName(cudaError_t) { return "cudaErrorInvalidConfiguration"; }
-static const char* cudaGetErrorString(cudaError_t) { return "invalid configuration"; }
+static const char* cudaGetErrorString(cudaError_t) { return "invalid configuration argument"; }
 
 // Built with -ffp-contract=off, so each of these rounds once.
-static float __fadd_rn(float a, float b) { return a + b; }
-static float __fsub_rn(float a, float b) { return a - b; }
-static float __fmul_rn(float a, float b) { return a * b; }
-static float __fdiv_rn(float a, float b) { return a / b; }
+#define __fadd_rn(a, b) ((float)(a) + (float)(b))
+#define __fsub_rn(a, b) ((float)(a) - (float)(b))
+#define __fmul_rn(a, b) ((float)(a) * (float)(b))
+#define __fdiv_rn(a, b) ((float)(a) / (float)(b))
+#define __popc __builtin_popcount
 template <class A, class B> static std::common_type_t<A, B> min(A a, B b) { return b < a ? b : a; }
 template <class A, class B> static std::common_type_t<A, B> max(A a, B b) { return a < b ? b : a; }
+static float min(float a, float b) { return fminf(a, b); }  // as in CUDA, these leave NaN out
+static float max(float a, float b) { return fmaxf(a, b); }
+static int __clzll(int64_t bits) { return bits ? __builtin_clzll(bits) : 64; }
 static int atomicAdd(int* counter, int step) { return (*counter += step) - step; }
 
-namespace emulator {
-namespace {
+#define __syncthreads() emulated_barrier(__LINE__, 0)
+#define __syncthreads_or(vote) emulated_barrier(__LINE__, vote)
+#define __ballot_sync(whole_warp, vote) emulated_ballot(__LINE__, vote)
+#define __shfl_xor_sync(whole_warp, value, distance) emulated_exchange(__LINE__, value, distance)
 
-struct Fibre {
-  ucontext_t context;
-  std::vector<char> stack = std::vector<char>(64 << 10);
-};
-
-std::vector<Fibre> fibres;
-ucontext_t scheduler;
-std::function<void()> thread_body;
-unsigned waiting;
-int votes, verdict;
-
-int wait_at_barrier(int vote) {
-  ++waiting, votes |= vote != 0;
-  swapcontext(&fibres[threadIdx.x].context, &scheduler);
-  return verdict;
+static unsigned emulated_ballot(int line, int vote) {
+  const uint64_t* votes = emulated_warp_values(line, vote != 0);
+  unsigned bits = 0;
+  for (int lane = 0; lane < 32; ++lane) bits |= votes[lane] << lane;
+  return bits;
 }
 
-void run_block(unsigned threads, bool backwards) {
-  if (fibres.size() < threads) fibres.resize(threads);
-  for (unsigned thread = 0; thread < threads; ++thread) {
-    ucontext_t& context = fibres[thread].context;
-    getcontext(&context);
-    context.uc_stack.ss_sp = fibres[thread].stack.data(), context.uc_stack.ss_size = fibres[thread].stack.size();
-    context.uc_link = &scheduler;
-    makecontext(&context, [] { thread_body(); }, 0);
-  }
-  do {
-    waiting = votes = 0;
-    for (unsigned turn = 0; turn < threads; ++turn) {
-      threadIdx.x = backwards ? threads - 1 - turn : turn;
-      swapcontext(&scheduler, &fibres[threadIdx.x].context);
-    }
-    verdict = votes;
-    if (waiting && waiting < threads) std::fputs("only some threads of a block reached a barrier\n", stderr), std::abort();
-  } while (waiting);
+template <class Value> static Value emulated_exchange(int line, Value value, int distance) {
+  uint64_t bits = 0;
+  memcpy(&bits, &value, sizeof value);
+  memcpy(&value, emulated_warp_values(line, bits) + ((emulated_thread & 31) ^ distance), sizeof value);
+  return value;
 }
-
-}  // namespace
-}  // namespace emulator
-
-static void __syncthreads() { emulator::wait_at_barrier(0); }
-static int __syncthreads_or(int vote) { return emulator::wait_at_barrier(vote); }
 
 template <class... Parameters, class... Arguments>
 static cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), Arguments... arguments) {
   const dim3 grid = config->gridDim, block = config->blockDim;
-  if (!grid.x || !block.x || block.x > 1024 || grid.y * grid.z * block.y * block.z != 1) return cudaErrorInvalidConfiguration;
-  const bool backwards = std::getenv("EMULATE_BACKWARDS");
-  emulator::thread_body = [=] { kernel(arguments...); };
-  for (unsigned turn = 0; turn < grid.x; ++turn) {
-    blockIdx.x = backwards ? grid.x - 1 - turn : turn;
-    emulator::run_block(block.x, backwards);
-  }
-  return cudaSuccess;
+  if (grid.y * grid.z * block.y * block.z != 1) return cudaErrorInvalidConfiguration;
+  auto body = [=] { kernel(arguments...); };
+  struct Launch : EmulatedLaunch {
+    decltype(body) own;
+    explicit Launch(decltype(body) own) : own(own) {}
+    void run_thread() override { own(); }
+  };
+  Launch* launch = new Launch(body);
+  launch->blocks = grid.x, launch->threads = block.x, launch->stream = config->stream;
+  launch->shared_start = __start_emulated_shared, launch->shared_end = __stop_emulated_shared;
+  return emulated_launch(launch) ? cudaErrorInvalidConfiguration : cudaSuccess;
 }

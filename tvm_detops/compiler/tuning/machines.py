@@ -29,7 +29,9 @@ class LocalMachine:
         self, variant: Variant, workloads: Workloads, libraries: Libraries, seed: int, effort: int
     ) -> Measurement:
         try:
-            return Measurement(*self._worker.submit(measure, variant, workloads, libraries, seed, effort, self._bind).result())
+            return Measurement(
+                *self._worker.submit(measure, variant, workloads, libraries, seed, effort, self._bind).result()
+            )
         except RuntimeError:  # after a fault on a GPU, every later launch of that process fails too
             self._worker.shutdown()
             self._worker = PopenPoolExecutor(max_workers=1, timeout=TIMEOUT_SECONDS)

@@ -78,7 +78,7 @@ class LocalGpuCall:
     def __init__(self, helper: str, library: str, symbol: str, workload: Workload) -> None:
         arguments = [one.copy() if isinstance(one, np.ndarray) else one for one in workload.arguments]
         self._outputs, run = arguments[-len(workload.outputs) :], tvm_ffi.load_module(helper)["run"]
-        self._run = lambda seconds: run(library, symbol, float(seconds), *arguments)
+        self._run: Callable[[float], float] = lambda seconds: run(library, symbol, float(seconds), *arguments)
 
     def answers(self) -> list[Any]:
         self._run(0)

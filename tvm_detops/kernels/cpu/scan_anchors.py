@@ -9,8 +9,8 @@ import numpy as np
 from tvm_detops.kernels.cpu.job import Job
 from tvm_detops.kernels.cpu.primitives import Primitives
 from tvm_detops.kernels.cpu.sieve import Sieve
-from tvm_detops.kernels.ir import Cell, Expr, Lanes, choose, either, lane_count, let, spread, when
-from tvm_detops.kernels.real import Real, larger, where
+from tvm_detops.kernels.ir import Cell, Expr, choose, either, lane_count, let, spread, when
+from tvm_detops.kernels.real import Real, larger
 from tvm_detops.kernels.sources.base import AnchorScores
 from tvm_detops.kernels.storage import Stored
 

@@ -68,9 +68,15 @@ class MatrixNms:
         self.survivors, self.job, self.block, self.size = survivors, job, block, job.schedule.tile
         self.depth = T.min(job.scores.anchors, job.scalars["class_top_k"])
         self.listed = job.lineups(job.scores.classes * self.depth).of(block.image)
-        self.largest = job.lists("float32", job.scores.classes * self.depth).of(block.image)  # overlap with a better box
+        self.largest = job.lists("float32", job.scores.classes * self.depth).of(
+            block.image
+        )  # overlap with a better box
         self.tile = Lineup.made_by(lambda dtype: block.shared(dtype, self.size), "int32")
-        self.ranks, self.length, self.seen = block.shared("int32", self.size), block.shared("int32", 1), Tally(job, block)
+        self.ranks, self.length, self.seen = (
+            block.shared("int32", self.size),
+            block.shared("int32", 1),
+            Tally(job, block),
+        )
 
     def run(self, ranker: Ranker) -> Expr:
         """A positive score never rises, so it ends once enough new scores beat the rest."""

@@ -52,6 +52,8 @@ def emit_packed(chosen: PerImage, job: Job) -> None:
             total = let(choose(total > 0, total, T.min(job.images, rows)))
         with block.once(), when(image < 1):
             job.frame.arrays[RESULT.name][0] = total
-        everyone = block.crew._replace(rank=image * block.crew.size + block.crew.rank, size=job.images * block.crew.size)
+        everyone = block.crew._replace(
+            rank=image * block.crew.size + block.crew.rank, size=job.images * block.crew.size
+        )
         with when(job.scalars["padded"] > 0), everyone.share(rows - total) as unused:
             table.clear(total + unused)

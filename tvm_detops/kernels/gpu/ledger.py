@@ -65,7 +65,9 @@ class Ledger:
             score = key_score(key_of(tile.lineup.codes[own]))
             with when((rank < 1) | (score >= Real(self._scalars["later_score"]))):
                 is_kept.value = 1
-                end.value = choose(threshold_falls(self.rule(tile.lineup.group(own)).threshold, eta), own + 1, end.value)
+                end.value = choose(
+                    threshold_falls(self.rule(tile.lineup.group(own)).threshold, eta), own + 1, end.value
+                )
         length = block.reduce(T.min, end.value)
         stands = let(cast((is_kept.value > 0) & (own < length), "int32")) > 0
         self._seen.add(tile.lineup, own < length)

@@ -68,7 +68,9 @@ class _AnchorScan:
     def scan(self) -> None:
         run, scoring, each, warps = self.run, self.scoring, WARP // self.team.size, self.block.crew.warps
         # Runs start at different warps, so that short ones are read side by side.
-        warps = warps._replace(rank=divide(warps.rank + warps.size - divide(run.first // each, warps.size)[1], warps.size)[1])
+        warps = warps._replace(
+            rank=divide(warps.rank + warps.size - divide(run.first // each, warps.size)[1], warps.size)[1]
+        )
         class_bound = scoring.class_bound(self.lowest)
         with warps.share(T.truncdiv(run.length + (each - 1), each)) as group:
             place = let(group * each + T.truncdiv(self.block.lane, self.team.size))

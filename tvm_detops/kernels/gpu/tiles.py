@@ -7,7 +7,7 @@ from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.gpu.job import Job
 from tvm_detops.kernels.gpu.lists import Lineup
-from tvm_detops.kernels.gpu.threads import WARP, Block
+from tvm_detops.kernels.gpu.threads import WARP, Block, Crew
 from tvm_detops.kernels.ir import Array, Cell, Expr, break_if, cast, choose, let, loop, repeat_while, when
 from tvm_detops.kernels.real import Real
 from tvm_detops.kernels.rivals import Rival, Rule
@@ -45,13 +45,12 @@ def _beats(better: Lineup, at: Expr, candidate: Rival, rule: Rule) -> Expr:
 def compare(tile: Tile, own: Expr, word: Expr, kept: Lineup, kept_count: Expr, rule: Rule) -> None:
     """One thread's part: a candidate against one word of the tile, and against its share of the kept boxes."""
     candidate, bits, is_hit = tile.lineup.load(tile.start + own), Cell(T.uint32(0)), Cell(T.uint32(0))
-    with loop(T.min(own - word * WARP, WARP)) as bit:
-        with when(_beats(tile.lineup, tile.start + word * WARP + bit, candidate, rule)):
-            bits.value |= T.uint32(1) << cast(bit, "uint32")
-    with loop(T.truncdiv(kept_count - word + (tile.words - 1), tile.words)) as turn:
-        with when(_beats(kept, turn * tile.words + word, candidate, rule)):
-            is_hit.value = 1
-            break_if(True)
+    first = tile.start + word * WARP
+    with loop(T.min(own - word * WARP, WARP)) as bit, when(_beats(tile.lineup, first + bit, candidate, rule)):
+        bits.value |= T.uint32(1) << cast(bit, "uint32")
+    with Crew(word, tile.words).share(kept_count) as place, when(_beats(kept, place, candidate, rule)):
+        is_hit.value = 1
+        break_if(True)
     tile.verdicts[word * tile.size + own] = bits.value
     tile.verdicts[(tile.words + word) * tile.size + own] = is_hit.value
 
@@ -76,7 +75,10 @@ def settle(tile: Tile, is_admitted: Expr, block: Block) -> Expr:
             beaten, waits = Cell(T.uint32(0)), Cell(T.uint32(0))
             with loop(block.warp + 1) as word:
                 better = let(tile.verdicts[word * tile.size + own])
-                beaten.value, waits.value = beaten.value | (better & kept[word]), waits.value | (better & undecided[word])
+                beaten.value, waits.value = (
+                    beaten.value | (better & kept[word]),
+                    waits.value | (better & undecided[word]),
+                )
             is_kept.value = (beaten.value | waits.value) < 1
             is_open.value = (beaten.value < 1) & (waits.value > 0)
         block.barrier()

@@ -83,7 +83,9 @@ class DflBoxes(HeadBoxes):
         for side in sides:
             distance = Cell(spread(0.0, lane_count(side)))
             for has_bins in either(bins > 1):
-                distance.value = (expect(anchor, channels, side) if has_bins else channels.read(anchor.place, side)).expr
+                distance.value = (
+                    expect(anchor, channels, side) if has_bins else channels.read(anchor.place, side)
+                ).expr
             distances.append(distance.value)
         return [*distances, *anchor.cell(), anchor.geometry("stride")]
 

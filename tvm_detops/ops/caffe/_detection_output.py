@@ -8,6 +8,7 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
+from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch, PackedOperator, total_like
 from tvm_detops.ops._stored import stored
 from tvm_detops.ops._tensor_checks import Sizes, check_ordered
@@ -58,15 +59,20 @@ class DetectionOutput(PackedOperator):
         return self._shapes(self._prepare(loc, conf, priors))
 
     def __call__(self, loc: Tensor, conf: Tensor, priors: Tensor) -> Tensor:
+        gpu = gpu_of(loc=loc, conf=conf, priors=priors)
         deltas, scores, boxes = as_real(loc, "loc"), as_real(conf, "conf"), as_real(priors, "priors")
         launch, images, count = self._launch(deltas.shape, scores.shape, boxes.shape), len(scores), boxes.shape[2] // 4
         boxes = boxes.reshape(boxes.shape[1], count, 4)
         if self.code_type != "corner":
-            check_ordered(stored(boxes[0], "priors"), "priors", strict=True)
+            check_ordered(gpu, stored(boxes[0], "priors"), "priors", waits=not self.padded, strict=True)
         deltas = deltas.reshape(images, count, 1 if self.share_location else self.num_classes, 4)
-        (rows, _), total = launch.run(scores.reshape(images, count, self.num_classes), deltas, boxes)
-        if not total:
-            rows[:images], rows[:images, 0], total = -1, range(images), images
+        (rows, _), total = launch.run(gpu, scores.reshape(images, count, self.num_classes), deltas, boxes)
+        if launch.is_empty:
+            rows[:images], rows[:images, 0] = -1, np.arange(images, dtype=np.float32)
+            if gpu and self.padded:
+                total[...] = images
+            else:
+                total = images
         if self.padded:
             return PaddedRows(like(loc, rows), total_like(loc, total))
         return like(loc, rows[:total].copy())

@@ -8,6 +8,7 @@ from typing import Any
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _priors as priors
 from tvm_detops.ops._priors import Grid, PriorOperator, height_and_width
+from tvm_detops.runtime.gpu.libraries import gpu_holding
 from tvm_detops.runtime.tensors import Shape, Tensor, like
 from tvm_detops.spec.limits import MAX_ELEMENTS
 
@@ -70,7 +71,7 @@ class PriorBox(PriorOperator):
 
     def __call__(self, feature: Tensor | Shape, image: Tensor | Shape) -> Tensor:
         size = height_and_width(image, "image")
-        both = self._priors(height_and_width(feature, "feature"), self._image or size)
+        both = self._priors(gpu_holding(feature), height_and_width(feature, "feature"), self._image or size)
         return like(feature, both.reshape(1, 2, both.size // 2))
 
 

@@ -4,15 +4,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
+from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch, PackedOperator, total_like
 from tvm_detops.ops._stored import stored_like, unwrapped
 from tvm_detops.ops._tensor_checks import Sizes, check_ordered
 from tvm_detops.ops.nnapi._signatures import check_classes, coordinates, in_signature, leading, positive_in_signature
-from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_integers, like
+from tvm_detops.runtime.gpu.arrays import GpuArray
+from tvm_detops.runtime.tensors import INT32, Array, Shape, Tensor, as_integers, like
 from tvm_detops.spec.plans.detection import SOFT_DECAYS
 
 
@@ -60,12 +61,15 @@ class BoxWithNmsLimit(PackedOperator):
         return self._shapes(self._prepare("float32", scores, rois, batch_index, 1))
 
     def __call__(self, scores: Tensor, rois: Tensor, batch_index: Tensor) -> Any:
+        gpu = gpu_of(scores=scores, rois=rois, batch_index=batch_index)
         values, labels = leading(scores, "scores"), as_integers(batch_index, "batch_index", INT32)
-        boxes, spans = coordinates(rois, "rois", values, "scores"), _spans(labels.ravel())
-        launch = self._launch(values.storage, values.array.shape, boxes.array.shape, labels.shape, len(spans))
-        check_ordered(boxes, "rois")
+        boxes, runs = coordinates(rois, "rois", values, "scores"), _count_runs(labels.ravel(), waits=not self.padded)
+        launch = self._launch(values.storage, values.array.shape, boxes.array.shape, labels.shape, runs)
+        check_ordered(gpu, boxes, "rois", waits=not self.padded)
         corners, *quantisation = boxes.arguments
-        outputs, total = launch.run(*values.arguments, spans, corners.reshape(*values.array.shape, 4), *quantisation)
+        outputs, total = launch.run(
+            gpu, *values.arguments, labels, corners.reshape(*values.array.shape, 4), *quantisation
+        )
         kept_scores, kept_boxes, classes, images = self._rows(outputs[:-1], total)
         given, reals = (
             unwrapped(scores),
@@ -103,14 +107,15 @@ class BoxWithNmsLimit(PackedOperator):
         )
 
 
-def _spans(labels: NDArray[np.int32]) -> NDArray[np.int32]:
-    """The first row, the length and the label of each run of equal labels."""
-    firsts = [0, *((labels[1:] != labels[:-1]).nonzero()[0] + 1).tolist()][: len(labels)]
-    names = labels[firsts].tolist()
-    if min(names, default=0) < 0:
-        raise ValueError(f"batch_index must not be negative, but holds {min(names)}")
-    ends = [*firsts[1:], len(labels)]
-    return np.array([(first, end - first, name) for first, end, name in zip(firsts, ends, names, strict=False)], INT32)
+def _count_runs(labels: Array, waits: bool) -> int:
+    """Of equal labels. Where they cannot be read, each row may be one."""
+    if isinstance(labels, GpuArray):
+        if not waits:
+            return len(labels)
+        labels = np.array(labels.tolist())
+    if len(labels) and (lowest := labels.min()) < 0:
+        raise ValueError(f"batch_index must not be negative, but holds {lowest}")
+    return int(np.count_nonzero(labels[1:] != labels[:-1])) + bool(len(labels))
 
 
 _operator = check.cached(BoxWithNmsLimit)

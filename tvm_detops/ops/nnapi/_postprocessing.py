@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch, Operator
 from tvm_detops.ops._postprocess import postprocess_launch
 from tvm_detops.ops._stored import stored, stored_like
@@ -50,12 +51,14 @@ class DetectionPostprocessing(Operator):
         return self._prepare("float32", scores, deltas, anchors).shapes
 
     def __call__(self, scores: Tensor, deltas: Tensor, anchors: Tensor) -> Postprocessed:
-        values = stored(scores, "scores")
+        gpu, values = gpu_of(scores=scores, deltas=deltas, anchors=anchors), stored(scores, "scores")
         if values.storage not in ("float32", "float16"):
             raise TypeError("scores must be float32 or float16; tflite.detection_postprocess takes quantised tensors")
         moves, priors = same_type(deltas, "deltas", values, "scores"), same_type(anchors, "anchors", values, "scores")
         launch = self._launch(values.storage, values.array.shape, moves.array.shape, priors.array.shape)
-        (kept_scores, boxes, classes, count), _ = launch.run(*values.arguments, *moves.arguments, *priors.arguments)
+        (kept_scores, boxes, classes, count), _ = launch.run(
+            gpu, *values.arguments, *moves.arguments, *priors.arguments
+        )
         reals = stored_like(scores, values, kept_scores), stored_like(scores, values, boxes)
         return Postprocessed(*reals, like(scores, classes), like(scores, count))
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
+from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch, PackedOperator, total_like
 from tvm_detops.ops._stored import stored_like, unwrapped
 from tvm_detops.ops._tensor_checks import Sizes, check_ordered
@@ -56,6 +57,7 @@ class GenerateProposals(PackedOperator):
         return self._shapes(self._prepare("float32", scores, deltas, anchors, image_size))
 
     def __call__(self, scores: Tensor, deltas: Tensor, anchors: Tensor, image_size: Tensor) -> Any:
+        gpu = gpu_of(scores=scores, deltas=deltas, anchors=anchors, image_size=image_size)
         values = leading(scores, "scores")
         moves, priors = (
             same_type(deltas, "deltas", values, "scores"),
@@ -63,8 +65,8 @@ class GenerateProposals(PackedOperator):
         )
         sizes = coordinates(image_size, "image_size", values, "scores")
         launch = self._launch(values.storage, *(one.array.shape for one in (values, moves, priors, sizes)))
-        check_ordered(priors, "anchors")
-        outputs, total = launch.run(*values.arguments, *moves.arguments, *priors.arguments, *sizes.arguments)
+        check_ordered(gpu, priors, "anchors", waits=not self.padded)
+        outputs, total = launch.run(gpu, *values.arguments, *moves.arguments, *priors.arguments, *sizes.arguments)
         (kept_scores, boxes, images), given = self._rows(outputs[:-1], total), unwrapped(scores)
         kept = Proposals(
             stored_like(scores, values, kept_scores), stored_like(image_size, sizes, boxes), like(given, images)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch, Operator
 from tvm_detops.ops._stored import stored_like
 from tvm_detops.ops._tensor_checks import Sizes, check_image_indices, check_ordered
@@ -17,6 +18,7 @@ class AxisAlignedBboxTransform(Operator):
         return self._prepare("float32", rois, deltas, batch_index, image_size).shapes
 
     def __call__(self, rois: Tensor, deltas: Tensor, batch_index: Tensor, image_size: Tensor) -> Tensor:
+        gpu = gpu_of(rois=rois, deltas=deltas, batch_index=batch_index, image_size=image_size)
         moves, images = leading(deltas, "deltas"), as_integers(batch_index, "batch_index", INT32)
         boxes, sizes = (
             coordinates(rois, "rois", moves, "deltas"),
@@ -24,8 +26,8 @@ class AxisAlignedBboxTransform(Operator):
         )
         launch = self._launch(moves.storage, boxes.array.shape, moves.array.shape, images.shape, sizes.array.shape)
         check_image_indices(images, "batch_index", len(sizes.array))
-        check_ordered(boxes, "rois")
-        (moved,), _ = launch.run(*boxes.arguments, *moves.arguments, images, *sizes.arguments)
+        check_ordered(gpu, boxes, "rois", waits=False)
+        (moved,), _ = launch.run(gpu, *boxes.arguments, *moves.arguments, images, *sizes.arguments)
         return stored_like(rois, boxes, moved)
 
     def _prepare(self, storage: str, rois: Shape, deltas: Shape, batch_index: Shape, image_size: Shape) -> Launch:

@@ -10,8 +10,9 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
+from tvm_detops.ops._devices import image_of_each_row, refuse_gpu
 from tvm_detops.ops._launch import Launch, Operator, PackedOperator
-from tvm_detops.ops._tensor_checks import Sizes, box_rows, counts_of, image_of_each_row
+from tvm_detops.ops._tensor_checks import Sizes, box_rows, counts_of
 from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_float32, as_real, like, shape_of
 from tvm_detops.spec.limits import MAX_BOXES, check_limit
 
@@ -55,10 +56,11 @@ class DistributeFpnProposals(Operator):
         return [boxes] * levels, places, [(images,)] * levels
 
     def __call__(self, fpn_rois: Tensor, rois_num: Tensor | None = None) -> Distributed:
+        refuse_gpu("distribute_fpn_proposals", fpn_rois=fpn_rois, rois_num=rois_num)
         boxes = box_rows(as_float32(fpn_rois, "fpn_rois"))
         launch = self._launch(boxes.shape, (1,) if rois_num is None else shape_of(rois_num, "rois_num"))
         counts = counts_of([len(boxes)] if rois_num is None else rois_num, "rois_num", len(boxes), "fpn_rois")
-        (in_order, places, per_level), _ = launch.run(boxes, image_of_each_row(counts))
+        (in_order, places, per_level), _ = launch.run(None, boxes, image_of_each_row(counts, len(boxes)))
         bounds = pairwise(accumulate(map(sum, per_level.tolist()), initial=0))
         return Distributed(
             [like(fpn_rois, in_order[start:end]) for start, end in bounds],
@@ -93,6 +95,8 @@ class CollectFpnProposals(PackedOperator):
     def __call__(
         self, multi_rois: Sequence[Tensor], multi_scores: Sequence[Tensor], rois_num_per_level: Sequence[Tensor]
     ) -> Collected:
+        lists = {"multi_rois": multi_rois, "multi_scores": multi_scores, "rois_num_per_level": rois_num_per_level}
+        refuse_gpu("collect_fpn_proposals", **lists)
         boxes, scores, images = [], [], []
         for level, (rois, values, _) in enumerate(_levels(multi_rois, multi_scores, rois_num_per_level)):
             boxes.append(box_rows(as_float32(rois, f"multi_rois[{level}]")))
@@ -103,10 +107,12 @@ class CollectFpnProposals(PackedOperator):
         launch = self._launch(*zip(*shapes, strict=True))
         for level, (rois, counts) in enumerate(zip(boxes, rois_num_per_level, strict=True)):
             images.append(
-                image_of_each_row(counts_of(counts, f"rois_num_per_level[{level}]", len(rois), f"multi_rois[{level}]"))
+                image_of_each_row(
+                    counts_of(counts, f"rois_num_per_level[{level}]", len(rois), f"multi_rois[{level}]"), len(rois)
+                )
             )
         last_first = np.concatenate([level.ravel()[::-1] for level in reversed(scores)])
-        (kept, num), total = launch.run(last_first, np.concatenate(images, dtype=INT32), np.concatenate(boxes))
+        (kept, num), total = launch.run(None, last_first, np.concatenate(images, dtype=INT32), np.concatenate(boxes))
         return Collected(like(multi_rois[0], *self._rows([kept], total)), like(multi_rois[0], num))
 
     def _prepare(self, *levels: tuple[Shape, Shape, Shape]) -> Launch:

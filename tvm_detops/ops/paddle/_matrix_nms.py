@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
+from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch, PackedOperator
 from tvm_detops.ops._tensor_checks import Sizes
 from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, as_real, like
@@ -49,7 +50,9 @@ class MatrixNms(PackedOperator):
 
     def __call__(self, bboxes: Tensor, scores: Tensor) -> MatrixNmsResult:
         boxes, values = as_float32(bboxes, "bboxes"), as_real(scores, "scores")
-        (*rows, num), total = self._launch(boxes.shape, values.shape).run(values, boxes)
+        (*rows, num), total = self._launch(boxes.shape, values.shape).run(
+            gpu_of(bboxes=bboxes, scores=scores), values, boxes
+        )
         out, index = self._rows(rows, total)
         return MatrixNmsResult(
             like(bboxes, out),

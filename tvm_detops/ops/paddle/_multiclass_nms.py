@@ -1,16 +1,14 @@
 """Paddle's multiclass_nms3."""
 
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import NamedTuple
-
-import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
+from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch, PackedOperator
 from tvm_detops.ops._tensor_checks import Sizes, counts_of
-from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_float32, as_real, like, shape_of
+from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, as_real, like, shape_of
 
 
 class MulticlassNmsResult(NamedTuple):
@@ -49,17 +47,16 @@ class MulticlassNms(PackedOperator):
 
     def __call__(self, bboxes: Tensor, scores: Tensor, rois_num: Tensor | None = None) -> MulticlassNmsResult:
         boxes, values = as_float32(bboxes, "bboxes"), as_real(scores, "scores")
+        is_plain = boxes is bboxes and values is scores and rois_num is None
+        gpu = None if is_plain else gpu_of(bboxes=bboxes, scores=scores, rois_num=rois_num)
         if rois_num is None:
-            (out, index, num), total = self._launch(boxes.shape, values.shape, None).run(values, boxes)
+            (out, index, num), total = self._launch(boxes.shape, values.shape, None).run(gpu, values, boxes)
         else:
             launch = self._launch(boxes.shape, values.shape, shape_of(rois_num, "rois_num"))
-            counts = counts_of(rois_num, "rois_num", len(values), "scores").tolist()
-            spans = np.array(list(zip(accumulate(counts, initial=0), counts, range(len(counts)), strict=False)), INT32)
-            (out, index, num), total = launch.run(values, spans, boxes)
+            counts = counts_of(rois_num, "rois_num", len(values), "scores", waits=not self.padded)
+            (out, index, num), total = launch.run(gpu, values, counts, boxes)
         results = (out, index, num) if self.padded else (out[:total].copy(), index[:total].copy(), num)
-        return tuple.__new__(
-            MulticlassNmsResult, results if boxes is bboxes else [like(bboxes, one) for one in results]
-        )
+        return tuple.__new__(MulticlassNmsResult, results if is_plain else [like(bboxes, one) for one in results])
 
     def _prepare(self, bboxes: Shape, scores: Shape, rois_num: Shape | None) -> Launch:
         sizes, top_k = Sizes(), plan.unless_negative(self.nms_top_k)

@@ -1,6 +1,5 @@
 """Paddle's nms."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,8 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._devices import gpu_of, kept_where_listed
 from tvm_detops.ops._indices import IndexOperator
-from tvm_detops.runtime.tensors import FLOAT32, INT64, Shape, Tensor, as_float32, as_integers, as_real
+from tvm_detops.runtime.tensors import FLOAT32, INT64, Shape, Tensor, as_integers, as_real, shape_of
 
 
 class _Pass(IndexOperator):
@@ -53,8 +53,9 @@ class Nms:
         )
 
     def __call__(self, boxes: Tensor, scores: Tensor | None = None, category_idxs: Tensor | None = None) -> Tensor:
+        gpu = gpu_of(boxes=boxes, scores=scores, category_idxs=category_idxs)
         if scores is None:  # equal scores go by index
-            return self._passes[0](boxes, np.zeros(as_float32(boxes, "boxes").shape[:1], FLOAT32))
+            return self._passes[0](boxes, (gpu or np).zeros(shape_of(boxes, "boxes")[:1], FLOAT32))
         if category_idxs is None:
             return self._passes[0](boxes, scores)
         if self.categories is None:
@@ -66,8 +67,8 @@ class Nms:
         if self.top_k is not None and self.top_k > values.size:
             raise ValueError(f"top_k must not exceed the number of boxes, {values.size}, but is {self.top_k}")
         if labels.shape == values.shape:
-            values = np.where(np.isin(labels, self.categories), values, FLOAT32.type(math.nan))  # NaN drops a box
-        return self._passes[1](boxes, values, labels)
+            values = kept_where_listed(gpu, values, labels, self.categories)  # NaN drops a box
+        return self._passes[1](boxes, values, category_idxs if gpu else labels)
 
 
 _operator = check.cached(Nms)

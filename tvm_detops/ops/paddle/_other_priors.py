@@ -10,6 +10,7 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _priors as priors
 from tvm_detops.ops._priors import Grid, PriorOperator, height_and_width
 from tvm_detops.ops.paddle._prior_box import Priors, both_or_neither, priors_like
+from tvm_detops.runtime.gpu.libraries import gpu_holding
 from tvm_detops.runtime.tensors import Shape, Tensor
 from tvm_detops.spec.limits import check_limit
 
@@ -69,7 +70,7 @@ class DensityPriorBox(PriorOperator):
         return ((height * width * count, 4) if self.flatten_to_2d else (height, width, count, 4),) * 2
 
     def __call__(self, input: Tensor | Shape, image: Tensor | Shape) -> Priors:
-        both = self._priors(*self._sizes(input, image))
+        both = self._priors(gpu_holding(input), *self._sizes(input, image))
         return priors_like(input, both.reshape(2, both.size // 8, 4) if self.flatten_to_2d else both)
 
     @staticmethod
@@ -109,7 +110,7 @@ class AnchorGenerator(PriorOperator):
         return ((*height_and_width(input, "input"), len(self._recipes), 4),) * 2
 
     def __call__(self, input: Tensor | Shape) -> Anchors:
-        return Anchors(*priors_like(input, self._priors(height_and_width(input, "input"), (1, 1))))
+        return Anchors(*priors_like(input, self._priors(gpu_holding(input), height_and_width(input, "input"), (1, 1))))
 
 
 _density, _anchors = check.cached(DensityPriorBox), check.cached(AnchorGenerator)

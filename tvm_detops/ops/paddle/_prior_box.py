@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from numpy.typing import NDArray
+import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _priors as priors
 from tvm_detops.ops._priors import Grid, PriorOperator, height_and_width
-from tvm_detops.runtime.tensors import Shape, Tensor, is_torch, like
+from tvm_detops.runtime.gpu.libraries import gpu_holding
+from tvm_detops.runtime.tensors import Array, Shape, Tensor, like
+
+_PLAIN = (np.ndarray, tuple, list)
 
 
 class Priors(NamedTuple):
@@ -17,8 +20,8 @@ class Priors(NamedTuple):
     variances: Tensor
 
 
-def priors_like(given: Tensor, both: NDArray[Any]) -> Priors:
-    return Priors(like(given, both[0]), like(given, both[1])) if is_torch(given) else Priors(both[0], both[1])
+def priors_like(given: Tensor, both: Array) -> Priors:
+    return Priors(both[0], both[1]) if type(given) in _PLAIN else Priors(like(given, both[0]), like(given, both[1]))
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,9 @@ class PriorBox(PriorOperator):
         return ((*height_and_width(input, "input"), len(self._recipes), 4),) * 2
 
     def __call__(self, input: Tensor | Shape, image: Tensor | Shape) -> Priors:
-        return priors_like(input, self._priors(height_and_width(input, "input"), height_and_width(image, "image")))
+        return priors_like(
+            input, self._priors(gpu_holding(input), height_and_width(input, "input"), height_and_width(image, "image"))
+        )
 
 
 def both_or_neither(step_x: float, step_y: float) -> tuple[float, float]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
+from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch, PackedOperator
 from tvm_detops.ops._tensor_checks import Sizes
 from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, as_real, like
@@ -47,6 +48,7 @@ class GenerateProposals(PackedOperator):
     def __call__(
         self, scores: Tensor, bbox_deltas: Tensor, img_size: Tensor, anchors: Tensor, variances: Tensor
     ) -> Proposals:
+        gpu = gpu_of(scores=scores, bbox_deltas=bbox_deltas, img_size=img_size, anchors=anchors, variances=variances)
         values, deltas, sizes = (
             as_real(scores, "scores"),
             as_real(bbox_deltas, "bbox_deltas"),
@@ -54,7 +56,9 @@ class GenerateProposals(PackedOperator):
         )
         priors, spreads = as_float32(anchors, "anchors"), as_float32(variances, "variances")
         launch = self._launch(values.shape, deltas.shape, sizes.shape, priors.shape, spreads.shape)
-        (*rows, num), total = launch.run(values, deltas, priors.reshape(-1, 4), spreads.reshape(-1, 4), sizes)
+        (*rows, num), total = launch.run(
+            gpu, values, deltas, *(one.reshape(one.size // 4, 4) for one in (priors, spreads)), sizes
+        )
         if launch.is_empty:
             num[:], total = 1, len(num)
         rois, probs = self._rows(rows, total)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._devices import gpu_of, image_of_each_row
 from tvm_detops.ops._roi_align import RoiOperator, output_size
-from tvm_detops.ops._tensor_checks import Sizes, box_rows, counts_of, image_of_each_row
+from tvm_detops.ops._tensor_checks import Sizes, box_rows, counts_of
 from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, as_real
 from tvm_detops.spec.limits import MAX_SAMPLES
 
@@ -34,6 +35,7 @@ class RoiAlign(RoiOperator):
         return shapes
 
     def __call__(self, x: Tensor, boxes: Tensor, boxes_num: Tensor) -> Tensor:
+        gpu = gpu_of(x=x, boxes=boxes, boxes_num=boxes_num)
         features, corners = as_real(x, "x"), box_rows(as_float32(boxes, "boxes"))
         self._launch("float32", features.shape, corners.shape)
         counts = counts_of(boxes_num, "boxes_num", len(corners), "boxes")
@@ -41,7 +43,7 @@ class RoiAlign(RoiOperator):
             raise ValueError(
                 f"boxes_num must have a count for each of the {len(features)} images of x, not {len(counts)}"
             )
-        return self._pool(x, features, corners, image_of_each_row(counts))
+        return self._pool(gpu, x, features, corners, image_of_each_row(counts, len(corners)))
 
 
 _operator = check.cached(RoiAlign)

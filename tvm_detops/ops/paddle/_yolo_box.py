@@ -9,10 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._devices import gpu_of
+from tvm_detops.ops._launch import Launch, Operator
 from tvm_detops.ops._memo import Memo
 from tvm_detops.runtime.kernel import Choice, Kernel
 from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_integers, as_real, like
 from tvm_detops.spec.limits import MAX_CELLS, MAX_ELEMENTS, check_limit
+from tvm_detops.spec.registry import KERNELS
 
 _KERNELS = [Kernel(name, "anchors", "classes", "height", "width") for name in ("yolo_box", "yolo_box_iou_aware")]
 
@@ -23,7 +26,7 @@ class BoxesAndScores(NamedTuple):
 
 
 @dataclass(frozen=True)
-class YoloBox:
+class YoloBox(Operator):
     """`yolo_box` with its attributes checked once. Call it with `x` and `img_size`."""
 
     anchors: Sequence[int]
@@ -66,12 +69,19 @@ class YoloBox:
     def __call__(self, x: Tensor, img_size: Tensor) -> BoxesAndScores:
         head, sizes = as_real(x, "x"), as_integers(img_size, "img_size", INT32)
         key = head.shape, sizes.shape
+        if (head is not x or sizes is not img_size) and (gpu := gpu_of(x=x, img_size=img_size)):
+            return BoxesAndScores(*(one.tensor for one in self._launch(*key).run(gpu, head, sizes)[0]))
         layout = self._layouts.get(key) or self._layouts.keep(key, (*self._shapes(*key), self._sizes(head.shape)))
         boxes_shape, scores_shape, dimensions = layout
         boxes, scores = np.empty(boxes_shape, FLOAT32), np.empty(scores_shape, FLOAT32)
         if boxes.size:
             _KERNELS[self.iou_aware].run(dimensions, (head, sizes, *self._settings, boxes, scores))
         return BoxesAndScores(boxes, scores) if head is x else BoxesAndScores(like(x, boxes), like(x, scores))
+
+    def _prepare(self, x: Shape, img_size: Shape) -> Launch:
+        kernel, (_, shape) = _KERNELS[self.iou_aware].name, self._shapes(x, img_size)
+        settings = {one.name: value for one, value in zip(KERNELS[kernel].plan.settings, self._settings, strict=True)}
+        return Launch(kernel, dict(zip(("images", "rows", "classes"), shape, strict=True)), False, **settings)
 
     def _shapes(self, x: Shape, img_size: Shape | None) -> tuple[Shape, Shape]:
         if len(x) != 4:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch, Operator
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, refuse_gradients
-from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor, as_float32, like
+from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, as_float32, like
 from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
 from tvm_detops.spec.plans.sources import BOX_FORMATS
 
@@ -32,17 +33,14 @@ class BoxIou(Operator):
     def __call__(self, boxes1: Tensor, boxes2: Tensor) -> Tensor:
         refuse_gradients("box_iou", boxes1=boxes1, boxes2=boxes2)
         first, second = box_rows(as_float32(boxes1, "boxes1")), box_rows(as_float32(boxes2, "boxes2"))
-        launch = self._launch(first.shape[-2:], second.shape[-2:])
+        gpu, launch = gpu_of(boxes1=boxes1, boxes2=boxes2), self._launch(first.shape[-2:], second.shape[-2:])
         if first.ndim == second.ndim == 2:
-            return like(boxes1, launch.run(first, second)[0][0])
+            return like(boxes1, launch.run(gpu, first, second)[0][0])
         (shape,) = self.output_shapes(first.shape, second.shape)
         check_limit("the number of pairs of boxes1 and boxes2", int(np.prod(shape, dtype=object)), MAX_ELEMENTS)
-        ious, batches = (
-            np.empty(shape, FLOAT32),
-            [np.broadcast_to(one, shape[:-2] + one.shape[-2:]) for one in (first, second)],
-        )
+        ious = (gpu or np).empty(shape, FLOAT32)
         for index in np.ndindex(shape[:-2]):
-            ious[index] = launch.run(*(as_float32(batch[index], "boxes") for batch in batches))[0][0]
+            ious[index] = launch.run(gpu, _broadcast_item(first, index), _broadcast_item(second, index))[0][0]
         return like(boxes1, ious)
 
     def _prepare(self, boxes1: Shape, boxes2: Shape) -> Launch:
@@ -50,6 +48,11 @@ class BoxIou(Operator):
         sizes.match("boxes1", boxes1, "rows", 4)
         sizes.match("boxes2", boxes2, "columns", 4)
         return Launch("box_iou", sizes, False, box_format=BOX_FORMATS.index(self.fmt))
+
+
+def _broadcast_item(batch: Array, index: Shape) -> Array:
+    leading = batch.shape[:-2]
+    return batch[tuple(place % size for place, size in zip(index[len(index) - len(leading) :], leading, strict=True))]
 
 
 _operator = check.cached(BoxIou)

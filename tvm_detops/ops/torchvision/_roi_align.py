@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._devices import gpu_of, image_of_each_row, joined
 from tvm_detops.ops._roi_align import RoiOperator, output_size, storage_of
-from tvm_detops.ops._tensor_checks import Sizes, box_rows, check_image_indices, image_of_each_row, refuse_gradients
-from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_integers, as_real, shape_of
+from tvm_detops.ops._tensor_checks import Sizes, box_rows, check_image_indices, refuse_gradients
+from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.tensors import INT32, Array, Shape, Tensor, as_integers, as_real, shape_of
 from tvm_detops.spec.limits import MAX_SAMPLES
 
 
@@ -42,19 +43,19 @@ class RoiAlign(RoiOperator):
 
     def __call__(self, input: Tensor, boxes: Tensor | Sequence[Tensor]) -> Tensor:
         refuse_gradients("roi_align", input=input, boxes=boxes)
-        features = as_real(input, "input", keeps_float16=True)
+        gpu, features = gpu_of(input=input, boxes=boxes), as_real(input, "input", keeps_float16=True)
         self._launch(storage_of(features), features.shape, (0, 4))
-        corners, image_of = self._split(features, boxes)
+        corners, image_of = self._split(gpu, features, boxes)
         check_image_indices(image_of, "the image of each of the boxes", len(features))
-        return self._pool(input, features, corners, image_of)
+        return self._pool(gpu, input, features, corners, image_of)
 
-    def _split(self, features: NDArray[Any], boxes: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    def _split(self, gpu: Gpu | None, features: Array, boxes: Any) -> tuple[Array, Array]:
         """The corners, and the image of each box."""
         if isinstance(boxes, list | tuple) and not (boxes and shape_of(boxes[0], "boxes[0]") == (5,)):
             arrays = [box_rows(self._boxes_like(features, one)) for one in boxes]
             counts = [Sizes().match(f"boxes[{index}]", one.shape, "L", 4)[0] for index, one in enumerate(arrays)]
-            corners = np.concatenate([np.empty((0, 4)), *arrays], dtype=features.dtype)
-            return corners, image_of_each_row(np.array(counts, INT32))
+            corners = joined(gpu, arrays) if arrays else np.empty((0, 4), features.dtype)
+            return corners, image_of_each_row(np.array(counts, INT32), len(corners))
         rows = box_rows(self._boxes_like(features, boxes), 5)
         Sizes().match("boxes", rows.shape, "K", 5)
         return rows[:, 1:].copy(), as_integers(rows[:, 0], "the first column of boxes", INT32, whole_floats=True)

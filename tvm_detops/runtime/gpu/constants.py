@@ -16,7 +16,7 @@ MOST_BYTES, LEAST_CHARGE = 32 << 20, 4 << 10
 
 
 class Constants:
-    """When it is full, all go at once. Those that a CUDA graph has captured stay, since the graph keeps their addresses."""
+    """When it is full, all go at once, but for those whose addresses a CUDA graph has captured."""
 
     def __init__(self, gpu: "Gpu") -> None:
         self._gpu, self._lock, self._bytes = gpu, threading.Lock(), 0
@@ -30,7 +30,9 @@ class Constants:
         if not self._gpu.is_capturing():
             return (entry or self._upload(key, table))[1]
         if entry is None:
-            raise DetopsError("a CUDA graph cannot capture the upload of a call's tables; make the same call once before")
+            raise DetopsError(
+                "a CUDA graph cannot capture the upload of a call's tables; make the same call once before"
+            )
         return self._captured.setdefault(key, entry)[1]
 
     def _upload(self, key: Hashable, table: NDArray[Any]) -> tuple[NDArray[Any], Any]:

@@ -1,4 +1,4 @@
-"""torch and CuPy. Their allocators hand memory out in the order of a stream, which makes scratch safe across streams."""
+"""torch and CuPy. Their allocators reuse memory only in a stream's order, which makes scratch safe."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -10,8 +10,8 @@ import numpy as np
 from tvm_detops.runtime.gpu.arrays import GpuArray
 from tvm_detops.runtime.gpu.constants import Constants
 
-_TYPES = ("bool", "float16", "float32", "float64", "complex64", "complex128")
-_TYPES += tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_TYPES = ("bool", "float16", "float32", "float64", *_INTEGERS)
 
 
 class Gpu:
@@ -80,7 +80,7 @@ class _Torch(Gpu):
             tensor = tensor.detach().to_dense().resolve_neg()
         if tensor.dtype not in self._plain:
             if not tensor.is_floating_point():
-                raise TypeError(f"{name} must hold plain numbers, not {tensor.dtype}")
+                raise TypeError(f"{name} must hold real numbers, not {tensor.dtype}")
             tensor = tensor.float()  # such as bfloat16
         return GpuArray(self, tensor, self._plain[tensor.dtype])
 
@@ -105,6 +105,10 @@ class _Torch(Gpu):
 
 class _Cupy(Gpu):
     LIBRARY = "cupy"
+
+    def __init__(self, index: int) -> None:
+        super().__init__(index)
+        self._captured: list[Any] = []  # CuPy's pool would hand out again what a graph still uses
 
     def make(self, function: Callable[..., Any], size: Any, dtype: np.dtype[Any]) -> Any:
         if (current := self.library.cuda.runtime.getDevice()) != self.index:
@@ -137,7 +141,9 @@ class _Cupy(Gpu):
             tvm_ffi.from_dlpack(one.__dlpack__(stream=-1)) if isinstance(one, self.library.ndarray) else one
             for one in arguments
         ]
-        with tvm_ffi.use_raw_stream(tvm_ffi.device("cuda", self.index), self.library.cuda.get_current_stream().ptr):
+        if (stream := self.library.cuda.get_current_stream()).is_capturing():
+            self._captured.append(passed)
+        with tvm_ffi.use_raw_stream(tvm_ffi.device("cuda", self.index), stream.ptr):
             return function(*passed)
 
 

@@ -140,6 +140,6 @@ class DetectionPlan(Part):
 
     @property
     def may_go_wide(self) -> bool:
-        """Whether a whole GPU can suppress one image's boxes. It needs few candidates for each box, as tiles are launches."""
+        """Whether a whole GPU can suppress an image's boxes. Each tile is a launch, so a box may have one score."""
         has_one_score = isinstance(getattr(self.source, "scores", None), OneEach | ClassesApart | FeatureMap)
         return has_one_score and isinstance(self.suppression, Greedy)

@@ -1,0 +1,96 @@
+"""Gives a torch that has no CUDA a GPU: its tensors stay on the CPU, and say otherwise."""
+
+import time
+from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
+
+import torch
+import tvm_ffi
+
+from support.cuda_emulator import as_capsule, driver, variable, wait
+
+_captured = []  # as a graph's own pool holds them
+
+
+class OnGpu(torch.Tensor):
+    is_cuda, device = True, torch.device("cuda", 0)
+
+    def get_device(self):
+        return 0
+
+    def cpu(self):
+        wait()
+        return self.as_subclass(torch.Tensor).clone()
+
+    def tolist(self):
+        return self.cpu().tolist()
+
+    def numpy(self, **options):
+        raise TypeError("can't convert cuda:0 device type tensor to numpy")
+
+    def __tvm_ffi_object__(self):
+        if variable("is_capturing").value:
+            _captured.append(self)
+        return tvm_ffi.from_dlpack(as_capsule(self.as_subclass(torch.Tensor).numpy()))
+
+
+def _is_gpu(device):
+    return isinstance(device, str | torch.device) and torch.device(device).type == "cuda"
+
+
+def _factory(make):
+    def call(*arguments, device=None, **options):
+        if _is_gpu(device):
+            return make(*arguments, **options).as_subclass(OnGpu)
+        return make(*arguments, device=device, **options)
+
+    return call
+
+
+def _to(tensor, target, *, to=torch.Tensor.to):
+    if not _is_gpu(target):
+        return to(tensor, target)
+    wait()
+    return tensor.clone().as_subclass(OnGpu)
+
+
+class _Event:
+    def __init__(self, enable_timing):
+        self.synchronize = wait
+
+    def record(self):
+        self.time = time.perf_counter()
+
+    def elapsed_time(self, later):
+        return (later.time - self.time) * 1000
+
+
+@contextmanager
+def _graph(_):
+    driver().emulated_begin_capture()
+    try:
+        yield
+    finally:
+        variable("is_capturing").value = 0
+
+
+def install(setattr=setattr):
+    for name in ("empty", "zeros", "arange", "tensor"):
+        setattr(torch, name, _factory(getattr(torch, name)))
+    setattr(
+        torch.Tensor,
+        "to",
+        lambda *given, to=torch.Tensor.to, **named: (_to if len(given) == 2 and not named else to)(*given, **named),
+    )
+    replacements = {
+        "is_available": lambda: True,
+        "is_current_stream_capturing": lambda: bool(variable("is_capturing").value),
+        "synchronize": lambda device=None: wait(),
+        "Event": _Event,
+        "Stream": object,
+        "stream": nullcontext,
+        "graph": _graph,
+        "CUDAGraph": lambda: SimpleNamespace(replay=lambda: driver().emulated_replay()),
+    }
+    for name, value in replacements.items():
+        setattr(torch.cuda, name, value)

@@ -1,0 +1,5 @@
+namespace tvm::ffi {
+struct CUDADeviceGuard {
+  explicit CUDADeviceGuard(int) {}
+};
+}  // namespace tvm::ffi
