@@ -4,8 +4,6 @@ It orders all candidates, and then makes two launches for each tile: one compare
 A mask covers only its tile, so memory stays linear, and a box that was dropped is never compared again.
 """
 
-import math
-
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.gpu import tiles
@@ -28,7 +26,8 @@ def pays(job: Job) -> Expr:
     if not plan.per_class:
         return is_large
     has_no_limits = T.min(scalars["class_top_k"], scalars["class_limit"]) >= job.scores.capacity
-    return is_large & has_no_limits & (scalars["eta"] >= 1.0) & (scalars["later_score"] <= -math.inf)
+    # TVM cannot print an infinity in host code.
+    return is_large & has_no_limits & (scalars["eta"] >= 1.0) & (scalars["later_score"] < -3.4e38)
 
 
 def suppress(kept: Lineups, job: Job) -> None:
