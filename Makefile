@@ -3,7 +3,7 @@ BIN := .venv/bin
 MODEL := examples/pipelines/yolo_fastest_xl.toml
 SAMPLE := examples/face
 
-.PHONY: demo test test-torch lint bench peers
+.PHONY: demo test test-torch lint bench peers gpu-kit try-gpu-kit
 
 demo: .venv/.draw
 	$(BIN)/python examples/demo.py
@@ -15,11 +15,16 @@ test: .venv/.dev
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
 
 # Apart, because with torch installed every import of tvm_ffi takes seconds.
-test-torch:
-	$(PYTHON) -m venv .venv-torch
-	.venv-torch/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]' torch torchvision MNN flatbuffers
+test-torch: .venv-torch/.all
 	.venv-torch/bin/pytest tests/test_torch_tensors.py tests/against_frameworks/test_torchvision.py \
 		tests/against_frameworks/test_mnn.py
+	TEST_GPUS='emulated-torch real' .venv-torch/bin/pytest tests/gpu/test_calls.py tests/gpu/test_answers.py
+
+gpu-kit: .venv/.dev
+	$(BIN)/python benchmarks/gpu_kit/pack.py
+
+try-gpu-kit: .venv-torch/.all
+	.venv-torch/bin/python benchmarks/gpu_kit/pack.py --emulate
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -35,6 +40,11 @@ peers: .venv/.bench .venv/.cross
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+.venv-torch/.all: pyproject.toml
+	$(PYTHON) -m venv .venv-torch
+	.venv-torch/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]' torch torchvision MNN flatbuffers
+	touch $@
 
 # A stamp for each extra that has been installed.
 .venv/.%: pyproject.toml | $(BIN)/pip

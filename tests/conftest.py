@@ -89,7 +89,7 @@ def command(tmp_path, monkeypatch):
 
     def run(*arguments, status=0):
         result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-        assert result.exit_code == status, result.output
+        assert status in (None, result.exit_code), result.output
         return result.stdout if {"--json", "--coco"} & {*arguments} and not status else result.output
 
     return run

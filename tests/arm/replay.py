@@ -14,8 +14,8 @@ from filelock import FileLock
 from support.backends import BUILT, VARIANTS, bundle
 
 from tvm_detops.compiler.link import find_linker
-from tvm_detops.spec.manifest import read_manifest
 from tvm_detops.compiler.nvcc import ffi_headers
+from tvm_detops.spec.manifest import read_manifest
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.signature import Tensor
 from tvm_detops.spec.targets import load_target

@@ -20,12 +20,16 @@ FRAMEWORKS = ("caffe", "mnn", "nnapi", "onnx", "paddle", "tflite", "torchvision"
 
 def _real_libraries():
     with suppress(detops.DetopsError):
-        return [name for name in ("torch", "cupy") if not cards.card().is_emulated and util.find_spec(name)]
+        return [name for name in ("torch", "cupy") if cards.card() and util.find_spec(name)]
     return []
 
 
-# TEST_GPUS may also name "emulated-torch", which needs torch.
-GPUS = os.environ.get("TEST_GPUS", "").split() or ["emulated", "emulated-backwards", *_real_libraries()]
+# TEST_GPUS may also name "torch", "cupy", and "emulated-torch", which needs torch.
+GPUS = [
+    name
+    for wanted in os.environ.get("TEST_GPUS", "emulated emulated-backwards real").split()
+    for name in (_real_libraries() if wanted == "real" else [wanted])
+]
 ONE_ORDER = [name for name in GPUS if name != "emulated-backwards"]
 
 
@@ -155,7 +159,7 @@ def run_calls_on(gpu, monkeypatch):
                 results = fetched(gpu, call(operator, *there[0], **there[1]))
             finally:
                 depth.pop()
-            assert _as_bytes(fetched(gpu, there)) == _as_bytes((tensors, named)), "an input was written to"
+            assert as_bytes(fetched(gpu, there)) == as_bytes((tensors, named)), "an input was written to"
             return results
 
         return run
@@ -164,7 +168,7 @@ def run_calls_on(gpu, monkeypatch):
         monkeypatch.setattr(kind, "__call__", moved(call))
 
 
-def _as_bytes(value):
+def as_bytes(value):
     found = []
     mapped(value, is_numpy, lambda array: found.append(array.tobytes()) or array)
     return found

@@ -10,7 +10,7 @@ def as_arrays(outputs: Any) -> list[NDArray[Any]]:
     """Any library's outputs, however nested, in one flat list. Those that were not asked for are left out."""
     if isinstance(outputs, list | tuple):
         return [array for output in outputs if output is not None for array in as_arrays(output)]
-    return [outputs.numpy() if hasattr(outputs, "numpy") else np.asarray(outputs)]
+    return [outputs.cpu().numpy() if hasattr(outputs, "numpy") else np.asarray(outputs)]
 
 
 def indices_differ(ours: Any, theirs: Any) -> str | None:

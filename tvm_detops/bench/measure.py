@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 BURST_SECONDS = 0.005  # one contender's turn, in which its caches warm up
 FEWEST_ROUNDS = 5
@@ -22,12 +22,22 @@ class NotRunError(Exception):
     """A peer does not take part, for this reason."""
 
 
+def wall_seconds(call: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+Timer: TypeAlias = Callable[[Callable[[], Any]], float]
+
+
 class Race(NamedTuple):
     ours: Contender
     peers: dict[str, Callable[[], Contender]]
     difference: Callable[[Any, Any], str | None]  # from our answer to a peer's; None if they agree
     floor: Callable[[], Any] | None = None
     note: str = ""
+    timer: Timer = wall_seconds
 
 
 class Timing(NamedTuple):
@@ -70,22 +80,18 @@ def run_race(race: Race, seconds: float) -> Result:
                 disagreements[name] = difference
             else:
                 calls[name] = peer.call
-    timings = time_in_turn(calls | ({"floor": race.floor} if race.floor else {}), seconds)
+    timings = time_in_turn(calls | ({"floor": race.floor} if race.floor else {}), seconds, race.timer)
     ours, floor = timings.pop("ours"), timings.pop("floor", None)
     return Result(ours, timings, floor, absent, disagreements, race.note)
 
 
-def time_in_turn(calls: dict[str, Callable[[], Any]], seconds: float) -> dict[str, Timing]:
+def time_in_turn(calls: dict[str, Callable[[], Any]], seconds: float, timer: Timer) -> dict[str, Timing]:
     samples: dict[str, list[float]] = {name: [] for name in calls}
     rounds, deadline = 0, time.perf_counter() + seconds
     while rounds < FEWEST_ROUNDS or time.perf_counter() < deadline:
         rounds += 1
         for name, call in calls.items():
-            turn_ends, turn_calls, now = time.perf_counter() + BURST_SECONDS, 0, 0.0
-            while now < turn_ends or turn_calls < 2:
-                start = time.perf_counter()
-                call()
-                now = time.perf_counter()
-                samples[name].append(now - start)
-                turn_calls += 1
+            turn_ends, fewest = time.perf_counter() + BURST_SECONDS, len(samples[name]) + 2
+            while len(samples[name]) < fewest or time.perf_counter() < turn_ends:
+                samples[name].append(timer(call))
     return {name: Timing(min(times) * 1e6, statistics.median(times) * 1e6) for name, times in samples.items()}

@@ -1,6 +1,7 @@
 """CUDA on the CPU: stand-ins for nvcc, the driver, CuPy and torch's GPU side. The package runs unchanged on them."""
 
 import ctypes
+import os
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,8 @@ CUDA_DEVICE_TYPE = 2
 @cache
 def folder():
     """Where its driver is, and what is built with it."""
+    if inherited := os.environ.get("EMULATED_DRIVER_FOLDER"):
+        return Path(inherited)
     sources = sorted(file for file in SOURCES.rglob("*") if file.suffix in (".h", ".cpp") or file.name == "nvcc")
     own = SOURCES.parents[2] / "build" / "tests" / f"emulator-{places.digest_files(sources)[:12]}"
     own.mkdir(parents=True, exist_ok=True)

@@ -47,9 +47,9 @@ def _factory(make):
     return call
 
 
-def _to(tensor, target, *, to=torch.Tensor.to):
-    if not _is_gpu(target):
-        return to(tensor, target)
+def _to(tensor, *arguments, plain=torch.Tensor.to, **options):
+    if not any(map(_is_gpu, arguments)):
+        return plain(tensor, *arguments, **options)
     wait()
     return tensor.clone().as_subclass(OnGpu)
 
@@ -77,11 +77,7 @@ def _graph(_):
 def install(setattr=setattr):
     for name in ("empty", "zeros", "arange", "tensor"):
         setattr(torch, name, _factory(getattr(torch, name)))
-    setattr(
-        torch.Tensor,
-        "to",
-        lambda *given, to=torch.Tensor.to, **named: (_to if len(given) == 2 and not named else to)(*given, **named),
-    )
+    setattr(torch.Tensor, "to", _to)
     replacements = {
         "is_available": lambda: True,
         "is_current_stream_capturing": lambda: bool(variable("is_capturing").value),

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tvm_detops.bench.measure import Race
-from tvm_detops.bench.rows import boxes, pipelines, priors, ssd, two_stage, yolo
+from tvm_detops.bench.rows import boxes, gpu, pipelines, priors, ssd, two_stage, yolo
 
 
 class Row(NamedTuple):
@@ -68,4 +68,15 @@ ROWS = (
     Row("torchvision nms", None, boxes.torchvision_nms),
     Row("torchvision batched_nms", None, boxes.batched_nms),
     Row("torchvision box_iou", None, boxes.box_iou),
+)
+
+GPU_ROWS = (
+    *(Row(f"nms {count:,}", 3, partial(gpu.nms, count)) for count in (1000, 6000, 30_000)),
+    Row("batched_nms", None, gpu.batched_nms),
+    Row("roi_align", 1.5, gpu.roi_align),
+    *(
+        Row(f"yolov8 batch {images} {form}", 10, partial(gpu.yolov8, images, form))
+        for images in (1, 32)
+        for form in ("lists", "padded", "graph")
+    ),
 )

@@ -1,6 +1,5 @@
 """Rows on whole pipelines."""
 
-import json
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,7 +13,7 @@ from tvm_detops.bench.calls.pipelines import Heads
 from tvm_detops.bench.compare import arrays_differ
 from tvm_detops.bench.measure import Contender, Race
 from tvm_detops.bench.peers import onnxruntime, opencv
-from tvm_detops.bench.rows.shared import GENERATED, Peers, read_once, sample_folder, seeded
+from tvm_detops.bench.rows.shared import Peers, on_sample, read_once, seeded
 
 # Smaller than usual where OpenCV's quadratic NMS would take seconds.
 CROWDS: dict[str, tuple[Callable[..., Call], Heads]] = {
@@ -31,24 +30,10 @@ def _race(call: Call, note: str = "") -> Race:
     return Race(ours, {"NumPy + cv2": partial(opencv.pipeline, call)}, arrays_differ, note=note)
 
 
-def _on_sample(name: str, generated: Call) -> tuple[Call, str]:
-    """The same pipeline on the real heads if they are at hand, and the row's note."""
-    folder = sample_folder(name)
-    if not folder:
-        return generated, GENERATED
-    inputs = json.loads((folder / "meta.json").read_text(encoding="utf-8"))["inputs"]
-    with np.load(folder / "inputs.npz") as archive:
-        tensors = [
-            Quantized(array, inputs[key]["scale"], inputs[key]["zero_point"]) if "scale" in inputs[key] else array
-            for key, array in archive.items()
-        ]
-    return generated._replace(tensors=tensors), ""
-
-
 def yolov3_deploy() -> Race:
     heads = [YoloHead(32, [(115, 73), (119, 199), (242, 238)]), YoloHead(16, [(12, 18), (37, 49), (52, 132)])]
     pipeline = YoloPipeline(heads=heads, num_classes=80, input_size=(320, 320), max_detections=100, multi_label=True)
-    return _race(*_on_sample("yolo_fastest_xl", Call(pipeline, calls.yolo_heads(seeded(), pipeline, 5), {})))
+    return _race(*on_sample("yolo_fastest_xl", Call(pipeline, calls.yolo_heads(seeded(), pipeline, 5), {})))
 
 
 def _read_scores(call: Call) -> Callable[[], Any]:
@@ -59,7 +44,7 @@ def _read_scores(call: Call) -> Callable[[], Any]:
 
 
 def _yolov8(sample: str, generated: Call) -> Race:
-    call, note = _on_sample(sample, generated)
+    call, note = on_sample(sample, generated)
     race = _race(call, note)
     peers: Peers = race.peers | {"ONNX Runtime": partial(onnxruntime.pipeline, call)}
     return race._replace(peers=peers, floor=_read_scores(call))

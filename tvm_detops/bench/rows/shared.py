@@ -1,5 +1,6 @@
 """What the rows have in common: their seed, their floors, and the real samples."""
 
+import json
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tvm_detops import Quantized
 from tvm_detops.bench.calls.call import Call
 from tvm_detops.bench.compare import arrays_differ, as_arrays
 from tvm_detops.bench.measure import Contender, Race
@@ -26,6 +28,20 @@ def seeded() -> np.random.Generator:
 def sample_folder(name: str) -> Path | None:
     data = places.setting("TEST_DATA")
     return Path(data, "samples", name) if data else None
+
+
+def on_sample(name: str, generated: Call) -> tuple[Call, str]:
+    """The same pipeline on the real heads if they are at hand, and the row's note."""
+    folder = sample_folder(name)
+    if not folder:
+        return generated, GENERATED
+    inputs = json.loads((folder / "meta.json").read_text(encoding="utf-8"))["inputs"]
+    with np.load(folder / "inputs.npz") as archive:
+        tensors = [
+            Quantized(array, inputs[key]["scale"], inputs[key]["zero_point"]) if "scale" in inputs[key] else array
+            for key, array in archive.items()
+        ]
+    return generated._replace(tensors=tensors), ""
 
 
 def read_once(scores: Any) -> Callable[[], Any]:

@@ -1,0 +1,44 @@
+"""Checks and times the kit's libraries as `detops tune` would. The file is written anew after each."""
+
+import json
+import sys
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from tvm_detops.bench.capture import gpu_workloads
+from tvm_detops.compiler.tuning.runner import Libraries, LocalGpuCall, WrongAnswerError, measure
+from tvm_detops.compiler.tuning.sweeps import Sweep, SweptTrial
+from tvm_detops.spec.cards import card
+from tvm_detops.spec.registry import KERNELS
+
+FOLDER = Path(__file__).resolve().with_name("sweep")
+SEED = 1
+
+
+def main(out: Path) -> int:
+    sweep, bind = Sweep(1, card().name, card().is_emulated, []), partial(LocalGpuCall, str(FOLDER / "gpu_call.so"))
+    defaults: dict[str, tuple[str, dict[str, int]]] = {}
+    has_failed = False
+    for index, (kernel, knobs) in enumerate(json.loads((FOLDER / "candidates.json").read_text())):
+        variant, library = KERNELS[kernel].variants[0], str(FOLDER / f"{index}.so")
+        default_library, default = defaults.setdefault(kernel, (library, knobs))
+        label = " ".join([kernel, *(f"{name}={value}" for name, value in knobs.items() if value != default[name])])
+        try:
+            times = measure(variant, gpu_workloads, Libraries(library, default_library, default_library), SEED, 1, bind)
+        except (WrongAnswerError, RuntimeError) as error:
+            has_failed = True
+            print(f"{label}: FAILED: {error}")
+            continue
+        sweep.trials.append(SweptTrial(variant.name, knobs, *times))
+        out.write_bytes(msgspec.json.format(msgspec.json.encode(sweep)))
+        unit = "emulated us" if sweep.is_emulated else "us"
+        print(
+            f"{label}: {times.seconds * 1e6:,.1f} {unit}, {times.default_seconds / times.seconds:.2f}x the default's speed"
+        )
+    return int(has_failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))

@@ -1,0 +1,107 @@
+"""Rows on a GPU, beside torchvision. The tensors are torch's, and are on the card beforehand."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import tvm_detops
+from tvm_detops.bench.calls import boxes, pipelines, two_stage
+from tvm_detops.bench.calls.call import Call
+from tvm_detops.bench.compare import arrays_differ, indices_differ
+from tvm_detops.bench.measure import Contender, Race
+from tvm_detops.bench.rows.shared import on_sample, seeded
+from tvm_detops.spec.scenes import labels_by_place
+
+
+def event_seconds(call: Callable[[], Any]) -> float:
+    """Between two events on the current stream, so the host's part counts wherever the GPU waits for it."""
+    import torch
+
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    start.record()
+    call()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1000
+
+
+def _sent(call: Call) -> Call:
+    import torch
+
+    return call._replace(tensors=[torch.from_numpy(array).to("cuda") for array in call.tensors])
+
+
+def _torchvision(call: Call) -> Contender:
+    import torchvision
+
+    function = getattr(torchvision.ops, str(call.operator).removeprefix("torchvision."))
+    return Contender(call._replace(operator=function).bind())
+
+
+def _race(call: Call, difference: Callable[[Any, Any], str | None]) -> Race:
+    call = _sent(call)
+    return Race(Contender(call.bind()), {"torchvision": partial(_torchvision, call)}, difference, timer=event_seconds)
+
+
+def nms(count: int) -> Race:
+    return _race(boxes.nms(seeded(), count)._replace(operator="torchvision.nms"), indices_differ)
+
+
+def batched_nms() -> Race:
+    corners, scores = boxes.nms(seeded(), 3000).tensors
+    tensors = [corners, scores, labels_by_place(corners, 20)]
+    return _race(Call("torchvision.batched_nms", tensors, {"iou_threshold": 0.5}), indices_differ)
+
+
+def roi_align() -> Race:
+    call = two_stage.torchvision_roi_align(two_stage.roi_align(seeded(), (256, 50, 84), 300, 7, 2))
+    return _race(call, partial(arrays_differ, slack=1e-5))
+
+
+def _torch_yolov8(pipeline: tvm_detops.Pipeline, head: Any) -> Contender:
+    import torch
+    import torchvision
+
+    def detect() -> list[Any]:
+        found, (best, labels) = [], head[:, 4:].max(1)
+        for image, passes in enumerate(best > pipeline.score_threshold):
+            anchors = passes.nonzero()[:, 0]
+            sides, scores, classes = head[image, :4, anchors].T, best[image, anchors], labels[image, anchors]
+            corners = torch.cat([sides[:, :2] - sides[:, 2:] / 2, sides[:, :2] + sides[:, 2:] / 2], 1)
+            kept = torchvision.ops.batched_nms(corners, scores, classes, pipeline.iou_threshold)
+            kept = kept[: pipeline.max_detections]
+            found.append([corners[kept], scores[kept], classes[kept]])
+        return found
+
+    return Contender(detect)
+
+
+def _captured(call: Callable[[], Any]) -> Callable[[], Any]:
+    import torch
+
+    call()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = call()
+    return lambda: (graph.replay(), result)[1]
+
+
+def yolov8(images: int, form: str = "lists") -> Race:
+    """Our results come as "lists", "padded", or padded from a CUDA "graph"."""
+    call, note = on_sample("yolov8n", pipelines.decoded(seeded(), pipelines.Heads(8400, 80)))
+    assert isinstance(pipeline := call.operator, tvm_detops.Pipeline)
+    [head] = _sent(call._replace(tensors=[np.repeat(call.tensors[0], images, 0)])).tensors
+    if form == "lists":
+        ours = Contender(partial(pipeline, head), lambda found: [[one.boxes, one.scores, one.classes] for one in found])
+    else:
+        padded = partial(replace(pipeline, padded=True), head)
+        ours = Contender(_captured(padded) if form == "graph" else padded, _cut)
+    peers = {"torchvision": partial(_torch_yolov8, pipeline, head)}
+    return Race(ours, {**peers}, arrays_differ, note=note, timer=event_seconds)
+
+
+def _cut(found: tvm_detops.PaddedDetections) -> list[Any]:
+    fields = found.boxes, found.scores, found.classes
+    return [[field[image, :count] for field in fields] for image, count in enumerate(found.counts.tolist())]
