@@ -34,9 +34,7 @@ def main(out: Path) -> int:
         sweep.trials.append(SweptTrial(variant.name, knobs, *times))
         out.write_bytes(msgspec.json.format(msgspec.json.encode(sweep)))
         unit = "emulated us" if sweep.is_emulated else "us"
-        print(
-            f"{label}: {times.seconds * 1e6:,.1f} {unit}, {times.default_seconds / times.seconds:.2f}x the default's speed"
-        )
+        print(f"{label}: {times.seconds * 1e6:,.1f} {unit}, {times.default_seconds / times.seconds:.2f}x as fast")
     return int(has_failed)
 
 

@@ -91,7 +91,7 @@ def _captured(call: Callable[[], Any]) -> Callable[[], Any]:
 def yolov8(images: int, form: str = "lists") -> Race:
     """Our results come as "lists", "padded", or padded from a CUDA "graph"."""
     call, note = on_sample("yolov8n", pipelines.decoded(seeded(), pipelines.Heads(8400, 80)))
-    assert isinstance(pipeline := call.operator, tvm_detops.Pipeline)
+    pipeline: Any = call.operator
     [head] = _sent(call._replace(tensors=[np.repeat(call.tensors[0], images, 0)])).tensors
     if form == "lists":
         ours = Contender(partial(pipeline, head), lambda found: [[one.boxes, one.scores, one.classes] for one in found])
