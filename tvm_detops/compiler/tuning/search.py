@@ -5,8 +5,11 @@ knobs and notes them on a block. The real kernel is then generated from those no
 """
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -48,7 +51,20 @@ class _KnobFeatures(ms.feature_extractor.PyFeatureExtractor):  # type: ignore[mi
         return [tvm.runtime.tensor(np.array([row], "float64")) for row in rows]
 
 
+@contextmanager
+def _without_tensor_intrinsics() -> Iterator[None]:
+    """A TuneContext imports TVM's library of them, which takes most of a minute. The stub has no use for any."""
+    stand_in = ModuleType(name := "tvm.s_tir.tensor_intrin")
+    sys.modules.setdefault(name, stand_in)
+    try:
+        yield
+    finally:
+        if sys.modules[name] is stand_in:
+            del sys.modules[name]
+
+
 class Search:
+    @_without_tensor_intrinsics()
     def __init__(self, variant: Variant, target: AnyTarget, space: Space, seed: int) -> None:
         self._sample = partial(_sample, variant, space)
         self.target = llvm_target(target.cpu_target if isinstance(target, GpuTarget) else target)  # the stub's
