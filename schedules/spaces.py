@@ -54,7 +54,7 @@ def _for_arm(space: Space, variant: Variant, target: Target) -> Space:
     is_64_bit, defaults = target.architecture == "aarch64", {"scan_lanes": 64, "pair_lanes": 4, "class_lanes": 8}
     if is_64_bit and "window" in space:
         defaults["lanes"] = 8
-    if "rows_per_pass" in space:
+    if variant.kernel.startswith(("decoded_", "dfl_", "ssd_")):  # whose scans take the highest of each anchor's classes
         space["top_registers"] = Knob(4, (1, 2, 4))
     if is_64_bit and "class_lanes" in space and variant.fixed.get("classes", 1) % 16 == 0:
         space["class_lanes"] = Knob(16, tuple(sorted({16, *space["class_lanes"].options})))
@@ -90,13 +90,10 @@ def _detection_space(plan: DetectionPlan, variant: Variant, lanes: Knob) -> Spac
     space = {
         "lanes": lanes,
         "window": Knob(8, (4, 8, 16)),
-        "bucket_load": Knob(1, (1, 2, 4)),
         "batch": Knob(64, (32, 64, 128)),
     }
     if isinstance(plan.source, ScoresAndBoxes) and not plan.table.runners_up:
         space["scan_lanes"] = Knob(32, (16, 32, 64))
-    if not isinstance(plan.source, ScoresAndBoxes) and plan.source.family != "yolo":
-        space |= {"tile": Knob(2048, (512, 2048, 16384)), "rows_per_pass": Knob(8, (4, 8, 16))}
     if isinstance(plan.suppression, Greedy | Matrix):
         space["reserve"] = Knob(4, (2, 4, 8))
         space["pair_lanes"] = Knob(8, (4, 8, 16))

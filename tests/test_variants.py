@@ -45,7 +45,7 @@ def test_knobs_change_no_answer(variant, end, tmp_path, monkeypatch):
     link(compile_for_cpu(variant, target, knobs), find_linker(target), library)
     function, usual_run = tvm_ffi.load_module(str(library))[variant.symbol], Kernel.run
 
-    def run(kernel, sizes, arguments):
+    def run(kernel, sizes, arguments, most_parts=1):
         if kernel.name != variant.kernel:
             return usual_run(kernel, sizes, arguments)
         return call_guarded(kernel.name, function, arguments)[0]

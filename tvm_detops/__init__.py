@@ -19,6 +19,7 @@ from tvm_detops.pipelines import (
     YoloxPipeline,
     load_pipeline,
 )
+from tvm_detops.runtime.threads import get_threads, set_threads
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.version import __version__
 
@@ -41,6 +42,8 @@ __all__ = [
     "YoloPipeline",
     "YoloxPipeline",
     "__version__",
+    "get_threads",
     "load_pipeline",
     "nms",
+    "set_threads",
 ]

@@ -18,6 +18,7 @@ from tvm_detops.bench.calls import boxes as box_calls
 from tvm_detops.bench.calls import pipelines as pipeline_calls
 from tvm_detops.ops import nnapi, onnx, paddle, torchvision
 from tvm_detops.runtime.gpu import constants
+from tvm_detops.runtime.gpu.libraries import gpu_holding
 from tvm_detops.spec.cards import card
 
 PADDED = ["multiclass_nms", "multiclass_nms_per_class", "matrix_nms", "generate_proposals", "detection_output"]
@@ -112,6 +113,28 @@ def test_a_pipeline_takes_three_launches(emulated, options):
     assert cuda_emulator.variable("launches").value == 3
 
 
+def test_a_head_is_converted_once(emulated, monkeypatch):
+    pipeline, head = yolov8(0)
+    head, kind, conversions = emulated.send(np.float64(head)), type(gpu_holding(emulated.send(head))), []
+    converted = kind.converted
+    monkeypatch.setattr(kind, "converted", lambda *call: conversions.append(call) or converted(*call))
+    pipeline(head)
+    assert len(conversions) == 1
+
+
+def test_a_long_list_is_uploaded_once(gpu):
+    boxes, scores = box_calls.nms(np.random.default_rng(0), 600).tensors
+    scores, features, rois = sent(gpu, (scores, FEATURES, [boxes / 200] * 2))
+    for call in (
+        lambda: detops.nms(boxes.tolist(), scores, padded=True),
+        lambda: torchvision.roi_align(features, rois, 1),
+    ):
+        expected = arrays(fetched(gpu, call()))
+        result, replay = gpu.capture(call)
+        replay()
+        assert_equal(arrays(fetched(gpu, result)), expected)
+
+
 def test_launches_go_to_the_current_stream(emulated):
     if not isinstance(emulated, gpus.Cupy):
         pytest.skip("tvm_ffi asks torch itself")
@@ -204,6 +227,7 @@ def test_the_fpn_operators_refuse(on_gpu, name):
         CHECKS[name](np.random.default_rng(0), {})
 
 
+@pytest.mark.skipif("emulated" not in gpus.GPUS, reason="only the emulator surely has two cards")
 def test_two_cards(monkeypatch):
     gpu = gpus.open_gpu("emulated", monkeypatch)
     boxes = gpu.send(BOXES)

@@ -32,12 +32,12 @@ def bundle(target, kernel=None):
 
 class Cpu:
     def __init__(self, target):
-        self.target, self.last_variant = target, None
+        self.target, self.last_variant, self.parts = target, None, 1
 
-    def run(self, kernel, sizes, arguments):
+    def run(self, kernel, sizes, arguments, most_parts=1):
         functions = _cpu_functions(self.target, kernel.name)
         self.last_variant = best_variant([one for one, _ in functions.values()], kernel.choice(sizes).sizes).name
-        return call_guarded(kernel.name, functions[self.last_variant][1], arguments)[0]
+        return call_guarded(kernel.name, functions[self.last_variant][1], arguments, self.parts)[0]
 
 
 @cache

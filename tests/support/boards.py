@@ -91,7 +91,7 @@ def _variants(kernel):
 class EmulatedBoard:
     """A back end that runs the aarch64 kernels over real RPC."""
 
-    def run(self, kernel, sizes, arguments):
+    def run(self, kernel, sizes, arguments, most_parts=1):
         folder, variants = _variants(kernel.name)
         variant = best_variant(variants, kernel.choice(sizes).sizes)
         call = _emulated().bind(str(folder / variant.library), variant.symbol, as_workload(kernel.name, arguments))

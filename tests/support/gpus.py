@@ -56,13 +56,14 @@ class Cupy:
     def capture(self, call):
         """The call's result, and a function that computes it again."""
         self.synchronize()
-        with (stream := self.new_stream()):
+        pool = self.library.cuda.MemoryPool()
+        with self.new_stream() as stream, self.library.cuda.using_allocator(pool.malloc):
             stream.begin_capture()
             try:
                 result = call()
             finally:
                 graph = stream.end_capture()
-        return result, lambda: (self.synchronize(), graph.launch(), self.synchronize())
+        return result, lambda: (pool, self.synchronize(), graph.launch(), self.synchronize())
 
 
 class Torch:

@@ -25,7 +25,25 @@ def dirty_array(shape, dtype):
     return body[room - size :].view(dtype).reshape(shape)
 
 
-def call_guarded(kernel, function, arguments):
+def _call_in_parts(function, arguments, outputs, parts):
+    """No part sees what another wrote, and no two may write to one byte: so they may run side by side."""
+    before, written = arguments[: -outputs - 2], arguments[-outputs:]
+    words = -function(*before, 0, parts, *written, dirty_array(1, np.int64))
+    written = [*written, dirty_array(max(words, 1), np.int64)]
+    memory = [array.reshape(-1).view(np.uint8) for array in written]
+    merged = [one.copy() for one in memory]
+    for part in range(parts):
+        assert function(*before, part, parts, *written) >= 0
+        for own, so_far in zip(memory, merged, strict=True):
+            changed = np.flatnonzero(own != DIRT)
+            assert (so_far[changed] == DIRT).all(), "two parts wrote to one place"
+            so_far[changed], own[changed] = own[changed], DIRT
+    for own, whole in zip(memory, merged, strict=True):
+        own[:] = whole
+    return function(*before, parts, parts, *written)
+
+
+def call_guarded(kernel, function, arguments, parts=1):
     """`arguments` lacks the scratch. Returns the kernel's result, and its tensors by name."""
     passed, tensors = [], {}
     for declared, value in zip(KERNELS[kernel].plan.arguments[:-1], arguments, strict=True):
@@ -36,8 +54,9 @@ def call_guarded(kernel, function, arguments):
                 value[...] = original
             tensors[declared] = original, value
         passed.append(value)
-    result = function(*passed, dirty_array(1, np.int64))
-    if result < 0:
+    if parts > 1 and KERNELS[kernel].plan.can_split:
+        result = _call_in_parts(function, passed, len(KERNELS[kernel].plan.outputs), parts)
+    elif (result := function(*passed, dirty_array(1, np.int64))) < 0:
         result = function(*passed, dirty_array(-result, np.int64))
     for declared, (original, copy) in tensors.items():
         if declared.is_output:

@@ -66,7 +66,7 @@ def record(call: Callable[[], Any]) -> list[tuple[Choice, Workload]]:
     """Makes the call, and returns each kernel that it ran."""
     recorded, run = [], Kernel.run
 
-    def watch(kernel: Kernel, sizes: tuple[int, ...], arguments: tuple[Any, ...]) -> int:
+    def watch(kernel: Kernel, sizes: tuple[int, ...], arguments: tuple[Any, ...], most_parts: int = 1) -> int:
         recorded.append((kernel.choice(sizes), as_workload(kernel.name, arguments)))
         return run(kernel, sizes, arguments)
 
@@ -95,7 +95,7 @@ def _workload(variant: Variant, call: Call, is_timed: bool) -> Workload:
 
 
 def _arguments(variant: Variant, call: Call) -> tuple[Any, ...]:
-    def intercept(kernel: Kernel, sizes: tuple[int, ...], arguments: tuple[Any, ...]) -> int:
+    def intercept(kernel: Kernel, sizes: tuple[int, ...], arguments: tuple[Any, ...], most_parts: int = 1) -> int:
         if kernel.name == variant.kernel and variant.accepts(kernel.choice(sizes).sizes):
             raise _ReachedError(*arguments)
         return 0

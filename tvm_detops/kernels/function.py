@@ -8,7 +8,8 @@ from tvm import tirx
 from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.ir import Array, Expr, Lanes, cast, variables_in
+from tvm_detops.kernels.ir import Array, Expr, Lanes, cast, choose, variables_in
+from tvm_detops.kernels.split import Split
 from tvm_detops.spec.signature import SCRATCH, Signature, Tensor
 
 CACHE_LINE = 64
@@ -34,6 +35,12 @@ class Frame:
                 self.scalars[argument.name] = self._sizes.get(argument.name, passed)
         self.arrays = {name: Array.over(buffer.data, dtype, shape) for name, (buffer, dtype, shape) in buffers.items()}
         self.scratch_bytes = T.int64(0)
+        self.split = Split(self.scalars) if "parts" in self.scalars and not is_for_gpu else None
+        self.parts_are_apart: Expr = True  # each has its own scratch. It may depend on the kernel's arguments only.
+
+    def own(self, count: Expr, step: int = 1) -> tuple[Expr, Expr]:
+        """The start and the length of this call's part of [0, count)."""
+        return self.split.own(count, step) if self.split else (0, count)
 
     def four(self, first: Expr = 0) -> list[Expr]:
         """Indices for four neighbouring values: on a CPU one vector, which a GPU could not load unaligned."""
@@ -50,7 +57,12 @@ class Frame:
         for extent in shape:
             needed = needed * cast(extent, "int64")
         start = self.arrays[SCRATCH.name].address + cast(self.scratch_bytes + (CACHE_LINE - 1), "uint64")
-        self.scratch_bytes += T.truncdiv(needed + (CACHE_LINE - 1), CACHE_LINE) * CACHE_LINE
+        needed = T.truncdiv(needed + (CACHE_LINE - 1), CACHE_LINE) * CACHE_LINE
+        if self.split:
+            copies = cast(choose(self.parts_are_apart, self.split.parts, 1), "int64")
+            start += cast(T.min(cast(self.split.part, "int64"), copies - 1) * needed, "uint64")
+            needed *= copies
+        self.scratch_bytes += needed
         return Array.at_address(start - (start & T.uint64(CACHE_LINE - 1)), dtype, shape)
 
 

@@ -143,6 +143,13 @@ class Array:
     def address(self) -> Expr:
         return T.reinterpret("uint64", self.buffer.data)
 
+    def after(self, elements: Expr) -> "Array":
+        """The same shape, that far on."""
+        if isinstance(elements, int) and not elements:
+            return self
+        offset = cast(elements, "uint64") * T.uint64(np.dtype(self.dtype).itemsize)
+        return Array.at_address(self.address + offset, self.dtype, self.shape)
+
     def reshape(self, *shape: Expr) -> "Array":
         return Array(self.buffer, shape)
 

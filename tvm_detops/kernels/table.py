@@ -58,6 +58,17 @@ class Table:
         if not self._plan.counts_labels:
             self._frame.arrays["counts"][image] = detections * self._frame.scalars.get("counted_each", 1)
 
+    def rows_written(self, image: Expr) -> Expr:
+        count = cast(self._frame.arrays["counts"][image], "int32")
+        return T.truncdiv(count, T.max(self._frame.scalars.get("counted_each", 1), 1)) * self.rows_each
+
+    def move(self, source: Expr, target: Expr, rows: Expr) -> None:
+        """To an earlier place."""
+        for name, fields, *_ in self._plan.columns:
+            array, width = self._frame.arrays[name], len(fields) if isinstance(fields, tuple) else 1
+            with when(target < source), loop(rows * width) as index:
+                array[target * width + index] = array[source * width + index]
+
     def _store(self, row: Expr, values: Mapping[str, Expr] | None) -> None:
         for name, fields, storage, like in self._plan.columns:
             fields = fields if isinstance(fields, tuple) else (fields,)

@@ -1,6 +1,7 @@
 """Where a call runs: where its tensors are."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -40,12 +41,17 @@ def joined(gpu: Gpu | None, arrays: Sequence[Array]) -> Array:
     return GpuArray(gpu, gpu.library.concatenate([*map(gpu.tensor_of, arrays)]), arrays[0].dtype)
 
 
-def image_of_each_row(counts: Array, rows: int) -> Array:
+def image_of_each_row(gpu: Gpu | None, counts: Array, rows: int) -> Array:
     """On a GPU the counts may not add up, and the rows beyond them are then in no image."""
-    if not isinstance(counts, GpuArray):
+    if gpu is None:
         return np.arange(len(counts), dtype=INT32).repeat(counts)
-    gpu, library = counts.gpu, counts.gpu.library
-    ends = library.cumsum(counts.contiguous(INT64).tensor, 0)
+    if not isinstance(counts, GpuArray):  # they may differ in each call, and an upload would wait
+        filled = gpu.empty((rows,), INT32)
+        for image, (start, end) in enumerate(pairwise(accumulate(counts.tolist(), initial=0))):
+            filled[start:end] = image
+        return filled
+    library = gpu.library
+    ends = library.cumsum(counts.contiguous(INT64).clip(0, rows).tensor, 0)
     images = library.searchsorted(ends, gpu.make(library.arange, rows, INT64), side="right")
     return as_integers(images, "images", INT32)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tvm_detops.ops._effort import dense_parts, operator_parts
 from tvm_detops.ops._memo import Memo
 from tvm_detops.runtime.gpu.arrays import GpuArray
 from tvm_detops.runtime.gpu.kernel import GpuKernel
@@ -15,8 +16,9 @@ from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.kernel import Kernel
 from tvm_detops.runtime.tensors import INT32, Array, Shape, Tensor, like
 from tvm_detops.spec.limits import MAX_CANDIDATES, MAX_CLASSES, MAX_ELEMENTS, MAX_GPU_ELEMENTS, check_limit
+from tvm_detops.spec.plans.detection import DetectionPlan
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.signature import Scalar
+from tvm_detops.spec.signature import WHOLE, Scalar
 
 NO_LIMIT = MAX_ELEMENTS
 # The settings of `Greedy` that change nothing.
@@ -37,6 +39,7 @@ class Launch:
     def __init__(self, kernel: str, sizes: Mapping[str, int], is_empty: bool, /, **settings: Any) -> None:
         plan, self._kernel = KERNELS[kernel].plan, kernel_named(kernel)
         self._settings, self._on_gpu = settings_of(kernel, settings), GpuKernel(kernel)
+        self._parts = 0  # until the first call
         self._has_result, self._is_padded = plan.has_result, settings.get("padded", False)
         self.shapes = tuple(tuple(sizes[n] if isinstance(n, str) else n for n in one.shape) for one in plan.outputs)
         self._outputs = [(shape, np.dtype(one.dtype)) for shape, one in zip(self.shapes, plan.outputs, strict=True)]
@@ -51,7 +54,17 @@ class Launch:
         if self.is_empty:
             return [np.zeros(shape, dtype) for shape, dtype in self._outputs], 0
         outputs = [*starmap(np.empty, self._outputs)]
-        return outputs, self._kernel.run((), (*inputs, *self._settings, *outputs))
+        return outputs, self._kernel.run(
+            (), (*inputs, *self._settings, *outputs), self._parts or self._count_parts(inputs)
+        )
+
+    def _count_parts(self, inputs: Sequence[Any]) -> int:
+        plan, self._parts = KERNELS[self._kernel.name].plan, 1
+        if plan.can_split and isinstance(plan, DetectionPlan):
+            self._parts = operator_parts(plan, self.shapes[-1][0], inputs[0].nbytes)
+        elif plan.can_split:
+            self._parts = dense_parts(plan, self._largest)
+        return self._parts
 
     def _run_on(self, gpu: Gpu, inputs: Sequence[Any]) -> tuple[list[Array], Any]:
         if self._largest > MAX_GPU_ELEMENTS:
@@ -66,8 +79,9 @@ class Launch:
 
 
 def settings_of(kernel: str, values: Mapping[str, Any]) -> tuple[Any, ...]:
-    """Those of the named values that the kernel takes, in its order."""
-    return tuple(_as_passed(one, values[one.name]) for one in KERNELS[kernel].plan.settings)
+    """Those of the named values that the kernel takes, in its order, and as for one thread."""
+    plan = KERNELS[kernel].plan
+    return (*(_as_passed(one, values[one.name]) for one in plan.settings), *WHOLE * plan.can_split)
 
 
 def _as_passed(declared: Any, value: Any) -> Any:

@@ -36,7 +36,7 @@ def fixed_call(pipeline: Pipeline, heads: Sequence[Head]) -> FixedCall:
         storage,
         heads,
         slots,
-        settings=dict(zip(names, settings_of(kernel, values), strict=True)),
+        settings=dict(zip(names, settings_of(kernel, values), strict=False)),
         priors=_priors(pipeline, heads) if isinstance(pipeline, SsdPipeline) else None,
         rows=reading.output_size.rows,
         classes=pipeline._classes,

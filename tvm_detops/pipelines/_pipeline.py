@@ -13,6 +13,7 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of
+from tvm_detops.ops._effort import detection_parts
 from tvm_detops.ops._launch import NO_LIMIT, Launch, settings_of
 from tvm_detops.ops._memo import Memo
 from tvm_detops.ops._stored import Quantized, Stored, stored, unwrapped
@@ -21,13 +22,12 @@ from tvm_detops.pipelines._gpu_outputs import gpu_launch, gpu_results
 from tvm_detops.pipelines._options import Options
 from tvm_detops.pipelines._outputs import Outputs, OutputSize, thread_outputs
 from tvm_detops.pipelines._runs import MisfitError, Run, run_table
-from tvm_detops.runtime.gpu.arrays import GpuArray
-from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.gpu.libraries import Gpu, gpu_holding
 from tvm_detops.runtime.kernel import Choice, Kernel, prepared
 from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_array, is_torch
 from tvm_detops.spec.limits import MAX_BOXES, MAX_CANDIDATES, MAX_ELEMENTS, check_limit
 from tvm_detops.spec.plans.detection import SOFT_DECAYS
-from tvm_detops.spec.plans.heads import MAX_TENSORS
+from tvm_detops.spec.plans.heads import ACTIVATIONS, MAX_TENSORS
 from tvm_detops.spec.signature import STORED_DTYPES
 from tvm_detops.spec.variants import Variant, exact
 
@@ -58,6 +58,7 @@ class _Call(NamedTuple):
     no_mapping: tuple[Any, int]
     settings: tuple[Any, ...]
     output_size: OutputSize
+    most_parts: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,18 +115,18 @@ class Pipeline(Options):
         for head in heads:
             array, scale = (head.data, (head.scale, head.zero_point)) if isinstance(head, Quantized) else (head, None)
             if not (type(array) is np.ndarray and array.dtype in _BITS and array.flags.carray):
+                if gpu := gpu_holding(array):
+                    return self._detect_on(gpu, heads, geometry, priors)
                 array = self._stored(head, len(flat)).array
-                if type(array) is GpuArray:
-                    return self._detect_on(array.gpu, heads, geometry, priors)
             flat.append(array.ravel() if array.dtype is FLOAT32 else array.ravel().view(_BITS[array.dtype]))
             key.append((array.shape, array.dtype, scale))
         call = self._calls.get(known := tuple(key)) or self._calls.keep(known, self._prepare(heads))
-        kernel, sizes, unused_slots, mapping, settings, output_size = call
+        kernel, sizes, unused_slots, mapping, settings, output_size, most_parts = call
         if geometry is not None:
             mapping = picture_table(geometry, output_size.images), 1
         if kernel:
             outputs = thread_outputs(output_size)
-            kernel.run(sizes, (*flat, *unused_slots, *priors, *mapping, *settings, *outputs.arguments))
+            kernel.run(sizes, (*flat, *unused_slots, *priors, *mapping, *settings, *outputs.arguments), most_parts)
         else:
             outputs = Outputs(output_size)
         if self.padded:
@@ -227,7 +228,16 @@ class Pipeline(Options):
         if _is_empty(heads, reading):
             return _Call(None, sizes, unused, no_mapping, (), reading.output_size)
         settings = tuple(prepared(one) if type(one) is np.ndarray else one for one in settings_of(kernel.name, values))
-        return _Call(kernel, sizes, unused, no_mapping, settings, reading.output_size)
+        return _Call(
+            kernel, sizes, unused, no_mapping, settings, reading.output_size, self._parts(heads, reading, values)
+        )
+
+    def _parts(self, heads: Sequence[Stored], reading: _Reading, settings: dict[str, Any]) -> int:
+        """Where an objectness rules anchors out, the scan reads only that, or its cache line."""
+        has_objectness, images = self._FAMILY == "yolo" or settings.get("has_objectness"), reading.output_size.images
+        each = (8 if reading.channels_first else 128) if has_objectness else self._columns * heads[0].array.itemsize
+        shares_a_scan = not has_objectness and settings["activation"] != ACTIVATIONS.index("softmax")
+        return detection_parts(images, images * reading.anchors * each, shares_a_scan)
 
     def _prepare_launch(self, heads: Sequence[Stored]) -> tuple[Launch, OutputSize]:
         kernel, reading, values = self._plan(heads)

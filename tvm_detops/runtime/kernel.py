@@ -9,9 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tvm_detops.runtime.bundles import find_or_build_bundle
+from tvm_detops.runtime.threads import get_threads, run_parts
 from tvm_detops.spec.cards import Card
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
+from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.signature import SPLIT
 from tvm_detops.spec.variants import best_variant
 
 KEPT_SCRATCH_WORDS = (256 << 20) // 8  # a thread holds on to no more than this between calls
@@ -79,13 +82,31 @@ class Kernel:
     def choice(self, sizes: tuple[int, ...]) -> Choice:
         return Choice(self.name, dict(zip(self._dimensions, sizes, strict=True)))
 
-    def run(self, sizes: tuple[int, ...], arguments: tuple[Any, ...]) -> int:
-        """The arguments are those of the kernel's plan, without the scratch."""
+    def run(self, sizes: tuple[int, ...], arguments: tuple[Any, ...], most_parts: int = 1) -> int:
+        """The arguments are those of the kernel's plan, without the scratch, and as for one thread."""
         function = _function(self, sizes)
+        if most_parts > 1 and (parts := min(most_parts, get_threads())) > 1:
+            return self._run_shared(function, arguments, parts)
         result = function(*arguments, _thread.scratch)
-        if result < 0:
-            scratch = prepared(np.empty(check_scratch(-result), "int64"))
-            if -result <= KEPT_SCRATCH_WORDS:
-                _thread.scratch = scratch
-            result = function(*arguments, scratch)
-        return result
+        return result if result >= 0 else function(*arguments, _larger_scratch(-result))
+
+    def _run_shared(self, function: Callable[..., int], arguments: tuple[Any, ...], parts: int) -> int:
+        first_output, scratch = len(arguments) - len(KERNELS[self.name].plan.outputs), _thread.scratch
+        before, outputs = arguments[: first_output - len(SPLIT)], arguments[first_output:]
+
+        def run_part(part: int) -> int:
+            return function(*before, part, parts, *outputs, scratch)
+
+        if (words := -run_parts(run_part, parts)) > MAX_ELEMENTS:  # one thread may need less
+            return function(*arguments, _larger_scratch(-function(*arguments, np.empty(1, "int64"))))
+        if words > 0:
+            scratch = _larger_scratch(words)
+            run_parts(run_part, parts)
+        return run_part(parts)
+
+
+def _larger_scratch(words: int) -> Any:
+    scratch = prepared(np.empty(check_scratch(words), "int64"))
+    if words <= KEPT_SCRATCH_WORDS:
+        _thread.scratch = scratch
+    return scratch

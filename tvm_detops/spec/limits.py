@@ -6,6 +6,7 @@ MAX_BOXES = 2**24  # given to `nms`, or rows of a fixed size for one image
 MAX_CLASSES = 2**20
 MAX_CANDIDATES = 2**26  # (anchor, class) pairs that can pass in one image
 MAX_CELLS = 2**22  # of one grid
+MAX_PARTS = 256  # threads that share one call
 MAX_SAMPLES = 4096  # along one side of a bin of roi_align, and bins along one side of a box
 
 

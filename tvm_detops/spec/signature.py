@@ -57,6 +57,11 @@ def output(name: str, dtype: str, *shape: str | int) -> Tensor:
     return Tensor(name, dtype, shape, is_output=True)
 
 
+# The last settings of a kernel that threads can share. With `parts` of 2 or more, it is called for each `part` from 0
+# to parts - 1, on any threads and with one scratch, and after all those with `part` = parts, which gives the result.
+SPLIT, WHOLE = integers("part", "parts"), (0, 1)
+
+
 class Part:
     """A plan, or one stage of one. Its fields are compiled in, and these are passed at run time."""
 
@@ -75,8 +80,12 @@ class Part:
         return ()
 
     @property
+    def can_split(self) -> bool:
+        return False
+
+    @property
     def arguments(self) -> Signature:
-        return (*self.inputs, *self.settings, *self.outputs, SCRATCH)
+        return (*self.inputs, *self.settings, *SPLIT * self.can_split, *self.outputs, SCRATCH)
 
     @property
     def has_result(self) -> bool:

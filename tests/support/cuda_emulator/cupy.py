@@ -1,5 +1,6 @@
 """The part of CuPy that the package and its tests use. New arrays are dirty, and end at an unreadable page."""
 
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from support.cuda_emulator import as_capsule, driver, variable, wait
 from support.guarded import dirty_array
 
-current = SimpleNamespace(device=0, streams=[])
+current = SimpleNamespace(device=0, streams=[], pool=None)
 
 
 def _inside(value):
@@ -29,6 +30,8 @@ def _on_memory(function):
 class ndarray:  # noqa: N801
     def __init__(self, memory):
         self.memory, self.shape, self.dtype = memory, memory.shape, memory.dtype
+        if current.pool is not None:
+            current.pool.append(memory)
         self.device = SimpleNamespace(id=current.device)
 
     reshape, view, clip = (_on_memory(getattr(np.ndarray, name)) for name in ("reshape", "view", "clip"))
@@ -105,7 +108,18 @@ class Stream:
         return SimpleNamespace(launch=lambda: driver().emulated_replay())
 
 
+@contextmanager
+def _using_allocator(pool):
+    current.pool = pool
+    try:
+        yield
+    finally:
+        current.pool = None
+
+
 cuda = SimpleNamespace(
+    MemoryPool=lambda: SimpleNamespace(malloc=[]),
+    using_allocator=_using_allocator,
     Stream=Stream,
     Device=lambda index=0: SimpleNamespace(synchronize=wait),
     get_current_stream=lambda: current.streams[-1] if current.streams else Stream(null=True),

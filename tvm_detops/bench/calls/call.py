@@ -24,6 +24,10 @@ class Call(NamedTuple):
             function = getattr(import_module(module), name)
         return partial(function, *self.tensors, **self.attributes)
 
+    def batch_of(self, images: int) -> "Call":
+        """Each tensor whose first axis is 1, repeated."""
+        return self._replace(tensors=[np.repeat(one, images, 0) if len(one) == 1 else one for one in self.tensors])
+
     def but(self, **attributes: Any) -> "Call":
         return self._replace(attributes=self.attributes | attributes)
 

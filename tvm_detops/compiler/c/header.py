@@ -15,6 +15,10 @@ from tvm_detops.spec.version import __version__
 
 HEADER = "detops.h"
 OPEN_C, CLOSE_C = '#ifdef __cplusplus\nextern "C" {\n#endif', "#ifdef __cplusplus\n}\n#endif"
+_SPLIT_NOTES = {
+    "part": "each of 0 to parts - 1, on any threads with one scratch; after all those, `parts`, which gives the result",
+    "parts": "0 or 1 for a call that does the whole job",
+}
 
 
 def entry(kernel: str) -> str:
@@ -94,6 +98,7 @@ def _paragraphs(doc: str) -> list[str]:
 def _member(plan: Plan, one: Tensor | Scalar) -> str:
     if isinstance(one, Scalar):
         meanings = ", ".join(f"{value}: {meaning}" for value, meaning in enumerate(rules.choices(plan, one.name)))
+        meanings = _SPLIT_NOTES.get(one.name, meanings)
         return f"{text.c_type(one.dtype)} {one.name};" + f" /* {meanings} */" * bool(meanings)
     shape = "".join(f"[{size_member(extent) if isinstance(extent, str) else extent}]" for extent in one.shape) or "[1]"
     columns = [column for part in rules.parts(plan) if isinstance(part, Table) for column in part.columns]

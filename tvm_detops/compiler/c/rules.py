@@ -8,7 +8,15 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tvm_detops.spec.limits import MAX_BOXES, MAX_CANDIDATES, MAX_CELLS, MAX_CLASSES, MAX_ELEMENTS, MAX_SAMPLES
+from tvm_detops.spec.limits import (
+    MAX_BOXES,
+    MAX_CANDIDATES,
+    MAX_CELLS,
+    MAX_CLASSES,
+    MAX_ELEMENTS,
+    MAX_PARTS,
+    MAX_SAMPLES,
+)
 from tvm_detops.spec.plans import Plan, dense, sources
 from tvm_detops.spec.plans.detection import SOFT_DECAYS, Table
 from tvm_detops.spec.plans.heads import ACTIVATIONS, HeadsPlan
@@ -78,7 +86,9 @@ def plain_rules(plan: Plan) -> Iterator[Rule]:
 
 
 def stated_rules(plan: Plan) -> list[Rule]:
-    return [Rule(rule) if isinstance(rule, str) else rule for part in parts(plan) for rule in _rules(part)]
+    split = [f"parts <= {MAX_PARTS} && part <= (parts > 1 ? parts : 0)"] * plan.can_split
+    stated = [*(rule for part in parts(plan) for rule in _rules(part)), *split]
+    return [Rule(rule) if isinstance(rule, str) else rule for rule in stated]
 
 
 def preconditions(plan: Plan) -> list[str]:

@@ -55,6 +55,7 @@ typedef struct {
   int count;
   int (*check)(const void*);
   const variant* (*choose)(const void*);
+  int (*is_last)(const void*); /* of the calls that share a job */
 } kernel;
 
 typedef struct {
@@ -147,7 +148,7 @@ static int64_t run(const kernel* k, const void* args, void* scratch, size_t scra
     if ((uintptr_t)data & (one->bits / 8 - 1)) return DETOPS_ERROR_ALIGNMENT;
   }
   if (c.is_empty) {
-    for (int i = 0; i < k->count; ++i)
+    for (int i = 0; i < k->count && k->is_last(args); ++i)
       if (k->arguments[i].kind == OUTPUT && c.bytes[i]) memset(c.tensors[i].data, 0, c.bytes[i]);
     return 0;
   }

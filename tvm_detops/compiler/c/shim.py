@@ -55,8 +55,12 @@ def _define(kernel: str, variants: Sequence[Variant]) -> Iterator[str]:
         yield f"  if ({_accepts(plan, variant)}) return &{variant.symbol};"
     yield "  return NULL;\n}"
 
+    is_last = "a->parts < 2 || a->part >= a->parts" if plan.can_split else "a != NULL"
+    yield f"static int is_last_{kernel}(const void* args) {{\n{typed}\n  return {is_last};\n}}"
+
     table, own = f"arguments_of_{kernel}", f"&kernel_{kernel}"
-    yield f"static const kernel kernel_{kernel} = {{{table}, COUNT({table}), check_{kernel}, choose_{kernel}}};"
+    functions = ", ".join(f"{name}_{kernel}" for name in ("check", "choose", "is_last"))
+    yield f"static const kernel kernel_{kernel} = {{{table}, COUNT({table}), {functions}}};"
     yield f"int64_t {name}_scratch(const {struct}* a) {{ return scratch_for({own}, a); }}"
     yield f"int64_t {name}(const {struct}* a, void* scratch, size_t bytes) {{ return run({own}, a, scratch, bytes); }}"
     yield f"const char* {name}_variant(const {struct}* a) {{ return variant_for({own}, a); }}\n"

@@ -34,7 +34,7 @@ NOTE = 4  # the row under the four sides: a box's current score in soft NMS, and
 
 def soft_nms(job: Job) -> Candidates:
     """A group at a time. Decay can reorder a group, and lifts negative scores, so no pass can stop early."""
-    source, image, _, _, frame, schedule = job
+    source, image, _, _, frame, schedule, _ = job
     found, group, start = _by_group(job), source.scores.group, Cell(SLACK)
     survivors, boxes = Candidates(frame, found.capacity), frame.scratch("float32", 5, found.capacity + schedule.batch)
     with repeat_while(start.value < found.end.value):
@@ -91,7 +91,7 @@ def _place_of_best(boxes: Array, count: Expr, schedule: CpuSchedule) -> Expr:
 
 def matrix_nms(job: Job) -> Candidates:
     """One pass in score order. A positive score never rises, so it ends once enough new scores beat the rest."""
-    source, image, limit, _, frame, schedule = job
+    source, image, limit, _, frame, schedule, _ = job
     classes, scalars = source.scores.classes, frame.scalars
     survivors, seen = Candidates(frame, source.scores.capacity), frame.scratch("int32", classes + schedule.lanes)
     boxes = frame.scratch(

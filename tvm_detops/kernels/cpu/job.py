@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
+from tvm_detops.kernels.cpu.screen import Screen
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Expr
 from tvm_detops.kernels.sources import Source
@@ -15,3 +16,4 @@ class Job(NamedTuple):
     capacity: Expr  # the most that any image may have, which can size scratch
     frame: Frame
     schedule: CpuSchedule
+    screen: Screen | None

@@ -94,7 +94,7 @@ class _Buckets:
             self.depth.value -= 1
             lowest, highest = self._take_out(start, count)
             with when(lowest < highest):
-                buckets = let(round_up(T.min(T.truncdiv(count, self.schedule.bucket_load), MAX_BUCKETS), self.lanes))
+                buckets = let(round_up(T.min(count, MAX_BUCKETS), self.lanes))
                 self._assign(count, lowest, highest, buckets)
                 self.dealer.deal(start, count, buckets, self._note_crowded)
 

@@ -33,6 +33,8 @@ from tvm_detops.kernels.storage import open_stored
 from tvm_detops.spec.limits import MAX_SAMPLES
 from tvm_detops.spec.plans.dense import RoiAlignPlan
 
+FEWEST_CHANNELS = 16  # for a thread
+
 
 class RoiSchedule(NamedTuple):
     lanes: int
@@ -71,9 +73,23 @@ class RoiAlign:
         self.pixels, self.bins = self.height * self.width, self.rows.bins * self.columns.bins
         self.features = open_stored(frame, "features", plan.storage).reshaped(self.images, self.channels, self.pixels)
         self.pooled = open_stored(frame, "pooled", plan.storage).reshaped(1, self.channels, self.bins)
-        self.used, self.tile = T.min(self.channels, self.block), frame.scratch("float32", self.bins, self.block)
+        # Threads split the channels, and so also the turning. If there are too few, they split the boxes.
+        assert frame.split
+        by_channels, boxes = self.channels >= frame.split.parts * FEWEST_CHANNELS, frame.size("boxes")
+        self.first_channel, self.own_channels, self.first_box, self.own_boxes = (
+            let(choose(by_channels, *options))
+            for options in zip(
+                (*frame.own(self.channels, 8), 0, boxes), (0, self.channels, *frame.own(boxes)), strict=True
+            )
+        )
+        self.used, self.tile = (
+            let(T.min(self.own_channels, self.block)),
+            frame.scratch("float32", self.bins, self.block),
+        )
         # With few channels, a vector runs on into the next pixels. Those lanes are never written out.
-        self.turned = frame.scratch("float32", self.pixels + self.block, self.used)
+        self.turned = frame.scratch("float32", self.pixels + self.block, T.min(self.channels, self.block)).reshape(
+            1, self.used
+        )
 
     def emit(self) -> Expr:
         image_of, boxes, start = (
@@ -81,8 +97,8 @@ class RoiAlign:
             Candidates(self.frame, self.frame.size("boxes")),
             Cell(SLACK),
         )
-        with loop(boxes.capacity) as box:
-            boxes.append(image_of[box], box)
+        with loop(self.own_boxes) as index:
+            boxes.append(image_of[self.first_box + index], self.first_box + index)
         regroup(boxes, self.images, lambda numbers: (image_of[numbers], numbers), self.frame, self.lanes)
         with repeat_while(start.value < boxes.end.value):
             first, image = let(start.value), let(boxes.keys[start.value])
@@ -95,8 +111,9 @@ class RoiAlign:
         """A few boxes on a large map turn only the pixels that they touch."""
         samples = Real(choose(self.frame.scalars["samples"] > 0, self.frame.scalars["samples"], 2))
         turns_all = let(cast(Real(count) * Real(self.bins) * samples * samples * 12.0 > Real(self.pixels), "int32"))
-        with vectors(self.channels, self.block) as block:
-            channel = let(T.min(block.start, self.channels - self.used))  # the last block overlaps the one before
+        with vectors(self.own_channels, self.block) as block:
+            # The last block overlaps the one before.
+            channel = let(self.first_channel + T.min(block.start, self.own_channels - self.used))
             with when(turns_all > 0):
                 self._turn(
                     self.used,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
+from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.cpu.job import Job
 from tvm_detops.kernels.cpu.primitives import Primitives
@@ -12,7 +13,7 @@ from tvm_detops.kernels.cpu.sieve import Sieve
 from tvm_detops.kernels.ir import Cell, Expr, choose, either, lane_count, let, spread, when
 from tvm_detops.kernels.real import Real, larger
 from tvm_detops.kernels.sources.base import AnchorScores
-from tvm_detops.kernels.storage import Stored
+from tvm_detops.kernels.storage import Float16, Stored
 
 
 class Gate:
@@ -24,6 +25,11 @@ class Gate:
 
     def move(self, bound: Real) -> None:
         self._flip.value, self._code.value = self.stored.rough(self.stored.cut(bound))
+
+    @property
+    def flip(self) -> Expr:
+        """Codes that were read under one flip mean nothing under another."""
+        return self._flip.value
 
     def codes(self, index: Expr) -> Expr:
         return self.stored.rough_codes(index, self._flip.value)
@@ -45,6 +51,26 @@ class AnchorScan:
         self.class_gate, self._bound = Gate(run.classes.stored, self.primitives), Cell(0.0)
         self.objectness_gate = Gate((run.objectness or run.classes).stored, self.primitives)
         self._move_gates()
+        assert job.screen
+        self.tops, self._is_screened = (
+            job.screen.next_run(run.length),
+            job.screen.is_filled,
+        )  # each anchor's highest code
+        self._first_flip = let(self.class_gate.flip)
+
+    @property
+    def has_tops(self) -> Expr:
+        """Whether other threads have found them."""
+        if not isinstance(self.class_gate.stored, Float16):
+            return self._is_screened
+        return self._is_screened & T.EQ(self.class_gate.flip, self._first_flip)
+
+    @contextmanager
+    def when_classes_gate(self) -> Iterator[None]:
+        """Unless an objectness or a softmax does."""
+        other = self.scoring.has_objectness if self.scoring.is_softmax is None else self.scoring.is_softmax
+        with when(True if other is None else T.Not(T.bool(other) if isinstance(other, bool) else other)):
+            yield
 
     @property
     def class_bound(self) -> Real:

@@ -6,13 +6,16 @@ Where masks are dear, the first pass looks only at each block's maximum, and the
 """
 
 import math
+from functools import reduce
 
 import numpy as np
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.candidates import nan_first_key, score_key
 from tvm_detops.kernels.cpu.candidates import regroup
-from tvm_detops.kernels.cpu.primitives import MOST_HITS, CpuSchedule, each_bit, hit_bits
+from tvm_detops.kernels.cpu.job import Job
+from tvm_detops.kernels.cpu.primitives import MOST_HITS, each_bit, hit_bits
+from tvm_detops.kernels.cpu.scan_anchors import higher
 from tvm_detops.kernels.cpu.sieve import Sieve
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import (
@@ -24,6 +27,7 @@ from tvm_detops.kernels.ir import (
     choose,
     divide,
     either,
+    lane_count,
     let,
     loop,
     spread,
@@ -34,13 +38,24 @@ from tvm_detops.kernels.sources.base import FlatScores
 
 
 class FlatScan:
-    def __init__(self, run: FlatScores, sieve: Sieve, frame: Frame, schedule: CpuSchedule) -> None:
+    def __init__(self, run: FlatScores, sieve: Sieve, job: Job) -> None:
+        frame, schedule, self._screen = job.frame, job.schedule, job.screen
         self.run, self.sieve, self.found, self.frame, self.schedule = run, sieve, sieve.found, frame, schedule
         cut = run.scores.cut(sieve.lowest)
         self.lanes, self.cut, self.length = schedule.scan_lanes, Cell(cut.code), choose(cut.exists, run.length, 0)
         self.full = T.int64(-1 if self.lanes == 64 else 2**self.lanes - 1)
         self.masks = Array.local("int64", MOST_HITS)
         self.wanted = None if run.skipped_column is None else _WantedLanes(run, self.lanes, self.full, frame)
+        self._tops = job.screen.next_run(T.truncdiv(run.length, self.lanes)) if job.screen else None
+
+    def screen(self) -> None:
+        assert self._tops
+        first, count = self.frame.own(T.truncdiv(self.length, self.lanes))
+        with loop(count) as index:
+            block = Lanes(0, self.lanes).at(cast(first + index, "int64") * self.lanes)
+            codes = self._vectors_of(block)
+            top = reduce(lambda so_far, new: higher(new, so_far), codes, spread(-math.inf, lane_count(codes[0])))
+            self._tops[first + index] = self.schedule.primitives.reduce("max", top)
 
     def scan(self) -> None:
         whole, rest = divide(self.length, self.lanes)
@@ -55,7 +70,10 @@ class FlatScan:
                 self.masks[block] = bits = self._unless_skipped(self._passing(at))
                 return T.NE(bits, T.int64(0))
 
-            with each_bit(self.schedule.primitives, hit_bits(T.min(whole - chunk.start, MOST_HITS), has_some)) as block:
+            count, hits = let(T.min(whole - chunk.start, MOST_HITS)), Cell(T.int64(0))
+            for is_screened in either(self._screen.is_filled if self._screen else None):
+                hits.value = self._screened(chunk.start, count) if is_screened else hit_bits(count, has_some)
+            with each_bit(self.schedule.primitives, hits.value) as block:
                 offset = let((chunk.start + block) * self.lanes)
                 self._append(offset, let(self._passing(Lanes(offset, self.lanes)) if screens else self.masks[block]))
             with self.sieve.tightened():
@@ -67,13 +85,28 @@ class FlatScan:
         if self.run.columns is not None:
             self._count_down_columns()
 
-    def _may_pass(self, block: Lanes) -> Expr:
-        primitives, codes = self.schedule.primitives, self.run.scores.codes
+    def _screened(self, first: Expr, count: Expr) -> Expr:
+        """The blocks whose highest score passes. It leaves their masks as the first pass would."""
+        assert self._tops
+        primitives, hits, lanes = self.schedule.primitives, Cell(T.int64(0)), self.schedule.lanes
+        with vectors(count, lanes) as at:
+            passes = (self._tops[at + first] >= spread(self.cut.value, lanes)) & (at.positions < count)
+            hits.value |= cast(primitives.lane_bits(passes), "int64") << cast(at.start, "int64")
+        if not primitives.screens_blocks:
+            with each_bit(primitives, hits.value) as block:
+                self.masks[block] = self._passing(Lanes((first + block) * self.lanes, self.lanes))
+        return hits.value
+
+    def _vectors_of(self, block: Lanes) -> list[Expr]:
+        codes = self.run.scores.codes
         lanes = min(self.schedule.vector_bytes // np.dtype(self.run.scores.array.dtype).itemsize, block.count)
-        tops = [codes(Lanes(block.start, lanes).at(self.run.start, step)) for step in range(0, block.count, lanes)]
+        return [codes(Lanes(block.start, lanes).at(self.run.start, step)) for step in range(0, block.count, lanes)]
+
+    def _may_pass(self, block: Lanes) -> Expr:
+        primitives, tops = self.schedule.primitives, self._vectors_of(block)
         while len(tops) > 1:
             tops = [*map(primitives.highest, tops[::2], tops[1::2])]
-        return primitives.any_lane(primitives.may_reach(tops[0], spread(self.cut.value, lanes)))
+        return primitives.any_lane(primitives.may_reach(tops[0], spread(self.cut.value, lane_count(tops[0]))))
 
     def _passing(self, at: Lanes) -> Expr:
         codes, primitives = self.run.scores.codes(at.at(self.run.start)), self.schedule.primitives

@@ -18,7 +18,6 @@ from tvm_detops.kernels.ir import (
     choose,
     divide,
     either,
-    element_type,
     let,
     loop,
     spread,
@@ -28,20 +27,28 @@ from tvm_detops.kernels.ir import (
 from tvm_detops.kernels.real import Real, exp, where
 from tvm_detops.kernels.sources.scoring import Weight
 
+TILE, ROWS_PER_PASS = 2048, 8  # the anchors and the classes that are scanned together
+
 
 class PlaneScan(AnchorScan):
+    @property
+    def _top_lanes(self) -> int:
+        return self.code_lanes * self.job.schedule.top_registers
+
+    def screen(self) -> None:
+        first, count = self.job.frame.own(self.run.length, self._top_lanes)
+        with self.when_classes_gate(), vectors(count, TILE) as tile:
+            self._find_tops(let(first + tile.start), let(T.min(count - tile.start, TILE)))
+
     def scan(self) -> None:
-        run, (source, _, _, _, frame, schedule) = self.run, self.job
-        self._top_lanes = self.code_lanes * schedule.top_registers
-        self._tops = frame.scratch(
-            element_type(run.classes.stored.lowest_code(1)), source.scores.anchors + self._top_lanes
-        )
+        run, source, frame, schedule = self.run, self.job.source, self.job.frame, self.job.schedule
         # The classes that may pass for some anchor of the current vector, and for each the anchors' bits and keys.
         self._listed, self._passing = (frame.scratch("int32", source.scores.classes) for _ in range(2))
         self._keys = frame.scratch("int32", source.scores.classes, schedule.lanes)
-        with vectors(run.length, schedule.tile) as tile:
-            count = let(T.min(run.length - tile.start, schedule.tile))
-            self._find_tops(tile.start, count)
+        with vectors(run.length, TILE) as tile:
+            count = let(T.min(run.length - tile.start, TILE))
+            with self.when_classes_gate(), when(T.Not(self.has_tops)):
+                self._find_tops(tile.start, count)
             whole, rest = divide(count, schedule.lanes)
             self._visit(tile.start, whole, schedule.lanes)
             self._visit(let(tile.start + count - rest), rest, 1)
@@ -49,27 +56,21 @@ class PlaneScan(AnchorScan):
 
     def _find_tops(self, start: Expr, count: Expr) -> None:
         """Each anchor's highest code at its gate. Reading a few rows at a time keeps the prefetcher ahead."""
-        run, rows, floor = self.run, self.job.schedule.rows_per_pass, self.run.classes.stored.lowest_code
-        highest = self.primitives.highest
-        for has_other_gate in either(
-            self.scoring.has_objectness if self.scoring.is_softmax is None else self.scoring.is_softmax
-        ):
-            if has_other_gate:
-                continue
-            with vectors(count, self._top_lanes) as at:
-                self._tops[at + start] = floor(at.count)
-            for has_vectors in either(run.length >= self._top_lanes):
-                lanes = self._top_lanes if has_vectors else 1
-                with vectors(self.labels, rows) as group:
-                    # Reading a row, or at the end some anchors, for a second time does no harm.
-                    columns = [
-                        let(self.scoring.first_column + T.min(group.start + row, self.labels - 1))
-                        for row in range(rows)
-                    ]
-                    with vectors(count, lanes) as block:
-                        at = Lanes(let(T.min(start + block.start, run.length - lanes)), lanes)
-                        codes = [self.class_gate.codes(run.classes.at(at, column)) for column in columns]
-                        self._tops[at] = reduce(lambda so_far, new: highest(new, so_far), codes, let(self._tops[at]))
+        run, floor, highest = self.run, self.run.classes.stored.lowest_code, self.primitives.highest
+        with vectors(count, self._top_lanes) as at:
+            self.tops[at + start] = floor(at.count)
+        for has_vectors in either(run.length >= self._top_lanes):
+            lanes = self._top_lanes if has_vectors else 1
+            with vectors(self.labels, ROWS_PER_PASS) as group:
+                # Reading a row, or at the end some anchors, for a second time does no harm.
+                columns = [
+                    let(self.scoring.first_column + T.min(group.start + row, self.labels - 1))
+                    for row in range(ROWS_PER_PASS)
+                ]
+                with vectors(count, lanes) as block:
+                    at = Lanes(let(T.min(start + block.start, run.length - lanes)), lanes)
+                    codes = [self.class_gate.codes(run.classes.at(at, column)) for column in columns]
+                    self.tops[at] = reduce(lambda so_far, new: highest(new, so_far), codes, let(self.tops[at]))
 
     def _visit(self, start: Expr, blocks: Expr, lanes: int) -> None:
         """Scores those of these vectors of anchors in which some anchor passes its gate."""
@@ -99,7 +100,7 @@ class PlaneScan(AnchorScan):
                 if is_softmax:
                     yield lambda at: self._highest(at, self.scoring.first_column) >= self.softmax_bound(at)
                 else:
-                    yield lambda at: self.class_gate.passes(self._tops[at])
+                    yield lambda at: self.class_gate.passes(self.tops[at])
 
     def _highest(self, at: Lanes, first_column: Expr) -> Real:
         stored = self.run.classes.stored

@@ -31,6 +31,19 @@ LANES = SOFTMAX_LANES  # for scoring
 
 
 class RowScan(AnchorScan):
+    def screen(self) -> None:
+        first, count = self.job.frame.own(self.run.length)
+        with self.when_classes_gate():
+            for lanes in self._widest(self._code_widths):
+                with loop(count) as index:
+                    floor = self.class_gate.stored.lowest_code(lanes)
+                    top = self._highest(first + index, self.class_gate.codes, floor)
+                    self.tops[first + index] = self.primitives.reduce("max", top)
+
+    @property
+    def _code_widths(self) -> list[int]:
+        return sorted({1, max(self.code_lanes // 4, 4), self.code_lanes})
+
     def scan(self) -> None:
         with vectors(self.run.length, MOST_HITS) as chunk:
             count, passing = let(T.min(self.run.length - chunk.start, MOST_HITS)), Cell(T.int64(0))
@@ -44,7 +57,7 @@ class RowScan(AnchorScan):
 
     def _gates(self) -> Iterator[Callable[[Expr], Expr]]:
         """Emits a branch for each way to rule an anchor out."""
-        run, gate = self.run, self.class_gate
+        run = self.run
         for has_objectness in either(self.scoring.has_objectness):
             if has_objectness:
                 yield self.objectness_passes
@@ -60,11 +73,17 @@ class RowScan(AnchorScan):
                             )
                         )
                 else:
-                    for lanes in self._widest(sorted({1, max(self.code_lanes // 4, 4), self.code_lanes})):
-                        floor = gate.stored.lowest_code(lanes)
-                        yield lambda anchor: gate.passes(
-                            self._highest(anchor, gate.codes, floor, self.primitives.highest)
-                        )
+                    yield from self._class_gates()
+
+    def _class_gates(self) -> Iterator[Callable[[Expr], Expr]]:
+        gate = self.class_gate
+        for has_tops in either(self.has_tops):
+            if has_tops:
+                yield lambda anchor: gate.passes(self.tops[anchor])
+                continue
+            for lanes in self._widest(self._code_widths):
+                floor = gate.stored.lowest_code(lanes)
+                yield lambda anchor: gate.passes(self._highest(anchor, gate.codes, floor, self.primitives.highest))
 
     def _widest(self, widths: Sequence[int]) -> Iterator[int]:
         """Emits a branch for each. The widest that fits in a row is taken."""
@@ -98,7 +117,7 @@ class RowScan(AnchorScan):
 
     def _top(self, anchor: Expr) -> Real:
         stored, top = self.run.classes.stored, Cell(0.0)
-        for lanes in self._widest(sorted({1, max(self.code_lanes // 4, 4), self.code_lanes})):
+        for lanes in self._widest(self._code_widths):
             top.value = stored.value_of(
                 self.primitives.reduce("max", self._highest(anchor, stored.codes, stored.lowest_code(lanes)))
             ).expr

@@ -23,18 +23,34 @@ GROWTH = 8  # of the number wanted, from one round to the next
 
 def select(job: Job, wanted: Expr) -> Sieve:
     """At least the `wanted` best, in the order in which they win ties."""
-    (scores, _), image, _, _, frame, schedule = job
-    sieve = Sieve(Candidates(frame, scores.capacity), Real(frame.scalars["lowest_score"]), wanted, schedule)
-    for run in scores.runs(image):
-        if isinstance(run, FlatScores):
-            FlatScan(run, sieve, frame, schedule).scan()
-            continue
-        for is_channels_first in either(run.scoring.is_channels_first):
-            (PlaneScan if is_channels_first else RowScan)(run, sieve, job).scan()
+    scores, sieve = job.source.scores, _sieve(job, job.source.scores.capacity, wanted)
+    for scan in _scans(job, sieve):
+        scan.scan()
     if scores.class_wins_ties is not None:
         with when(scores.class_wins_ties):
             sort_by_label(sieve.found, job)
     return sieve
+
+
+def screen(job: Job) -> None:
+    """This call's part of a shared scan."""
+    for scan in _scans(job, _sieve(job, 0, 0)):
+        scan.screen()
+
+
+def _sieve(job: Job, capacity: Expr, wanted: Expr) -> Sieve:
+    return Sieve(Candidates(job.frame, capacity), Real(job.frame.scalars["lowest_score"]), wanted, job.schedule)
+
+
+def _scans(job: Job, sieve: Sieve) -> Iterator[FlatScan | PlaneScan | RowScan]:
+    if job.screen:
+        job.screen.rewind()
+    for run in job.source.scores.runs(job.image):
+        if isinstance(run, FlatScores):
+            yield FlatScan(run, sieve, job)
+            continue
+        for is_channels_first in either(run.scoring.is_channels_first):
+            yield (PlaneScan if is_channels_first else RowScan)(run, sieve, job)
 
 
 def ranked(job: Job, top_k: Expr, expected: Expr = None) -> Iterator[Batch]:

@@ -24,7 +24,7 @@ SHORT_LIST = 128  # if no more than this can be kept, a grid never pays
 
 def suppress(plan: Greedy, job: Job) -> Iterator[Kept]:
     """Ends the earlier stages as soon as the job's limit is reached."""
-    source, image, limit, capacity, frame, schedule = job
+    source, image, limit, capacity, frame, schedule, _ = job
     rule = Rule(
         Real(frame.scalars["iou_threshold"]), Real(frame.scalars["pixel_offset"]) if plan.paddle_overlap else None
     )

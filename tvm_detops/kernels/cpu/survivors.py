@@ -18,11 +18,12 @@ class ListedSurvivors:
         tiles: Mapping[str, int],
         frame: Frame,
         planes: Expr,
+        room: Expr,
         cells: Expr,
         is_dropped: Callable[[Expr, Expr], Expr],
     ) -> None:
         self._planes, self._cells, self._tiles = planes, cells, tiles
-        self._counts, self._listed = frame.scratch("int32", planes), frame.scratch("int32", planes, cells)
+        self._counts, self._listed = frame.scratch("int32", planes), frame.scratch("int32", planes, room)
         with loop(planes) as plane:
             count = Cell(0)
             for at in sweep(cells, lanes):

@@ -28,5 +28,5 @@ class Survivors(Protocol):
         """
 
 
-# From the frame, the numbers of planes and of cells, and whether (plane, cell) is dropped.
-FindSurvivors: TypeAlias = Callable[[Frame, Expr, Expr, Callable[[Expr, Expr], Expr]], Survivors]
+# From the frame, the numbers of planes, of cells and of those to visit, and whether (plane, cell) is dropped.
+FindSurvivors: TypeAlias = Callable[[Frame, Expr, Expr, Expr, Callable[[Expr, Expr], Expr]], Survivors]

@@ -17,11 +17,12 @@ from tvm_detops.spec.plans.sources import BOX_FORMATS
 FEWEST_COLUMNS_FOR_A_VECTOR = 16
 
 
-def _each_pair(rows: Expr, columns: Expr) -> Iterator[tuple[Expr, Expr]]:
+def _each_pair(frame: Frame, rows: Expr, columns: Expr) -> Iterator[tuple[Expr, Expr]]:
     """Emits the body twice. A block's last axis is the one for vectors: the columns, unless there are few."""
+    first, rows = frame.own(rows)
     for is_wide in either(columns >= FEWEST_COLUMNS_FOR_A_VECTOR):
         with stage("wide", rows, columns) if is_wide else stage("narrow", columns, rows) as (outer, inner):
-            yield (outer, inner) if is_wide else (inner, outer)
+            yield (first + outer, inner) if is_wide else (first + inner, outer)
 
 
 def _four(array: Array, *row: Expr) -> list[Real]:
@@ -33,7 +34,7 @@ def transform(plan: TransformPlan, frame: Frame) -> None:
     priors, sizes = (open_stored(frame, name, plan.coordinates) for name in ("priors", "image_sizes"))
     deltas = open_stored(frame, "deltas", plan.storage).reshaped(rows, columns, 4)
     boxes = open_stored(frame, "boxes", plan.coordinates, like="priors").reshaped(rows, columns, 4)
-    for row, column in _each_pair(rows, columns):
+    for row, column in _each_pair(frame, rows, columns):
         box = moved(Box(*(priors[row, side] for side in range(4))), [deltas[row, column, field] for field in range(4)])
         named = let(frame.arrays["image_of"][row])
         image = let(T.max(T.min(named, frame.size("images") - 1), 0))
@@ -47,7 +48,7 @@ def _variances(frame: Frame, prior: Expr) -> list[Real]:
 
 
 def encode(frame: Frame) -> None:
-    for row, column in _each_pair(frame.size("rows"), frame.size("columns")):
+    for row, column in _each_pair(frame, frame.size("rows"), frame.size("columns")):
         offset, box = Real(frame.scalars["pixel_offset"]), Box(*_four(frame.arrays["targets"], row))
         x, y, width, height = paddle_centre_and_size(Box(*_four(frame.arrays["priors"], column)), offset)
         deltas = (
@@ -62,7 +63,7 @@ def encode(frame: Frame) -> None:
 
 def decode(frame: Frame) -> None:
     by_row = frame.scalars["prior_of_row"]
-    for row, column in _each_pair(frame.size("rows"), frame.size("columns")):
+    for row, column in _each_pair(frame, frame.size("rows"), frame.size("columns")):
         prior, deltas = row * by_row + column * (1 - by_row), _four(frame.arrays["targets"], row, column)
         deltas = [variance * delta for variance, delta in zip(_variances(frame, prior), deltas, strict=True)]
         box = paddle_moved(Box(*_four(frame.arrays["priors"], prior)), deltas, Real(frame.scalars["pixel_offset"]))
@@ -76,5 +77,5 @@ def iou(frame: Frame) -> None:
     for name, count, sides in zip(("first", "second"), counts, corners, strict=True):
         with stage(f"{name}_corners", count) as (box,):
             Box.in_format(_four(frame.arrays[name], box), frame.scalars["box_format"], BOX_FORMATS).store(sides, box)
-    for row, column in _each_pair(*counts):
+    for row, column in _each_pair(frame, *counts):
         frame.arrays["ious"][row, column] = Box.load(corners[0], row).iou(Box.load(corners[1], column)).expr

@@ -7,7 +7,7 @@ from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.boxes import Box, yolo_centre
 from tvm_detops.kernels.dense.blocks import FindSurvivors, stage
-from tvm_detops.kernels.function import Frame
+from tvm_detops.kernels.function import CACHE_LINE, Frame
 from tvm_detops.kernels.ir import Expr, cast, divide
 from tvm_detops.kernels.real import Real, exp, larger, power, sigmoid, smaller, where
 from tvm_detops.spec.plans.dense import YoloDecodePlan
@@ -17,16 +17,17 @@ def decode_yolo(plan: YoloDecodePlan, find_survivors: FindSurvivors, frame: Fram
     images, anchors, classes, height, width = map(frame.size, ("images", "anchors", "classes", "height", "width"))
     # Known to be positive, `cells` can be a vector load's stride; otherwise each lane's address is computed apart.
     planes, cells, scalars = images * anchors, T.max(height * width, 1), frame.scalars
-    head = frame.arrays["head"].reshape(images, frame.size("channels"), cells)
-    boxes = frame.arrays["boxes"].reshape(planes, cells, 4)
-    scores = frame.arrays["scores"].reshape(planes, cells, classes)
+    first, own_cells = frame.own(cells, CACHE_LINE // 4)  # from here on, cells count from the first
+    head = frame.arrays["head"].reshape(images, frame.size("channels"), cells).after(first)
+    boxes = frame.arrays["boxes"].reshape(planes, cells, 4).after(first * 4)
+    scores = frame.arrays["scores"].reshape(planes, cells, classes).after(first * classes if frame.split else 0)
     confidences = frame.scratch("float32", planes, cells)
 
     def logit(plane: Expr, cell: Expr, channel: Expr) -> Real:
         image, anchor = divide(plane, anchors)
         return Real(head[image, (anchors if plan.iou_aware else 0) + anchor * (classes + 5) + channel, cell])
 
-    with stage("confidences", planes, cells) as (plane, cell):
+    with stage("confidences", planes, own_cells) as (plane, cell):
         confidence = sigmoid(logit(plane, cell, 4))
         if plan.iou_aware:
             factor, iou = Real(scalars["iou_factor"]), sigmoid(Real(head[(*divide(plane, anchors), cell)]))
@@ -36,12 +37,12 @@ def decode_yolo(plan: YoloDecodePlan, find_survivors: FindSurvivors, frame: Fram
     def is_dropped(plane: Expr, cell: Expr) -> Expr:
         return Real(confidences[plane, cell]) < Real(scalars["threshold"])
 
-    survivors = find_survivors(frame, planes, cells, is_dropped)
+    survivors = find_survivors(frame, planes, cells, own_cells, is_dropped)
     with survivors.stage("boxes", boxes) as (plane, cell):
         image, anchor = divide(plane, anchors)
         # Vectors have no integer division. This is exact up to 2 ** 22 cells.
-        row = Real(cast(((Real(cell) + 0.5) / Real(width)).expr, "int32"))
-        position, grid = (Real(cell) - row * Real(width), row), (Real(width), Real(height))
+        row = Real(cast(((Real(first + cell) + 0.5) / Real(width)).expr, "int32"))
+        position, grid = (Real(first + cell) - row * Real(width), row), (Real(width), Real(height))
         picture = [Real(frame.arrays["image_sizes"][image, 1 - axis]) for axis in range(2)]
         centre, size = [], []
         for axis in range(2):

@@ -11,7 +11,9 @@ from tvm_detops.kernels.ir import Array, Expr, when
 
 
 class GuardedSurvivors:
-    def __init__(self, frame: Frame, planes: Expr, cells: Expr, is_dropped: Callable[[Expr, Expr], Expr]) -> None:
+    def __init__(
+        self, frame: Frame, planes: Expr, room: Expr, cells: Expr, is_dropped: Callable[[Expr, Expr], Expr]
+    ) -> None:
         self._planes, self._cells, self._is_dropped = planes, cells, is_dropped
 
     @contextmanager

@@ -6,7 +6,7 @@ import numpy as np
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Array, Cell, Expr, cast, choose, divide, let, loop, pick
+from tvm_detops.kernels.ir import Array, Cell, Expr, cast, choose, divide, element_type, let, loop, pick
 from tvm_detops.kernels.real import Real
 from tvm_detops.kernels.sources.base import AnchorScores, Channels, Run, Scores
 from tvm_detops.kernels.sources.scoring import Scoring
@@ -33,7 +33,7 @@ class Heads(Scores):
             allowed=frame.arrays["allowed"],
         )
         self._addresses = [frame.arrays[f"tensor{slot}"].address for slot in range(plans.MAX_TENSORS)]
-        self._address_table = None if frame.is_for_gpu else frame.scratch("uint64", plans.MAX_TENSORS)
+        self._address_table = None if frame.is_for_gpu else Array.local("uint64", plans.MAX_TENSORS)
         if self._address_table:
             for slot, address in enumerate(self._addresses):
                 self._address_table[slot] = address
@@ -43,6 +43,10 @@ class Heads(Scores):
     def capacity(self) -> Expr:
         return self.anchors * choose(self.scoring.is_multi_label, self.classes, 1)
 
+    @property
+    def code_dtype(self) -> str:
+        return element_type(self._stored(self._frame.arrays["tensor0"], 0).lowest_code(1))
+
     def channels(self, image: Expr, run: Expr, role: str) -> Channels:
         slot, start, image_step, *steps = (
             let(self.table[run, 1 + plans.ROLES.index(role), field]) for field in range(5)
@@ -50,13 +54,13 @@ class Heads(Scores):
         dtype = self._frame.arrays["tensor0"].dtype
         address = self._address_table[slot] if self._address_table else pick(slot, self._addresses)
         offset = cast(image * image_step + start, "uint64") * T.uint64(np.dtype(dtype).itemsize)
-        array = Array.at_address(address + offset, dtype, (1,))
+        return Channels(self._stored(Array.at_address(address + offset, dtype, (1,)), slot), 0, *steps)
+
+    def _stored(self, array: Array, slot: Expr) -> Stored:
         if self._storage != "q8":
-            return Channels((Stored if self._storage == "float32" else Float16)(array), 0, *steps)
+            return (Stored if self._storage == "float32" else Float16)(array)
         scale, zero_point, sign_bit = (let(self._frame.arrays["quantisation"][slot, field]) for field in range(3))
-        return Channels(
-            Quantised(array, scale, let(cast(zero_point, "int32")), let(cast(sign_bit, "int32"))), 0, *steps
-        )
+        return Quantised(array, scale, let(cast(zero_point, "int32")), let(cast(sign_bit, "int32")))
 
     def runs(self, image: Expr) -> Iterator[Run]:
         with loop(self.table.shape[0]) as run:

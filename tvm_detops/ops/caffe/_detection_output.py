@@ -70,7 +70,7 @@ class DetectionOutput(PackedOperator):
         if launch.is_empty:
             rows[:images], rows[:images, 0] = -1, np.arange(images, dtype=np.float32)
             if gpu and self.padded:
-                total[...] = images
+                total.reshape(1)[:] = images  # with no axis, torch would wait
             else:
                 total = images
         if self.padded:

@@ -60,7 +60,7 @@ class DistributeFpnProposals(Operator):
         boxes = box_rows(as_float32(fpn_rois, "fpn_rois"))
         launch = self._launch(boxes.shape, (1,) if rois_num is None else shape_of(rois_num, "rois_num"))
         counts = counts_of([len(boxes)] if rois_num is None else rois_num, "rois_num", len(boxes), "fpn_rois")
-        (in_order, places, per_level), _ = launch.run(None, boxes, image_of_each_row(counts, len(boxes)))
+        (in_order, places, per_level), _ = launch.run(None, boxes, image_of_each_row(None, counts, len(boxes)))
         bounds = pairwise(accumulate(map(sum, per_level.tolist()), initial=0))
         return Distributed(
             [like(fpn_rois, in_order[start:end]) for start, end in bounds],
@@ -108,7 +108,9 @@ class CollectFpnProposals(PackedOperator):
         for level, (rois, counts) in enumerate(zip(boxes, rois_num_per_level, strict=True)):
             images.append(
                 image_of_each_row(
-                    counts_of(counts, f"rois_num_per_level[{level}]", len(rois), f"multi_rois[{level}]"), len(rois)
+                    None,
+                    counts_of(counts, f"rois_num_per_level[{level}]", len(rois), f"multi_rois[{level}]"),
+                    len(rois),
                 )
             )
         last_first = np.concatenate([level.ravel()[::-1] for level in reversed(scores)])

@@ -43,7 +43,7 @@ class RoiAlign(RoiOperator):
             raise ValueError(
                 f"boxes_num must have a count for each of the {len(features)} images of x, not {len(counts)}"
             )
-        return self._pool(gpu, x, features, corners, image_of_each_row(counts, len(corners)))
+        return self._pool(gpu, x, features, corners, image_of_each_row(gpu, counts, len(corners)))
 
 
 _operator = check.cached(RoiAlign)

@@ -10,12 +10,14 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of
+from tvm_detops.ops._effort import dense_parts
 from tvm_detops.ops._launch import Launch, Operator
 from tvm_detops.ops._memo import Memo
 from tvm_detops.runtime.kernel import Choice, Kernel
 from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_integers, as_real, like
 from tvm_detops.spec.limits import MAX_CELLS, MAX_ELEMENTS, check_limit
 from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.signature import WHOLE
 
 _KERNELS = [Kernel(name, "anchors", "classes", "height", "width") for name in ("yolo_box", "yolo_box_iou_aware")]
 
@@ -59,7 +61,7 @@ class YoloBox(Operator):
         sizes = np.array(self.anchors, FLOAT32).reshape(-1, 2)
         scalars = self.conf_thresh, float(self.downsample_ratio), self.scale_x_y, self.iou_aware_factor, self.clip_bbox
         self._settings: tuple[Any, ...]
-        self._layouts: Memo[tuple[Shape, Shape], tuple[Shape, Shape, Shape]]
+        self._layouts: Memo[tuple[Shape, Shape], tuple[Shape, Shape, Shape, int]]
         check.settle(self, _settings=(sizes, *scalars), _layouts=Memo())
 
     def output_shapes(self, x: Shape, img_size: Shape | None = None) -> tuple[Shape, ...]:
@@ -71,12 +73,17 @@ class YoloBox(Operator):
         key = head.shape, sizes.shape
         if (head is not x or sizes is not img_size) and (gpu := gpu_of(x=x, img_size=img_size)):
             return BoxesAndScores(*(one.tensor for one in self._launch(*key).run(gpu, head, sizes)[0]))
-        layout = self._layouts.get(key) or self._layouts.keep(key, (*self._shapes(*key), self._sizes(head.shape)))
-        boxes_shape, scores_shape, dimensions = layout
+        layout = self._layouts.get(key) or self._layouts.keep(key, self._layout(*key))
+        boxes_shape, scores_shape, dimensions, parts = layout
         boxes, scores = np.empty(boxes_shape, FLOAT32), np.empty(scores_shape, FLOAT32)
         if boxes.size:
-            _KERNELS[self.iou_aware].run(dimensions, (head, sizes, *self._settings, boxes, scores))
+            _KERNELS[self.iou_aware].run(dimensions, (head, sizes, *self._settings, *WHOLE, boxes, scores), parts)
         return BoxesAndScores(boxes, scores) if head is x else BoxesAndScores(like(x, boxes), like(x, scores))
+
+    def _layout(self, x: Shape, img_size: Shape) -> tuple[Shape, Shape, Shape, int]:
+        # With no threshold every score takes a sigmoid, which costs several times what a zero does.
+        plan, effort = KERNELS[_KERNELS[self.iou_aware].name].plan, math.prod(x) * (1 if self.conf_thresh > 0 else 5)
+        return *self._shapes(x, img_size), self._sizes(x), dense_parts(plan, effort)
 
     def _prepare(self, x: Shape, img_size: Shape) -> Launch:
         kernel, (_, shape) = _KERNELS[self.iou_aware].name, self._shapes(x, img_size)

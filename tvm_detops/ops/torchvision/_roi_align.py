@@ -55,7 +55,7 @@ class RoiAlign(RoiOperator):
             arrays = [box_rows(self._boxes_like(features, one)) for one in boxes]
             counts = [Sizes().match(f"boxes[{index}]", one.shape, "L", 4)[0] for index, one in enumerate(arrays)]
             corners = joined(gpu, arrays) if arrays else np.empty((0, 4), features.dtype)
-            return corners, image_of_each_row(np.array(counts, INT32), len(corners))
+            return corners, image_of_each_row(gpu, np.array(counts, INT32), len(corners))
         rows = box_rows(self._boxes_like(features, boxes), 5)
         Sizes().match("boxes", rows.shape, "K", 5)
         return rows[:, 1:].copy(), as_integers(rows[:, 0], "the first column of boxes", INT32, whole_floats=True)

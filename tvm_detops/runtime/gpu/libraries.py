@@ -106,10 +106,6 @@ class _Torch(Gpu):
 class _Cupy(Gpu):
     LIBRARY = "cupy"
 
-    def __init__(self, index: int) -> None:
-        super().__init__(index)
-        self._captured: list[Any] = []  # CuPy's pool would hand out again what a graph still uses
-
     def make(self, function: Callable[..., Any], size: Any, dtype: np.dtype[Any]) -> Any:
         if (current := self.library.cuda.runtime.getDevice()) != self.index:
             raise ValueError(f"the arrays are on {self}, but CuPy's current device is {current}; use `with a.device:`")
@@ -141,9 +137,7 @@ class _Cupy(Gpu):
             tvm_ffi.from_dlpack(one.__dlpack__(stream=-1)) if isinstance(one, self.library.ndarray) else one
             for one in arguments
         ]
-        if (stream := self.library.cuda.get_current_stream()).is_capturing():
-            self._captured.append(passed)
-        with tvm_ffi.use_raw_stream(tvm_ffi.device("cuda", self.index), stream.ptr):
+        with tvm_ffi.use_raw_stream(tvm_ffi.device("cuda", self.index), self.library.cuda.get_current_stream().ptr):
             return function(*passed)
 
 

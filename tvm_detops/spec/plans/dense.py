@@ -6,8 +6,14 @@ from typing import Literal, TypeAlias
 from tvm_detops.spec.signature import STORED_DTYPES, Part, Signature, Storage, Tensor, floats, integers, output, stored
 
 
+class _Splittable(Part):
+    @property
+    def can_split(self) -> bool:
+        return True
+
+
 @dataclass(frozen=True)
-class YoloDecodePlan(Part):
+class YoloDecodePlan(_Splittable):
     """Every box and score of one anchor-based head, in the picture's pixels."""
 
     iou_aware: bool
@@ -53,7 +59,7 @@ class PriorPlan(Part):
 
 
 @dataclass(frozen=True)
-class TransformPlan(Part):
+class TransformPlan(_Splittable):
     """Each box moved by each of its deltas, and clipped to its image. If that is not in the batch, it is NaN."""
 
     storage: Storage
@@ -74,7 +80,7 @@ class TransformPlan(Part):
 
 
 @dataclass(frozen=True)
-class CoderPlan(Part):
+class CoderPlan(_Splittable):
     """Paddle's deltas of each box from each prior, or the boxes that deltas give. `variances` has 1 row or all."""
 
     direction: Literal["encode", "decode"]
@@ -95,7 +101,7 @@ class CoderPlan(Part):
 
 
 @dataclass(frozen=True)
-class IouPlan(Part):
+class IouPlan(_Splittable):
     """The IoU of every pair. `box_format` is a position in `BOX_FORMATS`."""
 
     @property
@@ -112,7 +118,7 @@ class IouPlan(Part):
 
 
 @dataclass(frozen=True)
-class RoiAlignPlan(Part):
+class RoiAlignPlan(_Splittable):
     """Bilinear samples of each box, pooled into bins. With no `samples` a side, they adapt to the box.
 
     `aligned` shifts boxes by half a pixel; without it they are at least a pixel wide. `paddle_rounding` places the

@@ -135,6 +135,11 @@ class DetectionPlan(Part):
         return self.table.outputs
 
     @property
+    def can_split(self) -> bool:
+        """By images or, given one, by its scores."""
+        return self.table.counts.shape in (("images",), ("jobs",))
+
+    @property
     def has_result(self) -> bool:
         return self.table.packed
 
