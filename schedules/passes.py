@@ -11,6 +11,7 @@ import tvm_ffi
 from tvm import ir, s_tir, tirx
 from tvm.tirx import compilation_pipeline as stock
 
+from tvm_detops.kernels.function import OFFSET
 from tvm_detops.kernels.ir import Lanes, element_type, lane_count
 
 
@@ -25,7 +26,8 @@ def _bindings_to_variables(scope: str) -> Any:
         loads: dict[Any, Any] = {}
 
         def define(binding: Any) -> Any:
-            if not isinstance(binding.var.ty, ir.PrimType):
+            is_on_host = scope == "local" and binding.var.name.startswith(OFFSET)
+            if is_on_host or not isinstance(binding.var.ty, ir.PrimType):
                 return binding
             at = Lanes(0, lane_count(binding.var))
             slot = tirx.decl_buffer((at.count,), element_type(binding.var), scope=scope, layout=None)

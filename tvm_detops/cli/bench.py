@@ -1,20 +1,27 @@
 """detops bench"""
 
+from collections.abc import Sequence
 from importlib import import_module, util
 from pathlib import Path
 
 import click
 
+from tvm_detops import set_threads
+from tvm_detops.bench import growth
+from tvm_detops.bench.chart import chart
 from tvm_detops.bench.measure import Result, Timing, run_race
+from tvm_detops.bench.report import Report, floor_bound, meets_target
 from tvm_detops.bench.rows import GPU_ROWS, ROWS, Row
+from tvm_detops.bench.start_up import start_up_milliseconds
 from tvm_detops.cli.boards import BoardOptions, board_options
-from tvm_detops.cli.shared import logs_option, out_option
+from tvm_detops.cli.shared import FILE, logs_option, out_option, print_table
 from tvm_detops.runtime.bundles import find_or_build_bundle
 from tvm_detops.spec import host
 from tvm_detops.spec.cards import card
 from tvm_detops.spec.errors import DetopsError, suggestion
 from tvm_detops.spec.targets import load_cpu_target
 
+GROWTH, START_UP = "growth", "start-up"
 LINE = "{} {:>21}  {:<12} {:>21} {:>7} {:>15} {:>7}  {}"
 
 
@@ -24,6 +31,8 @@ LINE = "{} {:>21}  {:<12} {:>21} {:>7} {:>15} {:>7}  {}"
     "--seconds", type=click.FloatRange(0, 3600), default=3.0, show_default=True, help="Spent timing each row."
 )
 @click.option("--all-peers", is_flag=True, help="Print every peer's time, and not only the fastest.")
+@click.option("--json", "json_file", type=FILE, metavar="FILE", help="Also write every figure here.")
+@click.option("--chart", "chart_file", type=FILE, metavar="FILE.svg", help="Also draw the main rows' ratios.")
 @click.option("--gpu", is_flag=True, help="Time the GPU's rows, with CUDA events. That needs torch.")
 @board_options(may_emulate=True)
 @click.option("--target", "target_name", default="aarch64", show_default=True, help="What to build for a board.")
@@ -33,6 +42,8 @@ def bench(
     names: tuple[str, ...],
     seconds: float,
     all_peers: bool,
+    json_file: Path | None,
+    chart_file: Path | None,
     gpu: bool,
     board: BoardOptions,
     target_name: str,
@@ -41,37 +52,72 @@ def bench(
 ) -> None:
     """Time the public calls beside other libraries, after comparing answers.
 
-    A ROW is a row's name, or its first words: `nms`, `"nms 1,000"`. The peers come with the `bench` extra;
-    torchvision takes part if it is installed. On a board, only the kernels are timed.
+    A ROW is a row's name, its first words (`nms`, `"nms 1,000"`), or a group: main, others, cliffs, threads, growth or
+    start-up. The peers come with the `bench` extra; torchvision takes part if it is installed. On a board, only the
+    kernels are timed.
     """
-    if gpu and board.are_given:
-        raise click.UsageError("--gpu times this machine's GPU; run it on the board itself")
-    known = GPU_ROWS if gpu else ROWS
-    rows = [row for row in known if not names or any(_matches(row, name) for name in names)]
+    if board.are_given and (gpu or json_file or chart_file):
+        raise click.UsageError("--gpu, --json and --chart are for this machine; run them on the board itself")
+    known, extras = (GPU_ROWS if gpu else ROWS), [] if gpu or board.are_given else [GROWTH, START_UP]
     for name in names:
-        if not any(_matches(row, name) for row in known):
-            raise ValueError(f"no row is called {name!r}; {suggestion(name, [row.name for row in known])}")
+        if name not in extras and not any(_matches(row, name) for row in known):
+            raise ValueError(f"no row is called {name!r}; {suggestion(name, [*(row.name for row in known), *extras])}")
+    rows = [row for row in known if not names or any(_matches(row, name) for name in names)]
     if board.are_given:
         from tvm_detops.cli.bench_board import bench_on_board
 
+        rows = [row for row in rows if row.group != "threads"]
         bench_on_board(rows, seconds, board, load_cpu_target(target_name), out, logs)
         return
-    click.echo(f"{_describe_gpu() if gpu else _describe_cpu()}. Microseconds, as minimum / median.")
-    width = max(len(row.name) for row in rows)
-    _print_line(width, "row", "ours", "fastest peer", "", "floor", "ratio", "target", "")
-    notes: dict[str, list[str]] = {}
-    disagreements = 0
+    for file in filter(None, (json_file, chart_file)):  # so that a wrong path does not cost a whole run
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+    report, extras = (
+        Report(_describe_gpu() if gpu else _describe_cpu()),
+        [one for one in extras if one in names or not names],
+    )
+    click.echo(f"{report.machine}. Microseconds, as minimum / median.")
+    try:
+        _run_rows(rows, seconds, all_peers, report)
+        if GROWTH in extras:
+            _run_growth(seconds, report)
+    finally:
+        set_threads(None)
+    if START_UP in extras:
+        report.start_up_ms = start_up_milliseconds()
+        times = ", ".join(f"{name} {time:.0f} ms" for name, time in report.start_up_ms.items())
+        click.echo(f"\nImporting and a first call, beyond NumPy and tvm_ffi: {times}")
+    if json_file:
+        json_file.write_bytes(report.as_json())
+    if chart_file:
+        chart_file.write_text(chart(report), "utf-8")
+    if any(result.disagreements for _, result in report.results):
+        raise DetopsError("a peer's answer differs from ours, so it was not timed; see above")
+
+
+def _run_rows(rows: Sequence[Row], seconds: float, all_peers: bool, report: Report) -> None:
+    width, notes = max((len(row.name) for row in rows), default=0), dict[str, list[str]]()
+    if rows:
+        _print_line(width, "row", "ours", "fastest peer", "", "floor", "ratio", "target", "")
     for row in rows:
-        result = run_race(row.prepare(), seconds)
+        set_threads(1)
+        report.results.append((row, result := run_race(row.prepare(), seconds)))
         _print_row(width, row, result, all_peers)
-        disagreements += len(result.disagreements)
         remarks = [f"{peer}: {why}" for peer, why in (result.absent | result.disagreements).items()]
         for remark in filter(None, [*remarks, result.note]):
             notes.setdefault(remark, []).append(row.name)
     for remark, where in notes.items():
         click.echo(f"{remark} ({'; '.join(where)})")
-    if disagreements:
-        raise DetopsError("a peer's answer differs from ours, so it was not timed; see above")
+    if len(report.main_ratios) > 1:
+        click.echo(f"Geometric mean of {len(report.main_ratios)} main rows: {report.geometric_mean:.1f}x")
+
+
+def _run_growth(seconds: float, report: Report) -> None:
+    set_threads(1)
+    report.growth = [growth.measure_growth(name, seconds / 3) for name in growth.CALLS]
+    click.echo("\nAt ten times the size:")
+    cells = [[name, f"{time:,.1f}", *(f"{ratio:.1f}x" for ratio in ratios)] for name, time, *ratios in report.growth]
+    print_table(["row", "ours", "time", "memory", "n log n"], cells, right_aligned=range(1, 5))
 
 
 def _describe_cpu() -> str:
@@ -86,7 +132,7 @@ def _describe_gpu() -> str:
 
 
 def _matches(row: Row, name: str) -> bool:
-    return f"{row.name} ".replace(",", "").startswith(f"{name} ".replace(",", ""))
+    return name == row.group or f"{row.name} ".replace(",", "").startswith(f"{name} ".replace(",", ""))
 
 
 def _both(timing: Timing | None) -> str:
@@ -103,7 +149,9 @@ def _print_row(width: int, row: Row, result: Result, all_peers: bool) -> None:
     target, verdict = "-", ""
     if row.target is not None:
         target = f"{row.target}x"
-        verdict = "no peer" if not ratio else "met" if ratio.minimum_us >= row.target else "MISSED"
+        verdict = "no peer" if not ratio else "met" if meets_target(row, result) else "MISSED"
+    if bound := floor_bound(row, result):
+        verdict += f"; {'within' if result.ours.minimum_us <= bound else 'OVER'} its floor's {bound:.1f}"
     peer = fastest or "-", _both(result.peers.get(fastest or ""))
     _print_line(width, row.name, _both(result.ours), *peer, floor, _both(ratio), target, verdict)
     for name, timing in result.peers.items():

@@ -13,6 +13,7 @@ from tvm_detops.kernels.split import Split
 from tvm_detops.spec.signature import SCRATCH, Signature, Tensor
 
 CACHE_LINE = 64
+OFFSET = "scratch_offset"  # begins the names of the prologue's variables
 
 
 class Frame:
@@ -34,7 +35,8 @@ class Frame:
                 passed = T.arg(argument.name, tirx.Var(argument.name, argument.dtype))
                 self.scalars[argument.name] = self._sizes.get(argument.name, passed)
         self.arrays = {name: Array.over(buffer.data, dtype, shape) for name, (buffer, dtype, shape) in buffers.items()}
-        self.scratch_bytes = T.int64(0)
+        self._scratch: list[tuple[Expr, Expr]] = []  # each array's offset, which the prologue defines, and its bytes
+        self._own_offset = tirx.Var(f"{OFFSET}_of_part", "int64")
         self.split = Split(self.scalars) if "parts" in self.scalars and not is_for_gpu else None
         self.parts_are_apart: Expr = True  # each has its own scratch. It may depend on the kernel's arguments only.
 
@@ -56,14 +58,23 @@ class Frame:
         needed = T.int64(np.dtype(dtype).itemsize)
         for extent in shape:
             needed = needed * cast(extent, "int64")
-        start = self.arrays[SCRATCH.name].address + cast(self.scratch_bytes + (CACHE_LINE - 1), "uint64")
-        needed = T.truncdiv(needed + (CACHE_LINE - 1), CACHE_LINE) * CACHE_LINE
+        offset = tirx.Var(OFFSET, "int64")
+        self._scratch.append((offset, T.truncdiv(needed + (CACHE_LINE - 1), CACHE_LINE) * CACHE_LINE))
+        start = (self.arrays[SCRATCH.name].address + T.uint64(CACHE_LINE - 1)) & ~T.uint64(CACHE_LINE - 1)
+        return Array.at_address(start + cast(self._own_offset + offset, "uint64"), dtype, shape)
+
+    def prologue(self) -> list[Any]:
+        """Lays the scratch out, and returns from the kernel if there is too little."""
+        statements, end, copies, own = [], T.int64(0), T.int64(1), T.int64(0)
+        for offset, size in (*self._scratch, (tirx.Var(OFFSET, "int64"), T.int64(0))):
+            statements.append(tirx.Bind(offset, end))
+            end = offset + size
         if self.split:
             copies = cast(choose(self.parts_are_apart, self.split.parts, 1), "int64")
-            start += cast(T.min(cast(self.split.part, "int64"), copies - 1) * needed, "uint64")
-            needed *= copies
-        self.scratch_bytes += needed
-        return Array.at_address(start - (start & T.uint64(CACHE_LINE - 1)), dtype, shape)
+            own = T.min(cast(self.split.part, "int64"), copies - 1)
+        words = T.truncdiv(end * copies + CACHE_LINE, 8)
+        too_little = tirx.IfThenElse(words > cast(self.size("scratch_words"), "int64"), tirx.Return(-words), None)
+        return [*statements, tirx.Bind(self._own_offset, end * own), too_little]
 
 
 def build_function(
@@ -80,7 +91,11 @@ def build_function(
         T.func_attr({"global_symbol": name, "tirx.noalias": True})
         frame = Frame(signature, fixed, is_for_gpu)
         T.Return(cast(body(frame), "int64"))
-    function = schedule(builder.get()) if schedule else builder.get()
-    words = T.truncdiv(frame.scratch_bytes + CACHE_LINE, 8)
-    too_little = tirx.IfThenElse(words > cast(frame.size("scratch_words"), "int64"), tirx.Return(-words), None)
-    return function.with_body(tirx.SeqStmt([too_little, function.body]))
+    function, prologue = builder.get(), frame.prologue()
+    statements = function.body
+    if schedule:  # which refuses free variables, so it gets the prologue's as parameters
+        offsets = [statement.var for statement in prologue[:-1]]
+        statements = schedule(
+            tirx.PrimFunc([*function.params, *offsets], statements, function.ret_type, attrs=function.attrs)
+        ).body
+    return function.with_body(tirx.SeqStmt([*prologue, statements]))

@@ -1,31 +1,33 @@
-"""The benchmark's rows. The first have a ratio to their fastest peer to reach; the rest cover the other operators."""
+"""The benchmark's rows. A target is the ratio to the fastest peer that a row is to reach."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 from tvm_detops.bench.measure import Race
-from tvm_detops.bench.rows import boxes, gpu, pipelines, priors, ssd, two_stage, yolo
+from tvm_detops.bench.rows import boxes, cliffs, gpu, pipelines, priors, ssd, threads, two_stage, yolo
 
 
 class Row(NamedTuple):
     name: str
     target: float | None
     prepare: Callable[[], Race]
+    group: str = "main"
+    is_scan_bound: bool = False  # it has no more to do than its floor
 
 
-ROWS = (
+_MAIN = (
     Row("nms 100", 1.5, partial(boxes.nms, 100)),
     Row("nms 1,000", 3, partial(boxes.nms, 1000)),
     Row("nms 6,000", 8, partial(boxes.nms, 6000)),
     Row("nms 30,000", 10, partial(boxes.nms, 30_000)),
     Row("nms 300,000", 25, partial(boxes.nms, 300_000, side=4200)),
     Row("nms 10,000 sparse", 15, partial(boxes.nms, 10_000, side=20_000, per_object=1)),
-    Row("yolo_box 0.005", 3.5, partial(yolo.yolo_box, 0.005)),
+    Row("yolo_box 0.005", 3.5, partial(yolo.yolo_box, 0.005), is_scan_bound=True),
     Row("yolo_box 0", 6, partial(yolo.yolo_box, 0.0)),
     Row("prior_box", 5, priors.paddle_prior_box),
     Row("yolov3 deploy", 6, pipelines.yolov3_deploy),
-    Row("multiclass_nms 0.25", 5, partial(boxes.multiclass_nms, 0.25)),
+    Row("multiclass_nms 0.25", 5, partial(boxes.multiclass_nms, 0.25), is_scan_bound=True),
     Row("multiclass_nms 0.01", 15, partial(boxes.multiclass_nms, 0.01)),
     Row("multiclass_nms 0.001", 50, partial(boxes.multiclass_nms, 0.001)),
     Row("matrix_nms", 10, boxes.matrix_nms),
@@ -33,15 +35,12 @@ ROWS = (
     Row("roi_align", 4, two_stage.torchvision_roi_align),
     Row("detection_output", 6, ssd.detection_output),
     Row("tflite ssd", 8, partial(ssd.tflite_ssd, "fast_100")),
-    Row("yolov8 deploy", 2, pipelines.yolov8_deploy),
+    Row("yolov8 deploy", 2, pipelines.yolov8_deploy, is_scan_bound=True),
     Row("yolov8 evaluate", 4, pipelines.yolov8_evaluate),
-    Row("yolov8 int8", 4, pipelines.yolov8_int8),
+    Row("yolov8 int8", 4, pipelines.yolov8_int8, is_scan_bound=True),
     Row("yolov8 dfl", 5, pipelines.yolov8_dfl),
-    *(
-        Row(f"{family} all {name}", 1, partial(pipelines.crowd, family, scores))
-        for family in pipelines.CROWDS
-        for name, scores in (("pass", "distinct"), ("equal", "equal"))
-    ),
+)
+_OTHERS = (
     Row("yolov5 decoded", None, pipelines.yolov5_decoded),
     Row("yolov5 int8 nhwc", None, pipelines.yolov5_int8),
     Row("yolox deploy", None, pipelines.yolox_deploy),
@@ -68,6 +67,15 @@ ROWS = (
     Row("torchvision nms", None, boxes.torchvision_nms),
     Row("torchvision batched_nms", None, boxes.batched_nms),
     Row("torchvision box_iou", None, boxes.box_iou),
+)
+ROWS = (
+    *_MAIN,
+    *(row._replace(group="others") for row in _OTHERS),
+    *(Row(name, 1, prepare, "cliffs") for name, prepare in cliffs.CLIFFS.items()),
+    *(
+        Row(f"threads {name}", 1.7 if is_arithmetic else None, partial(threads.race, make), "threads")
+        for name, (make, is_arithmetic) in threads.CALLS.items()
+    ),
 )
 
 GPU_ROWS = (

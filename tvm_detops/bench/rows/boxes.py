@@ -7,25 +7,30 @@ from tvm_detops.bench.calls import boxes as calls
 from tvm_detops.bench.calls.call import Call
 from tvm_detops.bench.compare import arrays_differ, detections_differ, indices_differ
 from tvm_detops.bench.measure import Contender, Race
-from tvm_detops.bench.peers import onnxruntime, opencv, openvino, paddle, torchvision
+from tvm_detops.bench.peers import onnxruntime, opencv, openvino, paddle, topi, torchvision
 from tvm_detops.bench.rows.shared import Peers, dense_race, paddle_race, read_once, seeded
 from tvm_detops.spec.scenes import Floats, labels_by_place
 
 
-def _nms_peers(boxes: Floats, scores: Floats) -> Peers:
+def _nms_peers(boxes: Floats, scores: Floats, iou: float = 0.5) -> Peers:
     rivals = {
         "OpenVINO": openvino.nms,
         "ONNX Runtime": onnxruntime.nms,
         "OpenCV": opencv.nms,
         "Paddle": paddle.nms,
         "torchvision": torchvision.nms,
+        "TVM topi": topi.nms,
     }
-    return {name: partial(peer, boxes, scores, 0.5) for name, peer in rivals.items()}
+    return {name: partial(peer, boxes, scores, iou) for name, peer in rivals.items()}
 
 
 def nms(count: int, side: float = 1333, per_object: int = 15) -> Race:
     boxes, scores = calls.nms(seeded(), count, side, per_object).tensors
-    return Race(Contender(lambda: plain_nms(boxes, scores, 0.5)), _nms_peers(boxes, scores), indices_differ)
+    return nms_race(boxes, scores, 0.5)
+
+
+def nms_race(boxes: Floats, scores: Floats, iou: float) -> Race:
+    return Race(Contender(lambda: plain_nms(boxes, scores, iou)), _nms_peers(boxes, scores, iou), indices_differ)
 
 
 def paddle_nms() -> Race:
@@ -60,8 +65,8 @@ def _scan_race(call: Call, peers: Peers) -> Race:
     return Race(Contender(call.bind()), peers, detections_differ, read_once(call.tensors[1]))
 
 
-def multiclass_nms(threshold: float) -> Race:
-    call = calls.multiclass_nms(seeded(), 8400, 80, threshold)
+def multiclass_nms(threshold: float, count: int = 8400, classes: int = 80) -> Race:
+    call = calls.multiclass_nms(seeded(), count, classes, threshold)
     return _scan_race(call, multiclass_peers(call))
 
 

@@ -25,7 +25,7 @@ CROWDS: dict[str, tuple[Callable[..., Call], Heads]] = {
 }
 
 
-def _race(call: Call, note: str = "") -> Race:
+def race(call: Call, note: str = "") -> Race:
     ours = Contender(call.bind(), lambda found: [found[0].boxes, found[0].scores, found[0].classes])
     return Race(ours, {"NumPy + cv2": partial(opencv.pipeline, call)}, arrays_differ, note=note)
 
@@ -33,7 +33,7 @@ def _race(call: Call, note: str = "") -> Race:
 def yolov3_deploy() -> Race:
     heads = [YoloHead(32, [(115, 73), (119, 199), (242, 238)]), YoloHead(16, [(12, 18), (37, 49), (52, 132)])]
     pipeline = YoloPipeline(heads=heads, num_classes=80, input_size=(320, 320), max_detections=100, multi_label=True)
-    return _race(*on_sample("yolo_fastest_xl", Call(pipeline, calls.yolo_heads(seeded(), pipeline, 5), {})))
+    return race(*on_sample("yolo_fastest_xl", Call(pipeline, calls.yolo_heads(seeded(), pipeline, 5), {})))
 
 
 def _read_scores(call: Call) -> Callable[[], Any]:
@@ -45,9 +45,9 @@ def _read_scores(call: Call) -> Callable[[], Any]:
 
 def _yolov8(sample: str, generated: Call) -> Race:
     call, note = on_sample(sample, generated)
-    race = _race(call, note)
-    peers: Peers = race.peers | {"ONNX Runtime": partial(onnxruntime.pipeline, call)}
-    return race._replace(peers=peers, floor=_read_scores(call))
+    plain = race(call, note)
+    peers: Peers = plain.peers | {"ONNX Runtime": partial(onnxruntime.pipeline, call)}
+    return plain._replace(peers=peers, floor=_read_scores(call))
 
 
 def yolov8_deploy() -> Race:
@@ -68,23 +68,23 @@ def yolov8_dfl() -> Race:
 
 
 def yolov5_decoded() -> Race:
-    return _race(calls.decoded(seeded(), Heads(25_200, 80, "nhwc"), objectness=True))
+    return race(calls.decoded(seeded(), Heads(25_200, 80, "nhwc"), objectness=True))
 
 
 def yolov5_int8() -> Race:
-    return _race(calls.yolo(seeded(), Heads(25_200, 80, "nhwc", "int8"), box_coding="yolov5"))
+    return race(calls.yolo(seeded(), Heads(25_200, 80, "nhwc", "int8"), box_coding="yolov5"))
 
 
 def yolox_deploy() -> Race:
-    return _race(calls.yolox(seeded(), Heads(8400, 80, "nhwc")))
+    return race(calls.yolox(seeded(), Heads(8400, 80, "nhwc")))
 
 
 def ssd_softmax() -> Race:
     call = calls.ssd(seeded(), Heads(8732, 21, "nhwc"), multi_label=True, max_detections=200)
-    return _race(call)._replace(floor=read_once(call.tensors[1]))
+    return race(call)._replace(floor=read_once(call.tensors[1]))
 
 
 def crowd(family: str, scores: str) -> Race:
     """The worst case: every score passes, and they are "distinct" or "equal"."""
     make, heads = CROWDS[family]
-    return _race(make(seeded(), heads._replace(crowd=scores)))
+    return race(make(seeded(), heads._replace(crowd=scores)))

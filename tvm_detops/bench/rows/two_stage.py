@@ -72,8 +72,8 @@ def _pooling_peers(call: Call) -> Peers:
     }
 
 
-def torchvision_roi_align() -> Race:
-    call = calls.roi_align(seeded(), (256, *GRID), 300, 7, 2)
+def torchvision_roi_align(shape: tuple[int, int, int] = (256, *GRID), count: int = 300, size: int = 7) -> Race:
+    call = calls.roi_align(seeded(), shape, count, size, 2)
     return Race(Contender(calls.torchvision_roi_align(call).bind()), _pooling_peers(call), _pooled_differ)
 
 

@@ -1,0 +1,93 @@
+"""Inputs that each defeat one of the kernels' shortcuts. None may be slower than its fastest peer."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from numpy.random import Generator
+
+from tvm_detops.bench.calls import pipelines as pipeline_calls
+from tvm_detops.bench.calls import yolo as yolo_calls
+from tvm_detops.bench.calls.pipelines import Heads
+from tvm_detops.bench.measure import Race
+from tvm_detops.bench.rows import boxes, pipelines, two_stage
+from tvm_detops.bench.rows.shared import paddle_race, seeded
+from tvm_detops.spec import scenes
+from tvm_detops.spec.scenes import Floats
+
+COUNT = 6000
+
+
+def _around(centres: Floats, sizes: Floats) -> Floats:
+    return np.hstack([centres - sizes / 2, centres + sizes / 2]).astype(np.float32)
+
+
+def four_decades(rng: Generator, count: int) -> Floats:
+    sizes = 10 ** rng.uniform(0, 4, (count, 1)) * rng.uniform(0.7, 1.3, (count, 2))
+    return _around(rng.uniform(0, 130 * count**0.5, (count, 2)).astype(np.float32), sizes.astype(np.float32))
+
+
+def long_and_thin(rng: Generator, count: int) -> Floats:
+    """Half lie, and half stand."""
+    sizes = rng.permuted(rng.uniform([500, 2], [1000, 6], (count, 2)), axis=1)
+    return _around(rng.uniform(0, 17 * count**0.5, (count, 2)).astype(np.float32), sizes.astype(np.float32))
+
+
+def clustered(rng: Generator, count: int, per_object: int = 15) -> Floats:
+    return scenes.clustered_boxes(rng, count, (17.2 if per_object > 1 else 200) * count**0.5, per_object)
+
+
+def far_outlier(rng: Generator, count: int) -> Floats:
+    corners = clustered(rng, count)
+    corners[0] = 1e9, 1e9, 1.001e9, 1.001e9
+    return corners
+
+
+# Each gives boxes whose density does not depend on their number, and an IoU threshold.
+SCENES: dict[str, tuple[Callable[[Generator, int], Floats], float]] = {
+    "one cluster": (lambda rng, count: scenes.clustered_boxes(rng, count, per_object=count), 0.5),
+    "equal boxes": (lambda rng, count: scenes.clustered_boxes(rng, 1).repeat(count, 0), 0.5),
+    "equal scores": (clustered, 0.5),
+    "four decades": (four_decades, 0.5),
+    "long and thin": (long_and_thin, 0.5),
+    "far outlier": (far_outlier, 0.5),
+    "iou 0": (clustered, 0.0),
+    "iou 0 sparse": (partial(clustered, per_object=1), 0.0),
+    "iou 0.1": (clustered, 0.1),
+    "iou 0.95": (clustered, 0.95),
+}
+
+
+def scene(name: str, count: int) -> tuple[Floats, Floats, float]:
+    rng, (make, iou) = seeded(), SCENES[name]
+    scores = np.full(count, 0.5, np.float32) if name == "equal scores" else scenes.distinct_scores(rng, count)
+    if name == "far outlier":  # among the first kept, from which the grid is sized
+        scores[0] = 1
+    return make(rng, count), scores, iou
+
+
+def _nms(name: str) -> Race:
+    return boxes.nms_race(*scene(name, COUNT))
+
+
+def _decoded(heads: Heads) -> Race:
+    return pipelines.race(pipeline_calls.decoded(seeded(), heads))
+
+
+CLIFFS: dict[str, Callable[[], Race]] = {
+    **{f"nms {name}": partial(_nms, name) for name in SCENES},
+    "multiclass_nms 1 class": partial(boxes.multiclass_nms, 0.01, 8400, 1),
+    "multiclass_nms 1,203 classes": partial(boxes.multiclass_nms, 0.05, 8400, 1203),
+    "yolov8 1 class": partial(_decoded, Heads(8400, 1)),
+    "yolov8 1,203 classes": partial(_decoded, Heads(8400, 1203)),
+    "nms odd size": partial(boxes.nms, 257),
+    "multiclass_nms odd size": partial(boxes.multiclass_nms, 0.05, 1021, 7),
+    "yolov8 odd size": partial(_decoded, Heads(4641, 13, "nhwc")),
+    "yolo_box odd size": lambda: paddle_race(yolo_calls.yolo_box(seeded(), 5, 7, (23, 23), 0.005, False)),
+    "roi_align odd size": partial(two_stage.torchvision_roi_align, (3, 301, 199), 17, 5),
+    **{
+        f"{family} all {name}": partial(pipelines.crowd, family, scores)
+        for family in pipelines.CROWDS
+        for name, scores in (("pass", "distinct"), ("equal", "equal"))
+    },
+}

@@ -1,0 +1,50 @@
+"""Two threads against one, on our own calls."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from numpy.random import Generator
+
+import tvm_detops
+from tvm_detops.bench.calls import boxes, pipelines, two_stage, yolo
+from tvm_detops.bench.calls.call import Call
+from tvm_detops.bench.calls.pipelines import Heads
+from tvm_detops.bench.compare import arrays_differ
+from tvm_detops.bench.measure import Contender, Race
+from tvm_detops.bench.rows.shared import seeded
+
+EVALUATE: dict[str, Any] = {"score_threshold": 0.0001, "iou_threshold": 0.7, "multi_label": True}
+# Each with whether its work is arithmetic, and not reading or writing memory.
+CALLS: dict[str, tuple[Callable[[Generator], Call], bool]] = {
+    "roi_align": (lambda rng: two_stage.roi_align(rng, (256, 50, 84), 300, 7, 2), True),
+    "yolo_box 0 at 80 x 80": (lambda rng: yolo.yolo_box(rng, 3, 80, (80, 80), 0.0, False), True),
+    "generate_proposals batch 8": (
+        lambda rng: two_stage.generate_proposals(rng, (50, 84), 6000, 1000).batch_of(8),
+        True,
+    ),
+    "yolov8 evaluate batch 16": (lambda rng: pipelines.decoded(rng, Heads(8400, 80), **EVALUATE).batch_of(16), True),
+    "yolov8 deploy batch 16": (lambda rng: pipelines.decoded(rng, Heads(8400, 80)).batch_of(16), False),
+    "yolov8 1,203 classes": (lambda rng: pipelines.decoded(rng, Heads(8400, 1203)), False),
+    "multiclass_nms 1,203 classes": (lambda rng: boxes.multiclass_nms(rng, 8400, 1203, 0.05), False),
+    "box_iou 2,000 x 2,000": (lambda rng: boxes.box_iou(rng, 2000, 2000), False),
+    "yolov8 deploy": (lambda rng: pipelines.decoded(rng, Heads(8400, 80)), False),
+}
+
+
+def _on_threads(count: int, call: Callable[[], Any]) -> Any:
+    tvm_detops.set_threads(count)
+    return call()
+
+
+def race(make: Callable[[Generator], Call]) -> Race:
+    call = make(seeded())
+    if is_pipeline := isinstance(call.operator, tvm_detops.Pipeline):
+        call = call._replace(operator=replace(call.operator, padded=True))
+
+    def contender(threads: int) -> Contender:
+        run = partial(_on_threads, threads, call.bind())
+        return Contender(run, lambda found: [found.boxes, found.scores, found.counts] if is_pipeline else found)
+
+    return Race(contender(2), {"one thread": partial(contender, 1)}, partial(arrays_differ, slack=0))
