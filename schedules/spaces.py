@@ -54,8 +54,8 @@ def _for_arm(space: Space, variant: Variant, target: Target) -> Space:
     is_64_bit, defaults = target.architecture == "aarch64", {"scan_lanes": 64, "pair_lanes": 4, "class_lanes": 8}
     if is_64_bit and "window" in space:
         defaults["lanes"] = 8
-    if variant.kernel.startswith(("decoded_", "dfl_", "ssd_")):  # whose scans take the highest of each anchor's classes
-        space["top_registers"] = Knob(4, (1, 2, 4))
+    if "rows_per_pass" in space:
+        defaults |= {"top_registers": 4}
     if is_64_bit and "class_lanes" in space and variant.fixed.get("classes", 1) % 16 == 0:
         space["class_lanes"] = Knob(16, tuple(sorted({16, *space["class_lanes"].options})))
         del defaults["class_lanes"]
@@ -94,6 +94,8 @@ def _detection_space(plan: DetectionPlan, variant: Variant, lanes: Knob) -> Spac
     }
     if isinstance(plan.source, ScoresAndBoxes) and not plan.table.runners_up:
         space["scan_lanes"] = Knob(32, (16, 32, 64))
+    if not isinstance(plan.source, ScoresAndBoxes) and plan.source.family != "yolo":
+        space |= {"rows_per_pass": Knob(8, (2, 4, 8)), "top_registers": Knob(1, (1, 2, 4))}
     if isinstance(plan.suppression, Greedy | Matrix):
         space["reserve"] = Knob(4, (2, 4, 8))
         space["pair_lanes"] = Knob(8, (4, 8, 16))

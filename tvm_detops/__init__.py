@@ -1,27 +1,35 @@
 """Fast, exact detection operators, compiled with TVM."""
 
+from typing import TYPE_CHECKING
+
+from tvm_detops import pipelines
 from tvm_detops.ops._indices import PaddedIndices
 from tvm_detops.ops._nms import Nms, nms
 from tvm_detops.ops._stored import Quantized
-from tvm_detops.pipelines import (
-    CaffePriors,
-    DecodedPipeline,
-    Detections,
-    DflPipeline,
-    Geometry,
-    MediapipePriors,
-    PaddedDetections,
-    Pipeline,
-    SsdPipeline,
-    TensorflowPriors,
-    YoloHead,
-    YoloPipeline,
-    YoloxPipeline,
-    load_pipeline,
-)
 from tvm_detops.runtime.threads import get_threads, set_threads
 from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.lazy import lazy_names
 from tvm_detops.spec.version import __version__
+
+if TYPE_CHECKING:
+    from tvm_detops.pipelines import (
+        CaffePriors,
+        DecodedPipeline,
+        Detections,
+        DflPipeline,
+        Geometry,
+        MediapipePriors,
+        PaddedDetections,
+        Pipeline,
+        SsdPipeline,
+        TensorflowPriors,
+        YoloHead,
+        YoloPipeline,
+        YoloxPipeline,
+        load_pipeline,
+    )
+else:
+    __getattr__, __dir__ = lazy_names(__name__, {"pipelines": pipelines.__all__})
 
 __all__ = [
     "CaffePriors",

@@ -12,8 +12,14 @@ from tvm_detops.bench.rows import Row
 FLOOR_FACTOR, FLOOR_MICROSECONDS = 1.3, 6  # what a row that is bound by its scan may take
 
 
+def ratio_of(row: Row, result: Result) -> float | None:
+    """Of the minima. For threads it is of the medians, since one core of a shared machine is quiet oftener than two."""
+    return result.ratio[row.group == "threads"] if result.ratio else None
+
+
 def meets_target(row: Row, result: Result) -> bool | None:
-    return None if row.target is None or not result.ratio else result.ratio.minimum_us >= row.target
+    ratio = ratio_of(row, result)
+    return None if row.target is None or ratio is None else ratio >= row.target
 
 
 def floor_bound(row: Row, result: Result) -> float | None:
@@ -51,7 +57,7 @@ def _as_table(row: Row, result: Result) -> dict[str, Any]:
         "ours": result.ours._asdict(),
         "peers": {name: timing._asdict() for name, timing in result.peers.items()},
         "fastest_peer": result.fastest_peer,
-        "ratio": result.ratio and result.ratio.minimum_us,
+        "ratio": ratio_of(row, result),
         "target": row.target,
         "meets_target": meets_target(row, result),
         "floor": result.floor and result.floor._asdict(),

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 
 from tvm_detops.runtime.bundles import find_or_build_bundle
 
@@ -24,10 +25,14 @@ print(time.perf_counter() - start)
 
 
 def start_up_milliseconds() -> dict[str, float]:
-    """The least of a few runs, on a bundle that DETOPS_BUNDLE names."""
+    """The least of a few runs, on a bundle that DETOPS_BUNDLE names, and with bytecode, as pip installs it."""
     times = {}
     for name, (kernel, call) in CALLS.items():
-        variables = os.environ | {"DETOPS_BUNDLE": str(find_or_build_bundle(kernel).folder)}
-        command = [sys.executable, "-c", PROGRAM.format(call)]
-        times[name] = 1000 * min(float(subprocess.check_output(command, env=variables)) for _ in range(RUNS))
+        variables = os.environ | {
+            "DETOPS_BUNDLE": str(find_or_build_bundle(kernel).folder),
+            "PYTHONDONTWRITEBYTECODE": "",
+        }
+        with tempfile.TemporaryDirectory() as bytecode:
+            command = [sys.executable, "-X", f"pycache_prefix={bytecode}", "-c", PROGRAM.format(call)]
+            times[name] = 1000 * min(float(subprocess.check_output(command, env=variables)) for _ in range(RUNS))
     return times

@@ -55,8 +55,14 @@ class Stored:
         return self.codes(index)
 
     def reshaped(self, *shape: Expr) -> "Stored":
+        return self._over(self.array.reshape(*shape))
+
+    def after(self, elements: Expr) -> "Stored":
+        return self._over(self.array.after(elements))
+
+    def _over(self, array: Array) -> "Stored":
         other = object.__new__(type(self))
-        vars(other).update(vars(self), array=self.array.reshape(*shape))
+        vars(other).update(vars(self), array=array)
         return other
 
 

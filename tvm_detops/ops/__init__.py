@@ -1,5 +1,13 @@
 """Operators, in a module for each framework. Each gives that framework's own answers."""
 
-from tvm_detops.ops import caffe, mnn, nnapi, onnx, paddle, tflite, torchvision
+from typing import TYPE_CHECKING
+
+from tvm_detops.spec.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from tvm_detops.ops import caffe, mnn, nnapi, onnx, paddle, tflite, torchvision
 
 __all__ = ["caffe", "mnn", "nnapi", "onnx", "paddle", "tflite", "torchvision"]
+
+if not TYPE_CHECKING:
+    __getattr__, __dir__ = lazy_names(__name__, dict.fromkeys(__all__, ()))

@@ -1,7 +1,8 @@
 """What the operators share that take one image's boxes and return the indices of those kept."""
 
 import math
-from functools import cache
+import threading
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -11,11 +12,23 @@ from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch, Operator
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.kernel import Choice, Kernel, prepared
-from tvm_detops.runtime.tensors import INT32, INT64, Array, Shape, Tensor, as_float32, as_integers, as_real, like
+from tvm_detops.runtime.tensors import (
+    FLOAT32,
+    INT32,
+    INT64,
+    Array,
+    Shape,
+    Tensor,
+    as_float32,
+    as_integers,
+    as_real,
+    like,
+)
 from tvm_detops.spec.limits import MAX_BOXES, check_limit
 from tvm_detops.spec.plans.sources import BOX_FORMATS
 from tvm_detops.spec.registry import KERNELS
 
+REUSED_ROWS = 8192
 _AGNOSTIC, _BY_CLASS = Kernel("nms", "boxes"), Kernel("nms_classes", "boxes")
 
 
@@ -40,10 +53,8 @@ class IndexOperator(Operator):
     ) -> None:
         if self.padded:
             check_limit("with padded=True, max_detections or top_k", limit or 0, MAX_BOXES)
-        source = keeps_nan, BOX_FORMATS.index(box_format)
-        check.settle(
-            self, _limit=limit, _settings=(*source, lowest_score, iou_threshold, MAX_BOXES, MAX_BOXES, self.padded)
-        )
+        source, most = (keeps_nan, BOX_FORMATS.index(box_format)), MAX_BOXES if limit is None else min(limit, MAX_BOXES)
+        check.settle(self, _limit=limit, _settings=(*source, lowest_score, iou_threshold, MAX_BOXES, most, self.padded))
 
     def output_shapes(
         self, boxes: Shape, scores: Shape | None = None, classes: Shape | None = None
@@ -55,25 +66,35 @@ class IndexOperator(Operator):
         return ((rows,), ()) if self.padded else ((rows,),)
 
     def __call__(self, boxes: Tensor, scores: Tensor, classes: Tensor | None = None) -> Tensor:
+        if (  # the usual call, for which the general path would take as long as the kernel
+            type(boxes) is type(scores) is np.ndarray
+            and boxes.dtype is scores.dtype is FLOAT32
+            and classes is None
+            and not self.padded
+            and boxes.shape == (count := scores.size, 4)
+            and 0 < count <= REUSED_ROWS
+            and scores.ndim == boxes.flags.carray == scores.flags.carray == 1
+        ):
+            indices, outputs = _thread.reused
+            return indices[: _AGNOSTIC.run((count,), (scores, boxes, *self._settings, *outputs))].copy()
         corners, values = as_float32(boxes, "boxes"), as_real(scores, "scores")
         labels = None if classes is None else as_integers(classes, self._CLASSES, INT64, whole_floats=True)
         count = self._count(corners.shape, values.shape, None if labels is None else labels.shape)
+        inputs = (values, corners) if labels is None else (values, labels, corners)
         if (corners is not boxes or values is not scores or labels is not classes) and (
             gpu := gpu_of(boxes=boxes, scores=scores, **{self._CLASSES: classes})
         ):
-            return self._run_on(gpu, count, (values, corners) if labels is None else (values, labels, corners))
-        rows = count if self._limit is None else self._rows(count)
-        if count and rows:
-            indices, counts = np.empty(rows, INT64), np.empty((), INT32) if self.padded else _ignored_count()
-            if labels is None:
-                kept = _AGNOSTIC.run((count,), (values, corners, *self._settings, indices, counts))
-            else:
-                kept = _BY_CLASS.run((count,), (values, labels, corners, *self._settings, indices, counts))
+            return self._run_on(gpu, count, inputs)
+        if count and (rows := self._rows(count)):
+            indices, counts = np.empty(rows, INT64), np.empty((), INT32)
+            kept = (_AGNOSTIC if labels is None else _BY_CLASS).run(
+                (count,), (*inputs, *self._settings, indices, counts)
+            )
         else:
-            indices, counts, kept = np.zeros(rows, INT64), np.zeros((), INT32), 0
+            indices, counts, kept = np.zeros(self._rows(count), INT64), np.zeros((), INT32), 0
         if self.padded:
             return PaddedIndices(like(boxes, indices), like(boxes, counts))
-        return indices[:kept].copy() if corners is boxes else like(boxes, indices[:kept].copy())
+        return like(boxes, indices[:kept].copy())
 
     def _run_on(self, gpu: Gpu, count: int, inputs: tuple[Array, ...]) -> Tensor:
         (indices, _), kept = self._launch(count, len(inputs) > 2).run(gpu, *inputs)
@@ -106,7 +127,11 @@ class IndexOperator(Operator):
         return (_AGNOSTIC if classes is None else _BY_CLASS).choice((count,))
 
 
-@cache
-def _ignored_count() -> Any:
-    """Where every call that has no use for the count tensor lets the kernel write it. Nothing reads it."""
-    return prepared(np.empty((), INT32))
+class _Thread(threading.local):
+    @cached_property
+    def reused(self) -> tuple[Array, tuple[Any, Any]]:
+        indices = np.empty(REUSED_ROWS, INT64)
+        return indices, (prepared(indices), prepared(np.empty((), INT32)))
+
+
+_thread = _Thread()

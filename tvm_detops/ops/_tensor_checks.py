@@ -66,7 +66,7 @@ def counts_of(value: Tensor, name: str, rows: int, rows_name: str, waits: bool =
 
 
 def check_image_indices(indices: Array, name: str, images: int) -> None:
-    if not isinstance(indices, GpuArray) and indices.size and indices.view(np.uint32).max() >= images:
+    if not isinstance(indices, GpuArray) and np.count_nonzero(indices.view(np.uint32) >= images):
         wrong = indices[(indices < 0) | (indices >= images)][0]
         raise ValueError(f"{name} must be at least 0 and under the number of images, {images}, but holds {wrong}")
 
@@ -86,7 +86,7 @@ def check_ordered(gpu: Gpu | None, boxes: Stored, name: str, waits: bool, strict
 
 
 def refuse_gradients(operator: str, **tensors: Tensor) -> None:
-    for name, value in tensors.items():
+    for name, value in tensors.items() if "torch" in sys.modules else ():
         for tensor in value if isinstance(value, list | tuple) else [value]:
             if is_torch(tensor) and tensor.requires_grad and sys.modules["torch"].is_grad_enabled():
                 raise ValueError(

@@ -46,14 +46,16 @@ def as_integers(value: Tensor, name: str, dtype: np.dtype[Any], whole_floats: bo
     array = as_array(value, name)
     if array.size and array.dtype.kind not in ("iufb" if whole_floats else "iu"):
         raise TypeError(f"{name} must hold integers, not {array.dtype}")
+    if array.dtype == dtype:
+        return contiguous(array, dtype)
     if isinstance(array, GpuArray):
         if dtype is INT32 and not np.can_cast(array.dtype, dtype):
             array = array.contiguous(INT64).clip(-MAX_ELEMENTS, MAX_ELEMENTS)
         return array.contiguous(dtype)
     with np.errstate(invalid="ignore"):
-        converted = contiguous(array, dtype)
-    if not np.can_cast(array.dtype, dtype) and (changed := array[converted != array]).size:
-        raise ValueError(f"{name} must hold whole numbers that fit {dtype}, but holds {changed[0]}")
+        converted = array.astype(dtype, order="C", subok=False)
+    if np.count_nonzero(changed := converted != array):
+        raise ValueError(f"{name} must hold whole numbers that fit {dtype}, but holds {array[changed][0]}")
     return converted
 
 
@@ -73,7 +75,9 @@ def like(given: Tensor, result: Array) -> Tensor:
 
 
 def as_array(value: Tensor, name: str) -> Array:
-    if isinstance(value, np.ma.MaskedArray):
+    if type(value) is np.ndarray and not value.dtype.hasobject and value.size <= MAX_ELEMENTS:
+        return value
+    if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be ignored; fill or compress it first")
     if gpu := gpu_holding(value):
         on_gpu = value if isinstance(value, GpuArray) else gpu.read(value, name)
@@ -104,6 +108,8 @@ def as_array(value: Tensor, name: str) -> Array:
 def contiguous(array: Array, dtype: np.dtype[Any]) -> Array:
     if isinstance(array, GpuArray):
         return array.contiguous(dtype)
+    if array.dtype is dtype and array.flags.carray:
+        return array
     array = np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
     if array.flags.writeable:
         return array

@@ -1,7 +1,6 @@
 """Failures that are not a bad argument. A bad argument raises `ValueError` or `TypeError`."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 
 class DetopsError(RuntimeError):
@@ -10,6 +9,8 @@ class DetopsError(RuntimeError):
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or else all of them."""
+    from difflib import get_close_matches
+
     known = list(known)
     nearest = get_close_matches(word, known, n=1)
     return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known)}"

@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
+import msgspec
+
 
 class Tensor(NamedTuple):
     """A contiguous tensor. A named dimension takes its size from the call, unless the variant fixes it."""
@@ -62,7 +64,7 @@ def output(name: str, dtype: str, *shape: str | int) -> Tensor:
 SPLIT, WHOLE = integers("part", "parts"), (0, 1)
 
 
-class Part:
+class Part(msgspec.Struct, frozen=True):  # which takes far less time to define than a dataclass
     """A plan, or one stage of one. Its fields are compiled in, and these are passed at run time."""
 
     @property

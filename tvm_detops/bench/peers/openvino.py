@@ -36,7 +36,8 @@ def _node(kind: str, tensors: Sequence[Any], *constants: Any, outputs: int = 1, 
 
 def _above(threshold: float) -> np.float32:
     """OpenVINO often tests x >= t, which is x > threshold when t is the next float32."""
-    return np.float32(np.nextafter(np.float32(threshold), np.float32(np.inf)))
+    above = np.nextafter(np.float32(threshold), np.float32(np.inf))
+    return np.float32(above if threshold else np.finfo(np.float32).tiny)  # it takes a subnormal for 0
 
 
 def _until_padding(column: int) -> Callable[[list[Any]], Any]:

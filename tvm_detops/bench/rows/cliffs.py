@@ -67,7 +67,10 @@ def scene(name: str, count: int) -> tuple[Floats, Floats, float]:
 
 
 def _nms(name: str) -> Race:
-    return boxes.nms_race(*scene(name, COUNT))
+    race = boxes.nms_race(*scene(name, COUNT))
+    if name == "equal scores":  # its sort is not stable, so it keeps other boxes
+        del race.peers["Paddle"]
+    return race
 
 
 def _decoded(heads: Heads) -> Race:

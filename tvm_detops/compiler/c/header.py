@@ -4,6 +4,8 @@ import re
 import sys
 from collections.abc import Iterable
 
+from msgspec.structs import asdict
+
 from tvm_detops.compiler.c import rules, text
 from tvm_detops.spec.plans import Plan
 from tvm_detops.spec.plans.detection import DetectionPlan, Table
@@ -82,9 +84,9 @@ def _describe(part: Part) -> list[str]:
     # These two leave it to their modules to say what their arguments mean.
     if isinstance(part, DetectionPlan):
         return module[1:]
-    if own[0].startswith(f"{kind.__name__}("):  # dataclass makes one up
+    if not own[0]:
         return []
-    options = [f"{key} = {value}" for key, value in vars(part).items() if isinstance(value, str | bool)]
+    options = [f"{key} = {value}" for key, value in asdict(part).items() if isinstance(value, str | bool)]
     title = kind.__name__ + f" ({', '.join(options)})" * bool(options)
     return [f"{title}: {own[0]}", *own[1:], *module[1:] * isinstance(part, HeadsPlan)]
 

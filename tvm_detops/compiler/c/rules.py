@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec.structs import astuple
+
 from tvm_detops.spec.limits import (
     MAX_BOXES,
     MAX_CANDIDATES,
@@ -48,7 +50,7 @@ class Rule(NamedTuple):
 def parts(part: Part) -> Iterator[Part]:
     """A plan, and the stages inside it."""
     yield part
-    for inner in vars(part).values():
+    for inner in astuple(part):
         if isinstance(inner, Part):
             yield from parts(inner)
 

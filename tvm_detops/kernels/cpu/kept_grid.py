@@ -5,9 +5,13 @@ along y. A kept box is filed in every cell under that reach, and a candidate loo
 The true IoU still decides. Cells are hashed, with the group, into a table, so no extent has to be known beforehand.
 A box that the bound does not cover, or that would fill too many cells, stays in the plain list.
 
+Near t = 0 that reach has no bound. There it is half of both widths, where the candidate's is taken to be at most that
+of the widest box so far and a half. The rare candidate that is wider is tested against every kept box.
+
 Centres are doubled throughout (x1 + x2), which saves a multiplication.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 from tvm.script.ir_builder import tirx as T
@@ -24,6 +28,7 @@ from tvm_detops.kernels.ir import (
     Lanes,
     break_if,
     cast,
+    choose,
     divide,
     either,
     let,
@@ -33,10 +38,11 @@ from tvm_detops.kernels.ir import (
     vectors,
     when,
 )
-from tvm_detops.kernels.real import Real, clamp, larger, smaller, sqrt
+from tvm_detops.kernels.real import Real, clamp, larger, smaller, sqrt, where
 from tvm_detops.kernels.rivals import Rival, Rivals, Rule
 
-LOWEST_THRESHOLD = 0.01  # the reach grows without bound as t nears 0
+LOOSE_UNDER = 0.05  # a threshold that counts as near 0
+ANYWHERE = -1  # the cell of a candidate that a box in any cell may suppress
 MAX_CELLS_PER_BOX = 128
 ENTRIES_PER_BOX = 12  # the pool's size; when it runs out, boxes go to the list
 SMALLEST_TABLE = 64
@@ -62,8 +68,10 @@ class KeptGrid:
         self._used, self._table, self._columns = Cell(1), Cell(0), Cell(0)
         self._origin, self._scale = [Cell(0.0), Cell(0.0)], [Cell(0.0), Cell(0.0)]
         safe = threshold * 0.999  # the computed IoU may exceed the true one by a few roundings
-        self._reach = (1.0 - safe) / safe
-        self._share_factor = share_factor(threshold)
+        self._is_loose, self._widest = threshold < LOOSE_UNDER, [Cell(0.0), Cell(0.0)]
+        self._reach = where(self._is_loose, 1.001, (1.0 - safe) / safe)
+        self._share_factor = where(self._is_loose, 0.0, share_factor(threshold))
+        self._clear_factor = where(self._is_loose, math.nan, 1 + 2 * MARGIN)  # an IoU near 0 may underflow
 
     def _axes(self, box: Box) -> list[tuple[Real, Real]]:
         """Doubled centre and side, along x and along y."""
@@ -102,14 +110,20 @@ class KeptGrid:
                 lows[axis].value = smaller(centre, Real(lows[axis].value)).expr
                 highs[axis].value = larger(centre, Real(highs[axis].value)).expr
                 log_sums[axis].value += cast(clamp(side, 1 / HUGE, HUGE).bits, "float32")  # bits are nearly a logarithm
+                widest = larger(smaller(side * 1.5, HUGE), Real(self._widest[axis].value))
+                self._widest[axis].value = where(self._is_loose, widest, 0.0).expr
         count = cast(listed.length.value, "float32")
-        spans = [Real.from_bits(cast(total.value / count, "int32")) * self._reach * 2.0 for total in log_sums]
+        typical = [Real.from_bits(cast(total.value / count, "int32")) for total in log_sums]
+        spans = [self._reach_of(side, axis) * 2.0 for axis, side in enumerate(typical)]
         extents = [Real(high.value - low.value) for low, high in zip(lows, highs, strict=True)]
         room = extents[0] / spans[0] * (extents[1] / spans[1]) / Real(candidates)
         zoom = clamp(sqrt(room * (3.0 * self._lanes)), 0.75, 6.0) * (self._schedule.cell_percent / 100)
         for axis in range(2):
             self._origin[axis].value, self._scale[axis].value = lows[axis].value, (1.0 / (spans[axis] * zoom)).expr
         self._columns.value = (self._position(Real(highs[0].value), 0) + 4) | 1
+
+    def _reach_of(self, side: Real, axis: int) -> Real:
+        return (side + Real(self._widest[axis].value)) * self._reach
 
     def _position(self, centre: Real, axis: int) -> Expr:
         """The column or row. It never falls as the centre grows, so a range of centres maps to a range of cells."""
@@ -129,8 +143,14 @@ class KeptGrid:
         """Finds the cell of each candidate in a batch, for `suppresses`."""
         with vectors(batch.ranked.length, self._schedule.lanes) as at:
             rival = batch.rivals.load(at)
-            column, row = (self._position(centre, axis) for axis, (centre, _) in enumerate(self._axes(rival.box)))
-            self._cells[at], self._shares[at] = self._cell(column, row, rival.group), self._share(rival.box).expr
+            axes = self._axes(rival.box)
+            column, row = (self._position(centre, axis) for axis, (centre, _) in enumerate(axes))
+            excess = [side - Real(widest.value) for (_, side), widest in zip(axes, self._widest, strict=True)]
+            is_local = T.Not(where(self._is_loose, larger(*excess), 0.0) > 0.0)
+            if self._loosest.pixel_offset is not None:  # Paddle's rule lets anything suppress a flipped or NaN box
+                is_local &= (smaller(rival.box.width(), rival.box.height()) >= 0.0) & self._is_finite(axes)
+            self._cells[at] = choose(is_local, self._cell(column, row, rival.group), ANYWHERE)
+            self._shares[at] = self._share(rival.box).expr
 
     def _share(self, box: Box) -> Real:
         """One box's part of the overlap that is needed."""
@@ -138,12 +158,9 @@ class KeptGrid:
         return larger(0.0, width * height) * self._share_factor
 
     def suppresses(self, index: Expr, candidate: Rival, rule: Rule) -> Expr:
-        if rule.pixel_offset is None:
-            return self._cell_suppresses(index, candidate, rule)
-        # Under Paddle's rule, a flipped or NaN box can be suppressed from anywhere.
-        is_beaten, box = Cell(0), candidate.box
-        for is_ordinary in either((smaller(box.width(), box.height()) >= 0.0) & self._is_finite(self._axes(box))):
-            if is_ordinary:
+        is_beaten = Cell(0)
+        for is_local in either(self._cells[index] > ANYWHERE):
+            if is_local:
                 is_beaten.value = self._cell_suppresses(index, candidate, rule)
                 continue
             with loop(self._used.value) as block:
@@ -160,7 +177,7 @@ class KeptGrid:
             shared = shared_area(kept.box, candidate.box, rule, self._schedule.primitives)
             with when(any_lane(kept.in_group_of(candidate, shared > needed))):
                 if rule is self._loosest and rule.pixel_offset is None:
-                    break_if(any_lane(kept.in_group_of(candidate, shared > needed * (1 + 2 * MARGIN))))
+                    break_if(any_lane(kept.in_group_of(candidate, shared > needed * self._clear_factor)))
                 break_if(any_lane(kept.suppresses(candidate, rule)))
             block.value = self._next[block.value]
             break_if(block.value < 1)
@@ -188,7 +205,9 @@ class KeptGrid:
 
     def _cells_reached(self, centre: Real, side: Real, axis: int) -> tuple[Expr, Expr]:
         """The first column or row, and how many."""
-        reach = side * self._reach + abs(centre) * 2.0**-21  # the second term covers the rounding of both centres
+        reach = (
+            self._reach_of(side, axis) + abs(centre) * 2.0**-21
+        )  # the second term covers the rounding of both centres
         first = self._position(centre - reach, axis)
         return first, let(self._position(centre + reach, axis) - first + 1)
 

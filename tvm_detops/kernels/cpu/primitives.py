@@ -45,7 +45,8 @@ class CpuSchedule:
     pair_lanes: int = 8  # kept boxes that a candidate is tested against at a time
     scan_lanes: int = 32  # finished scores that make one mask
     reserve: int = 4  # candidates that are selected at first, for each detection that may be kept
-    top_registers: int = 1  # of anchors that are scanned together, if channels come first
+    rows_per_pass: int = 8  # classes that are scanned together, if channels come first
+    top_registers: int = 1  # of anchors, likewise
     grid_after: int = 0  # kept boxes after which they are filed in a grid; 0 for no grid
     cell_percent: int = 100  # a grid cell's side, against its estimate
 

@@ -33,6 +33,7 @@ from tvm_detops.kernels.storage import open_stored
 from tvm_detops.spec.limits import MAX_SAMPLES
 from tvm_detops.spec.plans.dense import RoiAlignPlan
 
+FEW_CHANNELS = 4
 FEWEST_CHANNELS = 16  # for a thread
 
 
@@ -108,9 +109,10 @@ class RoiAlign:
         return 0
 
     def _align_image(self, image: Expr, count: Expr, box_at: Callable[[Expr], Expr]) -> None:
-        """A few boxes on a large map turn only the pixels that they touch."""
+        """Turning does not pay for a few boxes on a large map, or for a few channels."""
         samples = Real(choose(self.frame.scalars["samples"] > 0, self.frame.scalars["samples"], 2))
-        turns_all = let(cast(Real(count) * Real(self.bins) * samples * samples * 12.0 > Real(self.pixels), "int32"))
+        is_dense = Real(count) * Real(self.bins) * samples * samples * 12.0 > Real(self.pixels)
+        turns_all = let(cast(is_dense & (self.used > FEW_CHANNELS), "int32"))
         with vectors(self.own_channels, self.block) as block:
             # The last block overlaps the one before.
             channel = let(self.first_channel + T.min(block.start, self.own_channels - self.used))
@@ -128,9 +130,12 @@ class RoiAlign:
                 samples_each = [let(choose(is_defined, axis.samples, 0)) for axis in (down, across)]
                 self.rows.fill(down, samples_each[0], self.width)
                 self.columns.fill(across, samples_each[1], 1)
-                with when(turns_all < 1):
-                    self._turn_taps(image, channel)
-                self._pool(let(samples_each[0] * samples_each[1]), where(is_defined, 0.0, math.nan))
+                samples, if_no_samples = let(samples_each[0] * samples_each[1]), where(is_defined, 0.0, math.nan)
+                for is_turned in either(turns_all > 0):
+                    if is_turned:
+                        self._pool_turned(samples, if_no_samples)
+                    else:
+                        self._pool_in_place(image, channel, samples, if_no_samples)
                 self._turn(
                     self.bins,
                     self.used,
@@ -140,18 +145,25 @@ class RoiAlign:
                     ),
                 )
 
-    def _turn_taps(self, image: Expr, channel: Expr) -> None:
-        rows, columns = (let(taps.starts[taps.bins] * 2) for taps in (self.rows, self.columns))
-        with loop(rows) as row, loop(self.used) as lane, loop(columns) as column:
-            pixel = let(self.rows.offsets[row] + self.columns.offsets[column])
-            self.turned[pixel, Lanes(lane, 1)] = self.features[image, channel + lane, pixel].expr
+    def _pool_in_place(self, image: Expr, channel: Expr, samples: Expr, if_no_samples: Real) -> None:
+        """A few channels at a time, which share the arithmetic of the taps."""
+        with vectors(self.used, FEW_CHANNELS) as group:
+            own = [let(T.min(group.start + offset, self.used - 1)) for offset in range(FEW_CHANNELS)]
+            planes = [
+                self.features.reshaped(self.pixels).after((image * self.channels + channel + one) * self.pixels)
+                for one in own
+            ]
+            self._pool(
+                [Lanes(one, 1) for one in own], lambda pixel, index: planes[index][pixel], samples, if_no_samples
+            )
 
-    def _pool(self, samples: Expr, if_no_samples: Real) -> None:
-        """Fills the tile. A sample outside the map counts as 0."""
-        is_max, parts = (
-            self.plan.pooling == "max",
-            [Lanes(start, self.lanes) for start in range(0, self.block, self.lanes)],
-        )
+    def _pool_turned(self, samples: Expr, if_no_samples: Real) -> None:
+        parts = [Lanes(start, self.lanes) for start in range(0, self.block, self.lanes)]
+        self._pool(parts, lambda pixel, index: Real(self.turned[pixel, parts[index]]), samples, if_no_samples)
+
+    def _pool(self, parts: list[Lanes], read: Callable[[Expr, int], Real], samples: Expr, if_no_samples: Real) -> None:
+        """Fills these channels of the tile. A sample outside the map counts as 0."""
+        is_max = self.plan.pooling == "max"
         with loop(self.rows.bins) as bin_row, loop(self.columns.bins) as bin_column:
             first_row, first_column = let(self.rows.starts[bin_row]), let(self.columns.starts[bin_column])
             rows, columns = (
@@ -159,11 +171,11 @@ class RoiAlign:
                 let(self.columns.starts[bin_column + 1] - first_column),
             )
             initial = where(rows * columns < T.max(samples, 1), if_no_samples, -math.inf) if is_max else if_no_samples
-            totals = [Cell(spread(initial.expr, self.lanes)) for _ in parts]
+            totals = [Cell(spread(initial.expr, at.count)) for at in parts]
             with loop(rows) as row, loop(columns) as column:
                 taps = self._taps(first_row + row, first_column + column)
-                for total, at in zip(totals, parts, strict=True):
-                    terms = [weight * Real(self.turned[pixel, at]) for pixel, weight in taps]
+                for index, total in enumerate(totals):
+                    terms = [weight * read(pixel, index) for pixel, weight in taps]
                     total.value = with_sample(Real(total.value), terms, is_max).expr
             for total, at in zip(totals, parts, strict=True):
                 pooled = Real(total.value) if is_max else Real(total.value) / Real(T.max(samples, 1))

@@ -28,8 +28,11 @@ class Gate:
 
     @property
     def flip(self) -> Expr:
-        """Codes that were read under one flip mean nothing under another."""
         return self._flip.value
+
+    def has_flip(self, flip: Expr) -> Expr:
+        """Codes that were read under one flip mean nothing under another."""
+        return T.EQ(self.flip, flip) if isinstance(self.stored, Float16) else True
 
     def codes(self, index: Expr) -> Expr:
         return self.stored.rough_codes(index, self._flip.value)
@@ -61,9 +64,7 @@ class AnchorScan:
     @property
     def has_tops(self) -> Expr:
         """Whether other threads have found them."""
-        if not isinstance(self.class_gate.stored, Float16):
-            return self._is_screened
-        return self._is_screened & T.EQ(self.class_gate.flip, self._first_flip)
+        return self._is_screened & self.class_gate.has_flip(self._first_flip)
 
     @contextmanager
     def when_classes_gate(self) -> Iterator[None]:

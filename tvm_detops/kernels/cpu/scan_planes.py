@@ -27,7 +27,8 @@ from tvm_detops.kernels.ir import (
 from tvm_detops.kernels.real import Real, exp, where
 from tvm_detops.kernels.sources.scoring import Weight
 
-TILE, ROWS_PER_PASS = 2048, 8  # the anchors and the classes that are scanned together
+SPAN = 16384  # anchors whose highest codes are found together, in long rows for the prefetcher
+TILE = 1024  # anchors that are visited before the sieve may tighten
 
 
 class PlaneScan(AnchorScan):
@@ -37,35 +38,39 @@ class PlaneScan(AnchorScan):
 
     def screen(self) -> None:
         first, count = self.job.frame.own(self.run.length, self._top_lanes)
-        with self.when_classes_gate(), vectors(count, TILE) as tile:
-            self._find_tops(let(first + tile.start), let(T.min(count - tile.start, TILE)))
+        with self.when_classes_gate(), vectors(count, SPAN) as span:
+            self._find_tops(let(first + span.start), let(T.min(count - span.start, SPAN)))
 
     def scan(self) -> None:
         run, source, frame, schedule = self.run, self.job.source, self.job.frame, self.job.schedule
         # The classes that may pass for some anchor of the current vector, and for each the anchors' bits and keys.
         self._listed, self._passing = (frame.scratch("int32", source.scores.classes) for _ in range(2))
         self._keys = frame.scratch("int32", source.scores.classes, schedule.lanes)
+        tops_end = Cell(choose(self.has_tops, run.length, 0))
         with vectors(run.length, TILE) as tile:
             count = let(T.min(run.length - tile.start, TILE))
-            with self.when_classes_gate(), when(T.Not(self.has_tops)):
-                self._find_tops(tile.start, count)
+            with self.when_classes_gate(), when(tile.start >= tops_end.value):
+                self._find_tops(tile.start, span := let(T.min(run.length - tile.start, SPAN)))
+                tops_end.value = tile.start + span
             whole, rest = divide(count, schedule.lanes)
             self._visit(tile.start, whole, schedule.lanes)
             self._visit(let(tile.start + count - rest), rest, 1)
+            flip = let(self.class_gate.flip)
             self.tighten()
+            tops_end.value = choose(self.class_gate.has_flip(flip), tops_end.value, 0)
 
     def _find_tops(self, start: Expr, count: Expr) -> None:
         """Each anchor's highest code at its gate. Reading a few rows at a time keeps the prefetcher ahead."""
         run, floor, highest = self.run, self.run.classes.stored.lowest_code, self.primitives.highest
+        rows = self.job.schedule.rows_per_pass
         with vectors(count, self._top_lanes) as at:
             self.tops[at + start] = floor(at.count)
         for has_vectors in either(run.length >= self._top_lanes):
             lanes = self._top_lanes if has_vectors else 1
-            with vectors(self.labels, ROWS_PER_PASS) as group:
+            with vectors(self.labels, rows) as group:
                 # Reading a row, or at the end some anchors, for a second time does no harm.
                 columns = [
-                    let(self.scoring.first_column + T.min(group.start + row, self.labels - 1))
-                    for row in range(ROWS_PER_PASS)
+                    let(self.scoring.first_column + T.min(group.start + row, self.labels - 1)) for row in range(rows)
                 ]
                 with vectors(count, lanes) as block:
                     at = Lanes(let(T.min(start + block.start, run.length - lanes)), lanes)
@@ -144,20 +149,42 @@ class PlaneScan(AnchorScan):
             )
 
     def _offer_best(self, at: Lanes, weight: Weight) -> None:
-        top = self._highest(at, self.scoring.first_column)
+        """The first class that has the highest one's score wins."""
+        columns, every = Array.local("int32", at.count), Lanes(0, at.count)
+        top, column, earlier = self._first_highest(at)
         score = self.scoring.score(top, weight)
-        with self.when_any(score >= self.sieve.lowest):
-            # The first class that has the highest one's score wins. A lane whose bound is NaN is settled.
-            bound = Cell(where(score >= self.sieve.lowest, self.scoring.tie_bound(top, score, weight), math.nan).expr)
-            columns, every = Array.local("int32", at.count), Lanes(0, at.count)
-            columns[every], self._keys[every] = -1, score_key(score)
-            with loop(self.labels) as offset:
-                column = let(self.scoring.first_column + offset)
-                value = self.run.classes.read(at, column)
-                with self.when_any(value >= Real(bound.value)):
-                    wins = (value >= Real(bound.value)) & (self.scoring.score(value, weight) >= score)
-                    columns[every] = choose(wins, column, columns[every])
-                    bound.value = where(wins, math.nan, Real(bound.value)).expr
-                    break_if(T.Not(self.primitives.any_lane(Real(bound.value) >= -math.inf)))
+        with self.when_any(passes := score >= self.sieve.lowest):
+            columns[every], self._keys[every] = choose(passes, column, -1), score_key(score)
+            bound = self.scoring.tie_bound(top, score, weight)
+            # Seldom, an earlier class is so near that it may round to the same score.
+            with self.when_any(is_near := passes & ((earlier >= bound) | (column < 0))):
+                self._settle_ties(at, weight, score, where(is_near, bound, math.nan), columns)
             with each_bit(self.primitives, self.primitives.lane_bits(columns[every] >= 0)) as lane:
                 self.offer(self._keys[lane], at.start + lane, let(columns[lane]))
+
+    def _first_highest(self, at: Lanes) -> tuple[Real, Expr, Real]:
+        """The highest value, the first column that has it or else -1, and the highest before that one."""
+        stored = self.run.classes.stored
+        top, earlier, column = (
+            Cell(stored.lowest_code(at.count)),
+            Cell(stored.lowest_code(at.count)),
+            Cell(spread(-1, at.count)),
+        )
+        with loop(self.labels) as offset:
+            own = let(self.scoring.first_column + offset)
+            codes, so_far = stored.codes(self.run.classes.at(at, own)), let(top.value)
+            top.value, rises = higher(codes, so_far), codes > so_far
+            earlier.value, column.value = choose(rises, so_far, earlier.value), choose(rises, own, column.value)
+        return stored.value_of(top.value), let(column.value), stored.value_of(earlier.value)
+
+    def _settle_ties(self, at: Lanes, weight: Weight, score: Real, bounds: Real, columns: Array) -> None:
+        """A lane whose bound is NaN is settled."""
+        bound, every = Cell(bounds.expr), Lanes(0, at.count)
+        with loop(self.labels) as offset:
+            column = let(self.scoring.first_column + offset)
+            value = self.run.classes.read(at, column)
+            with self.when_any(value >= Real(bound.value)):
+                wins = (value >= Real(bound.value)) & (self.scoring.score(value, weight) >= score)
+                columns[every] = choose(wins, column, columns[every])
+                bound.value = where(wins, math.nan, Real(bound.value)).expr
+                break_if(T.Not(self.primitives.any_lane(Real(bound.value) >= -math.inf)))

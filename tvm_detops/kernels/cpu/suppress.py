@@ -7,7 +7,7 @@ from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.cpu.decode import Decoded, decode
 from tvm_detops.kernels.cpu.job import Job
-from tvm_detops.kernels.cpu.kept_grid import LOWEST_THRESHOLD, KeptGrid
+from tvm_detops.kernels.cpu.kept_grid import KeptGrid
 from tvm_detops.kernels.cpu.kept_list import KeptList
 from tvm_detops.kernels.cpu.ledger import Ledger
 from tvm_detops.kernels.cpu.select import ranked
@@ -62,7 +62,7 @@ def suppress(plan: Greedy, job: Job) -> Iterator[Kept]:
 def _prepare_grid(grid: KeptGrid, listed: KeptList, batch: Decoded, threshold: Real, job: Job) -> None:
     candidates = let(T.min(batch.ranked.candidates.count, job.frame.scalars["top_k"]))
     most_kept: Expr = let(T.min(candidates, job.limit))
-    pays = (listed.length.value >= job.schedule.grid_after) & (most_kept > SHORT_LIST) & (threshold >= LOWEST_THRESHOLD)
+    pays = (listed.length.value >= job.schedule.grid_after) & (most_kept > SHORT_LIST) & (threshold >= 0.0)
     with when(T.Not(grid.is_open) & pays):
         grid.open(listed, most_kept, candidates)
     with when(grid.is_open):

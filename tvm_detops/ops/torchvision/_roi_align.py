@@ -57,7 +57,8 @@ class RoiAlign(RoiOperator):
             corners = joined(gpu, arrays) if arrays else np.empty((0, 4), features.dtype)
             return corners, image_of_each_row(gpu, np.array(counts, INT32), len(corners))
         rows = box_rows(self._boxes_like(features, boxes), 5)
-        Sizes().match("boxes", rows.shape, "K", 5)
+        if rows.shape[1:] != (5,):
+            Sizes().match("boxes", rows.shape, "K", 5)
         return rows[:, 1:].copy(), as_integers(rows[:, 0], "the first column of boxes", INT32, whole_floats=True)
 
 

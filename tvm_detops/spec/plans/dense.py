@@ -1,19 +1,17 @@
 """Plans whose outputs have a size that is known beforehand."""
 
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from tvm_detops.spec.signature import STORED_DTYPES, Part, Signature, Storage, Tensor, floats, integers, output, stored
 
 
-class _Splittable(Part):
+class _Splittable(Part, frozen=True):
     @property
     def can_split(self) -> bool:
         return True
 
 
-@dataclass(frozen=True)
-class YoloDecodePlan(_Splittable):
+class YoloDecodePlan(_Splittable, frozen=True):
     """Every box and score of one anchor-based head, in the picture's pixels."""
 
     iou_aware: bool
@@ -33,8 +31,7 @@ class YoloDecodePlan(_Splittable):
         return output("boxes", "float32", "images", "rows", 4), output("scores", "float32", "images", "rows", "classes")
 
 
-@dataclass(frozen=True)
-class PriorPlan(Part):
+class PriorPlan(Part, frozen=True):
     """The same priors around the centre of each cell. A step of 0 becomes image / grid. A row of `recipes` is:
 
     - "ssd": size, other size or 0, and width / height. The prior's area is the product of the sizes.
@@ -58,8 +55,7 @@ class PriorPlan(Part):
         return (output("boxes_and_variances", "float32", 2, "height", "width", "priors", 4),)
 
 
-@dataclass(frozen=True)
-class TransformPlan(_Splittable):
+class TransformPlan(_Splittable, frozen=True):
     """Each box moved by each of its deltas, and clipped to its image. If that is not in the batch, it is NaN."""
 
     storage: Storage
@@ -79,8 +75,7 @@ class TransformPlan(_Splittable):
         return (output("boxes", STORED_DTYPES[self.coordinates], "rows", "values"),)
 
 
-@dataclass(frozen=True)
-class CoderPlan(_Splittable):
+class CoderPlan(_Splittable, frozen=True):
     """Paddle's deltas of each box from each prior, or the boxes that deltas give. `variances` has 1 row or all."""
 
     direction: Literal["encode", "decode"]
@@ -100,8 +95,7 @@ class CoderPlan(_Splittable):
         return (output("coded", "float32", "rows", "columns", 4),)
 
 
-@dataclass(frozen=True)
-class IouPlan(_Splittable):
+class IouPlan(_Splittable, frozen=True):
     """The IoU of every pair. `box_format` is a position in `BOX_FORMATS`."""
 
     @property
@@ -117,8 +111,7 @@ class IouPlan(_Splittable):
         return (output("ious", "float32", "rows", "columns"),)
 
 
-@dataclass(frozen=True)
-class RoiAlignPlan(_Splittable):
+class RoiAlignPlan(_Splittable, frozen=True):
     """Bilinear samples of each box, pooled into bins. With no `samples` a side, they adapt to the box.
 
     `aligned` shifts boxes by half a pixel; without it they are at least a pixel wide. `paddle_rounding` places the
@@ -142,8 +135,7 @@ class RoiAlignPlan(_Splittable):
         return (output("pooled", STORED_DTYPES[self.storage], "boxes", "channels", "bin_rows", "bin_columns"),)
 
 
-@dataclass(frozen=True)
-class LevelPlan(Part):
+class LevelPlan(Part, frozen=True):
     """Boxes sorted by the pyramid level that their size gives, where each went, and each level's count by image."""
 
     @property
@@ -160,8 +152,7 @@ class LevelPlan(Part):
         return output("sorted", "float32", "boxes", 4), places, counts
 
 
-@dataclass(frozen=True)
-class OrderCheckPlan(Part):
+class OrderCheckPlan(Part, frozen=True):
     """Returns 1 + the index of the first box that is flipped, holds a NaN or, if `strict`, is empty; or else 0."""
 
     storage: Storage

@@ -4,7 +4,6 @@ A candidate scores at least `lowest_score`. A rule of `score > t` passes the nex
 of `IoU >= t` passes the next float32 below t as `iou_threshold`.
 """
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tvm_detops.spec.plans.heads import HeadsPlan
@@ -16,8 +15,7 @@ COUNTS = output("counts", "int32", "images")
 CORNERS = ("x1", "y1", "x2", "y2")
 
 
-@dataclass(frozen=True)
-class Greedy(Part):
+class Greedy(Part, frozen=True):
     """Hard NMS over the `top_k` best candidates. It suppresses on IoU > threshold, and not at all if that is infinite.
 
     `paddle_overlap` takes Paddle's IoU, with `pixel_offset` added to each side, and lets a NaN suppress.
@@ -36,8 +34,7 @@ class Greedy(Part):
         return (*common, *floats("pixel_offset") * self.paddle_overlap, *per_class * self.per_class)
 
 
-@dataclass(frozen=True)
-class Soft(Part):
+class Soft(Part, frozen=True):
     """Each kept box decays the scores of its group, and those that fall under `later_score` are dropped.
 
     `top_k` applies to heads only.
@@ -48,8 +45,7 @@ class Soft(Part):
         return (*floats("lowest_score", "iou_threshold", "sigma", "later_score"), *integers("decay", "top_k"))
 
 
-@dataclass(frozen=True)
-class Matrix(Part):
+class Matrix(Part, frozen=True):
     """Each of a class's `class_top_k` best decays by its overlap with the better ones, and needs `later_score`."""
 
     @property
@@ -57,8 +53,7 @@ class Matrix(Part):
         return (*floats("lowest_score", "pixel_offset", "sigma", "later_score"), *integers("class_top_k", "gaussian"))
 
 
-@dataclass(frozen=True)
-class KeepAll(Part):
+class KeepAll(Part, frozen=True):
     @property
     def settings(self) -> Signature:
         return floats("lowest_score")
@@ -76,8 +71,7 @@ class Column(NamedTuple):
     like: str = ""  # the input whose quantisation it has
 
 
-@dataclass(frozen=True)
-class Table(Part):
+class Table(Part, frozen=True):
     """The `limit` best detections of each image, and their count. With `padded`, unused rows are set to zero."""
 
     columns: tuple[Column, ...]
@@ -114,8 +108,7 @@ class Table(Part):
         return (*columns, *[output("kept_extras", "float32", "extra_values")] * self.has_extras, self.counts)
 
 
-@dataclass(frozen=True)
-class DetectionPlan(Part):
+class DetectionPlan(Part, frozen=True):
     """select, order, decode, suppress, emit. The kernel returns the number of rows that it wrote."""
 
     source: ScoresAndBoxes | HeadsPlan

@@ -5,7 +5,6 @@ lie at even steps. A run's entry in `runs` has a row (first anchor, anchors, anc
 each of `ROLES` a row (tensor, first value, and the steps between images, between anchors and between channels).
 """
 
-from dataclasses import dataclass
 from typing import Literal
 
 from tvm_detops.spec.signature import STORED_DTYPES, Part, Signature, Storage, Tensor, floats, integers, stored
@@ -30,8 +29,7 @@ _FAMILY_SETTINGS = {
 }
 
 
-@dataclass(frozen=True)
-class HeadsPlan(Part):
+class HeadsPlan(Part, frozen=True):
     """`quantisation` has each tensor's scale, zero point and sign bit, and `allowed` a 0 or 1 for each class column."""
 
     family: Family

@@ -1,6 +1,5 @@
 """Where a detection plan's candidates come from: a layout of scores, and a coding of boxes."""
 
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from tvm_detops.spec.signature import Part, Signature, Storage, Tensor, floats, integers, stored
@@ -11,8 +10,7 @@ ONNX_BOX_FORMATS = ("opposite_corners", "cxcywh")
 CAFFE_CODE_TYPES = ("corner", "center_size", "corner_size")
 
 
-@dataclass(frozen=True)
-class OneEach(Part):
+class OneEach(Part, frozen=True):
     """One image, with a score and, if `labelled`, a class for each box. With `keeps_nan`, NaN is the best score."""
 
     labelled: bool
@@ -26,8 +24,7 @@ class OneEach(Part):
         return integers("keeps_nan")
 
 
-@dataclass(frozen=True)
-class LastFirst(Part):
+class LastFirst(Part, frozen=True):
     """As `OneEach`, but the later box wins a tie. So the scores, and only they, come in reverse order."""
 
     @property
@@ -35,8 +32,7 @@ class LastFirst(Part):
         return Tensor("scores", "float32", ("boxes",)), Tensor("labels", "int32", ("boxes",))
 
 
-@dataclass(frozen=True)
-class ClassesFirst(Part):
+class ClassesFirst(Part, frozen=True):
     """A row of scores for each class. `background` is never a candidate; the number of classes stands for none."""
 
     @property
@@ -48,8 +44,7 @@ class ClassesFirst(Part):
         return integers("background")
 
 
-@dataclass(frozen=True)
-class ClassesApart(Part):
+class ClassesApart(Part, frozen=True):
     """As `ClassesFirst`, but each class of each image is a job of its own, with its own limit."""
 
     @property
@@ -57,8 +52,7 @@ class ClassesApart(Part):
         return stored("scores", "float32", "images", "classes", "anchors")
 
 
-@dataclass(frozen=True)
-class ClassesLast(Part):
+class ClassesLast(Part, frozen=True):
     """A row of scores for each anchor. Column c is reported as `first_label` + c.
 
     With `best_only`, an anchor is one candidate, any two may suppress each other, and the background is 0 or none.
@@ -76,8 +70,7 @@ class ClassesLast(Part):
         return integers("background", "first_label")
 
 
-@dataclass(frozen=True)
-class Ragged(Part):
+class Ragged(Part, frozen=True):
     """As `ClassesLast`, but an image is a range of rows.
 
     Either each image has a count of rows, or each row has a number, and each run of equal ones is an image.
@@ -96,8 +89,7 @@ class Ragged(Part):
         return integers("background")
 
 
-@dataclass(frozen=True)
-class FeatureMap(Part):
+class FeatureMap(Part, frozen=True):
     """One class, and `per_cell` anchors in each cell, as NCHW or NHWC. They count over row, column and anchor."""
 
     storage: Storage
@@ -111,8 +103,7 @@ class FeatureMap(Part):
         return integers("channels_first")
 
 
-@dataclass(frozen=True)
-class GivenBoxes(Part):
+class GivenBoxes(Part, frozen=True):
     """Finished boxes. With several `formats`, `box_format` picks one."""
 
     shape: tuple[str, ...]
@@ -128,8 +119,7 @@ class GivenBoxes(Part):
         return integers("box_format") if len(self.formats) > 1 else ()
 
 
-@dataclass(frozen=True)
-class CaffeDeltas(Part):
+class CaffeDeltas(Part, frozen=True):
     """Deltas from corner priors, for all classes or for each. Unless `has_variances`, the priors' are not read."""
 
     @property
@@ -142,8 +132,7 @@ class CaffeDeltas(Part):
         return integers("code_type", "has_variances")
 
 
-@dataclass(frozen=True)
-class CentreDeltas(Part):
+class CentreDeltas(Part, frozen=True):
     """Deltas dy, dx, dh, dw, each divided by its scale, from anchors that are centre y, centre x, height and width."""
 
     storage: Storage
@@ -158,8 +147,7 @@ class CentreDeltas(Part):
         return floats("scale_y", "scale_x", "scale_h", "scale_w")
 
 
-@dataclass(frozen=True)
-class NnapiProposals(Part):
+class NnapiProposals(Part, frozen=True):
     """Deltas from one cell's anchors, shifted to each cell. Boxes are clipped, and small ones dropped."""
 
     storage: Storage
@@ -178,8 +166,7 @@ class NnapiProposals(Part):
         return floats("stride_y", "stride_x", "min_size")
 
 
-@dataclass(frozen=True)
-class PaddleProposals(Part):
+class PaddleProposals(Part, frozen=True):
     """Deltas from anchors that each have their own variances. Boxes are clipped, and small ones dropped."""
 
     @property
@@ -199,8 +186,7 @@ ScoreLayout: TypeAlias = OneEach | LastFirst | ClassesFirst | ClassesApart | Cla
 BoxCoding: TypeAlias = GivenBoxes | CaffeDeltas | CentreDeltas | NnapiProposals | PaddleProposals
 
 
-@dataclass(frozen=True)
-class ScoresAndBoxes(Part):
+class ScoresAndBoxes(Part, frozen=True):
     scores: ScoreLayout
     boxes: BoxCoding
 
