@@ -1,4 +1,7 @@
-"""How time and memory grow when an input is ten times as large."""
+"""How time and memory grow when an input is ten times as large.
+
+It is timed beside ten different small ones in turn. One alone would stay in the caches and the branch predictor.
+"""
 
 import math
 import tracemalloc
@@ -6,6 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
+
+from numpy.random import Generator
 
 import tvm_detops
 from tvm_detops.bench.calls import boxes, pipelines, priors, ssd, two_stage, yolo
@@ -26,25 +31,25 @@ class Growth(NamedTuple):
     n_log_n: float
 
 
-def _nms(count: int, side: float, per_object: int, scale: int) -> Call:
-    return boxes.nms(seeded(), count * scale, side * scale**0.5, per_object)
+def _nms(count: int, side: float, per_object: int, rng: Generator, scale: int) -> Call:
+    return boxes.nms(rng, count * scale, side * scale**0.5, per_object)
 
 
-def _cliff(name: str, scale: int) -> Call:
-    *tensors, iou = cliffs.scene(name, cliffs.COUNT * scale)
+def _cliff(name: str, rng: Generator, scale: int) -> Call:
+    *tensors, iou = cliffs.scene(rng, name, cliffs.COUNT * scale)
     return Call(tvm_detops.nms, tensors, {"iou_threshold": iou})
 
 
-def _multiclass(threshold: float, scale: int) -> Call:
-    return boxes.multiclass_nms(seeded(), 8400 * scale, 80, threshold)
+def _multiclass(threshold: float, rng: Generator, scale: int) -> Call:
+    return boxes.multiclass_nms(rng, 8400 * scale, 80, threshold)
 
 
-def _yolo_box(threshold: float, scale: int) -> Call:
-    return yolo.yolo_box(seeded(), 3, 80, (52, 52 * scale), threshold, False)
+def _yolo_box(threshold: float, rng: Generator, scale: int) -> Call:
+    return yolo.yolo_box(rng, 3, 80, (52, 52 * scale), threshold, False)
 
 
-def _pipeline(make: Callable[..., Call], heads: Heads, scale: int, **options: Any) -> Call:
-    return make(seeded(), heads._replace(anchors=heads.anchors * scale, objects=heads.objects * scale), **options)
+def _pipeline(make: Callable[..., Call], heads: Heads, rng: Generator, scale: int, **options: Any) -> Call:
+    return make(rng, heads._replace(anchors=heads.anchors * scale, objects=heads.objects * scale), **options)
 
 
 def _layers(layers: ssd.Layers, scale: int) -> ssd.Layers:
@@ -54,21 +59,21 @@ def _layers(layers: ssd.Layers, scale: int) -> ssd.Layers:
 
 _YOLOV8 = partial(_pipeline, pipelines.decoded, Heads(8400, 80))
 # By name: the smaller input's size, and the call at a scale. Boxes keep their density.
-CALLS: dict[str, tuple[int, Callable[[int], Call]]] = {
+CALLS: dict[str, tuple[int, Callable[[Generator, int], Call]]] = {
     **{f"nms {count:,}": (count, partial(_nms, count, 1333, 15)) for count in (100, 1000, 6000, 30_000)},
     "nms 300,000": (300_000, partial(_nms, 300_000, 4200, 15)),
     "nms 10,000 sparse": (10_000, partial(_nms, 10_000, 20_000, 1)),
     **{f"yolo_box {threshold:g}": (689_520, partial(_yolo_box, threshold)) for threshold in (0.005, 0.0)},
-    "prior_box": (8664, lambda scale: priors.paddle_prior_box(round(38 * scale**0.5), [2.0, 3.0])),
+    "prior_box": (8664, lambda rng, scale: priors.paddle_prior_box(round(38 * scale**0.5), [2.0, 3.0])),
     "yolov3 deploy": (127_500, partial(_pipeline, pipelines.yolo, Heads(1500, 80))),
     **{f"multiclass_nms {one}": (672_000, partial(_multiclass, one)) for one in (0.25, 0.01, 0.001)},
-    "matrix_nms": (672_000, lambda scale: boxes.matrix_nms(seeded(), 8400 * scale, 80, 0.01)),
-    "generate_proposals": (63_000, lambda n: two_stage.generate_proposals(seeded(), (50, 84 * n), 6000 * n, 1000 * n)),
-    "roi_align": (300, lambda scale: two_stage.roi_align(seeded(), (256, 50, 84), 300 * scale, 7, 2)),
-    "detection_output": (183_372, lambda scale: ssd.detection_output(seeded(), _layers(ssd.SSD300, scale), 21)),
+    "matrix_nms": (672_000, lambda rng, scale: boxes.matrix_nms(rng, 8400 * scale, 80, 0.01)),
+    "generate_proposals": (63_000, lambda rng, n: two_stage.generate_proposals(rng, (50, 84 * n), 6000 * n, 1000 * n)),
+    "roi_align": (300, lambda rng, scale: two_stage.roi_align(rng, (256, 50, 84), 300 * scale, 7, 2)),
+    "detection_output": (183_372, lambda rng, scale: ssd.detection_output(rng, _layers(ssd.SSD300, scale), 21)),
     "tflite ssd": (
         174_447,
-        lambda n: ssd.tflite_postprocess(seeded(), _layers(ssd.MOBILENET, n), 91, 0.3, False, "uint8"),
+        lambda rng, n: ssd.tflite_postprocess(rng, _layers(ssd.MOBILENET, n), 91, 0.3, False, "uint8"),
     ),
     "yolov8 deploy": (672_000, _YOLOV8),
     "yolov8 evaluate": (672_000, partial(_YOLOV8, score_threshold=0.001, iou_threshold=0.7, multi_label=True)),
@@ -80,11 +85,19 @@ CALLS: dict[str, tuple[int, Callable[[int], Call]]] = {
 
 def measure_growth(name: str, seconds: float) -> Growth:
     size, make = CALLS[name]
-    calls = {"small": make(1).bind(), "large": make(10).bind()}
-    for call in calls.values():
-        call()
-    small, large = (timing.minimum_us for timing in time_in_turn(calls, seconds, wall_seconds).values())
-    memory = _peak_bytes(calls["large"]) / _peak_bytes(calls["small"])
+    rng = seeded()
+    smaller, larger = [make(rng, 1).bind() for _ in range(10)], make(rng, 10).bind()
+
+    def ten_small() -> None:
+        for call in smaller:
+            call()
+
+    ten_small()
+    larger()
+    ten, large = (
+        one.minimum_us for one in time_in_turn({"ten": ten_small, "one": larger}, seconds, wall_seconds).values()
+    )
+    small, memory = ten / 10, _peak_bytes(larger) / _peak_bytes(smaller[0])
     return Growth(name, large, large / small, memory, 10 * math.log(10 * size) / math.log(size))
 
 

@@ -16,27 +16,28 @@ Calls: TypeAlias = Callable[[Variant, Generator], Iterator[Call]]
 # The end of a kernel's name, and the storage of each of its three workloads.
 STORAGES = {"float32": ("float32",) * 3, "float16": ("float16",) * 3, "q8": ("uint8", "int8", "uint8")}
 
-# For each family: its usual export, the other layout, and every class at a low threshold.
+# For each family: its usual export, the other layout, and every class at a low threshold. YOLO's inputs are 640, 416
+# and 320 pixels wide, and the last SSD is SSD300.
 PIPELINES: dict[str, tuple[tuple[Callable[..., Call], Heads, dict[str, Any]], ...]] = {
     "yolo": (
-        (pipelines.yolo, Heads(10_647, 80), {"box_coding": "yolov5"}),
+        (pipelines.yolo, Heads(25_200, 80), {"box_coding": "yolov5"}),
         (pipelines.yolox, Heads(3549, 80, "nhwc"), {}),
-        (pipelines.yolo, Heads(2535, 20, objects=20), {"score_threshold": 0.01, "multi_label": True}),
+        (pipelines.yolo, Heads(6300, 20, objects=20), {"score_threshold": 0.01, "multi_label": True}),
     ),
     "decoded": (
-        (pipelines.decoded, Heads(6300, 80), {}),
+        (pipelines.decoded, Heads(8400, 80), {}),
         (pipelines.decoded, Heads(10_647, 60, "nhwc"), {"objectness": True}),
-        (pipelines.decoded, Heads(5376, 80, objects=20), {"score_threshold": 0.002, "multi_label": True}),
+        (pipelines.decoded, Heads(2100, 80, objects=20), {"score_threshold": 0.002, "multi_label": True}),
     ),
     "dfl": (
-        (pipelines.dfl, Heads(6300, 80), {}),
-        (pipelines.dfl, Heads(5376, 60, "nhwc"), {}),
-        (pipelines.dfl, Heads(3549, 80, objects=20), {"score_threshold": 0.002, "multi_label": True}),
+        (pipelines.dfl, Heads(8400, 80), {}),
+        (pipelines.dfl, Heads(3549, 60, "nhwc"), {}),
+        (pipelines.dfl, Heads(2100, 80, objects=20), {"score_threshold": 0.002, "multi_label": True}),
     ),
     "ssd": (
         (pipelines.ssd, Heads(1917, 91, "nhwc"), {"activation": "none"}),
         (pipelines.ssd, Heads(3234, 61), {"activation": "sigmoid"}),
-        (pipelines.ssd, Heads(7308, 21, "nhwc", objects=20), {"score_threshold": 0.05, "multi_label": True}),
+        (pipelines.ssd, Heads(8732, 21, "nhwc", objects=20), {"score_threshold": 0.05, "multi_label": True}),
     ),
 }
 
@@ -69,7 +70,7 @@ def _pipeline(family: str, soft_nms: tuple[str | None, ...], variant: Variant, r
 def _yolo_box(iou_aware: bool, variant: Variant, rng: Generator) -> Iterator[Call]:
     """Mostly at thresholds that are used in practice, and once with every box decoded."""
     fixed, few_classes = variant.fixed, "classes" not in variant.shapes
-    for threshold, side, few, many in ((0.01, 40, 1, 80), (0.005, 76, 3, 20), (0.005, 38, 10, 80), (0.0, 19, 4, 80)):
+    for threshold, side, few, many in ((0.01, 40, 1, 80), (0.005, 80, 3, 20), (0.005, 52, 10, 80), (0.0, 20, 4, 80)):
         classes, anchors = fixed.get("classes", few if few_classes else many), fixed.get("anchors", 3)
         grid = fixed.get("height", side), fixed.get("width", side)
         yield yolo.yolo_box(rng, anchors, classes, grid, threshold, iou_aware)
@@ -111,7 +112,7 @@ def _postprocess(make: Callable[..., Call], regular: bool) -> Calls:
 
 def _roi_align(mode: str) -> Calls:
     calls = _stored(
-        two_stage.roi_align, ((128, 38, 50), 150, 7, 2), ((256, 25, 42), 20, 14, 2), ((64, 64, 64), 50, 7, 0)
+        two_stage.roi_align, ((128, 50, 84), 100, 7, 2), ((256, 25, 42), 20, 14, 2), ((64, 64, 64), 50, 7, 0)
     )
     return lambda variant, rng: (call.but(mode=mode) for call in calls(variant, rng))
 
@@ -130,18 +131,16 @@ CALLS: dict[str, Calls] = {
     "prior_box": _grids(priors.paddle_prior_box, (38, [2.0]), (19, [2.0, 3.0]), (64, [1.0])),
     "density_prior_box": _grids(priors.density_prior_box, (20, [4, 2, 1]), (40, [2, 1]), (16, [1])),
     "anchor_generator": _grids(priors.anchor_generator, (38, [128.0, 256.0, 512.0]), (100, [64.0])),
-    "multiclass_nms": _each(boxes.multiclass_nms, (6300, 80, 0.3), (10_647, 60, 0.02), (3549, 80, 0.002)),
+    "multiclass_nms": _each(boxes.multiclass_nms, (8400, 80, 0.3), (10_647, 60, 0.02), (3549, 80, 0.002)),
     "multiclass_nms_per_class": _each(boxes.multiclass_nms_per_class, (300, 21), (800, 91), (500, 81, 0.005)),
     "matrix_nms": _each(boxes.matrix_nms, (6300, 80, 0.02), (10_647, 60, 0.01), (3549, 20, 0.005, True)),
     "onnx_nms": _each(boxes.onnx_nms, (6300, 80, 0.2), (3549, 20, 0.005), (4420, 1, 0.0001)),
     "box_iou": _each(boxes.box_iou, (20, 8000), (500, 500), (2000, 12)),
     "box_encode": _each(boxes.box_encode, (12, 1917), (40, 500)),
     "box_decode": _each(boxes.box_decode, (1, 1917, 0), (4, 5000, 0), (300, 81, 1)),
-    "detection_output": _each(
-        ssd.detection_output, (ssd.MOBILENET, 21, 0.03), (ssd.MOBILENET_640, 21), (ssd.MOBILENET, 81)
-    ),
+    "detection_output": _each(ssd.detection_output, (ssd.MOBILENET, 21, 0.03), (ssd.SSD300, 21), (ssd.MOBILENET, 81)),
     "generate_proposals": _each(
-        two_stage.generate_proposals, ((38, 63), 6000, 300), ((48, 72), 5000, 1000), ((100, 152), 1000, 1000, [64])
+        two_stage.generate_proposals, ((38, 63), 6000, 300), ((50, 84), 6000, 1000), ((100, 152), 1000, 1000, [64])
     ),
     "collect_fpn": _each(two_stage.collect_fpn_proposals, (5, 2000, 2000), (4, 500, 300)),
     "distribute_fpn": _each(two_stage.distribute_fpn_proposals, (512,), (2000,)),
@@ -158,7 +157,7 @@ CALLS: dict[str, Calls] = {
     ),
     "unordered_boxes": _stored(_unordered_boxes, (300, 21), (800, 91), (500, 2)),
     "nnapi_proposals": _stored(
-        _nnapi_proposals, ((38, 63), 6000, 300, "nhwc"), ((48, 72), 5000, 1000, "nchw"), ((20, 20), 1000, 100, "nhwc")
+        _nnapi_proposals, ((38, 63), 6000, 300, "nhwc"), ((50, 84), 6000, 1000, "nchw"), ((20, 20), 1000, 100, "nhwc")
     ),
 }
 

@@ -12,6 +12,7 @@ import click
 
 from tvm_detops.cli.boards import BoardOptions, board_options
 from tvm_detops.cli.shared import FILE, logs_option, pipeline_option, print_table, wanted_variants
+from tvm_detops.compiler.logs import prune
 from tvm_detops.spec import host
 from tvm_detops.spec.cards import card
 from tvm_detops.spec.errors import DetopsError, suggestion
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 @pipeline_option
 @logs_option
 @click.option("--fresh", is_flag=True, help="Discard the target's whole log first.")
+@click.option("--prune", "prunes", is_flag=True, help="Then keep only the best trial of each, and the default's.")
 @click.option("--import", "sweep", type=FILE, metavar="SWEEP.json", help="Log what the GPU kit measured, and stop.")
 @click.option("--seed", type=click.IntRange(1, 2**31 - 1), default=1, show_default=True, help="Of the search.")
 def tune(
@@ -40,6 +42,7 @@ def tune(
     pipelines: tuple[Path, ...],
     logs: Path,
     fresh: bool,
+    prunes: bool,
     sweep: Path | None,
     seed: int,
 ) -> None:
@@ -79,6 +82,8 @@ def tune(
             rows.append(
                 [variant.name, *map(str, counts), *times, " ".join(f"{k}={v}" for k, v in outcome.best.items())]
             )
+        if prunes:
+            prune(logs / target.name, target, variants)
     header = ["variant", "trials", "new", "rejected", "default us", "tuned us", "gain", "best"]
     print_table(header, rows, right_aligned=range(1, 7))
     click.echo(f"The log is in {logs / target.name}. Times are geometric means, on inputs that the search did not see.")

@@ -66,6 +66,22 @@ def best_trial(trials: Iterable[Trial], default: Knobs) -> Trial:
     return min(trials, key=lambda trial: trial.seconds / (LEAST_GAIN if default | trial.knobs == default else 1))
 
 
+def prune(folder: Path, target: AnyTarget, variants: Iterable[Variant]) -> None:
+    """Leaves each of these variants only its best trial and the default's. The caller holds the folder's lock."""
+    trials, kept = read_trials(folder), {}
+    for variant in variants:
+        default = default_knobs(space := search_space(variant, target))
+        if own := [trial for trial in trials if trial.variant == variant.name and fits(trial.knobs, space)]:
+            kept[variant.name] = [best_trial(own, default), *(one for one in own if default | one.knobs == default)]
+    lines = [
+        (line, _parse(json.loads(line))) for line in (folder / RECORDS).read_bytes().split(b"\n")[:-1] if line.strip()
+    ]
+    (draft := folder / f".{RECORDS}").write_bytes(
+        b"".join(line + b"\n" for line, one in lines if one in kept.get(one.variant, [one]))
+    )
+    draft.replace(folder / RECORDS)
+
+
 def _width(target: AnyTarget) -> int | None:
     return getattr(target, "vector_bytes", None)
 

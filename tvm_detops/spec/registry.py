@@ -40,7 +40,8 @@ def _nms() -> Iterator[Kernel]:
 
 
 def _yolo_box() -> Iterator[Kernel]:
-    for name, coco_grids in (("yolo_box", (13, 26, 52)), ("yolo_box_iou_aware", ())):
+    grids = sorted({side // stride for side in (320, 416, 640) for stride in (8, 16, 32)})
+    for name, coco_grids in (("yolo_box", grids), ("yolo_box_iou_aware", [])):
         many_classes = Variant(name, "many_classes", {"classes": (16, LARGEST)})
         coco = [exact(name, f"3x80x{n}x{n}", anchors=3, classes=80, height=n, width=n) for n in coco_grids]
         yield Kernel(name, ("paddle.yolo_box",), dense.YoloDecodePlan(name != "yolo_box"), (many_classes, *coco))

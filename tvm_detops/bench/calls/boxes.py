@@ -18,7 +18,10 @@ def with_classes(call: Call) -> Call:
 
 
 def _boxes_and_class_scores(rng: Generator, count: int, classes: int) -> list[scenes.Floats]:
-    return [scenes.clustered_boxes(rng, count, 640)[None], scenes.class_scores(rng, (1, classes, count))]
+    return [
+        scenes.clustered_boxes(rng, count, 640 * max(count / 8400, 1) ** 0.5)[None],
+        scenes.class_scores(rng, (1, classes, count)),
+    ]
 
 
 def multiclass_nms(rng: Generator, count: int, classes: int, threshold: float) -> Call:

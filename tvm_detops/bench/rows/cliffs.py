@@ -58,8 +58,8 @@ SCENES: dict[str, tuple[Callable[[Generator, int], Floats], float]] = {
 }
 
 
-def scene(name: str, count: int) -> tuple[Floats, Floats, float]:
-    rng, (make, iou) = seeded(), SCENES[name]
+def scene(rng: Generator, name: str, count: int) -> tuple[Floats, Floats, float]:
+    make, iou = SCENES[name]
     scores = np.full(count, 0.5, np.float32) if name == "equal scores" else scenes.distinct_scores(rng, count)
     if name == "far outlier":  # among the first kept, from which the grid is sized
         scores[0] = 1
@@ -67,7 +67,7 @@ def scene(name: str, count: int) -> tuple[Floats, Floats, float]:
 
 
 def _nms(name: str) -> Race:
-    race = boxes.nms_race(*scene(name, COUNT))
+    race = boxes.nms_race(*scene(seeded(), name, COUNT))
     if name == "equal scores":  # its sort is not stable, so it keeps other boxes
         del race.peers["Paddle"]
     return race

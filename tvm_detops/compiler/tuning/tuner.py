@@ -1,6 +1,7 @@
 """The tuning loop: propose, build, check, time, record."""
 
 import os
+import random
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ from tvm_detops.compiler.tuning.runner import Libraries, Measurement
 from tvm_detops.compiler.tuning.search import TRIALS_PER_ROUND, Search, knobs_of
 from tvm_detops.compiler.tuning.sweeps import Sweep, read_sweep
 from tvm_detops.compiler.tuning.workloads import Workloads
-from tvm_detops.schedules.spaces import Knobs, default_knobs, fits, search_space
+from tvm_detops.schedules.spaces import Knobs, Space, default_knobs, fits, search_space
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.registry import KERNELS, all_variants
 from tvm_detops.spec.targets import AnyTarget
@@ -63,7 +64,10 @@ class Tuner:
         search.learn([(trial.knobs, trial.seconds) for trial in trials])
         resumed, rejected = len(trials), list[str]()
         on_progress(min(resumed, budget))
-        untried = _untried([default], search.proposals(), [trial.knobs for trial in trials])
+        proposals = _near_the_best(search.proposals(), trials, default, random.Random(self._seed))
+        untried = _untried(
+            [default, *self._siblings_best(variant, space)], proposals, [trial.knobs for trial in trials]
+        )
         while batch := list(islice(untried, max(min(TRIALS_PER_ROUND, budget - len(trials) - len(rejected)), 0))):
             before = len(trials)
             for knobs, built in zip(batch, self._build_all(variant, search, batch), strict=True):
@@ -86,6 +90,14 @@ class Tuner:
             winner = ms.builder.BuilderResult(self._library(variant, best), None)
         report = self._measure(variant, winner, references, REPORT_INPUTS, effort=CLOSE_LOOK)
         return Outcome(len(trials), len(trials) - resumed, rejected, best, report)
+
+    def _siblings_best(self, variant: Variant, space: Space) -> list[Knobs]:
+        """What won for the last variants that have the same knobs, and so the same stages."""
+        by_name: dict[str, list[Trial]] = {}
+        for trial in read_trials(self._database.folder):
+            if trial.variant != variant.name and trial.knobs.keys() == space.keys() and fits(trial.knobs, space):
+                by_name.setdefault(trial.variant, []).append(trial)
+        return [best_trial(trials, default_knobs(space)).knobs for trials in [*by_name.values()][-2:]]
 
     def _confirm_best(
         self, variant: Variant, search: Search, trials: list[Trial], default: Knobs, references: tuple[str, str]
@@ -157,6 +169,20 @@ def import_sweep(path: Path, target: AnyTarget, logs: Path, fresh: bool) -> Swee
                 knobs, measurement = default | one.knobs, Measurement(one.seconds, one.default_seconds)
                 database.add(search, knobs, _steady_seconds(measurement, knobs, default, logged))
     return sweep
+
+
+def _near_the_best(
+    proposals: Iterator[Knobs], trials: list[Trial], default: Knobs, rng: random.Random
+) -> Iterator[Knobs]:
+    """Two of a proposal's knobs on the best so far. With many knobs, nearly every whole proposal has a bad one."""
+    for knobs in proposals:
+        best = best_trial(trials, default).knobs if trials else default
+        changed = [name for name in knobs if knobs[name] != best[name]]
+        yield (
+            knobs
+            if len(knobs) <= 3
+            else best | {name: knobs[name] for name in rng.sample(changed, min(len(changed), 2))}
+        )
 
 
 def _untried(first: list[Knobs], proposals: Iterator[Knobs], tried: list[Knobs]) -> Iterator[Knobs]:

@@ -1,0 +1,65 @@
+"""Times each specialised variant beside the one that it displaces, on both sides of its band's end."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from tvm_detops.bench.calls import boxes, pipelines, yolo
+from tvm_detops.bench.calls.call import Call
+from tvm_detops.bench.capture import record
+from tvm_detops.bench.measure import time_in_turn, wall_seconds
+from tvm_detops.compiler.build import Builder
+from tvm_detops.compiler.tuning.runner import LocalCall
+from tvm_detops.spec import places
+from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.targets import load_cpu_target
+from tvm_detops.spec.variants import Variant
+
+SECONDS = 0.5
+
+
+def contests() -> Iterator[tuple[str, Call, Variant, Variant]]:
+    rng, named = np.random.default_rng(7), {one.name: one for kernel in KERNELS.values() for one in kernel.variants}
+    for count in (64, 256, 512, 1024, 2048):
+        call = boxes.nms(rng, count, per_object=10)
+        yield f"{count} boxes", call, named["nms.small"], named["nms.general"]
+        yield f"{count} boxes", boxes.with_classes(call), named["nms_classes.small"], named["nms_classes.general"]
+    for threshold in (0.005, 0.0):
+        for classes in (8, 16, 32):
+            call = yolo.yolo_box(rng, 3, classes, (40, 40), threshold, False)
+            yield f"{classes} classes at {threshold}", call, named["yolo_box.many_classes"], named["yolo_box.general"]
+        for variant in (one for one in KERNELS["yolo_box"].variants if one.fixed):
+            side = variant.fixed.get("height", 40)
+            call = yolo.yolo_box(rng, 3, 80, (side, side), threshold, False)
+            yield f"{side} x {side} at {threshold}", call, variant, named["yolo_box.many_classes"]
+    call = pipelines.decoded(rng, pipelines.Heads(8400, 80))
+    yield (
+        "--pipeline, YOLOv8",
+        call,
+        replace(call.operator, input_size=(640, 640))._variant(),
+        named["decoded_pipeline_float32.general"],
+    )
+
+
+def main(target_name: str = "host") -> None:
+    target = load_cpu_target(target_name)
+    builder = Builder(target, Path("build", target.name), places.log_folders())
+    for label, call, *variants in contests():
+        for _, error in builder.build(variants):
+            if error:
+                raise error
+        [(_, workload)], built = record(call.bind()), builder.built()
+        bound = {
+            one.name: LocalCall(str(builder.folder / built[one.name].library), one.symbol, workload) for one in variants
+        }
+        timings = time_in_turn({name: partial(one.answers) for name, one in bound.items()}, SECONDS, wall_seconds)
+        special, other = (timing.minimum_us for timing in timings.values())
+        print(f"{variants[0].name:<36} {label:<22} {special:>7.1f} us, {other / special:.2f}x {variants[1].label}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
