@@ -96,6 +96,20 @@ def command(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def script(tmp_path):
+    """Runs a module of tests/ as a program in an empty folder, perhaps through a `launcher`."""
+
+    def run(module, *arguments, launcher=(), status=0):
+        variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (backends.ROOT, backends.ROOT / "tests")))}
+        command = [*launcher, sys.executable, "-m", module, *map(str, arguments)]
+        result = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+        assert result.returncode == status, result.stdout + result.stderr
+        return result.stdout
+
+    return run
+
+
+@pytest.fixture
 def python(tmp_path):
     """Runs code in a new interpreter, and returns what it printed."""
 

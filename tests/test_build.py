@@ -2,7 +2,6 @@
 
 import json
 import platform
-import sys
 from importlib import util
 from pathlib import Path
 
@@ -22,7 +21,7 @@ FOREIGN = "x86-64-v2" if platform.machine() == "aarch64" else "aarch64"
 
 @pytest.fixture(autouse=True)
 def two_variants(monkeypatch):
-    monkeypatch.setattr(sys.modules["tvm_detops.cli.build"], "all_variants", lambda: list(KERNELS["nms"].variants))
+    monkeypatch.setattr("tvm_detops.cli.shared.all_variants", lambda: list(KERNELS["nms"].variants))
 
 
 def built(output):
@@ -66,7 +65,7 @@ def test_the_c_library_is_linked_only_when_it_is_stale(command, tmp_path):
 
 def test_first_use_builds_nothing_for_c(tmp_path, monkeypatch):
     monkeypatch.setenv("DETOPS_CACHE", str(tmp_path))
-    names = [file.name for file in build_in_cache("box_iou").iterdir()]
+    names = [file.name for file in build_in_cache("box_iou", None).iterdir()]
     assert {name.split(".")[0] for name in names if name != ".lock"} == {"box_iou", "manifest"}
 
 

@@ -35,7 +35,7 @@ def _launcher(target):
 def test_the_example_gives_pythons_faces(command, tmp_path, monkeypatch, target):
     launcher = _launcher(target)
     monkeypatch.setenv("DETOPS_BUNDLE", str(bundle(HOST, "prior_box")))
-    monkeypatch.setattr(sys.modules["tvm_detops.cli.build"], "all_variants", list)
+    monkeypatch.setattr("tvm_detops.cli.shared.all_variants", list)
     command("build", target, "--pipeline", FACE / "pipeline.toml", "--heads", FACE / "heads.npz")
     compiler = [*find_linker(load_target(target)).command, "-std=c99"]
     program = compile_program(compiler, ROOT / "examples/c/face.c", tmp_path / "build" / target, tmp_path / "face")

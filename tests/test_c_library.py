@@ -3,8 +3,9 @@
 import ctypes
 import math
 import re
-import sys
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_char_p, c_double, c_float, c_int32, c_int64, c_size_t, c_void_p
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -93,11 +94,20 @@ def _nms_args(library, **changes):
     return library.args("nms", **tensors | values | changes)
 
 
+def _run_in_parts(library, kernel, values, parts):
+    *each, last = (library.args(kernel, **values | {"part": part, "parts": parts}) for part in range(parts + 1))
+    scratch = dirty_array(library.scratch(kernel, last), np.uint8)
+    with ThreadPoolExecutor(parts) as pool:
+        assert min(pool.map(lambda args: library.run(kernel, args, scratch), each)) >= 0
+    return library.run(kernel, last, scratch)
+
+
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.name)
 def test_each_variant_gives_its_references_answers(library, variant, monkeypatch):
     built, used = read_manifest(library.folder).variants, set()
+    part_counts = cycle([1, 3])
 
-    def run_from_c(kernel, sizes, arguments):
+    def run_from_c(kernel, sizes, arguments, most_parts=1):
         values, outputs = {}, []
         for one, value in zip(KERNELS[kernel.name].plan.arguments[:-1], arguments, strict=True):
             if isinstance(one, Tensor):
@@ -112,7 +122,10 @@ def test_each_variant_gives_its_references_answers(library, variant, monkeypatch
         args, own = library.args(kernel.name, **values), [one for one in built if one.kernel == kernel.name]
         used.add(library.variant(kernel.name, args))
         assert library.variant(kernel.name, args) == best_variant(own, kernel.choice(sizes).sizes).name
-        result = library.run(kernel.name, args)
+        if KERNELS[kernel.name].plan.can_split and (parts := next(part_counts)) > 1:
+            result = _run_in_parts(library, kernel.name, values, parts)
+        else:
+            result = library.run(kernel.name, args)
         assert result >= 0, values
         for given, written in outputs:
             ctypes.memmove(given.ctypes.data, written.ctypes.data, written.nbytes)
@@ -266,7 +279,7 @@ def test_the_header_compiles_with_no_warning(library, compiler, tmp_path):
     ids=["cpu", "kernel"],
 )
 def test_what_is_missing_gives_its_code(command, tmp_path, monkeypatch, features, classes, printed):
-    monkeypatch.setattr(sys.modules["tvm_detops.cli.build"], "all_variants", lambda: KERNELS["nms"].variants[:1])
+    monkeypatch.setattr("tvm_detops.cli.shared.all_variants", lambda: KERNELS["nms"].variants[:1])
     (tmp_path / "mine.toml").write_text(f'extends = "{HOST}"\ncpu_features = {features}\n')
     command("build", "mine.toml")
     (tmp_path / "main.c").write_text(PROGRAM)

@@ -1,7 +1,6 @@
 """The headers that `detops build --pipeline` writes."""
 
 import json
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,7 +30,7 @@ def folder(tmp_path_factory):
 def build(command, monkeypatch, folder):
     """`detops build`, of the models' variants alone."""
     monkeypatch.setenv("DETOPS_BUNDLE", str(folder))
-    monkeypatch.setattr(sys.modules["tvm_detops.cli.build"], "all_variants", list)
+    monkeypatch.setattr("tvm_detops.cli.shared.all_variants", list)
     return lambda *arguments, status=0: command("build", "-j", 1, *arguments, status=status)
 
 

@@ -13,6 +13,7 @@ from tvm_detops.ops import paddle
 from tvm_detops.runtime import kernel
 from tvm_detops.runtime.bundles import find_bundle
 from tvm_detops.spec import host, places
+from tvm_detops.spec.manifest import CHECKSUM, checksum_of
 from tvm_detops.spec.targets import host_target
 
 CALL = "import sys, tvm_detops; print(tvm_detops.nms([[0, 0, 2, 2], [0, 0, 2, 2]], [1, 2]), 'tvm' in sys.modules)"
@@ -33,7 +34,7 @@ def own_bundle(tmp_path, monkeypatch):
 def edit_manifest(folder, edit):
     manifest = json.loads((folder / "manifest.json").read_text())
     edit(manifest)
-    (folder / "manifest.json").write_text(json.dumps(manifest))
+    (folder / "manifest.json").write_text(json.dumps(manifest | {CHECKSUM: checksum_of(manifest)}))
 
 
 def _yolo_box(channels, side):

@@ -56,6 +56,7 @@ def test_operator_equals_its_reference(cpu, name):
 def test_the_object_is_frozen_and_survives_pickling(cpu, name):
     [case] = cases(name, 1)
     operator, tensors = as_object(case)
+    operator(*tensors)  # which leaves compiled functions in it
     copy = pickle.loads(pickle.dumps(operator))
     assert (copy, hash(copy)) == (operator, hash(operator))
     case.compare(copy(*tensors), case.expected())

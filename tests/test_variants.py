@@ -1,15 +1,14 @@
-"""Every variant of the registry against its reference: on each CPU target, and with other knobs."""
+"""Every variant of the registry against its reference: on each CPU target, and with other knobs and fenced scratch."""
 
 from itertools import cycle
 
 import numpy as np
 import pytest
-import tvm_ffi
 from cases import CHECKS
 from support.backends import CPU_TARGETS, VARIANTS
-from support.guarded import call_guarded
+from support.fenced import fenced_function
+from support.guarded import GUARDS, call_guarded
 
-from tvm_detops.compiler.link import find_linker, link
 from tvm_detops.runtime.kernel import Kernel
 from tvm_detops.schedules.spaces import search_space
 from tvm_detops.spec.targets import load_target
@@ -38,17 +37,14 @@ KNOB_ENDS = [
 
 @pytest.mark.parametrize(("variant", "end"), KNOB_ENDS)
 def test_knobs_change_no_answer(variant, end, tmp_path, monkeypatch):
-    from tvm_detops.schedules.cpu import compile_for_cpu
-
-    target, library = load_target(CPU_TARGETS[-1]), tmp_path / "kernel.so"
+    target, guards = load_target(CPU_TARGETS[-1]), cycle(GUARDS)
     knobs = {name: knob.options[end] for name, knob in search_space(variant, target).items()}
-    link(compile_for_cpu(variant, target, knobs), find_linker(target), library)
-    function, usual_run = tvm_ffi.load_module(str(library))[variant.symbol], Kernel.run
+    function, usual_run = fenced_function(variant, target, knobs, tmp_path), Kernel.run
 
     def run(kernel, sizes, arguments, most_parts=1):
         if kernel.name != variant.kernel:
             return usual_run(kernel, sizes, arguments)
-        return call_guarded(kernel.name, function, arguments)[0]
+        return call_guarded(kernel.name, function, arguments, guard=next(guards))[0]
 
     monkeypatch.setattr(Kernel, "run", run)
     for seed in range(100, 120):

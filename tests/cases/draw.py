@@ -15,12 +15,29 @@ def flag(rng, chance=0.5):
     return bool(rng.random() < chance)
 
 
-def size_in(rng, bands, name, usual_least, usual_most):
+class Sized(np.random.Generator):
+    """Draws calls whose long axis (boxes, cells or channels) has this size, or whose classes do."""
+
+    def __init__(self, seed, size, of_classes=False):
+        super().__init__(np.random.PCG64([seed, size, of_classes]))
+        self.wanted = {"classes" if of_classes else "long": size}
+
+
+def wanted(rng, axis, otherwise=None):
+    return getattr(rng, "wanted", {}).get(axis, otherwise)
+
+
+def size_in(rng, bands, name, usual_least, usual_most, axis=None):
+    least, most = bands.get(name, (1, 2**31))
+    if size := wanted(rng, axis):
+        return min(max(size, least), most)
     least, most = bands.get(name, (usual_least, usual_most))
     return int(rng.integers(least, min(most, least + usual_most) + 1))
 
 
 def count(rng):
+    if hasattr(rng, "wanted"):
+        return wanted(rng, "long") or choose(rng, 1, 3, 9)
     if flag(rng, 0.08):
         return int(rng.integers(MANY, 600))
     return choose(rng, 1, 2, 3, 15, 16, 17, 31, 32, 33, 63, 64, 65, *rng.integers(4, 140, 5).tolist())
@@ -28,6 +45,8 @@ def count(rng):
 
 def classes_and_images(rng, boxes):
     """Fewer where there are more boxes, so that a reference stays quick."""
+    if classes := wanted(rng, "classes"):
+        return classes, choose(rng, 1, 2)
     if boxes >= MANY:
         return choose(rng, 1, 2), 1
     classes = choose(rng, 1, 2, 3, 5, *([8, 15, 16, 17, 33, 65] if boxes < 20 else [9] if boxes < 40 else []))
@@ -36,9 +55,17 @@ def classes_and_images(rng, boxes):
 
 def grid_and_anchors(rng):
     """(height, width, anchors of a cell)."""
+    if size := wanted(rng, "long"):
+        return choose(rng, (size, 1, 1), (1, size, 1), (1, 1, size), (1, size, 3))
     if flag(rng, 0.08):
         return choose(rng, (13, 11, 3), (8, 17, 4))
     return choose(rng, (1, 1, 1), (4, 4, 1), (1, 17, 1), (3, 11, 1), (4, 4, 4), (5, 1, 13), *rng.integers(1, 7, (6, 3)))
+
+
+def grid(rng, most):
+    """(height, width)."""
+    sides = rng.integers(1, most, 2).tolist()
+    return (min(sides[0], 3), wanted(rng, "long")) if wanted(rng, "long") else tuple(sides)
 
 
 def limit(rng, boxes, *special, rarely=1):

@@ -21,6 +21,7 @@ def _lattice_rois(rng, count, picture, sampling_ratio):
 def _scene(rng, dtype, tame):
     """(features, rois, bins, spatial_scale, sampling_ratio), the last at least 0."""
     channels, count = choose(rng, 1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 64, 65), choose(rng, 1, 2, 5, 9)
+    channels, count = draw.wanted(rng, "long", channels), draw.wanted(rng, "classes", count)
     if channels < 4 and draw.flag(rng, 0.3):
         count = 35
     picture, ratio = rng.integers(1, choose(rng, 4, 14, 14, 40 if channels < 10 else 14), 2), choose(rng, 0, 0, 1, 2, 4)

@@ -1,5 +1,3 @@
-import sys
-
 import pytest
 from support.boards import served
 
@@ -8,7 +6,7 @@ from tvm_detops.spec.registry import KERNELS
 
 @pytest.fixture
 def two_variants(monkeypatch):
-    monkeypatch.setattr(sys.modules["tvm_detops.cli.build"], "all_variants", lambda: list(KERNELS["nms"].variants))
+    monkeypatch.setattr("tvm_detops.cli.shared.all_variants", lambda: list(KERNELS["nms"].variants))
 
 
 @pytest.fixture

@@ -1,11 +1,12 @@
 """Each CPU target that this machine executes, as a back end for an operator's tests."""
 
 from functools import cache
+from itertools import cycle
 from pathlib import Path
 
 import tvm_ffi
 
-from support.guarded import call_guarded
+from support.guarded import GUARDS, call_guarded
 from tvm_detops.compiler.build import Builder
 from tvm_detops.pipelines import load_pipeline
 from tvm_detops.spec.manifest import read_manifest
@@ -32,16 +33,17 @@ def bundle(target, kernel=None):
 
 class Cpu:
     def __init__(self, target):
-        self.target, self.last_variant, self.parts = target, None, 1
+        self.target, self.last_variant, self.parts, self._guards = target, None, 1, cycle(GUARDS)
 
     def run(self, kernel, sizes, arguments, most_parts=1):
-        functions = _cpu_functions(self.target, kernel.name)
+        functions = cpu_functions(self.target, kernel.name)
         self.last_variant = best_variant([one for one, _ in functions.values()], kernel.choice(sizes).sizes).name
-        return call_guarded(kernel.name, functions[self.last_variant][1], arguments, self.parts)[0]
+        function = functions[self.last_variant][1]
+        return call_guarded(kernel.name, function, arguments, self.parts, next(self._guards))[0]
 
 
 @cache
-def _cpu_functions(target, kernel):
+def cpu_functions(target, kernel):
     folder, wanted = bundle(target, kernel), {variant.name for variant in VARIANTS if variant.kernel == kernel}
     built = [one for one in read_manifest(folder).variants if one.name in wanted]
     return {one.name: (one, tvm_ffi.load_module(str(folder / one.library))[one.symbol]) for one in built}

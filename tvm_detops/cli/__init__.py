@@ -27,6 +27,8 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except (DetopsError, ValueError, TypeError) as error:
             raise click.ClickException(str(error)) from None
+        except MemoryError as error:
+            raise click.ClickException(f"out of memory. {error}".strip()) from None
         except ModuleNotFoundError as error:
             if error.name != "tvm":
                 raise

@@ -15,6 +15,7 @@ from tvm_detops.pipelines import load_pipeline
 from tvm_detops.pipelines._archives import read_heads
 from tvm_detops.pipelines._fixed_call import fixed_call, usual_heads
 from tvm_detops.spec import places
+from tvm_detops.spec.files import publish
 from tvm_detops.spec.fixed_call import FixedCall, Head
 from tvm_detops.spec.variants import Variant, exact
 
@@ -84,7 +85,7 @@ class ModelHeaders:
     def remember(self) -> None:
         if self._models and self._models != _read_record(self._bundle):
             with locked(self._bundle):
-                (self._bundle / PARTS / RECORD).write_text(json.dumps(self._models))
+                publish(self._bundle / PARTS / RECORD, json.dumps(self._models).encode())
 
 
 def _read_record(bundle: Path) -> dict[str, Model]:

@@ -2,8 +2,10 @@
 
 import hashlib
 import multiprocessing
+import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
@@ -182,12 +184,23 @@ def _run(jobs: list[Job], work: Callable[[Job], Path], workers: int) -> Iterator
     if min(workers, len(jobs)) <= 1:
         yield from ((job, partial(work, job)) for job in jobs)
         return
-    pool = ProcessPoolExecutor(min(workers, len(jobs)), multiprocessing.get_context("spawn"))
+    pool = ProcessPoolExecutor(min(workers, len(jobs)), multiprocessing.get_context("spawn"), _end_with_parent)
     try:
         futures = {pool.submit(work, job): job for job in jobs}
         yield from ((futures[future], future.result) for future in as_completed(futures))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _end_with_parent() -> None:
+    """A worker would otherwise wait for ever after its build was killed."""
+
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
 
 
 def generate(variant: Variant, target: AnyTarget, knobs: Knobs) -> Any:

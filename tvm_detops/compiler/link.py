@@ -1,5 +1,6 @@
 """From a compiled module or CUDA source to a shared library that needs nothing of TVM's runtime."""
 
+import ctypes
 import os
 import platform
 import shlex
@@ -45,17 +46,25 @@ def find_linker(target: AnyTarget) -> Linker:
 
 def link(module: Any, linker: Linker, library: Path) -> None:
     """Writes `library`, with its object file or its source beside it."""
+    library = library.absolute()  # so that no path reads as an option or a response file
     if isinstance(module, str):
         (source := library.with_suffix(".cu")).write_text(module, "utf-8")
         _run([*linker.command, str(source), "-o", str(library)], library)
         return
-    object_file = library.with_suffix(".o")
-    module.write_to_file(str(object_file))
+    (object_file := library.with_suffix(".o")).write_bytes(code := _object_code(module))
     # Only TVM's own runtime fills these pointers in, so a kernel that allocates or spawns threads would segfault.
-    if b"TVMBackend" in object_file.read_bytes():
+    if b"TVMBackend" in code:
         raise DetopsError(f"{library.stem} calls TVM's runtime, which a kernel must not")
     _run([*linker.command, "-shared", "-s", str(object_file), "-o", str(library)], library)
     check_symbols(library)
+
+
+def _object_code(module: Any) -> bytes:
+    """Through a file in memory, since LLVM ends the process if a write fails, as on a full disk."""
+    descriptor = ctypes.CDLL(None).memfd_create(b"kernel", 0)  # not every build of Python has os.memfd_create
+    with os.fdopen(descriptor, "rb") as file:
+        module.write_to_file(f"/proc/self/fd/{descriptor}", "o")
+        return file.read()
 
 
 def _run(command: list[str], library: Path) -> None:

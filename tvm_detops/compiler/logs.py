@@ -5,16 +5,21 @@ a build reads, so a log outlives changes to the kernels.
 """
 
 import json
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+
 from tvm_detops.schedules.spaces import Knobs, default_knobs, fits, search_space
 from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.files import publish
 from tvm_detops.spec.targets import AnyTarget, load_target
 from tvm_detops.spec.variants import Variant
 
-RECORDS, WORKLOADS = "database_tuning_record.json", "database_workload.json"
+FORMAT_VERSION = 1
+RECORDS, WORKLOADS, MACHINE = "database_tuning_record.json", "database_workload.json", "machine.json"
 VARIANT_NOTE = "variant"
 LEAST_GAIN = 1.03
 
@@ -34,17 +39,38 @@ class Setting(NamedTuple):
         return self.origin == "tuned"
 
 
+class Origin(msgspec.Struct, frozen=True):
+    """What a log's machine.json says."""
+
+    cpu: str = ""
+    format_version: int = 1
+
+
+def read_origin(folder: Path) -> Origin | None:
+    if not (path := folder / MACHINE).is_file():
+        return None
+    try:
+        origin = msgspec.json.decode(path.read_text("utf-8-sig"), type=Origin)
+    except (ValueError, RecursionError) as error:
+        raise DetopsError(f"{path} does not describe a tuning log ({error}); delete it") from None
+    if origin.format_version > FORMAT_VERSION:
+        raise DetopsError(
+            f"{path} has format {origin.format_version}, newer than this tvm_detops reads ({FORMAT_VERSION})"
+        )
+    return origin
+
+
 def read_trials(folder: Path) -> list[Trial]:
     """The trials in one target's log. Of those with the same knobs the last counts: it was timed for longer.
 
     A last line with no end, which a killed run leaves, is not a trial.
     """
-    path = folder / RECORDS
-    trials = []
+    read_origin(folder)
+    path, trials = folder / RECORDS, []
     for number, line in enumerate(path.read_bytes().splitlines(keepends=True) if path.is_file() else [], 1):
         try:
             trials += [_parse(json.loads(line))] if line.strip() else []
-        except (ValueError, LookupError, TypeError) as error:
+        except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
             if line.endswith(b"\n"):
                 raise DetopsError(f"{path}, line {number}, is not a tuning record ({error!r}); delete it") from None
     return list({(trial.variant, *sorted(trial.knobs.items())): trial for trial in trials}.values())
@@ -57,7 +83,9 @@ def _parse(record: Any) -> Trial:
         if kind == "SampleCategorical":
             sampled[outputs[0]] = int(attributes[0][decided[position]])
         elif kind == "Annotate":
-            notes[attributes[0]] = sampled.get(inputs[1], inputs[1])
+            notes[attributes[0]] = inputs[1] if attributes[0] == VARIANT_NOTE else sampled[inputs[1]]
+    if not 0 < min(seconds) < math.inf:
+        raise ValueError(f"its time is {min(seconds)}")
     return Trial(str(notes.pop(VARIANT_NOTE)).strip('"'), notes, float(min(seconds)))
 
 
@@ -76,10 +104,7 @@ def prune(folder: Path, target: AnyTarget, variants: Iterable[Variant]) -> None:
     lines = [
         (line, _parse(json.loads(line))) for line in (folder / RECORDS).read_bytes().split(b"\n")[:-1] if line.strip()
     ]
-    (draft := folder / f".{RECORDS}").write_bytes(
-        b"".join(line + b"\n" for line, one in lines if one in kept.get(one.variant, [one]))
-    )
-    draft.replace(folder / RECORDS)
+    publish(folder / RECORDS, b"".join(line + b"\n" for line, one in lines if one in kept.get(one.variant, [one])))
 
 
 def _width(target: AnyTarget) -> int | None:

@@ -9,7 +9,8 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch, Operator
+from tvm_detops.ops._launch import Launch
+from tvm_detops.ops._operator import Operator
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.kernel import Choice, Kernel, prepared
 from tvm_detops.runtime.tensors import (
@@ -77,6 +78,7 @@ class IndexOperator(Operator):
         ):
             indices, outputs = _thread.reused
             return indices[: _AGNOSTIC.run((count,), (scores, boxes, *self._settings, *outputs))].copy()
+        self._check_if_large(boxes, scores, classes)
         corners, values = as_float32(boxes, "boxes"), as_real(scores, "scores")
         labels = None if classes is None else as_integers(classes, self._CLASSES, INT64, whole_floats=True)
         count = self._count(corners.shape, values.shape, None if labels is None else labels.shape)

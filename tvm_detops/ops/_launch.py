@@ -1,20 +1,19 @@
-"""What most operators share: they check each combination of shapes once, and remember the call that it leads to."""
+"""A kernel's call for one combination of attributes and shapes, on the CPU or a GPU."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
-from functools import cache, cached_property
+from collections.abc import Mapping, Sequence
+from functools import cache
 from itertools import starmap
 from typing import Any
 
 import numpy as np
 
 from tvm_detops.ops._effort import dense_parts, operator_parts
-from tvm_detops.ops._memo import Memo
 from tvm_detops.runtime.gpu.arrays import GpuArray
 from tvm_detops.runtime.gpu.kernel import GpuKernel
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.kernel import Kernel
-from tvm_detops.runtime.tensors import INT32, Array, Shape, Tensor, like
+from tvm_detops.runtime.tensors import INT32, Array, Tensor, like
 from tvm_detops.spec.limits import MAX_CANDIDATES, MAX_CLASSES, MAX_ELEMENTS, MAX_GPU_ELEMENTS, check_limit
 from tvm_detops.spec.plans.detection import DetectionPlan
 from tvm_detops.spec.registry import KERNELS
@@ -88,33 +87,6 @@ def _as_passed(declared: Any, value: Any) -> Any:
     if not isinstance(declared, Scalar):
         return value
     return float(value) if declared.dtype == "float32" else min(int(value), NO_LIMIT)
-
-
-class Operator:
-    def _prepare(self, *key: Any) -> Launch:
-        """Checks the shapes. The key is those, and whatever else chooses the kernel or sizes its outputs."""
-        raise NotImplementedError
-
-    @cached_property
-    def _launches(self) -> Memo[Hashable, Launch]:
-        return Memo()
-
-    def _launch(self, *key: Hashable) -> Launch:
-        return self._launches.get(key) or self._launches.keep(key, self._prepare(*key))
-
-
-class PackedOperator(Operator):
-    """Its results have a row for each detection of the batch, and so a length that depends on the data."""
-
-    padded: bool
-
-    def _rows(self, columns: Sequence[Array], total: Any) -> Sequence[Array]:
-        """Copies, so that a short result does not hold on to memory for the longest."""
-        return columns if self.padded else [column[:total].copy() for column in columns]
-
-    def _shapes(self, launch: Launch) -> tuple[Shape, ...]:
-        """For an operator that has no counts of its own, and so gains one when padded."""
-        return (*launch.shapes[:-1], ()) if self.padded else launch.shapes[:-1]
 
 
 def total_like(given: Tensor, total: int | GpuArray) -> Tensor:

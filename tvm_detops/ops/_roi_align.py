@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._launch import Launch, Operator
+from tvm_detops.ops._launch import Launch
+from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._tensor_checks import Sizes
 from tvm_detops.runtime.gpu.arrays import GpuArray
 from tvm_detops.runtime.gpu.libraries import Gpu

@@ -7,7 +7,8 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
 from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._indices import PaddedIndices
-from tvm_detops.ops._launch import Launch, PackedOperator, total_like
+from tvm_detops.ops._launch import Launch, total_like
+from tvm_detops.ops._operator import PackedOperator
 from tvm_detops.ops._roi_align import RoiOperator, bins, storage_of
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, check_image_indices
 from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_float32, as_integers, as_real, like
@@ -46,6 +47,7 @@ class NonMaxSuppression(PackedOperator):
         return self._shapes(self._prepare(boxes, scores))
 
     def __call__(self, boxes: Tensor, scores: Tensor) -> Tensor:
+        self._check_if_large(boxes, scores)
         corners, values = as_float32(boxes, "boxes"), as_real(scores, "scores")
         (kept, _), total = self._launch(corners.shape, values.shape).run(
             gpu_of(boxes=boxes, scores=scores), values, corners
@@ -107,6 +109,7 @@ class RoiAlign(RoiOperator):
         return shapes
 
     def __call__(self, X: Tensor, rois: Tensor, batch_indices: Tensor) -> Tensor:
+        self._check_if_large(X, rois, batch_indices)
         gpu = gpu_of(X=X, rois=rois, batch_indices=batch_indices)
         features, image_of = as_real(X, "X", keeps_float16=True), as_integers(batch_indices, "batch_indices", INT32)
         boxes = box_rows(self._boxes_like(features, rois))

@@ -7,7 +7,8 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch, Operator
+from tvm_detops.ops._launch import Launch
+from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._postprocess import postprocess_launch
 from tvm_detops.ops._stored import Stored, as_bytes, stored, unwrapped
 from tvm_detops.ops._tensor_checks import Sizes
@@ -58,6 +59,7 @@ class DetectionPostprocess(Operator):
         return self._prepare("float32", box_encodings, class_predictions, anchors).shapes
 
     def __call__(self, box_encodings: Tensor, class_predictions: Tensor, anchors: Tensor) -> Postprocessed:
+        self._check_if_large(box_encodings, class_predictions, anchors)
         deltas, priors = stored(box_encodings, "box_encodings", False), stored(anchors, "anchors", False)
         scores = stored(class_predictions, "class_predictions", False)
         launch = self._launch(scores.storage, deltas.array.shape, scores.array.shape, priors.array.shape)

@@ -9,6 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tvm_detops.spec.limits import check_limit
+
+MAX_BYTES = 4 << 30  # unpacked
+
 
 def read_heads(path: Path) -> list[NDArray[Any]]:
     """The file's arrays, in the order in which they were saved. Nothing is unpickled."""
@@ -18,6 +22,7 @@ def read_heads(path: Path) -> list[NDArray[Any]]:
         file.seek(0)
         try:
             with np.load(file, allow_pickle=False) as archive:
+                check_limit("their size in bytes", sum(one.file_size for one in archive.zip.infolist()), MAX_BYTES)
                 arrays = dict(archive)
         except (
             ValueError,

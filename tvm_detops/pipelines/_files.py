@@ -14,7 +14,7 @@ from tvm_detops.pipelines._ssd import SsdPipeline
 from tvm_detops.pipelines._ssd_priors import CaffePriors, MediapipePriors, TensorflowPriors
 from tvm_detops.pipelines._yolo import YoloHead, YoloPipeline
 from tvm_detops.spec.errors import suggestion
-from tvm_detops.spec.toml_file import read_toml
+from tvm_detops.spec.files import read_toml
 
 FORMAT_VERSION = 1
 FAMILIES = {
@@ -41,7 +41,7 @@ def load_pipeline(path: str | os.PathLike[str], **overrides: Any) -> Pipeline:
     for name in overrides:
         if name not in OVERRIDES:
             raise TypeError(f"load_pipeline cannot override {name!r}; {suggestion(name, OVERRIDES)}")
-    table = read_toml(Path(path))
+    table = read_toml(Path(path), FORMAT_VERSION)
     try:
         pipeline = _read_pipeline(table)
     except (TypeError, ValueError) as error:
@@ -50,9 +50,6 @@ def load_pipeline(path: str | os.PathLike[str], **overrides: Any) -> Pipeline:
 
 
 def _read_pipeline(table: dict[str, Any]) -> Pipeline:
-    version = check.integer("format_version", table.pop("format_version", FORMAT_VERSION), 1)
-    if version > FORMAT_VERSION:
-        raise ValueError(f"format_version {version} is newer than this tvm_detops reads ({FORMAT_VERSION})")
     family = _take_kind(table, "family", FAMILIES)
     keys = [*_keys(family), "format_version", "family"]
     _refuse_unknown(table, keys, FAMILIES)

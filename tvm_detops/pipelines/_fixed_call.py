@@ -7,7 +7,8 @@ from functools import partial
 
 from tvm_detops.ops._launch import settings_of
 from tvm_detops.pipelines._anchor_free import IGNORED, _AnchorFree
-from tvm_detops.pipelines._pipeline import GridPipeline, Pipeline
+from tvm_detops.pipelines._grids import GridPipeline
+from tvm_detops.pipelines._pipeline import Pipeline
 from tvm_detops.pipelines._ssd import SsdPipeline
 from tvm_detops.pipelines._yolo import YoloPipeline
 from tvm_detops.runtime.tensors import Shape

@@ -1,12 +1,8 @@
 """What every family of pipelines shares: from a call's tensors to its kernel's arguments, and back."""
 
-import json
-import math
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import product
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -16,16 +12,18 @@ from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._effort import detection_parts
 from tvm_detops.ops._launch import NO_LIMIT, Launch, settings_of
 from tvm_detops.ops._memo import Memo
-from tvm_detops.ops._stored import Quantized, Stored, stored, unwrapped
+from tvm_detops.ops._operator import Configured
+from tvm_detops.ops._stored import Quantized, Stored, unwrapped
 from tvm_detops.pipelines._geometry import Geometry, picture_table
 from tvm_detops.pipelines._gpu_outputs import gpu_launch, gpu_results
 from tvm_detops.pipelines._options import Options
 from tvm_detops.pipelines._outputs import Outputs, OutputSize, thread_outputs
-from tvm_detops.pipelines._runs import MisfitError, Run, run_table
+from tvm_detops.pipelines._reading import Reader, Reading, is_empty
+from tvm_detops.pipelines._runs import run_table
 from tvm_detops.runtime.gpu.libraries import Gpu, gpu_holding
 from tvm_detops.runtime.kernel import Choice, Kernel, prepared
-from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_array, is_torch
-from tvm_detops.spec.limits import MAX_BOXES, MAX_CANDIDATES, MAX_ELEMENTS, check_limit
+from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, is_torch
+from tvm_detops.spec.limits import MAX_BOXES
 from tvm_detops.spec.plans.detection import SOFT_DECAYS
 from tvm_detops.spec.plans.heads import ACTIVATIONS, MAX_TENSORS
 from tvm_detops.spec.signature import STORED_DTYPES
@@ -38,15 +36,6 @@ _BITS = {
     np.dtype(name): np.dtype(bits)
     for name, bits in zip(("f4", "f2", "u1", "i1", "u2", "i2"), ("f4", "u2", "u1", "u1", "u2", "u2"), strict=True)
 }
-
-
-class _Reading(NamedTuple):
-    """How tensors of some shapes are read."""
-
-    runs: list[Run]
-    channels_first: bool
-    anchors: int
-    output_size: OutputSize
 
 
 class _Call(NamedTuple):
@@ -62,14 +51,10 @@ class _Call(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pipeline(Options):
+class Pipeline(Reader, Configured):
     __doc__ = f"The base of the families, and the options that they all take.\n{Options.__doc__}"
 
     _FAMILY: ClassVar[str]
-
-    def _runs(self, shapes: Sequence[Shape], channels_first: bool) -> list[Run]:
-        """Raises `MisfitError` if the shapes do not fit in this layout."""
-        raise NotImplementedError
 
     def _settings(self) -> dict[str, Any]:
         """Those of the family's kernels."""
@@ -79,18 +64,10 @@ class Pipeline(Options):
         """At `input_size`, if the options tell."""
         return None
 
-    def _alternatives(self) -> dict[str, Any]:
-        """Other values of options that are often set wrongly, to try when the heads do not fit."""
-        return {}
-
     @property
     def _other_tensors(self) -> int:
         """That a call takes after the heads."""
         return 0
-
-    @property
-    def _columns(self) -> int:
-        return self._classes
 
     def output_shapes(self, *heads: Shape) -> tuple[Shape, ...]:
         """The shapes of boxes, scores, classes and indices, then of any keypoints and extras: bounds for one image.
@@ -115,6 +92,8 @@ class Pipeline(Options):
         for head in heads:
             array, scale = (head.data, (head.scale, head.zero_point)) if isinstance(head, Quantized) else (head, None)
             if not (type(array) is np.ndarray and array.dtype in _BITS and array.flags.carray):
+                if not self._other_tensors:  # or else `__call__` has
+                    self._check_if_large(*heads)
                 if gpu := gpu_holding(array):
                     return self._detect_on(gpu, heads, geometry, priors)
                 array = self._stored(head, len(flat)).array
@@ -147,28 +126,6 @@ class Pipeline(Options):
         outputs, _ = launch.run(gpu, *flat, *[filler] * (MAX_TENSORS - len(flat)), *priors, *mapping)
         return gpu_results(outputs, size, self.padded, self.class_names)
 
-    def _stored(self, head: Tensor, index: int) -> Stored:
-        name = f"head {index}"
-        if not isinstance(head, Quantized):
-            if isinstance(head, list | tuple) and any(hasattr(one, "shape") for one in head):
-                raise TypeError(f"{name} is a list of tensors; give each as an argument, as in pipeline(*outputs)")
-            head = head if type(head) is np.ndarray else as_array(head, name)
-            if head.dtype.kind in "iu" and head.itemsize > 1 and (self.quantization or head.itemsize == 2):
-                raise TypeError(f"{name} holds {head.dtype}, and quantised heads must be int8 or uint8")
-            if head.itemsize == 1 and head.dtype.kind in "iu":
-                if index >= len(self.quantization or ()):
-                    raise TypeError(
-                        f"{name} holds {head.dtype} with no scale; give the pipeline's quantization an entry for "
-                        "each tensor, or in Python pass a Quantized"
-                    )
-                try:
-                    head = Quantized(head, *(self.quantization or ())[index])
-                except ValueError as error:
-                    raise ValueError(
-                        f"quantization[{index}] does not fit {name}, which holds {head.dtype}: {error}"
-                    ) from None
-        return stored(head, name)
-
     @cached_property
     def _calls(self) -> Memo[Hashable, _Call]:
         return Memo()
@@ -177,62 +134,19 @@ class Pipeline(Options):
     def _launches(self) -> Memo[Hashable, tuple[Launch, OutputSize]]:
         return Memo()
 
-    def __reduce__(self) -> Any:
-        """By the options alone, since what a call leaves behind cannot be pickled."""
-        return _rebuild, (type(self), {one.name: getattr(self, one.name) for one in fields(self)})
-
-    def _read(self, shapes: Sequence[Shape]) -> _Reading:
-        fitting, misfits = {}, []
-        layout = "nhwc" if all(len(shape) == 5 for shape in shapes) else self.layout  # five axes have only one layout
-        for channels_first in {"auto": (True, False), "nchw": (True,), "nhwc": (False,)}[layout]:
-            try:
-                fitting[channels_first] = self._runs(shapes, channels_first)
-            except MisfitError as misfit:
-                misfits.append(misfit)
-        if not fitting:
-            raise ValueError(f"{max(misfits, key=lambda misfit: misfit.fitting)}{self._other_causes(shapes)}")
-        (channels_first, runs), *others = fitting.items()
-        if others and others[0][1] != runs and all(map(math.prod, shapes)):
-            raise ValueError(f'heads of the shapes {list(shapes)} fit both layouts; set layout to "nchw" or "nhwc"')
-        used = _used(runs)
-        if len({shapes[index][0] for index in used}) > 1:
-            raise ValueError(f"all heads must have the same batch size, not {[shapes[index][0] for index in used]}")
-        anchors = sum(run.anchors for run in runs)
-        return _Reading(runs, channels_first, anchors, self._output_size(shapes, shapes[used[0]][0], anchors))
-
-    def _other_causes(self, shapes: Sequence[Shape]) -> str:
-        for (name, value), channels_first in product(self._alternatives().items(), (True, False)):
-            with suppress(ValueError):
-                replace(self, **{name: value})._runs(shapes, channels_first)
-                return f". The heads also fit with {name} = {json.dumps(value)}"
-        return ""
-
-    def _output_size(self, shapes: Sequence[Shape], images: int, anchors: int) -> OutputSize:
-        check_limit("the number of heads", len(shapes), MAX_TENSORS)
-        for index, shape in enumerate(shapes):
-            check_limit(f"the number of elements in head {index}", math.prod(shape), MAX_ELEMENTS)
-        candidates = anchors * (self._columns if self.multi_label else 1)
-        check_limit("the number of scores in one image's heads", anchors * self._columns, MAX_ELEMENTS)
-        check_limit("the number of candidates in one image's heads", candidates, MAX_CANDIDATES)
-        rows = candidates if self.max_detections is None else self.max_detections
-        rows = rows if self.padded else min(rows, candidates)
-        check_limit("the number of detections that max_detections allows", rows, MAX_BOXES)
-        check_limit("the batch size times max_detections", images * rows, MAX_ELEMENTS // max(self._extra_width, 4))
-        return OutputSize(images, rows, self.keypoints, self.keypoint_values, self.extra_channels)
-
     def _prepare(self, given: Sequence[Tensor]) -> _Call:
         heads = [self._stored(head, index) for index, head in enumerate(given)]
         kernel, reading, values = self._plan(heads)
         sizes, no_mapping = (self._columns, reading.anchors), (_placeholder((1, 3, 2), "float32"), 0)
         unused = [_placeholder((1,), STORED_DTYPES[heads[0].storage])] * (MAX_TENSORS - len(heads))
-        if _is_empty(heads, reading):
+        if is_empty(heads, reading):
             return _Call(None, sizes, unused, no_mapping, (), reading.output_size)
         settings = tuple(prepared(one) if type(one) is np.ndarray else one for one in settings_of(kernel.name, values))
         return _Call(
             kernel, sizes, unused, no_mapping, settings, reading.output_size, self._parts(heads, reading, values)
         )
 
-    def _parts(self, heads: Sequence[Stored], reading: _Reading, settings: dict[str, Any]) -> int:
+    def _parts(self, heads: Sequence[Stored], reading: Reading, settings: dict[str, Any]) -> int:
         """Where an objectness rules anchors out, the scan reads only that, or its cache line."""
         has_objectness, images = self._FAMILY == "yolo" or settings.get("has_objectness"), reading.output_size.images
         each = (8 if reading.channels_first else 128) if has_objectness else self._columns * heads[0].array.itemsize
@@ -241,9 +155,9 @@ class Pipeline(Options):
 
     def _prepare_launch(self, heads: Sequence[Stored]) -> tuple[Launch, OutputSize]:
         kernel, reading, values = self._plan(heads)
-        return gpu_launch(kernel.name, reading.output_size, _is_empty(heads, reading), values), reading.output_size
+        return gpu_launch(kernel.name, reading.output_size, is_empty(heads, reading), values), reading.output_size
 
-    def _plan(self, heads: Sequence[Stored]) -> tuple[Kernel, _Reading, dict[str, Any]]:
+    def _plan(self, heads: Sequence[Stored]) -> tuple[Kernel, Reading, dict[str, Any]]:
         """The kernel, how it reads the heads, and its settings by name."""
         reading = self._read([head.array.shape for head in heads])
         storage, kinds = (
@@ -262,7 +176,7 @@ class Pipeline(Options):
             raise ValueError(f"quantization has {len(self.quantization)} entries, for {len(heads)} tensors")
         return self._kernel(storage), reading, self._all_settings(reading, [head.arguments[1:] for head in heads])
 
-    def _all_settings(self, reading: _Reading, quantisations: Sequence[Sequence[float]]) -> dict[str, Any]:
+    def _all_settings(self, reading: Reading, quantisations: Sequence[Sequence[float]]) -> dict[str, Any]:
         quantisation = np.zeros((MAX_TENSORS, 3), FLOAT32)
         quantisation[: len(quantisations)] = [one or (0, 0, 0) for one in quantisations]
         return {
@@ -314,37 +228,6 @@ class Pipeline(Options):
 
     def _input_size_for(self, shapes: Sequence[Shape]) -> Sequence[int]:
         return self._needed_input_size("to map boxes to the picture")
-
-
-class GridPipeline(Pipeline):
-    """A family whose heads are grids of cells, and so tell the input's size."""
-
-    def _usual_grid(self, stride: int, why: str) -> Shape:
-        width, height = self._needed_input_size(why)
-        return -(-height // stride), -(-width // stride)
-
-    def _input_size_for(self, shapes: Sequence[Shape]) -> Sequence[int]:
-        grids = sorted(
-            (int(run.geometry[2]), (run.anchors // max(run.width, 1), run.width)) for run in self._read(shapes).runs
-        )
-        if self.input_size and all(grid == self._usual_grid(stride, "") for stride, grid in grids):
-            return self.input_size
-        stride, (height, width) = grids[0]
-        return width * stride, height * stride
-
-
-def _used(runs: Sequence[Run]) -> list[int]:
-    """The tensors that are read."""
-    return sorted({place.tensor for run in runs for place in run.places.values()})
-
-
-def _is_empty(heads: Sequence[Stored], reading: _Reading) -> bool:
-    sizes = (heads[index].array.size for index in _used(reading.runs))
-    return not all((*reading.output_size[:2], reading.anchors, *sizes))
-
-
-def _rebuild(kind: type[Pipeline], options: dict[str, Any]) -> Pipeline:
-    return kind(**options)
 
 
 @cache

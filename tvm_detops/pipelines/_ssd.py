@@ -84,6 +84,7 @@ class SsdPipeline(Pipeline):
         if len(heads) == 1:
             self._stored(heads[0], 0)  # which names a list of outputs for what it is
         self._check_count(len(heads))
+        self._check_if_large(*heads)
         read = self._stored(heads[2], 2)
         if read.storage == "float16":
             read = stored(read.array, "priors", keeps_float16=False)

@@ -7,8 +7,8 @@ from typing import Any
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.pipelines._geometry import pair
+from tvm_detops.pipelines._grids import GridPipeline
 from tvm_detops.pipelines._options import instance_of, positive_integer
-from tvm_detops.pipelines._pipeline import GridPipeline
 from tvm_detops.pipelines._runs import Expected, MisfitError, Place, Run, check_grids, in_sequence, view
 from tvm_detops.runtime.tensors import Shape
 from tvm_detops.spec.plans.heads import ACTIVATIONS, MAX_TENSORS

@@ -11,6 +11,7 @@ from tvm_detops.spec import host, places
 from tvm_detops.spec.cards import Card
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.manifest import MANIFEST, BuiltVariant, Manifest, read_manifest, signature_digest
+from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.targets import host_target
 
 
@@ -32,11 +33,12 @@ class Bundle(NamedTuple):
         variants = [variant for variant in self.manifest.variants if variant.kernel == kernel]
         return variants if any(not variant.shapes for variant in variants) else []
 
-    def fault(self, kernel: str) -> str | None:
-        """Why the kernel's libraries must not be loaded, or None if they may."""
+    def fault(self, kernel: str, is_whole: bool = False) -> str | None:
+        """Why the kernel's libraries must not be loaded, or None if they may. With `is_whole`, any library counts."""
         for variant in self.variants(kernel):
             if variant.signature != signature_digest(kernel):
                 return f"{self.folder / variant.library} was built for other arguments than this tvm_detops passes"
+        for variant in self.manifest.variants if is_whole else self.variants(kernel):
             if not variant.is_intact(self.folder):
                 return f"{self.folder / variant.library} is missing, or does not match its checksum"
         return None
@@ -81,11 +83,13 @@ def find_bundle(kernel: str, card: Card | None = None) -> Bundle | None:
     """The bundle that serves this kernel, without building it."""
     for bundle in given_bundles(card):
         if bundle.variants(kernel):
-            if fault := bundle.fault(kernel):
+            if fault := bundle.fault(kernel, is_whole=True):
+                if read_manifest(bundle.folder) != bundle.manifest:  # a build replaced a library meanwhile
+                    return find_bundle(kernel, card)
                 raise DetopsError(f"{fault}; build the bundle again")
             return bundle
-    cached = cached_bundle(card)
-    return cached if cached and cached.variants(kernel) and not cached.fault(kernel) else None
+    cached, wanted = cached_bundle(card), 1 if card else len(KERNELS[kernel].variants)  # a kill may have left fewer
+    return cached if cached and len(cached.variants(kernel)) >= wanted and not cached.fault(kernel) else None
 
 
 def find_or_build_bundle(kernel: str, card: Card | None = None) -> Bundle:

@@ -2,23 +2,25 @@
 
 import hashlib
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
 from tvm_detops.spec.cards import CudaCode
 from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.files import publish
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.variants import Variant
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+CHECKSUM = "sha256"  # the key of a manifest's own
 
 
 class BuiltVariant(Variant, frozen=True):
     tuned: bool
     knobs: dict[str, int]
-    library: Annotated[str, msgspec.Meta(pattern=r"^[\w.+-]+\.so$")]  # a file in the bundle's own folder
+    library: Annotated[str, msgspec.Meta(pattern=r"^[\w.+-]+\.so\Z")]  # a file in the bundle's own folder
     sha256: str
     signature: str  # digest of the kernel's arguments, so that a library is never called with others
     recipe: str  # digest of all that went into the library; equal means up to date
@@ -31,7 +33,7 @@ class BuiltVariant(Variant, frozen=True):
 class CFile(msgspec.Struct, frozen=True):
     """The C library, or a header."""
 
-    name: Annotated[str, msgspec.Meta(pattern=r"^\w+\.(so|h)$")]
+    name: Annotated[str, msgspec.Meta(pattern=r"^\w+\.(so|h)\Z")]
     sha256: str
     recipe: str
 
@@ -60,20 +62,26 @@ def signature_digest(kernel: str) -> str:
     return hashlib.sha256(msgspec.json.encode(KERNELS[kernel].plan.arguments)).hexdigest()[:16]
 
 
+def checksum_of(table: dict[str, Any]) -> str:
+    """Of a manifest's values, so that a change of line ends or indentation is no damage."""
+    values = {key: value for key, value in table.items() if key != CHECKSUM}
+    return hashlib.sha256(msgspec.json.encode(values, order="sorted")).hexdigest()
+
+
 def read_manifest(bundle: Path) -> Manifest:
     path = bundle / MANIFEST
     try:
-        text = path.read_bytes()
-        version = msgspec.json.decode(text, type=_Versioned).format_version
+        table = msgspec.json.decode(path.read_text("utf-8-sig"), type=dict)
+        version = msgspec.convert(table, _Versioned).format_version
         if version > FORMAT_VERSION:
             raise DetopsError(f"{path} has format {version}, newer than this tvm_detops reads ({FORMAT_VERSION})")
-        return msgspec.json.decode(text, type=Manifest)
-    except (OSError, ValueError) as error:
+        if table.get(CHECKSUM) != checksum_of(table):
+            raise ValueError("it does not match its checksum")
+        return msgspec.convert(table, Manifest)
+    except (OSError, ValueError, RecursionError) as error:
         raise DetopsError(f"{path} is not a readable manifest ({error}); build the bundle again") from None
 
 
 def write_manifest(bundle: Path, manifest: Manifest) -> None:
-    """Publishes by rename, so that a reader sees the old manifest or the new one. The caller holds the lock."""
-    draft = bundle / f".{MANIFEST}"
-    draft.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
-    draft.replace(bundle / MANIFEST)
+    table = msgspec.to_builtins(manifest)
+    publish(bundle / MANIFEST, msgspec.json.format(msgspec.json.encode(table | {CHECKSUM: checksum_of(table)})) + b"\n")

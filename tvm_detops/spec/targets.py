@@ -9,13 +9,21 @@ import msgspec
 
 from tvm_detops.spec import cards, host, places
 from tvm_detops.spec.errors import DetopsError, suggestion
-from tvm_detops.spec.toml_file import read_toml
+from tvm_detops.spec.files import read_toml
+
+FORMAT_VERSION = 1
+# For each architecture: its schedules, how its LLVM triple may start, and the widths of its vectors.
+_ARCHITECTURES = {
+    "x86_64": ("x86", ("x86_64-",), (16, 32, 64)),
+    "aarch64": ("arm", ("aarch64-",), (16,)),
+    "armv7l": ("arm", ("armv7-", "armv7a-", "armv7l-"), (16,)),
+}
 
 
 class LlvmOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    mtriple: str
-    mcpu: str | None = None
-    mattr: tuple[str, ...] = ()
+    mtriple: Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9_]+(-[a-z]+)?-linux-[a-z0-9]+\Z")]
+    mcpu: Annotated[str, msgspec.Meta(min_length=1)] | None = None
+    mattr: tuple[Annotated[str, msgspec.Meta(pattern=r"^[+-][a-z0-9_.-]+\Z")], ...] = ()
 
 
 class Target(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -24,10 +32,20 @@ class Target(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     architecture: Literal["x86_64", "aarch64", "armv7l"]
     schedules: Literal["x86", "arm"]
     vector_bytes: Literal[16, 32, 64]
-    cpu_features: tuple[Annotated[str, msgspec.Meta(pattern=r"^\w+$")], ...]
+    cpu_features: tuple[Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9_]+\Z")], ...]
     llvm: LlvmOptions
     extends: str | None = None
     is_board: bool = False  # scheduled for one core, which no feature identifies: so it is used only when named
+
+    def __post_init__(self) -> None:
+        schedules, triples, widths = _ARCHITECTURES[self.architecture]
+        for key, value, fits, wanted in (
+            ("schedules", self.schedules, self.schedules == schedules, repr(schedules)),
+            ("mtriple", self.llvm.mtriple, self.llvm.mtriple.startswith(triples), f"one that starts {triples[0]!r}"),
+            ("vector_bytes", self.vector_bytes, self.vector_bytes in widths, widths[0]),
+        ):
+            if not fits:
+                raise ValueError(f"{key} is {value!r}, but the architecture {self.architecture} needs {wanted}")
 
     @property
     def obstacle(self) -> str | None:
@@ -106,13 +124,13 @@ def host_target() -> Target:
 def _read_target(path: Path) -> AnyTarget:
     if not re.fullmatch(r"\w[\w.+-]*", path.stem, re.ASCII):
         raise ValueError(f"{path}: the file's name is the target's, so use only letters, digits and _ . + -")
-    table = read_toml(path)
+    table = read_toml(path, FORMAT_VERSION)
     table = _extend(table, path) if "extends" in table else table
     kind: type[AnyTarget] = GpuTarget if "cuda" in table and "schedules" not in table else Target
     known = [field for field in kind.__struct_fields__ if field != "name"]
     for key in table:
         if key not in known:
-            raise ValueError(f"{path}: unknown key {key!r}; {suggestion(key, known)}")
+            raise ValueError(f"{path}: unknown key {key!r}; {suggestion(key, [*known, 'format_version'])}")
     try:
         return msgspec.convert({**table, "name": path.stem}, kind)
     except msgspec.ValidationError as error:

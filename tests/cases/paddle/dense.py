@@ -14,8 +14,13 @@ DECODED = boxes_close, partial(close, rtol=3e-6)
 
 
 def yolo_box(rng, bands, iou_aware=False, tame=False):
-    anchors, classes = draw.size_in(rng, bands, "anchors", 1, 4), draw.size_in(rng, bands, "classes", 1, 15)
-    images, grid = choose(rng, 1, 2), [draw.size_in(rng, bands, axis, 1, 12) for axis in ("height", "width")]
+    anchors, classes = draw.size_in(rng, bands, "anchors", 1, 4), draw.size_in(rng, bands, "classes", 1, 15, "classes")
+    images, grid = (
+        choose(rng, 1, 2),
+        (draw.size_in(rng, bands, "height", 1, 12), draw.size_in(rng, bands, "width", 1, 12, "long")),
+    )
+    if draw.wanted(rng, "long") and "height" not in bands:
+        grid = choose(rng, 1, 1, 3), grid[1]
     head = rng.normal(0, 2, (images, anchors * (5 + iou_aware + classes), *grid)).astype(F)
     sizes = rng.integers(20, 900, (images, 2), np.int32)
     attributes = {
@@ -34,7 +39,7 @@ def yolo_box(rng, bands, iou_aware=False, tame=False):
 
 def prior_box(rng):
     least = rng.uniform(2, 90, rng.integers(1, 4))
-    tensors = tuple(np.zeros((1, 1, *rng.integers(1, most, 2)), F) for most in (12, 400))
+    tensors = np.zeros((1, 1, *draw.grid(rng, 12)), F), np.zeros((1, 1, *rng.integers(1, 400, 2)), F)
     attributes = {
         "min_sizes": least.tolist(),
         "max_sizes": choose(rng, None, (least * 1.7).tolist()),
@@ -51,7 +56,7 @@ def prior_box(rng):
 
 def density_prior_box(rng):
     sizes = int(rng.integers(1, 4))
-    tensors = tuple(np.zeros((1, 1, *rng.integers(*bounds, 2)), F) for bounds in ((1, 19), (40, 400)))
+    tensors = np.zeros((1, 1, *draw.grid(rng, 19)), F), np.zeros((1, 1, *rng.integers(40, 400, 2)), F)
     attributes = {
         "densities": rng.integers(1, 5, sizes).tolist(),
         "fixed_sizes": rng.uniform(2, 90, sizes).tolist(),
@@ -74,12 +79,12 @@ def anchor_generator(rng):
         "stride": choose(rng, [16.0, 16.0], [5.0, 5.0], [8.0, 12.5], [32.0, 4.0]),
         "offset": choose(rng, 0.5, 0.0, 0.3),
     }
-    feature = np.zeros((1, 1, *rng.integers(1, 19, 2)), F)
+    feature = np.zeros((1, 1, *draw.grid(rng, 19)), F)
     return Case("paddle.anchor_generator", (feature,), attributes, (clipped_boxes_close, same))
 
 
 def _priors_and_variances(rng, kinds):
-    count = min(draw.count(rng), 200)
+    count = draw.wanted(rng, "long") or min(draw.count(rng), 200)
     per_prior = rng.uniform(0.1, 1, (count, 4)).astype(F)
     return draw.boxes(rng, (count,), kinds), choose(rng, per_prior, [0.1, 0.15, 0.2, 0.3])
 

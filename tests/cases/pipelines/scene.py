@@ -8,7 +8,7 @@ from references.stages import sigmoid
 from references.storage import load, quantize
 from support.inputs import F, choose
 
-from cases.draw import flag, size_in
+from cases.draw import flag, size_in, wanted
 from cases.pipelines.call import Call
 
 AROUND_LANES = (7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65)
@@ -26,6 +26,10 @@ class Scene:
         self.images = choose(rng, 1, 1, 2, 3) if self.classes < 20 else choose(rng, 1, 1, 2)
         if is_crowd:
             self.images, (self.classes, self.anchors) = 1, choose(rng, (2, 13_000), (3, 13_000), (70, 200))
+        elif size := wanted(rng, "long"):
+            self.classes, self.anchors = min(self.classes, 2 + 600 // size), size
+        elif size := wanted(rng, "classes"):
+            self.classes, self.anchors = size, min(self.anchors, 2 + 600 // size)
         if "classes" in bands:
             self.classes = size_in(rng, bands, "classes", 1, 40)
         if "anchors" in bands:

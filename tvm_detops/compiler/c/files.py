@@ -16,6 +16,7 @@ from tvm_detops.compiler.c.header import HEADER, library_header
 from tvm_detops.compiler.c.shim import EXPORTS, shim_source
 from tvm_detops.spec import places
 from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.files import publish
 from tvm_detops.spec.manifest import CFile, has_checksum, read_manifest, write_manifest
 from tvm_detops.spec.variants import Variant
 
@@ -61,9 +62,7 @@ class CFiles:
             manifest = read_manifest(self._folder)
             files = [file for file in manifest.c_files if file.name not in stale]
             for name, (recipe, data) in contents.items():
-                draft = self._folder / f".{name}"
-                draft.write_bytes(data)
-                draft.replace(self._folder / name)  # a running program keeps the old library
+                publish(self._folder / name, data)  # a running program keeps the old library
                 files.append(CFile(name, hashlib.sha256(data).hexdigest(), recipe))
             if stale:
                 files.sort(key=lambda file: file.name)
@@ -86,13 +85,13 @@ class CFiles:
     def _link(self, header: str, variants: Sequence[Variant]) -> bytes:
         shim = shim_source(self._builder.target.cpu_features, variants)
         with tempfile.TemporaryDirectory(prefix=WORK_PREFIX, dir=self._folder) as name:
-            work = Path(name)
+            work = Path(name).absolute()  # so that no path reads as an option or a response file
             for file, content in {HEADER: header, "shim.c": shim, "exports.map": EXPORTS}.items():
                 (work / file).write_text(content)
             command = [
                 *self._builder.linker.command,
                 *("-std=gnu99", "-O2", "-fPIC", "-ffp-contract=off", "-shared", "-s", str(work / "shim.c")),
-                *(str(object_file(self._folder, variant)) for variant in variants),
+                *(str(object_file(self._folder.absolute(), variant)) for variant in variants),
                 *("-Xlinker", f"--version-script={work / 'exports.map'}", "-o", str(work / LIBRARY)),
                 f"-Wl,-soname,{LIBRARY},-z,defs,-z,noexecstack",
             ]

@@ -9,7 +9,8 @@ import numpy as np
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
 from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch, PackedOperator, total_like
+from tvm_detops.ops._launch import Launch, total_like
+from tvm_detops.ops._operator import PackedOperator
 from tvm_detops.ops._stored import stored
 from tvm_detops.ops._tensor_checks import Sizes, check_ordered
 from tvm_detops.runtime.tensors import Shape, Tensor, as_real, like
@@ -59,6 +60,7 @@ class DetectionOutput(PackedOperator):
         return self._shapes(self._prepare(loc, conf, priors))
 
     def __call__(self, loc: Tensor, conf: Tensor, priors: Tensor) -> Tensor:
+        self._check_if_large(loc, conf, priors)
         gpu = gpu_of(loc=loc, conf=conf, priors=priors)
         deltas, scores, boxes = as_real(loc, "loc"), as_real(conf, "conf"), as_real(priors, "priors")
         launch, images, count = self._launch(deltas.shape, scores.shape, boxes.shape), len(scores), boxes.shape[2] // 4

@@ -8,7 +8,8 @@ import numpy as np
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
 from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch, PackedOperator, total_like
+from tvm_detops.ops._launch import Launch, total_like
+from tvm_detops.ops._operator import PackedOperator
 from tvm_detops.ops._stored import stored_like, unwrapped
 from tvm_detops.ops._tensor_checks import Sizes, check_ordered
 from tvm_detops.ops.nnapi._signatures import check_classes, coordinates, in_signature, leading, positive_in_signature
@@ -61,6 +62,7 @@ class BoxWithNmsLimit(PackedOperator):
         return self._shapes(self._prepare("float32", scores, rois, batch_index, 1))
 
     def __call__(self, scores: Tensor, rois: Tensor, batch_index: Tensor) -> Any:
+        self._check_if_large(scores, rois, batch_index)
         gpu = gpu_of(scores=scores, rois=rois, batch_index=batch_index)
         values, labels = leading(scores, "scores"), as_integers(batch_index, "batch_index", INT32)
         boxes, runs = coordinates(rois, "rois", values, "scores"), _count_runs(labels.ravel(), waits=not self.padded)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch, Operator
+from tvm_detops.ops._launch import Launch
+from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._postprocess import postprocess_launch
 from tvm_detops.ops._stored import stored, stored_like
 from tvm_detops.ops._tensor_checks import Sizes
@@ -51,6 +52,7 @@ class DetectionPostprocessing(Operator):
         return self._prepare("float32", scores, deltas, anchors).shapes
 
     def __call__(self, scores: Tensor, deltas: Tensor, anchors: Tensor) -> Postprocessed:
+        self._check_if_large(scores, deltas, anchors)
         gpu, values = gpu_of(scores=scores, deltas=deltas, anchors=anchors), stored(scores, "scores")
         if values.storage not in ("float32", "float16"):
             raise TypeError("scores must be float32 or float16; tflite.detection_postprocess takes quantised tensors")

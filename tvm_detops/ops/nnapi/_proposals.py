@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
 from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch, PackedOperator, total_like
+from tvm_detops.ops._launch import Launch, total_like
+from tvm_detops.ops._operator import PackedOperator
 from tvm_detops.ops._stored import stored_like, unwrapped
 from tvm_detops.ops._tensor_checks import Sizes, check_ordered
 from tvm_detops.ops.nnapi._signatures import coordinates, in_signature, leading, refuse_empty, same_type
@@ -57,6 +58,7 @@ class GenerateProposals(PackedOperator):
         return self._shapes(self._prepare("float32", scores, deltas, anchors, image_size))
 
     def __call__(self, scores: Tensor, deltas: Tensor, anchors: Tensor, image_size: Tensor) -> Any:
+        self._check_if_large(scores, deltas, anchors, image_size)
         gpu = gpu_of(scores=scores, deltas=deltas, anchors=anchors, image_size=image_size)
         values = leading(scores, "scores")
         moves, priors = (

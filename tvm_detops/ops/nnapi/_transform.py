@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch, Operator
+from tvm_detops.ops._launch import Launch
+from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._stored import stored_like
 from tvm_detops.ops._tensor_checks import Sizes, check_image_indices, check_ordered
 from tvm_detops.ops.nnapi._signatures import coordinates, leading, refuse_empty
@@ -18,6 +19,7 @@ class AxisAlignedBboxTransform(Operator):
         return self._prepare("float32", rois, deltas, batch_index, image_size).shapes
 
     def __call__(self, rois: Tensor, deltas: Tensor, batch_index: Tensor, image_size: Tensor) -> Tensor:
+        self._check_if_large(rois, deltas, batch_index, image_size)
         gpu = gpu_of(rois=rois, deltas=deltas, batch_index=batch_index, image_size=image_size)
         moves, images = leading(deltas, "deltas"), as_integers(batch_index, "batch_index", INT32)
         boxes, sizes = (

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch, Operator
+from tvm_detops.ops._launch import Launch
+from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._tensor_checks import Sizes, box_rows
 from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, as_real, like
 
@@ -30,6 +31,7 @@ class BoxCoder(Operator):
         return self._prepare(prior_box, check.shape("prior_box_var", prior_box_var), target_box).shapes
 
     def __call__(self, prior_box: Tensor, prior_box_var: Tensor | Sequence[float], target_box: Tensor) -> Tensor:
+        self._check_if_large(prior_box, prior_box_var, target_box)
         gpu = gpu_of(prior_box=prior_box, prior_box_var=prior_box_var, target_box=target_box)
         priors, variances = box_rows(as_float32(prior_box, "prior_box")), as_float32(prior_box_var, "prior_box_var")
         targets = box_rows((as_float32 if self.code_type.startswith("encode") else as_real)(target_box, "target_box"))

@@ -11,9 +11,10 @@ import numpy as np
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
 from tvm_detops.ops._devices import image_of_each_row, refuse_gpu
-from tvm_detops.ops._launch import Launch, Operator, PackedOperator
+from tvm_detops.ops._launch import Launch
+from tvm_detops.ops._operator import Operator, PackedOperator
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, counts_of
-from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_float32, as_real, like, shape_of
+from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_array, as_float32, as_real, like, shape_of
 from tvm_detops.spec.limits import MAX_BOXES, check_limit
 
 MOST_LEVELS = 99
@@ -56,6 +57,7 @@ class DistributeFpnProposals(Operator):
         return [boxes] * levels, places, [(images,)] * levels
 
     def __call__(self, fpn_rois: Tensor, rois_num: Tensor | None = None) -> Distributed:
+        self._check_if_large(fpn_rois, rois_num)
         refuse_gpu("distribute_fpn_proposals", fpn_rois=fpn_rois, rois_num=rois_num)
         boxes = box_rows(as_float32(fpn_rois, "fpn_rois"))
         launch = self._launch(boxes.shape, (1,) if rois_num is None else shape_of(rois_num, "rois_num"))
@@ -97,22 +99,21 @@ class CollectFpnProposals(PackedOperator):
     ) -> Collected:
         lists = {"multi_rois": multi_rois, "multi_scores": multi_scores, "rois_num_per_level": rois_num_per_level}
         refuse_gpu("collect_fpn_proposals", **lists)
-        boxes, scores, images = [], [], []
-        for level, (rois, values, _) in enumerate(_levels(multi_rois, multi_scores, rois_num_per_level)):
-            boxes.append(box_rows(as_float32(rois, f"multi_rois[{level}]")))
-            scores.append(as_real(values, f"multi_scores[{level}]"))
-        shapes = (
-            [shape_of(one, "rois_num_per_level") for one in tensors] for tensors in (boxes, scores, rois_num_per_level)
-        )
-        launch = self._launch(*zip(*shapes, strict=True))
-        for level, (rois, counts) in enumerate(zip(boxes, rois_num_per_level, strict=True)):
-            images.append(
-                image_of_each_row(
-                    None,
-                    counts_of(counts, f"rois_num_per_level[{level}]", len(rois), f"multi_rois[{level}]"),
-                    len(rois),
-                )
+        levels = [
+            (
+                box_rows(as_array(rois, f"multi_rois[{level}]")),
+                as_array(values, f"multi_scores[{level}]"),
+                as_array(counts, f"rois_num_per_level[{level}]"),
             )
+            for level, (rois, values, counts) in enumerate(_levels(*lists.values()))
+        ]
+        launch = self._launch(*((rois.shape, values.shape, counts.shape) for rois, values, counts in levels))
+        boxes, scores, images = [], [], []
+        for level, (rois, values, counts) in enumerate(levels):
+            boxes.append(as_float32(rois, f"multi_rois[{level}]"))
+            scores.append(as_real(values, f"multi_scores[{level}]"))
+            counts = counts_of(counts, f"rois_num_per_level[{level}]", len(rois), f"multi_rois[{level}]")
+            images.append(image_of_each_row(None, counts, len(rois)))
         last_first = np.concatenate([level.ravel()[::-1] for level in reversed(scores)])
         (kept, num), total = launch.run(None, last_first, np.concatenate(images, dtype=INT32), np.concatenate(boxes))
         return Collected(like(multi_rois[0], *self._rows([kept], total)), like(multi_rois[0], num))

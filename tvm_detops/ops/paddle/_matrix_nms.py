@@ -6,7 +6,8 @@ from typing import NamedTuple
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
 from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch, PackedOperator
+from tvm_detops.ops._launch import Launch
+from tvm_detops.ops._operator import PackedOperator
 from tvm_detops.ops._tensor_checks import Sizes
 from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, as_real, like
 
@@ -49,6 +50,7 @@ class MatrixNms(PackedOperator):
         return out, num, index
 
     def __call__(self, bboxes: Tensor, scores: Tensor) -> MatrixNmsResult:
+        self._check_if_large(bboxes, scores)
         boxes, values = as_float32(bboxes, "bboxes"), as_real(scores, "scores")
         (*rows, num), total = self._launch(boxes.shape, values.shape).run(
             gpu_of(bboxes=bboxes, scores=scores), values, boxes

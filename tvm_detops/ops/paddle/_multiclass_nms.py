@@ -6,7 +6,8 @@ from typing import NamedTuple
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
 from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch, PackedOperator
+from tvm_detops.ops._launch import Launch
+from tvm_detops.ops._operator import PackedOperator
 from tvm_detops.ops._tensor_checks import Sizes, counts_of
 from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, as_real, like, shape_of
 
@@ -46,6 +47,7 @@ class MulticlassNms(PackedOperator):
         return self._prepare(bboxes, scores, rois_num).shapes
 
     def __call__(self, bboxes: Tensor, scores: Tensor, rois_num: Tensor | None = None) -> MulticlassNmsResult:
+        self._check_if_large(bboxes, scores, rois_num)
         boxes, values = as_float32(bboxes, "bboxes"), as_real(scores, "scores")
         is_plain = boxes is bboxes and values is scores and rois_num is None
         gpu = None if is_plain else gpu_of(bboxes=bboxes, scores=scores, rois_num=rois_num)

@@ -9,6 +9,7 @@ import numpy as np
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of, kept_where_listed
 from tvm_detops.ops._indices import IndexOperator
+from tvm_detops.ops._operator import Configured
 from tvm_detops.runtime.tensors import FLOAT32, INT64, Shape, Tensor, as_integers, as_real, shape_of
 
 
@@ -21,7 +22,7 @@ class _Pass(IndexOperator):
 
 
 @dataclass(frozen=True)
-class Nms:
+class Nms(Configured):
     """`nms` with its attributes checked once. Call it with `boxes` and, if any, `scores` and `category_idxs`."""
 
     iou_threshold: float = 0.3
@@ -53,6 +54,7 @@ class Nms:
         )
 
     def __call__(self, boxes: Tensor, scores: Tensor | None = None, category_idxs: Tensor | None = None) -> Tensor:
+        self._check_if_large(boxes, scores, None if scores is None else category_idxs)
         gpu = gpu_of(boxes=boxes, scores=scores, category_idxs=category_idxs)
         if scores is None:  # equal scores go by index
             return self._passes[0](boxes, (gpu or np).zeros(shape_of(boxes, "boxes")[:1], FLOAT32))

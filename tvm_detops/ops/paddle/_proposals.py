@@ -7,7 +7,8 @@ from typing import NamedTuple
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
 from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch, PackedOperator
+from tvm_detops.ops._launch import Launch
+from tvm_detops.ops._operator import PackedOperator
 from tvm_detops.ops._tensor_checks import Sizes
 from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, as_real, like
 
@@ -48,6 +49,7 @@ class GenerateProposals(PackedOperator):
     def __call__(
         self, scores: Tensor, bbox_deltas: Tensor, img_size: Tensor, anchors: Tensor, variances: Tensor
     ) -> Proposals:
+        self._check_if_large(scores, bbox_deltas, img_size, anchors, variances)
         gpu = gpu_of(scores=scores, bbox_deltas=bbox_deltas, img_size=img_size, anchors=anchors, variances=variances)
         values, deltas, sizes = (
             as_real(scores, "scores"),

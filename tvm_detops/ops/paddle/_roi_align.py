@@ -35,6 +35,7 @@ class RoiAlign(RoiOperator):
         return shapes
 
     def __call__(self, x: Tensor, boxes: Tensor, boxes_num: Tensor) -> Tensor:
+        self._check_if_large(x, boxes, boxes_num)
         gpu = gpu_of(x=x, boxes=boxes, boxes_num=boxes_num)
         features, corners = as_real(x, "x"), box_rows(as_float32(boxes, "boxes"))
         self._launch("float32", features.shape, corners.shape)

@@ -11,8 +11,9 @@ import numpy as np
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._effort import dense_parts
-from tvm_detops.ops._launch import Launch, Operator
+from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._memo import Memo
+from tvm_detops.ops._operator import Operator
 from tvm_detops.runtime.kernel import Choice, Kernel
 from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_integers, as_real, like
 from tvm_detops.spec.limits import MAX_CELLS, MAX_ELEMENTS, check_limit
@@ -69,6 +70,7 @@ class YoloBox(Operator):
         return self._shapes(check.shape("x", x), None if img_size is None else check.shape("img_size", img_size))
 
     def __call__(self, x: Tensor, img_size: Tensor) -> BoxesAndScores:
+        self._check_if_large(x, img_size)
         head, sizes = as_real(x, "x"), as_integers(img_size, "img_size", INT32)
         key = head.shape, sizes.shape
         if (head is not x or sizes is not img_size) and (gpu := gpu_of(x=x, img_size=img_size)):

@@ -1,12 +1,14 @@
 """torchvision's box_iou."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch, Operator
+from tvm_detops.ops._launch import Launch
+from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, refuse_gradients
 from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, as_float32, like
 from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
@@ -26,18 +28,20 @@ class BoxIou(Operator):
         boxes1, boxes2 = check.shape("boxes1", boxes1), check.shape("boxes2", boxes2)
         (pairs,) = self._prepare(boxes1[-2:], boxes2[-2:]).shapes
         try:
-            return ((*np.broadcast_shapes(boxes1[:-2], boxes2[:-2]), *pairs),)
+            shape = *np.broadcast_shapes(boxes1[:-2], boxes2[:-2]), *pairs
         except ValueError:
             raise ValueError(f"the leading axes of boxes1 {boxes1} and boxes2 {boxes2} do not broadcast") from None
+        check_limit("the number of pairs of boxes1 and boxes2", math.prod(shape), MAX_ELEMENTS)
+        return (shape,)
 
     def __call__(self, boxes1: Tensor, boxes2: Tensor) -> Tensor:
+        self._check_if_large(boxes1, boxes2)
         refuse_gradients("box_iou", boxes1=boxes1, boxes2=boxes2)
         first, second = box_rows(as_float32(boxes1, "boxes1")), box_rows(as_float32(boxes2, "boxes2"))
         gpu, launch = gpu_of(boxes1=boxes1, boxes2=boxes2), self._launch(first.shape[-2:], second.shape[-2:])
         if first.ndim == second.ndim == 2:
             return like(boxes1, launch.run(gpu, first, second)[0][0])
         (shape,) = self.output_shapes(first.shape, second.shape)
-        check_limit("the number of pairs of boxes1 and boxes2", int(np.prod(shape, dtype=object)), MAX_ELEMENTS)
         ious = (gpu or np).empty(shape, FLOAT32)
         for index in np.ndindex(shape[:-2]):
             ious[index] = launch.run(gpu, _broadcast_item(first, index), _broadcast_item(second, index))[0][0]

@@ -8,7 +8,7 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of, image_of_each_row, joined
-from tvm_detops.ops._roi_align import RoiOperator, output_size, storage_of
+from tvm_detops.ops._roi_align import RoiOperator, output_size
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, check_image_indices, refuse_gradients
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import INT32, Array, Shape, Tensor, as_integers, as_real, shape_of
@@ -43,8 +43,11 @@ class RoiAlign(RoiOperator):
 
     def __call__(self, input: Tensor, boxes: Tensor | Sequence[Tensor]) -> Tensor:
         refuse_gradients("roi_align", input=input, boxes=boxes)
-        gpu, features = gpu_of(input=input, boxes=boxes), as_real(input, "input", keeps_float16=True)
-        self._launch(storage_of(features), features.shape, (0, 4))
+        gpu = gpu_of(input=input, boxes=boxes)
+        self._launch("float32", shape_of(input, "input"), (0, 4))
+        if not isinstance(boxes, list | tuple):
+            self._check_if_large(input, boxes)
+        features = as_real(input, "input", keeps_float16=True)
         corners, image_of = self._split(gpu, features, boxes)
         check_image_indices(image_of, "the image of each of the boxes", len(features))
         return self._pool(gpu, input, features, corners, image_of)

@@ -1,5 +1,7 @@
 """Sizes past a limit are refused, and working memory stays in proportion to the input."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -54,3 +56,23 @@ def test_more_scratch_than_a_kernel_can_count_is_refused(monkeypatch):
 def test_bytes_without_a_scale_are_refused(call):
     with pytest.raises(TypeError, match="int8 with no scale"):
         call()
+
+
+def test_a_call_past_a_limit_is_refused_before_anything_is_copied(script):
+    refusals = script("safety.oversized").splitlines()
+    assert len(refusals) > 30
+    assert [line for line in refusals if "the limit is" not in line] == []
+
+
+def test_a_large_call_within_the_limits_goes_through():
+    scores = np.zeros((1, 80, 60_000))
+    scores[0, 7, 5] = 1
+    found = paddle.multiclass_nms(np.broadcast_to([0, 0, 9, 9], (1, 60_000, 4)), scores)
+    assert found.out.tolist() == [[7, 1, 0, 0, 9, 9]]
+    assert torchvision.roi_align(scores[None], [], 2).shape == (0, 1, 2, 2)
+    assert onnx.roi_align(scores[None], [], []).shape == (0, 1, 1, 1)
+
+
+def test_the_command_reports_a_lack_of_memory(command, monkeypatch):
+    monkeypatch.setattr(sys.modules["tvm_detops.cli.detect"], "load_pipeline", lambda *_: np.empty(2**50))
+    assert command("detect", "model.toml", "heads.npz", status=1).startswith("Error: out of memory")

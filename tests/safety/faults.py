@@ -1,0 +1,214 @@
+"""Builds and tuning logs under faults: `faults.py SCENARIO`. It prints how many it survived.
+
+Each attempt is a forked child, so that TVM is imported, and each kernel compiled, only once.
+"""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import traceback
+from contextlib import suppress
+from functools import cache, partial
+from itertools import count
+from pathlib import Path
+
+from click.testing import CliRunner
+
+import tvm_detops as detops
+from tvm_detops.cli import main, shared
+from tvm_detops.compiler import build
+from tvm_detops.compiler.logs import RECORDS, WORKLOADS, prune, read_trials
+from tvm_detops.runtime.kernel import loaded
+from tvm_detops.schedules.spaces import default_knobs, search_space
+from tvm_detops.spec.manifest import MANIFEST, has_checksum, read_manifest
+from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.targets import host_target
+
+TARGET, VARIANTS = host_target(), KERNELS["nms"].variants
+DISK = Path("disk").absolute()
+BUNDLE, LOG = DISK / "build" / TARGET.name, DISK / "logs"
+CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.truncate", "subprocess.Popen"}
+KILLED, REFUSED = -signal.SIGKILL, 3
+
+
+def in_child(work):
+    """The exit status. A `DetopsError` or an `OSError` is `REFUSED`."""
+    if not (child := os.fork()):
+        status = 1
+        try:
+            work()
+            status = 0
+        except (detops.DetopsError, OSError):
+            status = REFUSED
+        except BaseException:
+            traceback.print_exc()
+        os._exit(status)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def killed_at(step, work):
+    """Kills the process before its change to the disk with that number; or, if it opens a file, before it writes."""
+    steps = count()
+
+    def hook(event, arguments):
+        opens = event == "open" and isinstance(arguments[0], str | Path) and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+        if (opens or event in CHANGES) and next(steps) == step:
+            with suppress(OSError):
+                opens and os.open(arguments[0], arguments[2])
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(hook)
+    work()
+
+
+def compile_once(knobs=None):
+    """Builds then get these modules, whatever knobs they ask for."""
+    from tvm_detops.schedules.cpu import compile_for_cpu
+
+    modules = {
+        one.name: compile_for_cpu(one, TARGET, default_knobs(search_space(one, TARGET)) | (knobs or {}))
+        for one in VARIANTS
+    }
+    build.generate = lambda variant, *_: modules[variant.name]
+    shared.all_variants = lambda: VARIANTS
+
+
+def run_build(*options):
+    result = CliRunner().invoke(main, ["build", "-j1", "--out", str(BUNDLE.parent), *options], catch_exceptions=False)
+    if result.exit_code:
+        assert result.output.count("Error: ") == 1, result.output
+        raise detops.DetopsError(result.output)
+
+
+def call(**variables):
+    os.environ.update({"DETOPS_CACHE": str(DISK / "cache")} | variables)
+    assert detops.nms([[0, 0, 2, 2], [0, 0, 2, 2]], [1, 2]).tolist() == [1]
+    assert "DETOPS_BUNDLE" in variables or len(loaded("nms")) == len(VARIANTS)
+
+
+def check_bundle(is_finished):
+    if is_finished or (BUNDLE / MANIFEST).exists():
+        assert in_child(partial(call, DETOPS_BUNDLE=str(BUNDLE), DETOPS_NO_BUILD="1")) == 0
+    if is_finished:
+        files = read_manifest(BUNDLE).c_files
+        assert len(files) == 2 and all(has_checksum(BUNDLE / file.name, file.sha256) for file in files)
+        assert not list(BUNDLE.glob(f"{build.WORK_PREFIX}*"))
+
+
+def recover_build():
+    check_bundle(is_finished=False)
+    assert in_child(run_build) == 0
+    check_bundle(is_finished=True)
+
+
+def recover_first_use():
+    assert in_child(call) == 0
+
+
+@cache
+def search():
+    from tvm_detops.compiler.tuning.search import Search
+
+    return Search(VARIANTS[1], TARGET, search_space(VARIANTS[1], TARGET), 1)
+
+
+def log_trials(fresh=False, prunes=False):
+    from tvm_detops.compiler.tuning.database import Database
+
+    with build.locked(LOG):
+        database, default = Database(LOG, "a CPU", fresh), default_knobs(search_space(VARIANTS[1], TARGET))
+        for window, seconds in (8, 3e-6), (4, 2e-6), (16, 1e-6):
+            database.add(search(), default | {"window": window}, seconds)
+        if prunes:
+            prune(LOG, TARGET, VARIANTS)
+
+
+def recover_log():
+    assert {(trial.knobs["window"], trial.seconds) for trial in read_trials(LOG)} <= {(8, 3e-6), (4, 2e-6), (16, 1e-6)}
+    assert in_child(log_trials) == 0
+    assert len(read_trials(LOG)) == 3
+
+
+def empty_disk():
+    for entry in DISK.iterdir():
+        shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+
+
+def kill_at_each_step(work, recover, start=None):
+    """`start` is a folder with what is on the disk beforehand."""
+    for step in count():
+        empty_disk()
+        if start:
+            shutil.copytree(start, DISK, dirs_exist_ok=True)
+        status = in_child(partial(killed_at, step, work))
+        assert status in (0, KILLED), (step, status)
+        recover()
+        if not status:
+            return step
+
+
+def kill_builds():
+    compile_once({"lanes": 4, "window": 4})
+    assert in_child(run_build) == 0
+    earlier = shutil.copytree(DISK, "earlier")
+    compile_once()
+    faults = kill_at_each_step(run_build, recover_build) + kill_at_each_step(call, recover_first_use)
+    return faults + kill_at_each_step(partial(run_build, "-B"), recover_build, earlier)
+
+
+def kill_tuning():
+    search()
+    assert in_child(log_trials) == 0
+    earlier = shutil.copytree(DISK, "earlier")
+    faults = kill_at_each_step(partial(log_trials, fresh=True, prunes=True), recover_log, earlier)
+    for name in RECORDS, WORKLOADS:  # MetaSchedule's own writes, which no hook sees, cut short
+        whole = Path(earlier, LOG.name, name).read_bytes()
+        for size in (*range(0, len(whole), len(whole) // 7), len(whole) - 1):
+            shutil.copytree(earlier, DISK, dirs_exist_ok=True)
+            (LOG / RECORDS).write_bytes(b"")  # a workload is written before its records
+            (LOG / name).write_bytes(whole[:size])
+            recover_log()
+            faults += 1
+    return faults
+
+
+def fill_disk():
+    compile_once()
+    search()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", DISK], check=True)
+    faults = 0
+    for work, recover, step in (
+        (run_build, recover_build, 32),
+        (call, recover_first_use, 16),
+        (log_trials, recover_log, 4),
+    ):
+        for free_kib in count(0, step):
+            empty_disk()
+            (DISK / "filler").write_bytes(bytes((4096 - free_kib) << 10))
+            status = in_child(work)
+            assert status in (0, REFUSED), (work, free_kib, status)
+            assert status or work is not log_trials or len(read_trials(LOG)) == 3
+            (DISK / "filler").unlink()
+            recover()
+            if not status:
+                break
+            faults += 1
+    return faults
+
+
+def read_only_home():
+    compile_once()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "ro", "tmpfs", DISK], check=True)
+    at_home = partial(call, HOME=str(DISK), DETOPS_CACHE="", XDG_CACHE_HOME="")
+    assert in_child(at_home) == REFUSED
+    assert in_child(partial(at_home, DETOPS_CACHE=str(Path("elsewhere").absolute()))) == 0
+    for mode in "rw", "ro":  # what was built while it could be written serves afterwards
+        subprocess.run(["mount", "-o", f"remount,{mode}", "tmpfs", DISK], check=True)
+        assert in_child(at_home) == 0
+    return 3
+
+
+DISK.mkdir()
+print({one.__name__: one for one in (kill_builds, kill_tuning, fill_disk, read_only_home)}[sys.argv[1]]())

@@ -1,0 +1,113 @@
+"""How a pipeline reads a call's tensors: their layout, their storage, and the limits on their sizes."""
+
+import json
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tvm_detops.ops._stored import Quantized, Stored, stored
+from tvm_detops.pipelines._options import Options
+from tvm_detops.pipelines._outputs import OutputSize
+from tvm_detops.pipelines._runs import MisfitError, Run
+from tvm_detops.runtime.tensors import Shape, Tensor, as_array
+from tvm_detops.spec.limits import MAX_BOXES, MAX_CANDIDATES, MAX_ELEMENTS, check_limit
+from tvm_detops.spec.plans.heads import MAX_TENSORS
+
+
+class Reading(NamedTuple):
+    """How tensors of some shapes are read."""
+
+    runs: list[Run]
+    channels_first: bool
+    anchors: int
+    output_size: OutputSize
+
+
+class Reader(Options):
+    def _runs(self, shapes: Sequence[Shape], channels_first: bool) -> list[Run]:
+        """Raises `MisfitError` if the shapes do not fit in this layout."""
+        raise NotImplementedError
+
+    def _alternatives(self) -> dict[str, Any]:
+        """Other values of options that are often set wrongly, to try when the heads do not fit."""
+        return {}
+
+    @property
+    def _columns(self) -> int:
+        return self._classes
+
+    def _stored(self, head: Tensor, index: int) -> Stored:
+        name = f"head {index}"
+        if not isinstance(head, Quantized):
+            if isinstance(head, list | tuple) and any(hasattr(one, "shape") for one in head):
+                raise TypeError(f"{name} is a list of tensors; give each as an argument, as in pipeline(*outputs)")
+            head = head if type(head) is np.ndarray else as_array(head, name)
+            if head.dtype.kind in "iu" and head.itemsize > 1 and (self.quantization or head.itemsize == 2):
+                raise TypeError(f"{name} holds {head.dtype}, and quantised heads must be int8 or uint8")
+            if head.itemsize == 1 and head.dtype.kind in "iu":
+                if index >= len(self.quantization or ()):
+                    raise TypeError(
+                        f"{name} holds {head.dtype} with no scale; give the pipeline's quantization an entry for "
+                        "each tensor, or in Python pass a Quantized"
+                    )
+                try:
+                    head = Quantized(head, *(self.quantization or ())[index])
+                except ValueError as error:
+                    raise ValueError(
+                        f"quantization[{index}] does not fit {name}, which holds {head.dtype}: {error}"
+                    ) from None
+        return stored(head, name)
+
+    def _read(self, shapes: Sequence[Shape]) -> Reading:
+        fitting, misfits = {}, []
+        layout = "nhwc" if all(len(shape) == 5 for shape in shapes) else self.layout  # five axes have only one layout
+        for channels_first in {"auto": (True, False), "nchw": (True,), "nhwc": (False,)}[layout]:
+            try:
+                fitting[channels_first] = self._runs(shapes, channels_first)
+            except MisfitError as misfit:
+                misfits.append(misfit)
+        if not fitting:
+            raise ValueError(f"{max(misfits, key=lambda misfit: misfit.fitting)}{self._other_causes(shapes)}")
+        (channels_first, runs), *others = fitting.items()
+        if others and others[0][1] != runs and all(map(math.prod, shapes)):
+            raise ValueError(f'heads of the shapes {list(shapes)} fit both layouts; set layout to "nchw" or "nhwc"')
+        used = _used(runs)
+        if len({shapes[index][0] for index in used}) > 1:
+            raise ValueError(f"all heads must have the same batch size, not {[shapes[index][0] for index in used]}")
+        anchors = sum(run.anchors for run in runs)
+        return Reading(runs, channels_first, anchors, self._output_size(shapes, shapes[used[0]][0], anchors))
+
+    def _other_causes(self, shapes: Sequence[Shape]) -> str:
+        for (name, value), channels_first in product(self._alternatives().items(), (True, False)):
+            with suppress(ValueError):
+                replace(self, **{name: value})._runs(shapes, channels_first)
+                return f". The heads also fit with {name} = {json.dumps(value)}"
+        return ""
+
+    def _output_size(self, shapes: Sequence[Shape], images: int, anchors: int) -> OutputSize:
+        check_limit("the number of heads", len(shapes), MAX_TENSORS)
+        for index, shape in enumerate(shapes):
+            check_limit(f"the number of elements in head {index}", math.prod(shape), MAX_ELEMENTS)
+        candidates = anchors * (self._columns if self.multi_label else 1)
+        check_limit("the number of scores in one image's heads", anchors * self._columns, MAX_ELEMENTS)
+        check_limit("the number of candidates in one image's heads", candidates, MAX_CANDIDATES)
+        rows = candidates if self.max_detections is None else self.max_detections
+        rows = rows if self.padded else min(rows, candidates)
+        check_limit("the number of detections that max_detections allows", rows, MAX_BOXES)
+        check_limit("the batch size times max_detections", images * rows, MAX_ELEMENTS // max(self._extra_width, 4))
+        return OutputSize(images, rows, self.keypoints, self.keypoint_values, self.extra_channels)
+
+
+def _used(runs: Sequence[Run]) -> list[int]:
+    """The tensors that are read."""
+    return sorted({place.tensor for run in runs for place in run.places.values()})
+
+
+def is_empty(heads: Sequence[Stored], reading: Reading) -> bool:
+    sizes = (heads[index].array.size for index in _used(reading.runs))
+    return not all((*reading.output_size[:2], reading.anchors, *sizes))
