@@ -1,9 +1,10 @@
 PYTHON ?= python3
+PYTHONS ?= python3.11 python3.14
 BIN := .venv/bin
 MODEL := examples/pipelines/yolo_fastest_xl.toml
 SAMPLE := examples/face
 
-.PHONY: demo test test-torch lint bench peers gpu-kit try-gpu-kit
+.PHONY: demo test test-torch long-run try-installs snapshot lint bench peers gpu-kit try-gpu-kit
 
 demo: .venv/.draw
 	$(BIN)/python examples/demo.py
@@ -19,6 +20,16 @@ test-torch: .venv-torch/.all
 	.venv-torch/bin/pytest tests/test_torch_tensors.py tests/against_frameworks/test_torchvision.py \
 		tests/against_frameworks/test_mnn.py
 	TEST_GPUS='emulated-torch real' .venv-torch/bin/pytest tests/gpu/test_calls.py tests/gpu/test_answers.py
+
+long-run: .venv/.dev
+	PYTHONPATH=tests $(BIN)/python -m safety.long_run
+	PYTHONPATH=tests $(BIN)/python -m safety.soak 1000000
+
+try-installs: .venv/.dev
+	$(BIN)/python tests/release/installs.py $(PYTHONS)
+
+snapshot: .venv/.dev
+	$(BIN)/python tests/release/surface.py > tests/release/surface.txt
 
 gpu-kit: .venv/.dev
 	$(BIN)/python benchmarks/gpu_kit/pack.py

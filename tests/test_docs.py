@@ -1,19 +1,115 @@
-"""The Python examples in the manual run."""
+"""The examples in the manual run. A command that needs a board, a GPU or the network is only parsed."""
 
+import os
 import re
+import shlex
+import shutil
+import subprocess
+import sys
+from importlib import util
 
+import click
+import numpy as np
 import pytest
-from support.backends import ROOT
+from support import gpus
+from support.backends import CPU_TARGETS, ROOT
+from support.c_bundles import C99, compile_program, run, whole_bundle
+
+from tvm_detops.cli import main
+from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.targets import load_target
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NEEDS_MORE = r"--rpc|--import|serve|\bcuda\b|\ball\b|^detops bench|^ssh|^tar|^pip |^pytest"
+NEEDS_MORE += "" if util.find_spec("ziglang") else "|cortex|rk3566"
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
-)
-def test_examples_run(page, monkeypatch):
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def pages_with(language):
+    return pytest.mark.parametrize("page", [one for one in PAGES if blocks(one, language)], ids=lambda one: one.name)
+
+
+def test_every_block_is_in_a_language_that_is_tested():
+    assert {*re.findall(r"^```(\w+)", "".join(page.read_text() for page in PAGES), re.MULTILINE)} <= {
+        *("python", "sh", "toml", "c", "diff")
+    }
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, heading in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+        assert (target := page.parent / file if file else page).exists(), file
+        if heading:
+            titles = re.findall(r"^#+ (.*)", target.read_text().lower().replace("`", ""), re.MULTILINE)
+            assert heading in [title.replace(" ", "-") for title in titles]
+
+
+@pages_with("python")
+def test_python(page, monkeypatch):
+    if page.name == "cuda.md":
+        gpus.open_gpu(gpus.ONE_ORDER[0], monkeypatch)
     monkeypatch.chdir(ROOT)
     names = {}
-    for example in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL):
+    for example in blocks(page, "python"):
         exec(example, names)
     assert "detops" in names
+
+
+@pages_with("toml")
+def test_target_files(page, tmp_path):
+    for example in blocks(page, "toml"):
+        (tmp_path / "own.toml").write_text(example)
+        assert load_target(str(tmp_path / "own.toml")).extends
+
+
+@pages_with("sh")
+def test_commands(page, command, tmp_path, monkeypatch):
+    """With one small kernel in place of them all, on the files that the pages speak of."""
+    monkeypatch.setattr("tvm_detops.cli.shared.all_variants", lambda **_: KERNELS["box_iou"].variants)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "in.jpg").symlink_to(ROOT / "examples" / "face" / "astronaut.jpg")
+    (tmp_path / "rk3566.toml").write_text(blocks(ROOT / "docs" / "extending.md", "toml")[0])
+    np.savez(tmp_path / "heads.npz", np.zeros((1, 84, 8400), np.float32))
+    lines = "".join(blocks(page, "sh")).replace("x86-64-v3", CPU_TARGETS[-1]).replace("--trials 32", "--trials 1")
+    if "detops init yolov8" not in lines:
+        command("init", "yolov8", "model.toml")
+    for line in re.split(r"\n| && ", lines.strip()):
+        program, *words = shlex.split(line, comments=True)
+        if program == "make":
+            assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text()
+        elif program == "export":
+            monkeypatch.setenv(*words[0].split("="))
+        elif re.search(NEEDS_MORE, " ".join([program, *words])) or program in ("scp", "python3"):
+            if program == "detops":
+                main.commands[words[0]].make_context(words[0], words[1:], click.Context(main))
+        elif program == "detops":
+            command(*words)
+        else:
+            run("sh", "-c", line.replace("python", shlex.quote(sys.executable), 1))
+
+
+def test_c(tmp_path):
+    [example] = blocks(ROOT / "docs" / "c.md", "c")
+    (tmp_path / "main.c").write_text(
+        '#include <stdio.h>\n#include <stdlib.h>\n#include "detops.h"\nint main(void) {\n'
+        "float boxes[] = {0, 0, 9, 9, 1, 0, 9, 9}, scores[] = {1, 2};\n"
+        "int64_t kept[2], *classes_or_null = NULL; int32_t n = 2, most_boxes = 100;\n"
+        f'{example}printf("%d %d", (int)count, (int)kept[0]); return 0; }}\n'
+    )
+    assert run(compile_program(C99, tmp_path / "main.c", whole_bundle(tmp_path), tmp_path / "main")) == "1 1"
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+def test_the_guide_adds_an_operator(tmp_path):
+    guide, ignored = ROOT / "docs" / "extending.md", shutil.ignore_patterns("__pycache__")
+    for folder in "tvm_detops", "schedules", "targets", "tuning_logs", "tests", "examples":
+        shutil.copytree(ROOT / folder, tmp_path / folder, symlinks=True, ignore=ignored)
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    inside = {"cwd": tmp_path, "text": True, "env": os.environ | {"PYTHONPATH": str(tmp_path)}}
+    for step in blocks(guide, "diff"):
+        subprocess.run(["git", "apply"], input=step, check=True, **inside)
+    result = subprocess.run([sys.executable, "-m", *blocks(guide, "sh")[-1].split()], capture_output=True, **inside)
+    assert result.returncode == 0 and " passed" in result.stdout, result.stdout

@@ -74,9 +74,9 @@ CALLS = [
     lambda: detops.DecodedPipeline(num_classes=1)(reals(1, 5, BIG)),
     lambda: detops.DecodedPipeline(num_classes=1, max_detections=2**40, padded=True)(reals(1, 5, 9)),
     lambda: yolo()(detops.Quantized(whole(1, 6, 2**14, 2**14), 0.1)),
-    lambda: detops.SsdPipeline(num_classes=2, input_size=9)(reals(1, BIG, 4), reals(1, BIG, 3), reals(BIG, 4)),
-    lambda: detops.SsdPipeline(num_classes=2, input_size=9, priors=detops.TensorflowPriors(feature_maps=[2**15]))(
-        reals(1, 9, 4), reals(1, 9, 3)
+    lambda: detops.SsdPipeline(num_classes=2, input_size=9)(reals(1, BIG, 4), reals(1, BIG, 2), reals(BIG, 4)),
+    lambda: detops.SsdPipeline(num_classes=2, input_size=9, priors=detops.TensorflowPriors(feature_maps=[2**15, 9]))(
+        reals(1, 9, 4), reals(1, 9, 2)
     ),
 ]
 

@@ -50,7 +50,8 @@ def main(calls):
         readings.append(memory())
         print(f"{tenth * step:>9,} calls: {readings[-1][0] / 2**20:.1f} MiB, {readings[-1][1]:,} objects", flush=True)
     resident, objects = np.subtract(readings[-1], readings[4])  # the first half fills the caches
-    print("flat" if resident < 2 << 20 and objects < 2000 else "GROWING")
+    assert resident < 2 << 20 and objects < 2000, "memory grows"
+    print("flat")
 
 
 main(int(sys.argv[1]))

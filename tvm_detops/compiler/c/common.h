@@ -1,5 +1,5 @@
 /* Functions return a count or a size, or else one of these. They allocate nothing and start no thread, and any number
- * of threads may call them at once, each with scratch and outputs of its own. */
+ * of threads may call them at once, each with scratch and outputs of its own, or as the `parts` of one call. */
 enum detops_error {
   DETOPS_ERROR_NULL = -1,
   DETOPS_ERROR_SIZE = -2,
