@@ -41,7 +41,8 @@ def test_every_block_is_in_a_language_that_is_tested():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, heading in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
-        assert (target := page.parent / file if file else page).exists(), file
+        target = page.parent / file if file else page
+        assert target.exists(), file
         if heading:
             titles = re.findall(r"^#+ (.*)", target.read_text().lower().replace("`", ""), re.MULTILINE)
             assert heading in [title.replace(" ", "-") for title in titles]
