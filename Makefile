@@ -4,7 +4,7 @@ BIN := .venv/bin
 MODEL := examples/pipelines/yolo_fastest_xl.toml
 SAMPLE := examples/face
 
-.PHONY: demo test test-torch long-run try-installs snapshot lint bench peers gpu-kit try-gpu-kit
+.PHONY: demo test test-all test-torch long-run try-installs snapshot lint bench peers gpu-kit try-gpu-kit
 
 demo: .venv/.draw
 	$(BIN)/python examples/demo.py
@@ -13,13 +13,17 @@ demo: .venv/.draw
 		--picture $(SAMPLE)/astronaut.jpg --draw build/demo/detections.png
 
 test: .venv/.dev
+	$(BIN)/python tests/prebuild.py
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
+
+test-all:
+	TEST_ALL=1 $(MAKE) test
 
 # Apart, because with torch installed every import of tvm_ffi takes seconds.
 test-torch: .venv-torch/.all
 	.venv-torch/bin/pytest tests/test_torch_tensors.py tests/against_frameworks/test_torchvision.py \
 		tests/against_frameworks/test_mnn.py
-	TEST_GPUS='emulated-torch real' .venv-torch/bin/pytest tests/gpu/test_calls.py tests/gpu/test_answers.py
+	TEST_ALL=1 TEST_GPUS='emulated-torch real' .venv-torch/bin/pytest tests/gpu/test_calls.py tests/gpu/test_answers.py
 
 long-run: .venv/.dev
 	PYTHONPATH=tests $(BIN)/python -m safety.long_run

@@ -9,10 +9,13 @@ from hypothesis import HealthCheck, settings
 from support import backends, boards, gpus
 
 from tvm_detops.cli import main
+from tvm_detops.compiler import first_use
 from tvm_detops.ops._priors import CACHE
 from tvm_detops.runtime.gpu.libraries import forget_gpus
 from tvm_detops.runtime.kernel import Kernel, forget_kernels
+from tvm_detops.spec import places
 from tvm_detops.spec.cards import card
+from tvm_detops.spec.targets import host_target
 
 TEST_DATA = os.environ.get("DETOPS_TEST_DATA")
 
@@ -22,6 +25,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def _built_already(kernel, card, build_in_cache=first_use.build_in_cache):
+    """Unless a test chooses a cache, first use takes the kernels that other tests have built."""
+    if card or places.cache_root() != backends.BUILT / "cache":
+        return build_in_cache(kernel, card)
+    return backends.bundle(host_target().name, kernel)
+
+
 @pytest.fixture(autouse=True)
 def own_settings(monkeypatch):
     """No test depends on the user's settings or cache, or on what an earlier test loaded."""
@@ -29,6 +39,7 @@ def own_settings(monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("DETOPS_CACHE", str(backends.BUILT / "cache"))
     monkeypatch.setenv("DETOPS_DEPLOYED", str(backends.BUILT / "nothing-deployed"))
+    monkeypatch.setattr(first_use, "build_in_cache", _built_already)
     forget_kernels()
     forget_gpus()
     card.cache_clear()

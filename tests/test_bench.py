@@ -1,12 +1,15 @@
 """The benchmark's method. No test judges a time."""
 
+import json
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 from tvm_detops.bench.capture import workloads
 from tvm_detops.bench.compare import arrays_differ, detections_differ
+from tvm_detops.bench.growth import measure_growth
 from tvm_detops.bench.measure import Contender, Race, run_race
 from tvm_detops.bench.rows import ROWS
 from tvm_detops.bench.rows.pipelines import CROWDS
@@ -45,7 +48,9 @@ def test_installed_peers_agree_with_us(row, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "row", [row for row in ROWS if row.name.startswith(("tflite", "yolov3", "yolov8"))], ids=lambda row: row.name
+    "row",
+    [row for row in ROWS if row.name.startswith(("tflite", "yolov3", "yolov8")) and row.group != "cliffs"],
+    ids=lambda row: row.name,
 )
 def test_a_row_says_when_its_sample_is_generated(row, test_data, monkeypatch):
     assert "generated scene" in row.prepare().note
@@ -76,6 +81,22 @@ def test_the_table_lines_up_and_a_row_may_have_no_target(command):
     end = header.index("target") + len("target")
     assert [row[:end].rpartition(" ")[2] for row in rows] == ["5x", "-"]
     assert len(rows[1]) == end
+
+
+def test_the_json_and_the_chart_hold_what_was_measured(command, tmp_path):
+    command("bench", "nms 100", "nms 1,000", "--seconds", 0, "--json", "out/run.json", "--chart", "out/run.svg")
+    report, chart = json.loads((tmp_path / "out/run.json").read_text()), ElementTree.parse(tmp_path / "out/run.svg")
+    if not (rows := [row for row in report["rows"] if row["peers"]]):
+        pytest.skip("no peer is installed")
+    for row in rows:
+        assert row["ratio"] == min(one["minimum_us"] for one in row["peers"].values()) / row["ours"]["minimum_us"]
+        assert f"{row['name']}\n{row['ratio']:,.1f}x" in "\n".join(one.text for one in chart.iterfind("{*}text"))
+    assert report["geometric_mean"] == pytest.approx(np.sqrt(rows[0]["ratio"] * rows[1]["ratio"]))
+
+
+@pytest.mark.parametrize("name", ["nms 1,000", "multiclass_nms 0.01"])
+def test_memory_grows_no_faster_than_the_input(name):
+    assert 1 < measure_growth(name, 0).memory < 20
 
 
 def test_the_command(command):

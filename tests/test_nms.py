@@ -119,7 +119,7 @@ def test_threads_share_an_operator_that_was_pickled():
     ("change", "message"),
     [
         ({"boxes": TWO[:, :3]}, r"boxes must have the shape \(N, 4\), not \(2, 3\)"),
-        ({"boxes": [[0, 0, 1, 1], [0, 0]]}, "boxes cannot be read"),
+        ({"boxes": [[0, 0, 1, 1], [0, 0]]}, "boxes is neither an array"),
         ({"boxes": TWO.astype(complex)}, "boxes must hold real numbers"),
         ({"boxes": None}, "boxes must be an array"),
         ({"scores": [[0.9], [0.8]]}, r"scores must have the shape \(2,\)"),

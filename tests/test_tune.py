@@ -55,8 +55,11 @@ def test_tuning_resumes_after_a_kill_and_the_build_uses_its_best(command, tmp_pa
     logged = (folder / RECORDS).read_bytes()
     command("tune", "--only", SMALL.name, "--trials", 4)
     assert (folder / RECORDS).read_bytes() == logged
+    command("tune", "--only", SMALL.name, "--trials", 2, "--prune")
+    assert len(read_trials(folder)) <= 2
+    assert Logs(HOST, [folder.parent]).setting(SMALL) == setting
     (folder / "machine.json").write_text('{"cpu": "another"}')
-    assert "measured on another CPU" in command("tune", "--only", SMALL.name, status=1)
+    assert "measured on another machine" in command("tune", "--only", SMALL.name, status=1)
 
 
 def test_wrong_answers_are_not_logged_and_nothing_measured_is_a_failure(command, tmp_path, monkeypatch):
@@ -101,7 +104,7 @@ def test_the_default_stands_unless_it_is_clearly_beaten(seconds, lanes):
 
 
 def test_a_missing_stale_or_damaged_log_is_reported(tmp_path):
-    target = load_target("x86-64-v4")
+    target = load_target("x86-64-v3")
     assert Logs(target, [tmp_path]).setting(SMALL).origin == "default: no tuning log"
     log = shutil.copytree(ROOT / "tuning_logs" / target.name, tmp_path / target.name) / RECORDS
     log.write_text(log.read_text().replace('"window"', '"retired_knob"'))

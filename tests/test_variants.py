@@ -5,7 +5,7 @@ from itertools import cycle
 import numpy as np
 import pytest
 from cases import CHECKS
-from support.backends import CPU_TARGETS, VARIANTS
+from support.backends import CPU_TARGETS, TEST_ALL, VARIANTS, sampled
 from support.fenced import fenced_function
 from support.guarded import GUARDS, call_guarded
 
@@ -25,13 +25,12 @@ def test_variant_equals_its_reference(cpu, variant):
     assert variant.name in ran
 
 
-# A kernel's forms for each storage share their stages, so they take the two ends in turn.
-_ends = cycle([[0], [-1], [-1], [0]])
+_ends = cycle([[0], [-1]])
 KNOB_ENDS = [
     pytest.param(variant, end, id=f"{variant.name}-{'most' if end else 'least'}")
-    for variant in VARIANTS
+    for variant in sampled(VARIANTS, 2)
     if not variant.fixed
-    for end in (next(_ends) if variant.kernel.endswith(("float32", "float16", "q8")) else [0, -1])
+    for end in ([0, -1] if TEST_ALL else next(_ends))
 ]
 
 

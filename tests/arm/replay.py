@@ -85,7 +85,7 @@ def libraries(target, kernel):
     return {one.name: (one, folder / one.library) for one in read_manifest(folder).variants if one.name in wanted}
 
 
-def run_emulated(target, kernel, sizes, arguments):
+def run_emulated(target, kernel, sizes, arguments, most_parts=1):
     """Stands in for `Kernel.run`."""
     built = libraries(target, kernel.name)
     best = best_variant([variant for variant, _ in built.values()], kernel.choice(sizes).sizes)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tvm_ffi
-from support.backends import CPU_TARGETS, VARIANTS
+from support.backends import CPU_TARGETS, VARIANTS, sampled
 from support.guarded import DIRT, call_guarded
 from support.vectors import read_vector
 
@@ -28,7 +28,7 @@ def assert_same_answers(target, variant, workload):
         np.testing.assert_array_equal(actual, wanted)
 
 
-@pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.name)
+@pytest.mark.parametrize("variant", sampled(VARIANTS, 1), ids=lambda variant: variant.name)
 def test_armv7_gives_the_same_bits(emulate, variant):
     emulate("armv7")
     ordinary, *_, spoiled = workloads(variant, seed=0)

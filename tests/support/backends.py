@@ -1,5 +1,7 @@
 """Each CPU target that this machine executes, as a back end for an operator's tests."""
 
+import os
+import re
 from functools import cache
 from itertools import cycle
 from pathlib import Path
@@ -17,16 +19,28 @@ from tvm_detops.spec.variants import best_variant
 ROOT = Path(__file__).parents[2]
 BUILT = ROOT / "build" / "tests"  # kept between runs, since builds are incremental
 EXAMPLE = ROOT / "examples" / "pipelines" / "yolo_fastest_xl.toml"
+TEST_ALL = bool(os.environ.get("TEST_ALL"))
 
 CPU_TARGETS = [one.name for one in map(load_target, target_names()) if isinstance(one, Target) and not one.obstacle]
 VARIANTS = [*all_variants(), load_pipeline(EXAMPLE)._variant()]
 
 
+def sampled(variants, turn):
+    """A kernel's forms for the three storages share their stages, so where building is slow a test takes one of them.
+
+    Which one moves on with the kernel and with `turn`. With TEST_ALL set, as by `make test-all`, it takes them all.
+    """
+    forms = {}
+    for variant in variants:
+        forms.setdefault((re.sub(r"_(float32|float16|q8)$", "", variant.kernel), variant.label), []).append(variant)
+    return variants if TEST_ALL else [some[(turn + index) % len(some)] for index, some in enumerate(forms.values())]
+
+
 @cache
-def bundle(target, kernel=None):
+def bundle(target, kernel=None, workers=1):
     """The target's bundle, with the shipped tuning logs, in which this kernel or else every kernel is up to date."""
     wanted = [variant for variant in VARIANTS if kernel in (None, variant.kernel)]
-    for _, error in Builder(load_target(target), BUILT / target, [ROOT / "tuning_logs"]).build(wanted):
+    for _, error in Builder(load_target(target), BUILT / target, [ROOT / "tuning_logs"]).build(wanted, workers=workers):
         assert not error, error
     return BUILT / target
 
