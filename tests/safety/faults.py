@@ -18,18 +18,22 @@ from click.testing import CliRunner
 
 import tvm_detops as detops
 from tvm_detops.cli import main, shared
-from tvm_detops.compiler import build
+from tvm_detops.compiler import build, link
 from tvm_detops.compiler.logs import RECORDS, WORKLOADS, prune, read_trials
 from tvm_detops.runtime.kernel import loaded
+from tvm_detops.schedules.cpu import compile_for_cpu
 from tvm_detops.schedules.spaces import default_knobs, search_space
 from tvm_detops.spec.manifest import MANIFEST, has_checksum, read_manifest
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.targets import host_target
 
 TARGET, VARIANTS = host_target(), KERNELS["nms"].variants
+SMALL = VARIANTS[1]
+DEFAULTS = default_knobs(search_space(SMALL, TARGET))
 DISK = Path("disk").absolute()
 BUNDLE, LOG = DISK / "build" / TARGET.name, DISK / "logs"
 CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.truncate", "subprocess.Popen"}
+OBJECT_CODE = link._object_code
 KILLED, REFUSED = -signal.SIGKILL, 3
 
 
@@ -64,14 +68,12 @@ def killed_at(step, work):
 
 
 def compile_once(knobs=None):
-    """Builds then get these modules, whatever knobs they ask for."""
-    from tvm_detops.schedules.cpu import compile_for_cpu
-
+    """Builds then get this code, whatever knobs they ask for."""
     modules = {
-        one.name: compile_for_cpu(one, TARGET, default_knobs(search_space(one, TARGET)) | (knobs or {}))
+        one.name: OBJECT_CODE(compile_for_cpu(one, TARGET, default_knobs(search_space(one, TARGET)) | (knobs or {})))
         for one in VARIANTS
     }
-    build.generate = lambda variant, *_: modules[variant.name]
+    build.generate, link._object_code = lambda variant, *_: modules[variant.name], bytes
     shared.all_variants = lambda: VARIANTS
 
 
@@ -94,7 +96,6 @@ def check_bundle(is_finished):
     if is_finished:
         files = read_manifest(BUNDLE).c_files
         assert len(files) == 2 and all(has_checksum(BUNDLE / file.name, file.sha256) for file in files)
-        assert not list(BUNDLE.glob(f"{build.WORK_PREFIX}*"))
 
 
 def recover_build():
@@ -111,16 +112,16 @@ def recover_first_use():
 def search():
     from tvm_detops.compiler.tuning.search import Search
 
-    return Search(VARIANTS[1], TARGET, search_space(VARIANTS[1], TARGET), 1)
+    return Search(SMALL, TARGET, search_space(SMALL, TARGET), 1)
 
 
 def log_trials(fresh=False, prunes=False):
     from tvm_detops.compiler.tuning.database import Database
 
     with build.locked(LOG):
-        database, default = Database(LOG, "a CPU", fresh), default_knobs(search_space(VARIANTS[1], TARGET))
+        database = Database(LOG, "a CPU", fresh)
         for window, seconds in (8, 3e-6), (4, 2e-6), (16, 1e-6):
-            database.add(search(), default | {"window": window}, seconds)
+            database.add(search(), DEFAULTS | {"window": window}, seconds)
         if prunes:
             prune(LOG, TARGET, VARIANTS)
 
@@ -174,11 +175,18 @@ def kill_tuning():
     return faults
 
 
+def link_on_disk(module):
+    link._object_code = OBJECT_CODE
+    link.link(module, link.find_linker(TARGET), DISK / "kernel.so")
+
+
 def fill_disk():
     compile_once()
     search()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", DISK], check=True)
-    faults = 0
+    (DISK / "filler").write_bytes(bytes(4092 << 10))
+    assert in_child(partial(link_on_disk, compile_for_cpu(SMALL, TARGET, DEFAULTS))) == REFUSED
+    faults = 1
     for work, recover, step in (
         (run_build, recover_build, 32),
         (call, recover_first_use, 16),

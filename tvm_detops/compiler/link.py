@@ -7,6 +7,8 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
+from collections.abc import Sequence
 from importlib import metadata, util
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,17 +48,17 @@ def find_linker(target: AnyTarget) -> Linker:
 
 def link(module: Any, linker: Linker, library: Path) -> None:
     """Writes `library`, with its object file or its source beside it."""
-    library = library.absolute()  # so that no path reads as an option or a response file
     if isinstance(module, str):
         (source := library.with_suffix(".cu")).write_text(module, "utf-8")
-        _run([*linker.command, str(source), "-o", str(library)], library)
+        with tempfile.TemporaryDirectory() as apart:  # nvcc hands its source's whole path to a shell
+            shutil.copy(source, apart)
+            shutil.move(run_linker(linker, [source.name], Path(apart, library.name)), library)
         return
     (object_file := library.with_suffix(".o")).write_bytes(code := _object_code(module))
     # Only TVM's own runtime fills these pointers in, so a kernel that allocates or spawns threads would segfault.
     if b"TVMBackend" in code:
         raise DetopsError(f"{library.stem} calls TVM's runtime, which a kernel must not")
-    _run([*linker.command, "-shared", "-s", str(object_file), "-o", str(library)], library)
-    check_symbols(library)
+    check_symbols(run_linker(linker, ["-shared", "-s", object_file.name], library))
 
 
 def _object_code(module: Any) -> bytes:
@@ -67,7 +69,11 @@ def _object_code(module: Any) -> bytes:
         return file.read()
 
 
-def _run(command: list[str], library: Path) -> None:
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    if result.returncode or not library.is_file():
-        raise DetopsError(f"linking failed: {shlex.join(command)}\n{result.stderr.strip()}")
+def run_linker(linker: Linker, arguments: Sequence[str], output: Path) -> Path:
+    """It runs in the output's folder, whose name a compiler might take for an option, or copy into its assembly."""
+    program, *flags = linker.command
+    command = [str(Path(shutil.which(program) or program).absolute()), *flags, *arguments, "-o", output.name]
+    result = subprocess.run(command, cwd=output.parent, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode or not output.is_file():
+        raise DetopsError(f"linking failed: {output.name}, with {linker.description}\n{result.stderr.strip()[-2000:]}")
+    return output

@@ -54,8 +54,8 @@ def _host_compiler(target: GpuTarget) -> list[str]:
     named = os.environ.get("CUDAHOSTCXX")
     if not named and target.architecture == platform.machine():
         return []
-    if not shutil.which(compiler := named or f"{target.architecture}-linux-gnu-g++"):
+    if not (found := shutil.which(compiler := named or f"{target.architecture}-linux-gnu-g++")):
         raise DetopsError(
             f"cannot build {target.name}: the C++ compiler {compiler!r} is not on PATH; install it, or set CUDAHOSTCXX"
         )
-    return ["-ccbin", compiler]
+    return ["-ccbin", str(Path(found).absolute())]

@@ -1,8 +1,6 @@
 """Keeping a bundle's C library and headers up to date. As with variants, a digest of the inputs decides."""
 
 import hashlib
-import shlex
-import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -14,8 +12,8 @@ import msgspec
 from tvm_detops.compiler.build import WORK_PREFIX, Builder, locked, object_file
 from tvm_detops.compiler.c.header import HEADER, library_header
 from tvm_detops.compiler.c.shim import EXPORTS, shim_source
+from tvm_detops.compiler.link import run_linker
 from tvm_detops.spec import places
-from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.files import publish
 from tvm_detops.spec.manifest import CFile, has_checksum, read_manifest, write_manifest
 from tvm_detops.spec.variants import Variant
@@ -85,18 +83,12 @@ class CFiles:
     def _link(self, header: str, variants: Sequence[Variant]) -> bytes:
         shim = shim_source(self._builder.target.cpu_features, variants)
         with tempfile.TemporaryDirectory(prefix=WORK_PREFIX, dir=self._folder) as name:
-            work = Path(name).absolute()  # so that no path reads as an option or a response file
+            work = Path(name)
             for file, content in {HEADER: header, "shim.c": shim, "exports.map": EXPORTS}.items():
                 (work / file).write_text(content)
-            command = [
-                *self._builder.linker.command,
-                *("-std=gnu99", "-O2", "-fPIC", "-ffp-contract=off", "-shared", "-s", str(work / "shim.c")),
-                *(str(object_file(self._folder.absolute(), variant)) for variant in variants),
-                *("-Xlinker", f"--version-script={work / 'exports.map'}", "-o", str(work / LIBRARY)),
-                f"-Wl,-soname,{LIBRARY},-z,defs,-z,noexecstack",
+            arguments = [
+                *("-std=gnu99", "-O2", "-fPIC", "-ffp-contract=off", "-shared", "-s", "shim.c"),
+                *(str(object_file(Path(".."), variant)) for variant in variants),
+                f"-Wl,--version-script=exports.map,-soname,{LIBRARY},-z,defs,-z,noexecstack",
             ]
-            result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-            if result.returncode or not (work / LIBRARY).is_file():
-                linker = shlex.join(self._builder.linker.command)
-                raise DetopsError(f"linking failed: {self._folder / LIBRARY}, with {linker}\n{result.stderr.strip()}")
-            return (work / LIBRARY).read_bytes()
+            return run_linker(self._builder.linker, arguments, work / LIBRARY).read_bytes()
