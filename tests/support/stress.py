@@ -57,10 +57,14 @@ class Stress:
             yield name, function, 1, guard
 
     def _agree(self, kind, kernel, ways, arguments):
-        first = None
+        first, plan = None, KERNELS[kernel].plan
+        named = {one.name: value for one, value in zip(declared_arguments(kernel), arguments, strict=True)}
+        is_cut = plan.can_split and hasattr(plan, "table") and plan.table.packed and not named["padded"]
         for name, function, parts, guard in ways:
             result, tensors = call_guarded(kernel, function, arguments, parts, guard)
-            outputs = {one.name: tensors[one.name].reshape(-1) for one in KERNELS[kernel].plan.outputs}
+            outputs = {one.name: tensors[one.name] for one in plan.outputs}
+            if is_cut:  # parts leave their own rows behind the result's
+                outputs |= {column.name: outputs[column.name][:result] for column in plan.table.columns}
             first = first or (result, outputs, guard)
             where = f"on {kind} values, {name} in {parts} parts with {guard} differs from {ways[0][0]}"
             assert result == first[0], f"{where} in its result"
@@ -74,6 +78,7 @@ def _agree(one, one_guard, other, other_guard):
     """In each element: the same bits, or both NaN, or both never written."""
     if one.tobytes() == other.tobytes():
         return True
+    one, other = one.reshape(-1), other.reshape(-1)
     bits = f"u{one.itemsize}"
     reals = "f2" if one.dtype == np.uint16 else one.dtype
     are_nan = np.isnan(one.view(reals)) & np.isnan(other.view(reals))
