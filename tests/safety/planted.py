@@ -5,6 +5,7 @@ Wrong answers are let through, so that only a guard page can end the run early.
 
 import sys
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -37,9 +38,9 @@ def main(tensor, shift):
     print("built", flush=True)
     for guard in GUARDS[:2]:
         Kernel.run = lambda _, __, arguments, guard=guard: call_guarded("nms", function, arguments, guard=guard)[0]
-        for size in range(1, 34):
+        for seed, size in product(range(5), range(1, 34)):
             with suppress(AssertionError):
-                CHECKS["nms"](Sized(0, size), {})
+                CHECKS["nms"](Sized(seed, size), {})
 
 
 main(sys.argv[1], int(sys.argv[2]))

@@ -56,7 +56,7 @@ def prior_box(rng):
 
 def density_prior_box(rng):
     sizes = int(rng.integers(1, 4))
-    tensors = np.zeros((1, 1, *draw.grid(rng, 19)), F), np.zeros((1, 1, *rng.integers(40, 400, 2)), F)
+    tensors = np.zeros((1, 1, *(grid := draw.grid(rng, 19))), F), np.zeros((1, 1, *rng.integers(20, 380, 2) + grid), F)
     attributes = {
         "densities": rng.integers(1, 5, sizes).tolist(),
         "fixed_sizes": rng.uniform(2, 90, sizes).tolist(),
