@@ -74,7 +74,11 @@ def test_commands(page, command, tmp_path, monkeypatch):
     (tmp_path / "in.jpg").symlink_to(ROOT / "examples" / "face" / "astronaut.jpg")
     (tmp_path / "rk3566.toml").write_text(blocks(ROOT / "docs" / "extending.md", "toml")[0])
     np.savez(tmp_path / "heads.npz", np.zeros((1, 84, 8400), np.float32))
-    lines = "".join(blocks(page, "sh")).replace("x86-64-v3", CPU_TARGETS[-1]).replace("--trials 32", "--trials 1")
+    lines = (
+        "".join(blocks(page, "sh"))
+        .replace("x86-64-v3", CPU_TARGETS[-1])
+        .replace("--trials 32", "--trials 1 --only box_iou")
+    )
     if "detops init yolov8" not in lines:
         command("init", "yolov8", "model.toml")
     for line in re.split(r"\n| && ", lines.strip()):

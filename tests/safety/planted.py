@@ -21,9 +21,11 @@ from tvm_detops.schedules.spaces import default_knobs, search_space
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.targets import host_target
 
+KERNEL = "nms_classes"
+
 
 def main(tensor, shift):
-    usual_init, variant, target = Frame.__init__, KERNELS["nms"].variants[0], host_target()
+    usual_init, variant, target = Frame.__init__, KERNELS[KERNEL].variants[0], host_target()
 
     def shifted_init(frame, *arguments):
         usual_init(frame, *arguments)
@@ -37,10 +39,10 @@ def main(tensor, shift):
     function = fenced_function(variant, target, knobs, Path(), shift if tensor == "scratch" else 0)
     print("built", flush=True)
     for guard in GUARDS[:2]:
-        Kernel.run = lambda _, __, arguments, guard=guard: call_guarded("nms", function, arguments, guard=guard)[0]
+        Kernel.run = lambda _, __, arguments, guard=guard: call_guarded(KERNEL, function, arguments, guard=guard)[0]
         for seed, size in product(range(5), range(1, 34)):
             with suppress(AssertionError):
-                CHECKS["nms"](Sized(seed, size), {})
+                CHECKS[KERNEL](Sized(seed, size), {})
 
 
 main(sys.argv[1], int(sys.argv[2]))

@@ -147,8 +147,13 @@ def test_heads_that_unpack_past_the_limit(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("file", TARGETS, ids=lambda file: file.stem)
 def test_a_target_file_as_editors_save_it(file, tmp_path):
-    path, text = tmp_path / file.name, file.read_text()
-    for saved in "\ufeff" + text.replace("\n", "\r\n"), text.strip(), "format_version = 1\n" + text:
+    path, text = tmp_path / f"{file.stem}.TOML", file.read_text()
+    for saved in (
+        "\ufeff" + text.replace("\n", "\r\n"),
+        text.replace("\n", "\r"),
+        text.strip(),
+        "format_version = 1\n" + text,
+    ):
         path.write_bytes(saved.encode())
         assert load_target(str(path)) == load_target(file.stem)
 

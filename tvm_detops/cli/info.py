@@ -66,7 +66,7 @@ def _parse_shape(text: str) -> Shape:
 def _choose(subject: str, shapes: Sequence[Shape], anchors: int, iou_aware: bool) -> list[Choice]:
     operator = next((name for name in (subject, f"paddle.{subject}") if name in OPERATORS), None)
     if operator is None:
-        if subject.endswith(".toml") or Path(subject).is_file():
+        if subject.lower().endswith(".toml") or Path(subject).is_file():
             return [load_pipeline(subject)._choice(*shapes)]
         raise ValueError(f"{subject!r} is no operator and no pipeline file; {suggestion(subject, OPERATORS)}")
     if operator not in INPUTS:

@@ -1,5 +1,6 @@
 """Reading the TOML files that people type, and writing files that must never be seen half done."""
 
+import io
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ def read_toml(path: Path, newest_format: int) -> dict[str, Any]:
         if len(content := file.read(MAX_TOML_BYTES + 1)) > MAX_TOML_BYTES:
             raise ValueError(f"{path}: larger than {MAX_TOML_BYTES >> 20} MiB, which is the limit for a TOML file")
     try:
-        table = tomllib.loads(content.decode("utf-8-sig"))
+        table = tomllib.loads(io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read())
     except UnicodeDecodeError as error:
         raise ValueError(f"{path}: not UTF-8 text ({error.reason} at byte {error.start}); save it as UTF-8") from None
     except (ValueError, RecursionError) as error:

@@ -85,7 +85,7 @@ def load_target(name: str) -> AnyTarget:
     """The target with this name, or in this TOML file. "host" is the best one that this machine runs."""
     if name == "host":
         return host_target()
-    if name.endswith(".toml"):
+    if name.lower().endswith(".toml"):
         return _read_target(Path(name))
     if name not in target_names():
         raise ValueError(f"no target is called {name!r}; {suggestion(name, ['host', *target_names()])}")
