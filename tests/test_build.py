@@ -69,6 +69,13 @@ def test_first_use_builds_nothing_for_c(tmp_path, monkeypatch):
     assert {name.split(".")[0] for name in names if name != ".lock"} == {"box_iou", "manifest"}
 
 
+def test_a_bundle_of_a_newer_format_is_not_overwritten(command, tmp_path):
+    (manifest := tmp_path / "build" / HOST / "manifest.json").parent.mkdir(parents=True)
+    manifest.write_text('{"format_version": 2}')
+    assert "manifest.json has format 2, newer" in command("build", status=1)
+    assert manifest.read_text() == '{"format_version": 2}'
+
+
 def test_clean_leaves_other_files(command, tmp_path):
     command("build", "-j", 1)
     (tmp_path / "build" / HOST / "notes.txt").touch()

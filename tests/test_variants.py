@@ -5,9 +5,11 @@ from itertools import cycle
 import numpy as np
 import pytest
 from cases import CHECKS
+from cases.draw import Sized
 from support.backends import CPU_TARGETS, TEST_ALL, VARIANTS, sampled
 from support.fenced import fenced_function
 from support.guarded import GUARDS, call_guarded
+from support.stress import around
 
 from tvm_detops.runtime.kernel import Kernel
 from tvm_detops.schedules.spaces import search_space
@@ -46,5 +48,6 @@ def test_knobs_change_no_answer(variant, end, tmp_path, monkeypatch):
         return call_guarded(kernel.name, function, arguments, guard=next(guards))[0]
 
     monkeypatch.setattr(Kernel, "run", run)
-    for seed in range(100, 120):
-        CHECKS[variant.kernel](np.random.default_rng(seed), variant.shapes)
+    sized = (Sized(seed, size) for size in around(4, 8, 16, 32, 64) for seed in (1, 2))  # one for each side's guard
+    for rng in (*map(np.random.default_rng, range(100, 120)), *sized):
+        CHECKS[variant.kernel](rng, variant.shapes)

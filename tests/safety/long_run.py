@@ -77,6 +77,8 @@ def main():
     options = parser.parse_args()
     FOLDER.mkdir(parents=True, exist_ok=True)
     variants = [variant for variant in VARIANTS if options.only in variant.name]
+    if not variants:
+        parser.error(f"no variant's name holds {options.only!r}")
     weights = [1 if variant.fixed else 20 for variant in variants]  # those of one size are large, and so slow
     with ProcessPoolExecutor(len(os.sched_getaffinity(0)), multiprocessing.get_context("spawn")) as pool:
         list(pool.map(bundle, CPU_TARGETS))

@@ -23,6 +23,14 @@ def whole(*shape):
     return np.broadcast_to(np.int8(0), shape)
 
 
+class Shapeless:
+    def __init__(self, array):
+        self._array = array
+
+    def __array__(self, *_, **__):
+        return self._array
+
+
 def yolo(**options):
     return detops.YoloPipeline(heads=[detops.YoloHead(8, [(9, 9)])], num_classes=1, **options)
 
@@ -40,6 +48,18 @@ CALLS = [
     lambda: torchvision.roi_align(reals(1, 2**10, 9, 9), [reals(1, 4)], 4096),
     lambda: onnx.roi_align(reals(1, 1, 2**14, 2**14), reals(1, 4), [0]),
     lambda: onnx.non_max_suppression(reals(1, BIG, 4), reals(1, 1, BIG), 10),
+    lambda: onnx.roi_align(reals(1, 1, 2**14, 2**14), [], []),
+    lambda: paddle.roi_align(reals(1, 1, 2**14, 2**14), [], [0], 7),
+    lambda: torchvision.roi_align(reals(1, 9, 9, 9), [reals(BIG, 4)], 7),
+    lambda: detops.nms(Shapeless(reals(BIG, 4)), Shapeless(reals(BIG))),
+    lambda: detops.DecodedPipeline(num_classes=1, layout="nchw")(reals(2**40, 5, 0)),
+    lambda: torchvision.box_iou(reals(2**16, 1, 0, 4), reals(2**16, 0, 4)),
+    lambda: paddle.multiclass_nms(reals(2**30, 0, 4), reals(2**30, 3, 0)),
+    lambda: paddle.matrix_nms(reals(2**30, 0, 4), reals(2**30, 3, 0), 0.1, 0.1, 10, 10),
+    lambda: onnx.non_max_suppression(reals(2**10, 0, 4), reals(2**10, 2**20, 0), 10),
+    lambda: paddle.prior_box((9, 9), (9, 9), range(1, 3000), aspect_ratios=range(1, 200)),
+    lambda: paddle.prior_box((9, 9), (9, 9), [9], aspect_ratios=range(1, 3000)),
+    lambda: paddle.anchor_generator((9, 9), range(1, 3000), range(1, 3000)),
     lambda: paddle.nms(reals(BIG, 4)),
     lambda: paddle.roi_align(reals(1, 9, 9, 9), reals(BIG, 4), [BIG], 7),
     lambda: paddle.multiclass_nms(reals(1, 2**20, 4), reals(1, 2**10, 2**20)),

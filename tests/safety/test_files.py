@@ -162,11 +162,11 @@ def test_a_target_file_as_editors_save_it(file, tmp_path):
     ("text", "message"),
     [
         ('format_version = 2\nextends = "aarch64"', "format_version 2 is newer"),
-        ('extends = "aarch64"\nschedules = "x86"', "schedules is 'x86', but the architecture aarch64 needs 'arm'"),
-        ('extends = "aarch64"\nvector_bytes = 32', "vector_bytes is 32"),
-        ('extends = "aarch64"\n[llvm]\nmtriple = "x86_64-linux-gnu"', "mtriple is 'x86_64-linux-gnu'"),
+        ('extends = "aarch64"\nschedules = "x86"', "schedules has 'x86', but a target for aarch64 needs 'arm'"),
+        ('extends = "aarch64"\nvector_bytes = 32', "vector_bytes has '32'"),
+        ('extends = "aarch64"\n[llvm]\nmtriple = "x86_64-linux-gnu"', "mtriple has 'x86_64-linux-gnu'"),
         ('extends = "aarch64"\n[llvm]\nmtriple = "aarch64-apple-darwin"', "mtriple"),
-        ('extends = "aarch64"\n[llvm]\nmattr = ["neon"]', "mattr"),
+        ('extends = "aarch64"\n[llvm]\nmattr = ["neon"]', "mattr has 'neon'.*as in"),
         ('extends = "aarch64"\ncpu_features = ["sve\\n"]', "cpu_features"),
     ],
 )

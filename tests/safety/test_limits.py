@@ -73,6 +73,13 @@ def test_a_large_call_within_the_limits_goes_through():
     assert onnx.roi_align(scores[None], [], []).shape == (0, 1, 1, 1)
 
 
+def test_priors_are_not_generated_for_heads_that_do_not_fit(monkeypatch):
+    monkeypatch.delattr(kernel.Kernel, "run")
+    priors = detops.TensorflowPriors(feature_maps=[2**11, 9])
+    with pytest.raises(ValueError, match="the heads have 9 anchors"):
+        detops.SsdPipeline(num_classes=2, input_size=9, priors=priors)(np.ones((1, 9, 4)), np.ones((1, 9, 2)))
+
+
 def test_the_command_reports_a_lack_of_memory(command, monkeypatch):
     monkeypatch.setattr(sys.modules["tvm_detops.cli.detect"], "load_pipeline", lambda *_: np.empty(2**50))
     assert command("detect", "model.toml", "heads.npz", status=1).startswith("Error: out of memory")

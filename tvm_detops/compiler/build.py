@@ -21,7 +21,7 @@ from tvm_detops.compiler.link import Linker, find_linker, link
 from tvm_detops.compiler.logs import Logs, Setting
 from tvm_detops.schedules.spaces import Knobs
 from tvm_detops.spec import places
-from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.errors import DetopsError, NewerFormatError
 from tvm_detops.spec.manifest import (
     FORMAT_VERSION,
     MANIFEST,
@@ -73,6 +73,8 @@ class Builder:
     def manifest(self) -> Manifest | None:
         try:
             return read_manifest(self.folder)
+        except NewerFormatError:
+            raise
         except DetopsError:
             return None  # absent or damaged: building replaces it
 

@@ -14,7 +14,7 @@ from tvm_detops.runtime.gpu.kernel import GpuKernel
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.kernel import Kernel
 from tvm_detops.runtime.tensors import INT32, Array, Tensor, like
-from tvm_detops.spec.limits import MAX_CANDIDATES, MAX_CLASSES, MAX_ELEMENTS, MAX_GPU_ELEMENTS, check_limit
+from tvm_detops.spec.limits import MAX_CANDIDATES, MAX_CLASSES, MAX_ELEMENTS, MAX_GPU_ELEMENTS, MAX_IMAGES, check_limit
 from tvm_detops.spec.plans.detection import DetectionPlan
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.signature import WHOLE, Scalar
@@ -91,6 +91,12 @@ def _as_passed(declared: Any, value: Any) -> Any:
 
 def total_like(given: Tensor, total: int | GpuArray) -> Tensor:
     return like(given, total if isinstance(total, GpuArray) else np.array(total, INT32))
+
+
+def batch_size(images: int) -> int:
+    """Each image has its results, even if it is empty and so escapes the other limits."""
+    check_limit("the number of images", images, MAX_IMAGES)
+    return images
 
 
 def unless_negative(limit: int) -> int:

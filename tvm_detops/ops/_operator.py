@@ -1,10 +1,9 @@
 """The bases of the operators' classes."""
 
-import dataclasses
 import math
 from collections.abc import Hashable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,12 +18,19 @@ LARGE = 2**22  # elements; no limit on a tensor's size is lower
 class Configured:
     """A frozen dataclass of attributes, which is called with tensors."""
 
+    _BOX_LISTS: ClassVar[tuple[int, ...]] = ()  # positions of the tensors where an empty list stands for no boxes
     output_shapes: Any
 
-    def __reduce__(self) -> Any:
-        """By the attributes alone, since what a call leaves behind cannot be pickled."""
-        names = (field.name for field in dataclasses.fields(self))  # type: ignore[arg-type]
-        return _rebuild, (type(self), {name: getattr(self, name) for name in names})
+    def __post_init__(self) -> None:
+        """Checks the attributes, and derives what calls need from them."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The attributes alone, since what a call leaves behind cannot be pickled."""
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self.__post_init__()
 
     @cached_property
     def _within_limits(self) -> Memo[Hashable, bool]:
@@ -37,18 +43,23 @@ class Configured:
                 break
         else:
             return
-        shapes = tuple(None if one is None else shape_of(unwrapped(one), "a tensor") for one in tensors)
-        if (0,) not in shapes and shapes not in self._within_limits:  # an empty list has no shape until it is read
+        try:
+            shapes = tuple(self._shape(position, unwrapped(tensor)) for position, tensor in enumerate(tensors))
+        except (TypeError, ValueError):
+            return  # one is no tensor, which converting it says by name
+        if shapes not in self._within_limits:
             self.output_shapes(*shapes)
             self._within_limits.keep(shapes, True)
 
+    def _shape(self, position: int, tensor: Tensor) -> Shape | None:
+        shape = None if tensor is None else tuple(getattr(tensor, "shape", None) or shape_of(tensor, ""))
+        return (0, 4) if shape == (0,) and position in self._BOX_LISTS else shape
+
 
 def _elements(tensor: Tensor) -> int:
-    return int(math.prod(getattr(tensor, "shape", ())))
-
-
-def _rebuild(kind: type[Configured], attributes: dict[str, Any]) -> Configured:
-    return kind(**attributes)
+    if hasattr(tensor, "shape"):
+        return int(math.prod(tensor.shape))
+    return LARGE + 1 if hasattr(tensor, "__array__") or hasattr(tensor, "__dlpack__") else 0  # it may be that large
 
 
 class Operator(Configured):

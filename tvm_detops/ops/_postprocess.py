@@ -17,7 +17,7 @@ def postprocess_launch(
     check_limit("the number of rows that max_detections asks for", rows, MAX_BOXES)
     return Launch(
         kernel,
-        {"images": images, "rows": rows},
+        {"images": plan.batch_size(images), "rows": rows},
         not anchors,
         **plan.GREEDY_DEFAULTS | {"class_limit": class_limit},
         **{f"scale_{axis}": scale for axis, scale in zip("yxhw", scales, strict=True)},

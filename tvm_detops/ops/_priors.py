@@ -12,13 +12,14 @@ from tvm_detops.ops._memo import Memo
 from tvm_detops.ops._operator import Operator
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, shape_of
-from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
+from tvm_detops.spec.limits import MAX_CELL_PRIORS, MAX_ELEMENTS, check_limit
 
 Size: TypeAlias = tuple[int, int]  # height, width
 Recipe: TypeAlias = tuple[float, ...]
 
 CACHE: Memo[Hashable, NDArray[np.float32]] = Memo(capacity=32)
 LARGEST_CACHED = 1 << 21  # elements of boxes and variances together, so the cache holds at most 256 MiB
+MOST_RATIOS = 256  # each is compared with all before it
 
 positives = check.list_of(check.positive)
 some_positives = check.list_of(check.positive, may_be_empty=False)
@@ -74,6 +75,10 @@ class PriorOperator(Operator):
         return Launch(kernel, sizes, False, image_height=image[0], image_width=image[1], **tables, **grid._asdict())
 
 
+def check_cell(priors: int, attributes: str) -> None:
+    check_limit(f"the number of priors that {attributes} give a cell", priors, MAX_CELL_PRIORS)
+
+
 def ssd_recipes(
     min_sizes: Sequence[float],
     max_sizes: Sequence[float],
@@ -82,10 +87,12 @@ def ssd_recipes(
     max_comes_second: bool = True,
     keeps_duplicates: bool = False,
 ) -> list[Recipe]:
+    check_limit("the number of aspect ratios", len(aspect_ratios), MOST_RATIOS)
     ratios = [1.0]
     for ratio in map(check.as_stored, aspect_ratios):
         if keeps_duplicates or all(abs(ratio - known) >= check.as_stored(1e-6) for known in ratios):
             ratios += [ratio, check.as_stored(1 / ratio)] if flip else [ratio]
+    check_cell(len(min_sizes) * len(ratios) + len(max_sizes), "the sizes and aspect ratios")
     recipes: list[Recipe] = []
     for index, size in enumerate(min_sizes):
         shapes: list[Recipe] = [(size, 0.0, ratio) for ratio in ratios]

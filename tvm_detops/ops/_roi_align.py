@@ -27,6 +27,7 @@ def storage_of(features: Array) -> str:
 
 
 class RoiOperator(Operator):
+    _BOX_LISTS = (1,)
     _names: tuple[str, str]  # of the features and of the boxes
     _pooling: str
     _bins: Sequence[int]

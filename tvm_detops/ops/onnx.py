@@ -12,7 +12,7 @@ from tvm_detops.ops._operator import PackedOperator
 from tvm_detops.ops._roi_align import RoiOperator, bins, storage_of
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, check_image_indices
 from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_float32, as_integers, as_real, like
-from tvm_detops.spec.limits import MAX_SAMPLES
+from tvm_detops.spec.limits import MAX_BOXES, MAX_SAMPLES, check_limit
 
 __all__ = ["NonMaxSuppression", "RoiAlign", "non_max_suppression", "roi_align"]
 
@@ -62,6 +62,7 @@ class NonMaxSuppression(PackedOperator):
         sizes = Sizes()
         sizes.match("boxes", boxes, "B", "N", 4)
         images, classes, count = sizes.match("scores", scores, "B", "C", "N")
+        check_limit("the number of images times classes", plan.batch_size(images) * classes, MAX_BOXES)
         limit = plan.rows_for_each_image("boxes", count, max(self.max_output_boxes_per_class or 0, 0))
         return Launch(
             "onnx_nms",

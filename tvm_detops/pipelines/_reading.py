@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tvm_detops.ops._launch import batch_size
 from tvm_detops.ops._stored import Quantized, Stored, stored
 from tvm_detops.pipelines._options import Options
 from tvm_detops.pipelines._outputs import OutputSize
@@ -100,7 +101,7 @@ class Reader(Options):
         rows = rows if self.padded else min(rows, candidates)
         check_limit("the number of detections that max_detections allows", rows, MAX_BOXES)
         check_limit("the batch size times max_detections", images * rows, MAX_ELEMENTS // max(self._extra_width, 4))
-        return OutputSize(images, rows, self.keypoints, self.keypoint_values, self.extra_channels)
+        return OutputSize(batch_size(images), rows, self.keypoints, self.keypoint_values, self.extra_channels)
 
 
 def _used(runs: Sequence[Run]) -> list[int]:

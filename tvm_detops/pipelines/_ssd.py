@@ -105,6 +105,8 @@ class SsdPipeline(Pipeline):
     def _generate(self, heads: Sequence[Tensor]) -> tuple[Any, ...]:
         """On the heads' device, whose kernels may be the only ones at hand. The host's copy then serves any."""
         assert self.priors
+        self._check_if_large(*heads)
+        self.output_shapes(*(self._stored(head, index).array.shape for index, head in enumerate(heads)))
         gpu = gpu_of(**{f"head {index}": head for index, head in enumerate(heads)})
         corners = self.priors._corners(self._size, gpu)
         check.settle(

@@ -60,7 +60,8 @@ def as_integers(value: Tensor, name: str, dtype: np.dtype[Any], whole_floats: bo
 
 
 def shape_of(value: Tensor, name: str) -> Shape:
-    return tuple((value if type(value) is np.ndarray or gpu_holding(value) else as_array(value, name)).shape)
+    has_shape = type(value) is np.ndarray or is_torch(value) or gpu_holding(value)
+    return tuple((value if has_shape else as_array(value, name)).shape)
 
 
 def is_torch(value: Tensor) -> bool:

@@ -7,6 +7,10 @@ class DetopsError(RuntimeError):
     """A kernel could not be found, loaded, built or tuned. The message says why, and what to do."""
 
 
+class NewerFormatError(DetopsError):
+    """A later release wrote the file, so it is not damaged, and must not be replaced."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or else all of them."""
     from difflib import get_close_matches

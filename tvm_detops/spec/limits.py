@@ -3,6 +3,8 @@
 MAX_ELEMENTS = 2**31 - 1  # of one tensor
 MAX_GPU_ELEMENTS = 2**30  # a GPU's last threads count past the end
 MAX_BOXES = 2**24  # given to `nms`, or rows of a fixed size for one image
+MAX_IMAGES = 2**16  # of one batch
+MAX_CELL_PRIORS = 2**16
 MAX_CLASSES = 2**20
 MAX_CANDIDATES = 2**26  # (anchor, class) pairs that can pass in one image
 MAX_CELLS = 2**22  # of one grid

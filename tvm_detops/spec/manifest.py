@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 
 from tvm_detops.spec.cards import CudaCode
-from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.errors import DetopsError, NewerFormatError
 from tvm_detops.spec.files import publish
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.variants import Variant
@@ -74,7 +74,7 @@ def read_manifest(bundle: Path) -> Manifest:
         table = msgspec.json.decode(path.read_text("utf-8-sig"), type=dict)
         version = msgspec.convert(table, _Versioned).format_version
         if version > FORMAT_VERSION:
-            raise DetopsError(f"{path} has format {version}, newer than this tvm_detops reads ({FORMAT_VERSION})")
+            raise NewerFormatError(f"{path} has format {version}, newer than this tvm_detops reads ({FORMAT_VERSION})")
         if table.get(CHECKSUM) != checksum_of(table):
             raise ValueError("it does not match its checksum")
         return msgspec.convert(table, Manifest)

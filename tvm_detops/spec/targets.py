@@ -3,7 +3,7 @@
 import platform
 import re
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import msgspec
 
@@ -12,18 +12,18 @@ from tvm_detops.spec.errors import DetopsError, suggestion
 from tvm_detops.spec.files import read_toml
 
 FORMAT_VERSION = 1
-# For each architecture: its schedules, how its LLVM triple may start, and the widths of its vectors.
+# For each architecture: its schedules, its usual LLVM triple, and the widths of its vectors.
 _ARCHITECTURES = {
-    "x86_64": ("x86", ("x86_64-",), (16, 32, 64)),
-    "aarch64": ("arm", ("aarch64-",), (16,)),
-    "armv7l": ("arm", ("armv7-", "armv7a-", "armv7l-"), (16,)),
+    "x86_64": ("x86", "x86_64-unknown-linux-gnu", (16, 32, 64)),
+    "aarch64": ("arm", "aarch64-unknown-linux-gnu", (16,)),
+    "armv7l": ("arm", "armv7a-unknown-linux-gnueabihf", (16,)),
 }
 
 
 class LlvmOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    mtriple: Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9_]+(-[a-z]+)?-linux-[a-z0-9]+\Z")]
-    mcpu: Annotated[str, msgspec.Meta(min_length=1)] | None = None
-    mattr: tuple[Annotated[str, msgspec.Meta(pattern=r"^[+-][a-z0-9_.-]+\Z")], ...] = ()
+    mtriple: str
+    mcpu: str | None = None
+    mattr: tuple[str, ...] = ()
 
 
 class Target(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -32,20 +32,23 @@ class Target(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     architecture: Literal["x86_64", "aarch64", "armv7l"]
     schedules: Literal["x86", "arm"]
     vector_bytes: Literal[16, 32, 64]
-    cpu_features: tuple[Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9_]+\Z")], ...]
+    cpu_features: tuple[str, ...]
     llvm: LlvmOptions
     extends: str | None = None
     is_board: bool = False  # scheduled for one core, which no feature identifies: so it is used only when named
 
     def __post_init__(self) -> None:
-        schedules, triples, widths = _ARCHITECTURES[self.architecture]
-        for key, value, fits, wanted in (
-            ("schedules", self.schedules, self.schedules == schedules, repr(schedules)),
-            ("mtriple", self.llvm.mtriple, self.llvm.mtriple.startswith(triples), f"one that starts {triples[0]!r}"),
-            ("vector_bytes", self.vector_bytes, self.vector_bytes in widths, widths[0]),
+        schedules, triple, widths = _ARCHITECTURES[self.architecture]
+        machines = "armv7[al]?" if self.architecture == "armv7l" else self.architecture
+        for key, values, pattern, wanted in (
+            ("schedules", [self.schedules], schedules, repr(schedules)),
+            ("vector_bytes", [str(self.vector_bytes)], "|".join(map(str, widths)), str(widths[0])),
+            ("mtriple", [self.llvm.mtriple], rf"{machines}(-\w+)?-linux-\w+", f"one like {triple!r}"),
+            ("mattr", self.llvm.mattr, r"[+-][a-z0-9_.-]+", "+ or - and one feature in lower case, as in '+neon'"),
+            ("cpu_features", self.cpu_features, r"[a-z0-9_]+", "one word of /proc/cpuinfo for each, in lower case"),
         ):
-            if not fits:
-                raise ValueError(f"{key} is {value!r}, but the architecture {self.architecture} needs {wanted}")
+            if wrong := [value for value in values if not re.fullmatch(pattern, value, re.ASCII)]:
+                raise ValueError(f"{key} has {wrong[0]!r}, but a target for {self.architecture} needs {wanted}")
 
     @property
     def obstacle(self) -> str | None:

@@ -96,7 +96,7 @@ class DetectionOutput(PackedOperator):
         limit = plan.rows_for_each_image("conf values", count * self.num_classes, limit, top_k * self.num_classes)
         return Launch(
             "detection_output",
-            {"images": sizes["N"], "rows": sizes["N"] * max(limit, 1)},
+            {"images": plan.batch_size(sizes["N"]), "rows": sizes["N"] * max(limit, 1)},
             not limit,
             **plan.GREEDY_DEFAULTS | {"class_top_k": top_k, "eta": self.eta},
             background=plan.background_column(self.background_label_id, self.num_classes),

@@ -91,7 +91,7 @@ class GenerateProposals(PackedOperator):
         )
         return Launch(
             f"nnapi_proposals_{storage}",
-            {"images": sizes["B"], "rows": sizes["B"] * limit},
+            {"images": plan.batch_size(sizes["B"]), "rows": sizes["B"] * limit},
             False,
             channels_first=self.layout == "nchw",
             stride_y=stride_y,

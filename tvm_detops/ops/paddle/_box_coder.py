@@ -15,6 +15,7 @@ from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, as_real, like
 class BoxCoder(Operator):
     """`box_coder` with its attributes checked once. Call it with `prior_box`, `prior_box_var` and `target_box`."""
 
+    _BOX_LISTS = (0, 2)
     code_type: str = "encode_center_size"
     box_normalized: bool = True
     axis: int = 0

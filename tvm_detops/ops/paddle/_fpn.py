@@ -35,6 +35,7 @@ class Collected(NamedTuple):
 class DistributeFpnProposals(Operator):
     """`distribute_fpn_proposals` with its attributes checked once. Call it with `fpn_rois` and, if any, `rois_num`."""
 
+    _BOX_LISTS = (0,)
     min_level: int
     max_level: int
     refer_level: int
@@ -74,7 +75,11 @@ class DistributeFpnProposals(Operator):
         sizes = Sizes()
         check_limit("the number of fpn_rois", sizes.match("fpn_rois", fpn_rois, "R", 4)[0], MAX_BOXES)
         sizes.match("rois_num", rois_num, "N")
-        shape = {"boxes": sizes["R"], "images": sizes["N"], "levels": self.max_level - self.min_level + 1}
+        shape = {
+            "boxes": sizes["R"],
+            "images": plan.batch_size(sizes["N"]),
+            "levels": self.max_level - self.min_level + 1,
+        }
         return Launch("distribute_fpn", shape, False, **vars(self))
 
 

@@ -75,7 +75,7 @@ class MatrixNms(PackedOperator):
         )
         return Launch(
             "matrix_nms",
-            {"images": images, "rows": images * limit},
+            {"images": plan.batch_size(images), "rows": images * limit},
             False,
             background=plan.background_column(self.background_label, classes),
             lowest_score=check.lowest_score_above(threshold),

@@ -73,7 +73,10 @@ class MulticlassNms(PackedOperator):
         limit = plan.rows_for_each_image("scores", count, plan.unless_negative(self.keep_top_k), top_k * sizes["K"])
         return Launch(
             "multiclass_nms" if rois_num is None else "multiclass_nms_per_class",
-            {"images": sizes["N"], "rows": sizes["N"] * limit if rois_num is None else min(sizes["N"] * limit, count)},
+            {
+                "images": plan.batch_size(sizes["N"]),
+                "rows": sizes["N"] * limit if rois_num is None else min(sizes["N"] * limit, count),
+            },
             False,
             **plan.GREEDY_DEFAULTS | {"class_top_k": top_k, "eta": self.nms_eta},
             background=plan.background_column(self.background_label, sizes["K"]),

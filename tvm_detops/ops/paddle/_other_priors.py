@@ -12,9 +12,6 @@ from tvm_detops.ops._priors import Grid, PriorOperator, height_and_width
 from tvm_detops.ops.paddle._prior_box import Priors, both_or_neither, priors_like
 from tvm_detops.runtime.gpu.libraries import gpu_holding
 from tvm_detops.runtime.tensors import Shape, Tensor
-from tvm_detops.spec.limits import check_limit
-
-MOST_PRIORS_IN_A_CELL = 1 << 16
 
 
 class Anchors(NamedTuple):
@@ -54,7 +51,7 @@ class DensityPriorBox(PriorOperator):
                 f"densities must be as long as fixed_sizes ({len(self.fixed_sizes)}), not {len(self.densities)}"
             )
         count = len(self.fixed_ratios) * sum(density**2 for density in self.densities)
-        check_limit("the number of priors that densities gives a cell", count, MOST_PRIORS_IN_A_CELL)
+        priors.check_cell(count, "densities and fixed_ratios")
         recipes = [
             (size, ratio, density, column, row)
             for size, density in zip(self.fixed_sizes, self.densities, strict=True)
@@ -100,6 +97,7 @@ class AnchorGenerator(PriorOperator):
             stride=check.list_of(check.positive, length=2),
             offset=check.finite,
         )
+        priors.check_cell(len(self.aspect_ratios) * len(self.anchor_sizes), "anchor_sizes and aspect_ratios")
         recipes = [(size, ratio) for ratio in self.aspect_ratios for size in self.anchor_sizes]
         self._configure(
             "anchor_generator", recipes, self.variances, Grid(self.stride[0], self.stride[1], self.offset, False)

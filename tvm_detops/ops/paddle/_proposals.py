@@ -82,7 +82,7 @@ class GenerateProposals(PackedOperator):
         limit = plan.rows_for_each_image("scores", sizes["HWA"], top_k, limit)
         return Launch(
             "generate_proposals",
-            {"images": images, "rows": images * max(limit, 1)},
+            {"images": plan.batch_size(images), "rows": images * max(limit, 1)},
             not limit,
             **plan.GREEDY_DEFAULTS | {"top_k": top_k, "eta": self.eta if suppresses else 1.0},
             channels_first=True,

@@ -11,7 +11,7 @@ from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, refuse_gradients
 from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, as_float32, like
-from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
+from tvm_detops.spec.limits import MAX_BOXES, MAX_ELEMENTS, check_limit
 from tvm_detops.spec.plans.sources import BOX_FORMATS
 
 
@@ -19,6 +19,7 @@ from tvm_detops.spec.plans.sources import BOX_FORMATS
 class BoxIou(Operator):
     """`box_iou` with its format checked once. Call it with `boxes1` and `boxes2`."""
 
+    _BOX_LISTS = (0, 1)
     fmt: str = "xyxy"
 
     def __post_init__(self) -> None:
@@ -32,6 +33,7 @@ class BoxIou(Operator):
         except ValueError:
             raise ValueError(f"the leading axes of boxes1 {boxes1} and boxes2 {boxes2} do not broadcast") from None
         check_limit("the number of pairs of boxes1 and boxes2", math.prod(shape), MAX_ELEMENTS)
+        check_limit("the product of the leading axes of boxes1 and boxes2", math.prod(shape[:-2]), MAX_BOXES)
         return (shape,)
 
     def __call__(self, boxes1: Tensor, boxes2: Tensor) -> Tensor:
@@ -43,7 +45,7 @@ class BoxIou(Operator):
             return like(boxes1, launch.run(gpu, first, second)[0][0])
         (shape,) = self.output_shapes(first.shape, second.shape)
         ious = (gpu or np).empty(shape, FLOAT32)
-        for index in np.ndindex(shape[:-2]):
+        for index in np.ndindex(shape[:-2]) if math.prod(shape) else ():
             ious[index] = launch.run(gpu, _broadcast_item(first, index), _broadcast_item(second, index))[0][0]
         return like(boxes1, ious)
 

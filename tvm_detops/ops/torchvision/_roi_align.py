@@ -8,10 +8,10 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of, image_of_each_row, joined
-from tvm_detops.ops._roi_align import RoiOperator, output_size
+from tvm_detops.ops._roi_align import RoiOperator, output_size, storage_of
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, check_image_indices, refuse_gradients
 from tvm_detops.runtime.gpu.libraries import Gpu
-from tvm_detops.runtime.tensors import INT32, Array, Shape, Tensor, as_integers, as_real, shape_of
+from tvm_detops.runtime.tensors import INT32, Array, Shape, Tensor, as_array, as_integers, as_real, shape_of
 from tvm_detops.spec.limits import MAX_SAMPLES
 
 
@@ -44,17 +44,17 @@ class RoiAlign(RoiOperator):
     def __call__(self, input: Tensor, boxes: Tensor | Sequence[Tensor]) -> Tensor:
         refuse_gradients("roi_align", input=input, boxes=boxes)
         gpu = gpu_of(input=input, boxes=boxes)
-        self._launch("float32", shape_of(input, "input"), (0, 4))
-        if not isinstance(boxes, list | tuple):
-            self._check_if_large(input, boxes)
-        features = as_real(input, "input", keeps_float16=True)
-        corners, image_of = self._split(gpu, features, boxes)
+        array, is_list = as_array(input, "input"), _is_list_of_images(boxes)
+        rois = [as_array(one, "boxes") for one in (boxes if is_list else [boxes])]
+        self._launch(storage_of(array), array.shape, (sum(one.shape[0] for one in rois if one.ndim == 2), 4))
+        features = as_real(array, "input", keeps_float16=True)
+        corners, image_of = self._split(gpu, features, rois if is_list else rois[0])
         check_image_indices(image_of, "the image of each of the boxes", len(features))
         return self._pool(gpu, input, features, corners, image_of)
 
     def _split(self, gpu: Gpu | None, features: Array, boxes: Any) -> tuple[Array, Array]:
         """The corners, and the image of each box."""
-        if isinstance(boxes, list | tuple) and not (boxes and shape_of(boxes[0], "boxes[0]") == (5,)):
+        if isinstance(boxes, list):
             arrays = [box_rows(self._boxes_like(features, one)) for one in boxes]
             counts = [Sizes().match(f"boxes[{index}]", one.shape, "L", 4)[0] for index, one in enumerate(arrays)]
             corners = joined(gpu, arrays) if arrays else np.empty((0, 4), features.dtype)
@@ -63,6 +63,11 @@ class RoiAlign(RoiOperator):
         if rows.shape[1:] != (5,):
             Sizes().match("boxes", rows.shape, "K", 5)
         return rows[:, 1:].copy(), as_integers(rows[:, 0], "the first column of boxes", INT32, whole_floats=True)
+
+
+def _is_list_of_images(boxes: Any) -> bool:
+    """And not one of rows, each with its image's number."""
+    return isinstance(boxes, list | tuple) and not (boxes and shape_of(boxes[0], "boxes[0]") == (5,))
 
 
 _operator = check.cached(RoiAlign)
