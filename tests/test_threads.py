@@ -70,6 +70,21 @@ def test_a_large_call_is_shared_and_gives_the_same_bits(name, shared):
     assert os.sched_getaffinity(0) == affinity
 
 
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+@pytest.mark.parametrize("sides", [(48, 24), (60,)], ids=["in a later head", "in a later round"])
+def test_a_shared_float16_scan_whose_threshold_rises_through_zero(layout, sides, monkeypatch):
+    """The scan orders negative and positive halves in different ways, so what the threads found then lapses."""
+    backend, rng = Cpu(CPU_TARGETS[-1]), np.random.default_rng(0)
+    monkeypatch.setattr(kernels.Kernel, "run", lambda *call: backend.run(*call))
+    heads = [np.float16(np.dstack([np.full((side, side, 4), 12), rng.normal(0, 2, (side, side, 3))])) for side in sides]
+    heads = [head[None] if layout == "nhwc" else head.transpose(2, 0, 1)[None].copy() for head in heads]
+    options = {"score_threshold": 0.1, "iou_threshold": 0.1, "class_agnostic": True, "max_detections": 50}
+    pipeline = detops.DflPipeline(num_classes=3, bins=1, strides=[8, 16][: len(sides)], layout=layout, **options)
+    alone = as_bytes(pipeline(*heads))
+    backend.parts = 2
+    assert as_bytes(pipeline(*heads)) == alone
+
+
 def test_a_small_call_is_not_shared(shared):
     detops.set_threads(8)
     rng = np.random.default_rng(0)

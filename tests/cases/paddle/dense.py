@@ -10,7 +10,7 @@ from cases import draw
 from cases.case import Case
 from cases.compare import boxes_close, clipped_boxes_close, close, same
 
-DECODED = boxes_close, partial(close, rtol=3e-6)
+DECODED = clipped_boxes_close, partial(close, rtol=3e-6)
 
 
 def yolo_box(rng, bands, iou_aware=False, tame=False):

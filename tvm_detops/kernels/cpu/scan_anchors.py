@@ -1,7 +1,7 @@
 """What the scans of anchors share. Each first rules out most anchors by their stored codes, and scores the rest."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -30,10 +30,6 @@ class Gate:
     def flip(self) -> Expr:
         return self._flip.value
 
-    def has_flip(self, flip: Expr) -> Expr:
-        """Codes that were read under one flip mean nothing under another."""
-        return T.EQ(self.flip, flip) if isinstance(self.stored, Float16) else True
-
     def codes(self, index: Expr) -> Expr:
         return self.stored.rough_codes(index, self._flip.value)
 
@@ -55,16 +51,7 @@ class AnchorScan:
         self.objectness_gate = Gate((run.objectness or run.classes).stored, self.primitives)
         self._move_gates()
         assert job.screen
-        self.tops, self._is_screened = (
-            job.screen.next_run(run.length),
-            job.screen.is_filled,
-        )  # each anchor's highest code
-        self._first_flip = let(self.class_gate.flip)
-
-    @property
-    def has_tops(self) -> Expr:
-        """Whether other threads have found them."""
-        return self._is_screened & self.class_gate.has_flip(self._first_flip)
+        self.screened, self.tops = job.screen, job.screen.next_run(run.length)  # each anchor's highest code
 
     @contextmanager
     def when_classes_gate(self) -> Iterator[None]:
@@ -85,9 +72,15 @@ class AnchorScan:
             else:
                 self.class_gate.move(self.class_bound)
 
-    def tighten(self) -> None:
+    def tighten(self, on_flip: Callable[[], None] = lambda: None) -> None:
+        """Codes that were read under one flip mean nothing under another."""
         with self.sieve.tightened():
+            flip = let(self.class_gate.flip)
             self._move_gates()
+            if isinstance(self.class_gate.stored, Float16):
+                with when(T.NE(self.class_gate.flip, flip)):
+                    self.screened.discard()
+                    on_flip()
 
     def objectness_passes(self, anchor: Expr) -> Expr:
         assert self.run.objectness

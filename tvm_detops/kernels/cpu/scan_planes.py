@@ -46,7 +46,11 @@ class PlaneScan(AnchorScan):
         # The classes that may pass for some anchor of the current vector, and for each the anchors' bits and keys.
         self._listed, self._passing = (frame.scratch("int32", source.scores.classes) for _ in range(2))
         self._keys = frame.scratch("int32", source.scores.classes, schedule.lanes)
-        tops_end = Cell(choose(self.has_tops, run.length, 0))
+        tops_end = Cell(choose(self.screened.is_filled, run.length, 0))
+
+        def forget_tops() -> None:
+            tops_end.value = 0
+
         with vectors(run.length, TILE) as tile:
             count = let(T.min(run.length - tile.start, TILE))
             with self.when_classes_gate(), when(tile.start >= tops_end.value):
@@ -55,9 +59,7 @@ class PlaneScan(AnchorScan):
             whole, rest = divide(count, schedule.lanes)
             self._visit(tile.start, whole, schedule.lanes)
             self._visit(let(tile.start + count - rest), rest, 1)
-            flip = let(self.class_gate.flip)
-            self.tighten()
-            tops_end.value = choose(self.class_gate.has_flip(flip), tops_end.value, 0)
+            self.tighten(on_flip=forget_tops)
 
     def _find_tops(self, start: Expr, count: Expr) -> None:
         """Each anchor's highest code at its gate. Reading a few rows at a time keeps the prefetcher ahead."""

@@ -77,7 +77,7 @@ class RowScan(AnchorScan):
 
     def _class_gates(self) -> Iterator[Callable[[Expr], Expr]]:
         gate = self.class_gate
-        for has_tops in either(self.has_tops):
+        for has_tops in either(self.screened.is_filled):
             if has_tops:
                 yield lambda anchor: gate.passes(self.tops[anchor])
                 continue

@@ -4,7 +4,7 @@ The finishing call then does the whole job, but reads only the scores whose high
 """
 
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Array, Cell, Expr, element_type, let
+from tvm_detops.kernels.ir import Array, Cell, Expr, choose, element_type, let
 from tvm_detops.kernels.sources import Source
 from tvm_detops.kernels.sources.heads import Heads
 from tvm_detops.kernels.sources.layouts import BestClass, ClassesFirst
@@ -16,7 +16,15 @@ class Screen:
     """`tops` is shared if the job has one image. A scan that is not shared may use it too."""
 
     def __init__(self, tops: Array, is_filled: Expr) -> None:
-        self._tops, self.is_filled, self._used = tops, is_filled, Cell(0)
+        self._tops, self._is_filled, self._used = tops, Cell(choose(is_filled, 1, 0)), Cell(0)
+
+    @property
+    def is_filled(self) -> Expr:
+        return self._is_filled.value > 0
+
+    def discard(self) -> None:
+        """For the rest of the call, later runs and rounds included."""
+        self._is_filled.value = 0
 
     def rewind(self) -> None:
         self._used.value = 0
