@@ -26,7 +26,7 @@ test-torch: .venv-torch/.all
 	TEST_ALL=1 TEST_GPUS='emulated-torch real' .venv-torch/bin/pytest tests/gpu/test_calls.py tests/gpu/test_answers.py
 
 long-run: .venv/.dev
-	PYTHONPATH=tests $(BIN)/python -m safety.long_run
+	TEST_ALL=1 PYTHONPATH=tests $(BIN)/python -m safety.long_run
 	PYTHONPATH=tests $(BIN)/python -m safety.soak 1000000
 
 try-installs: .venv/.dev

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from cases import CHECKS
 from cases.draw import Sized
-from support.backends import CPU_TARGETS, TEST_ALL, VARIANTS, sampled
+from support.backends import CPU_TARGETS, TEST_ALL, VARIANTS, sampled, variants_on
 from support.fenced import fenced_function
 from support.guarded import GUARDS, call_guarded
 from support.stress import around
@@ -15,10 +15,14 @@ from tvm_detops.runtime.kernel import Kernel
 from tvm_detops.schedules.spaces import search_space
 from tvm_detops.spec.targets import load_target
 
-each_variant = pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.name)
+EACH_ON_EACH = [
+    pytest.param(target, variant, id=f"{target}-{variant.name}")
+    for target in CPU_TARGETS
+    for variant in variants_on(target)
+]
 
 
-@each_variant
+@pytest.mark.parametrize(("cpu", "variant"), EACH_ON_EACH, indirect=["cpu"])
 def test_variant_equals_its_reference(cpu, variant):
     ran = set()
     for seed in range(6 if variant.fixed else 60 if cpu.target == CPU_TARGETS[-1] else 20):

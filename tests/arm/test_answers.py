@@ -16,7 +16,7 @@ both_targets = pytest.mark.parametrize("target", ["armv7", "aarch64"])
 
 
 def assert_same_answers(target, variant, workload):
-    library = libraries(CPU_TARGETS[0], variant.kernel)[variant.name][1]
+    library = libraries(CPU_TARGETS[-1], variant.kernel)[variant.name][1]
     result, _ = call_guarded(variant.kernel, tvm_ffi.load_module(str(library))[variant.symbol], workload.arguments)
     expected = [output.copy() for output in workload.outputs]
     for output in workload.outputs:

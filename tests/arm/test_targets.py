@@ -1,6 +1,7 @@
 """Which ARM target a machine gets, and what its libraries may need."""
 
 import re
+import shutil
 import subprocess
 from importlib import util
 
@@ -52,9 +53,10 @@ def test_a_stray_symbol_is_refused(name, tmp_path):
     linker = find_linker(load_target(name))
 
     class Module:
-        def write_to_file(self, path):
+        def write_to_file(self, path, _format):
             (source := tmp_path / "kernel.c").write_text("int stray(int); int kernel(int x) { return stray(x); }")
-            subprocess.run([*linker.command, "-O1", "-fPIC", "-c", source, "-o", path], check=True)
+            subprocess.run([*linker.command, "-O1", "-fPIC", "-c", source, "-o", tmp_path / "own.o"], check=True)
+            shutil.copyfile(tmp_path / "own.o", path)
 
     with pytest.raises(DetopsError, match=r"kernel\.so needs stray, which"):
         link(Module(), linker, tmp_path / "kernel.so")

@@ -9,7 +9,7 @@ import time
 from contextlib import ExitStack
 
 import pytest
-from support.backends import BUILT, CPU_TARGETS, VARIANTS, bundle
+from support.backends import BUILT, CPU_TARGETS, bundle, variants_on
 from support.boards import listening, need_emulator, process, served
 
 from tvm_detops.remote.addresses import Address, Route
@@ -25,11 +25,14 @@ def installed(folder):
     return current.readlink(), {file.name: file.read_bytes() for file in current.iterdir()}
 
 
-def test_every_aarch64_kernel_gives_this_machines_answers(command):
+def test_the_aarch64_kernels_give_this_machines_answers(command, monkeypatch):
     need_emulator()
+    monkeypatch.setattr("tvm_detops.cli.shared.all_variants", lambda: variants_on("aarch64"))
     bundle("aarch64"), bundle(HOST)
     output = command("deploy", "aarch64", "--emulate", "--out", BUILT)
-    assert set(re.findall(r"^(\S+) +\w+ +same ", output, re.MULTILINE)) >= {variant.name for variant in VARIANTS}
+    assert set(re.findall(r"^(\S+) +\w+ +same ", output, re.MULTILINE)) >= {
+        variant.name for variant in variants_on("aarch64")
+    }
     assert "emulated us" in output and "installed in" in output
 
 

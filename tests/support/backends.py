@@ -36,10 +36,15 @@ def sampled(variants, turn):
     return variants if TEST_ALL else [some[(turn + index) % len(some)] for index, some in enumerate(forms.values())]
 
 
+def variants_on(target):
+    """All of them on this machine's two best targets."""
+    return VARIANTS if target in CPU_TARGETS[-2:] else sampled(VARIANTS, 0)
+
+
 @cache
 def bundle(target, kernel=None, workers=1):
-    """The target's bundle, with the shipped tuning logs, in which this kernel or else every kernel is up to date."""
-    wanted = [variant for variant in VARIANTS if kernel in (None, variant.kernel)]
+    """The target's bundle, with the shipped tuning logs, where this kernel or else all tested there are up to date."""
+    wanted = [variant for variant in VARIANTS if kernel == variant.kernel] if kernel else variants_on(target)
     for _, error in Builder(load_target(target), BUILT / target, [ROOT / "tuning_logs"]).build(wanted, workers=workers):
         assert not error, error
     return BUILT / target

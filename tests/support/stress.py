@@ -4,11 +4,12 @@ The caller compares the first answer with the reference, and every other answer 
 """
 
 from collections import Counter
+from functools import cache
 from itertools import product
 
 import numpy as np
 
-from support.backends import CPU_TARGETS, cpu_functions
+from support.backends import CPU_TARGETS, cpu_functions, variants_on
 from support.guarded import GUARDS, call_guarded, declared_arguments
 from support.inputs import SPECIAL
 from tvm_detops.spec.registry import KERNELS
@@ -31,6 +32,11 @@ def wild(rng, array):
     return np.where(rng.random(array.shape) < rng.choice([0, 0.02, 0.3, 1]), noise, array)
 
 
+@cache
+def _targets(kernel):
+    return [target for target in CPU_TARGETS if any(variant.kernel == kernel for variant in variants_on(target))]
+
+
 class Stress:
     def __init__(self, seed, guards=GUARDS, more_functions=lambda kernel, sizes: ()):
         self.calls, self.variants = Counter(), set()
@@ -48,7 +54,7 @@ class Stress:
 
     def _ways(self, kernel, sizes):
         """(name, function, parts, guard)."""
-        for target, guard in product(CPU_TARGETS, self._guards):
+        for target, guard in product(_targets(kernel), self._guards):
             for variant, function in cpu_functions(target, kernel).values():
                 if variant.accepts(sizes):
                     self.variants.add(variant.name)
