@@ -134,7 +134,10 @@ def test_threads_share_an_operator_that_was_pickled():
         ({"max_detections": 1.5}, "max_detections must be an integer"),
         ({"max_detections": 2**40, "padded": True}, "max_detections .* the limit is"),
         ({"box_format": "xyhw"}, "box_format cannot be 'xyhw'; did you mean"),
-        ({"boxes": np.broadcast_to(0.0, (2**30, 4)), "scores": np.broadcast_to(0.0, 2**30)}, "boxes .* the limit is"),
+        (
+            {"boxes": np.broadcast_to(0.0, (2**30, 4)), "scores": np.broadcast_to(0.0, 2**30)},
+            "number of boxes is 1,073,741,824, and the limit is",
+        ),
     ],
 )
 def test_bad_input_is_named(change, message):

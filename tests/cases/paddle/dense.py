@@ -10,7 +10,7 @@ from cases import draw
 from cases.case import Case
 from cases.compare import boxes_close, clipped_boxes_close, close, same
 
-DECODED = clipped_boxes_close, partial(close, rtol=3e-6)
+DECODED = boxes_close, partial(close, rtol=3e-6)
 
 
 def yolo_box(rng, bands, iou_aware=False, tame=False):
@@ -34,7 +34,9 @@ def yolo_box(rng, bands, iou_aware=False, tame=False):
         "iou_aware_factor": choose(rng, 0.0, 0.4, 1.0),
     }
     head = head if tame else choose(rng, head, head, inputs.spoil(rng, head))
-    return Case("paddle.yolo_box", (head, sizes), attributes, DECODED)
+    # On a long, flat grid a narrow box has corners far smaller than the centre and height that they come from.
+    comparisons = (clipped_boxes_close, DECODED[1]) if draw.wanted(rng, "long") else DECODED
+    return Case("paddle.yolo_box", (head, sizes), attributes, comparisons)
 
 
 def prior_box(rng):
