@@ -63,11 +63,9 @@ def steps(out: Path) -> list[Step]:
 
 def run(step: Step, seconds: float, log: Path) -> str:
     paths = os.pathsep.join(str(KIT / folder) for folder in ("", "packages", "tests"))
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("DETOPS_")} | {
-        "TEST_ALL": "1"
-    }
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("DETOPS_")}
     variables |= {"PYTHONPATH": paths, "PYTHONUNBUFFERED": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    variables |= {"TVM_FFI_DISABLE_TORCH_C_DLPACK": "1", "DETOPS_NO_BUILD": "1", **step.variables}
+    variables |= {"TVM_FFI_DISABLE_TORCH_C_DLPACK": "1", "DETOPS_NO_BUILD": "1", "TEST_ALL": "1", **step.variables}
     if (KIT / "data").is_dir():
         variables["DETOPS_TEST_DATA"] = str(KIT / "data")
     with log.open("wb") as output:

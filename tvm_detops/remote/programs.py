@@ -66,9 +66,8 @@ def _fetch_runtime(pins: Sequence[str], folder: Path) -> None:
     with tempfile.TemporaryDirectory() as wheels:
         options = ["--no-deps", "--only-binary=:all:", "--platform=manylinux_2_28_aarch64", "--dest", wheels]
         command = [sys.executable, "-m", "pip", "download", *options, *pins]
-        if (
-            result := subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-        ).returncode:
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        if result.returncode:
             raise DetopsError(f"cannot fetch TVM's runtime: {shlex.join(command)}\n{result.stderr.strip()[-2000:]}")
         for member, package in RUNTIME.items():
             with zipfile.ZipFile(next(Path(wheels).glob(f"{package.replace('-', '_')}-*.whl"))) as wheel:
