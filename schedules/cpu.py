@@ -20,7 +20,7 @@ from tvm_detops.schedules.llvm import fenced
 from tvm_detops.schedules.llvm_targets import llvm_target
 from tvm_detops.schedules.passes import compile_function
 from tvm_detops.schedules.spaces import Knobs
-from tvm_detops.schedules.x86 import X86Primitives
+from tvm_detops.schedules.x86 import x86_primitives
 from tvm_detops.spec.plans.dense import LevelPlan, OrderCheckPlan, RoiAlignPlan
 from tvm_detops.spec.plans.detection import DetectionPlan
 from tvm_detops.spec.registry import KERNELS
@@ -31,7 +31,7 @@ from tvm_detops.spec.variants import Variant
 def compile_for_cpu(variant: Variant, target: Target, knobs: Knobs) -> Any:
     """A runtime module with one function, named after the variant."""
     plan = KERNELS[variant.kernel].plan
-    primitives = arm_primitives(target) if target.schedules == "arm" else X86Primitives()
+    primitives = (arm_primitives if target.schedules == "arm" else x86_primitives)(target)
 
     def build(body: Callable[[Frame], Expr], schedule: Callable[[Any], Any] | None = None) -> Any:
         if primitives.flushes_subnormals:
@@ -43,7 +43,7 @@ def compile_for_cpu(variant: Variant, target: Target, knobs: Knobs) -> Any:
             case DetectionPlan():
                 function = build(partial(detect, plan, CpuSchedule(primitives, target.vector_bytes, **knobs)))
             case RoiAlignPlan():
-                function = build(lambda frame: RoiAlign(plan, RoiSchedule(**knobs), frame).emit())
+                function = build(lambda frame: RoiAlign(plan, RoiSchedule(primitives, **knobs), frame).emit())
             case LevelPlan():
                 function = build(partial(sort_by_level, knobs["lanes"]))
             case OrderCheckPlan():

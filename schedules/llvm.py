@@ -1,12 +1,15 @@
 """Primitives in LLVM's portable intrinsics, which it maps to each CPU's own instructions."""
 
 import operator
+from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.ir import Expr, cast, choose, element_type, lane_count, let
+from tvm_detops.kernels.function import CACHE_LINE
+from tvm_detops.kernels.ir import Array, Expr, Lanes, cast, choose, element_type, lane_count, let
 from tvm_detops.kernels.real import Operation
 
 
@@ -26,6 +29,7 @@ class PortablePrimitives:
     screens_blocks = False
     divides_vectors = True
     flushes_subnormals = False
+    compress_lanes = 1
 
     def highest(self, first: Expr, second: Expr) -> Expr:
         return let(choose(first > second, first, second))
@@ -58,6 +62,20 @@ class PortablePrimitives:
             return _reduce_floats(operation, vector)
         name = operation if operation == "add" else ("u" if dtype.startswith("u") else "s") + operation
         return T.call_llvm_pure_intrin(dtype, f"llvm.vector.reduce.{name}", vector)
+
+    def load_fours(self, array: Array, start: Expr, lanes: int) -> list[Expr]:
+        mixed = let(array[Lanes(start, lanes * 4)])
+        return [tirx.Shuffle([mixed], list(range(field, lanes * 4, 4))) for field in range(4)]
+
+    def compress(self, mask: Expr, vectors: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
+        return let(cast(mask, "int32")), list(vectors)
+
+    def prefetch(self, array: Array, at: Lanes, bytes_on: int = 0) -> None:
+        size, how = np.dtype(array.dtype).itemsize, [*map(T.int32, (0, 3, 1))]  # to read, into every cache, as data
+        for offset in range(bytes_on, bytes_on + at.count * size, CACHE_LINE):
+            T.evaluate(
+                T.call_llvm_intrin("void", "llvm.prefetch", T.address_of(array[at.start + offset // size]), *how)
+            )
 
 
 def _reduce_floats(operation: Literal["min", "max", "add"], vector: Expr) -> Expr:

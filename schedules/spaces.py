@@ -52,6 +52,7 @@ def _gpu_space(variant: Variant) -> Space:
 def _for_arm(space: Space, variant: Variant, target: Target) -> Space:
     """Defaults that were chosen by counting instructions. aarch64 has twice the registers, so it unrolls further."""
     is_64_bit, defaults = target.architecture == "aarch64", {"scan_lanes": 64, "pair_lanes": 4, "class_lanes": 8}
+    defaults["prefetch_bytes"] = 0
     if is_64_bit and "window" in space:
         defaults["lanes"] = 8
     if "rows_per_pass" in space:
@@ -93,14 +94,16 @@ def _detection_space(plan: DetectionPlan, variant: Variant, lanes: Knob) -> Spac
         "batch": Knob(64, (32, 64, 128)),
     }
     if isinstance(plan.source, ScoresAndBoxes) and not plan.table.runners_up:
-        space["scan_lanes"] = Knob(32, (16, 32, 64))
+        space |= {"scan_lanes": Knob(64, (16, 32, 64)), "prefetch_bytes": Knob(2048, (0, 1024, 2048, 4096))}
     if not isinstance(plan.source, ScoresAndBoxes) and plan.source.family != "yolo":
-        space |= {"rows_per_pass": Knob(8, (2, 4, 8)), "top_registers": Knob(1, (1, 2, 4))}
+        space |= {"rows_per_pass": Knob(8, (2, 4, 5, 8, 10)), "top_registers": Knob(2, (1, 2, 4))}
     if isinstance(plan.suppression, Greedy | Matrix):
         space["reserve"] = Knob(4, (2, 4, 8))
         space["pair_lanes"] = Knob(8, (4, 8, 16))
     if isinstance(plan.suppression, Greedy) and variant.shapes.get("boxes", (0, LARGEST))[1] > MOST_BOXES_WITHOUT_GRID:
         space |= {"grid_after": Knob(32, (16, 32, 64)), "cell_percent": Knob(100, (70, 100, 140, 200))}
+        if plan.only_suppresses:
+            space["wave_growth"] = Knob(4, (2, 3, 4, 16))
     return space
 
 

@@ -150,6 +150,10 @@ class Array:
         offset = cast(elements, "uint64") * T.uint64(np.dtype(self.dtype).itemsize)
         return Array.at_address(self.address + offset, self.dtype, self.shape)
 
+    def misalignment(self, index: Expr, lanes: int) -> Expr:
+        """How many elements that one lies past the last address at which a vector would be aligned."""
+        return (cast(T.truncdiv(self.address, T.uint64(np.dtype(self.dtype).itemsize)), "int32") + index) & (lanes - 1)
+
     def reshape(self, *shape: Expr) -> "Array":
         return Array(self.buffer, shape)
 

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from tvm import tirx
 
-from tvm_detops.kernels.cpu.primitives import CpuSchedule
+from tvm_detops.kernels.cpu.primitives import CpuSchedule, Primitives
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Array, Cell, Expr, Lanes, cast, choose, in_groups, let, loop, spread, vectors
 
 SLACK = 128  # room on each side of a list of candidates, for whole vectors and the sort's window
+NO_KEY = 2**31 - 1  # worse than any score's
 
 
 class Candidates:
@@ -33,10 +34,37 @@ class Candidates:
         self.put(key, number, lanes)
         self.end.value += lanes
 
+    def take(self, source: "Candidates", is_wanted: Callable[[Expr], Expr], primitives: Primitives) -> None:
+        """Becomes those of `source` whose keys are wanted, in their order. It may be its own source.
+
+        `NO_KEY` must not be wanted.
+        """
+        count, lanes = let(source.count), primitives.compress_lanes
+        source.put(NO_KEY, 0, 4 * lanes)
+        self.end.value = SLACK
+        with vectors(count, 4 * lanes) as group:  # loads go before stores, as in `in_groups`
+            packed = []
+            for at in (Lanes(group.start + step, lanes) for step in range(0, group.count, lanes)):
+                key, number = let(source.keys[at + SLACK]), let(source.numbers[at + SLACK])
+                packed.append(primitives.compress(is_wanted(key), (key, number)))
+            for taken, (key, number) in packed:
+                self.put(key, number, lanes)
+                self.end.value += taken
+
+    def key_range(self, schedule: CpuSchedule) -> tuple[Expr, Expr]:
+        """The best key and the worst, of at least one."""
+        some_key, lanes, reduce = let(self.keys[SLACK]), schedule.lanes, schedule.primitives.reduce
+        self.put(some_key, 0, lanes)
+        best, worst = Cell(spread(some_key, lanes)), Cell(spread(some_key, lanes))
+        with vectors(self.count, lanes) as at:
+            key = let(self.keys[at + SLACK])
+            best.value, worst.value = tirx.min(best.value, key), tirx.max(worst.value, key)
+        return let(reduce("min", best.value)), let(reduce("max", worst.value))
+
     def count_under(self, key: Expr, schedule: CpuSchedule) -> Expr:
         """How many are better than this key."""
         count, better = let(self.count), Cell(spread(0, schedule.lanes))
-        self.put(2**31 - 1, 0, schedule.lanes)
+        self.put(NO_KEY, 0, schedule.lanes)
         with vectors(count, schedule.lanes) as at:
             better.value += cast(self.keys[at + SLACK] < key, "int32")
         return let(schedule.primitives.reduce("add", better.value))

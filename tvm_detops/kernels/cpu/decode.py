@@ -4,8 +4,6 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tvm import tirx
-
 from tvm_detops.kernels.cpu.candidates import Batch
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
 from tvm_detops.kernels.function import Frame
@@ -46,9 +44,7 @@ def decode(
             if rivals.groups:
                 rivals.groups[0, index] = source.scores.group(candidate)
         with vectors(ranked.length, lanes) as at:
-            mixed = [let(raw[four, Lanes(at.start * 4, lanes * 4)]) for four in range(fours)]
-            fields = [
-                Real(tirx.Shuffle([four], list(range(field, lanes * 4, 4)))) for four in mixed for field in range(4)
-            ]
+            starts = ((four * room + at.start) * 4 for four in range(fours))
+            fields = [Real(field) for start in starts for field in schedule.primitives.load_fours(raw, start, lanes)]
             source.boxes.decode(image, fields[: source.boxes.raw_values]).store(rivals.sides, at, 0)
         yield Decoded(ranked, rivals)

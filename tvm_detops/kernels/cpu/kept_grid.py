@@ -13,6 +13,7 @@ Centres are doubled throughout (x1 + x2), which saves a multiplication.
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from tvm.script.ir_builder import tirx as T
 
@@ -20,7 +21,7 @@ from tvm_detops.kernels.boxes import Box
 from tvm_detops.kernels.cpu.decode import Decoded
 from tvm_detops.kernels.cpu.kept_list import KeptList
 from tvm_detops.kernels.cpu.margins import MARGIN, share_factor, shared_area
-from tvm_detops.kernels.cpu.primitives import CpuSchedule
+from tvm_detops.kernels.cpu.primitives import CpuSchedule, each_bit, low_bits, vector_bits
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import (
     Cell,
@@ -29,7 +30,6 @@ from tvm_detops.kernels.ir import (
     break_if,
     cast,
     choose,
-    divide,
     either,
     let,
     loop,
@@ -51,6 +51,14 @@ FARTHEST_CELL = 2.0**22
 SHARE = 4  # the row of a block that holds `_share`
 
 
+class _Footprint(NamedTuple):
+    """The cells in which a box is filed."""
+
+    corner: Expr
+    columns: Expr
+    rows: Expr  # 0 if it belongs in the plain list
+
+
 class KeptGrid:
     """`loosest` has the lowest threshold that any candidate is tested with."""
 
@@ -65,6 +73,7 @@ class KeptGrid:
         # For each cell: its oldest block, and the pool slot of its newest box.
         self._first, self._last = (frame.scratch("int32", T.truncdiv(capacity, 2) + SMALLEST_TABLE) for _ in range(2))
         self._cells, self._shares = (frame.scratch(dtype, schedule.batch_room) for dtype in ("int32", "float32"))
+        self._footprints = frame.scratch("int32", len(_Footprint._fields), schedule.batch_room)
         self._used, self._table, self._columns = Cell(1), Cell(0), Cell(0)
         self._origin, self._scale = [Cell(0.0), Cell(0.0)], [Cell(0.0), Cell(0.0)]
         safe = threshold * 0.999  # the computed IoU may exceed the true one by a few roundings
@@ -92,14 +101,18 @@ class KeptGrid:
             self._first[at] = 0
         # The list shrinks in place. Rows left behind its end are kept boxes too, so testing them does no harm.
         length, listed.length.value = let(listed.length.value), 0
-        with loop(length) as index:
-            rival = listed.rivals.load(index)
+        with vectors(length, self._schedule.batch) as batch:
+            count = let(T.min(length - batch.start, batch.count))
+            with vectors(count, self._lanes) as at:
+                self._prepare_filing(at, listed.rivals.load(at + batch.start))
+            with loop(count) as index:
+                rival = listed.rivals.load(batch.start + index)
 
-            def stay() -> None:
-                listed.rivals.store(rival, let(listed.length.value))
-                listed.length.value += 1
+                def stay() -> None:
+                    listed.rivals.store(rival, let(listed.length.value))
+                    listed.length.value += 1
 
-            self.file(rival, otherwise=stay)
+                self.file(index, rival, otherwise=stay)
 
     def _measure(self, listed: KeptList, candidates: Expr) -> None:
         """A cell should hold a few vectors' worth of candidates, but stays near the size of the typical reach."""
@@ -139,8 +152,8 @@ class KeptGrid:
             mixed = mixed + wrapping(group) * T.uint32(0x9E3779B1)
         return let(reinterpret(mixed, "int32") & (self._table.value - 1))
 
-    def locate(self, batch: Decoded) -> None:
-        """Finds the cell of each candidate in a batch, for `suppresses`."""
+    def locate(self, batch: Decoded, may_file: bool = True) -> None:
+        """Finds the cell of each candidate in a batch and, if it may be filed, where."""
         with vectors(batch.ranked.length, self._schedule.lanes) as at:
             rival = batch.rivals.load(at)
             axes = self._axes(rival.box)
@@ -150,7 +163,10 @@ class KeptGrid:
             if self._loosest.pixel_offset is not None:  # Paddle's rule lets anything suppress a flipped or NaN box
                 is_local &= (smaller(rival.box.width(), rival.box.height()) >= 0.0) & self._is_finite(axes)
             self._cells[at] = choose(is_local, self._cell(column, row, rival.group), ANYWHERE)
-            self._shares[at] = self._share(rival.box).expr
+            if may_file:
+                self._prepare_filing(at, rival)
+            else:
+                self._shares[at] = self._share(rival.box).expr
 
     def _share(self, box: Box) -> Real:
         """One box's part of the overlap that is needed."""
@@ -170,11 +186,9 @@ class KeptGrid:
 
     def _cell_suppresses(self, index: Expr, candidate: Rival, rule: Rule) -> Expr:
         """Divides only for a pair that is over the loosest threshold or, if that is the rule, within its margin."""
-        block, share = Cell(cast(self._first[self._cells[index]], "int64")), Real(self._shares[index])
-        any_lane, at = self._schedule.primitives.any_lane, Lanes(0, self._lanes)
+        block, any_lane = Cell(cast(self._first[self._cells[index]], "int64")), self._schedule.primitives.any_lane
         with repeat_while(T.bool(True)):
-            kept, needed = self._rivals.load(at, block.value), Real(self._rivals.sides[block.value, SHARE, at]) + share
-            shared = shared_area(kept.box, candidate.box, rule, self._schedule.primitives)
+            kept, shared, needed = self._overlaps(block.value, index, candidate, rule)
             with when(any_lane(kept.in_group_of(candidate, shared > needed))):
                 if rule is self._loosest and rule.pixel_offset is None:
                     break_if(any_lane(kept.in_group_of(candidate, shared > needed * self._clear_factor)))
@@ -183,20 +197,55 @@ class KeptGrid:
             break_if(block.value < 1)
         return block.value > 0
 
-    def file(self, rival: Rival, otherwise: Callable[[], None]) -> None:
-        axes = self._axes(rival.box)
-        (column, columns), (row, rows) = (self._cells_reached(*sizes, axis) for axis, sizes in enumerate(axes))
-        is_ordinary = self._is_finite(axes) & (smaller(axes[0][1], axes[1][1]) > 1 / HUGE)
-        if self._loosest.pixel_offset is not None:
-            is_ordinary &= smaller(rival.box.width(), rival.box.height()) >= 0.0
-        is_ordinary &= self._used.value + MAX_CELLS_PER_BOX <= self._blocks
-        for fits in either(is_ordinary & (Real(columns) * Real(rows) < MAX_CELLS_PER_BOX)):
+    def surely_suppresses(self, batch: Decoded) -> Expr:
+        """A bit for each candidate of a located batch. They all take a step along their chains at a time.
+
+        So no branch depends on a test, and the loads of many candidates overlap.
+        """
+        primitives, length, steps = self._schedule.primitives, batch.ranked.length, self._cells
+        with loop(length) as index:  # a step is the next block, 0 after the last, or negative once suppressed
+            steps[index] = self._first[T.max(steps[index], 0)]
+        pending = Cell(low_bits(length))
+        with repeat_while(T.NE(pending.value, T.int64(0))):
+            with each_bit(primitives, pending.value) as index:
+                block, candidate = let(cast(steps[index], "int64")), batch.rivals.load(index)
+                kept, shared, needed = self._overlaps(block, index, candidate, self._loosest)
+                is_clear = kept.in_group_of(candidate, shared > needed * self._clear_factor)
+                steps[index] = self._next[block] | 0 - primitives.lane_bits(is_clear)
+            pending.value &= vector_bits(self._schedule, length, lambda at: steps[at] > 0)
+        return vector_bits(self._schedule, length, lambda at: steps[at] < 0)
+
+    def _overlaps(self, block: Expr, index: Expr, candidate: Rival, rule: Rule) -> tuple[Rival, Real, Real]:
+        """A block's boxes, the area that each shares with the candidate, and the area that it needs to."""
+        at = Lanes(0, self._lanes)
+        kept, needed = (
+            self._rivals.load(at, block),
+            Real(self._rivals.sides[block, SHARE, at]) + Real(self._shares[index]),
+        )
+        return kept, shared_area(kept.box, candidate.box, rule, self._schedule.primitives), needed
+
+    def file(self, index: Expr, rival: Rival, otherwise: Callable[[], None]) -> None:
+        """A candidate of the located batch."""
+        footprint = _Footprint(*(let(self._footprints[field, index]) for field in range(len(_Footprint._fields))))
+        share = Real(self._shares[index])
+        for fits in either((footprint.rows > 0) & (self._used.value + MAX_CELLS_PER_BOX <= self._blocks)):
             if not fits:
                 otherwise()
                 continue
-            share = self._share(rival.box)
-            with loop(rows) as down, loop(columns) as across:
-                self._insert(rival, share, self._cell(column + across, row + down, rival.group))
+            with loop(footprint.rows) as down, loop(footprint.columns) as across:
+                cell = footprint.corner + down * self._columns.value + across
+                self._insert(rival, share, let(cell & (self._table.value - 1)))
+
+    def _prepare_filing(self, at: Lanes, rival: Rival) -> None:
+        axes = self._axes(rival.box)
+        (column, columns), (row, rows) = (self._cells_reached(*sizes, axis) for axis, sizes in enumerate(axes))
+        fits = self._is_finite(axes) & (smaller(axes[0][1], axes[1][1]) > 1 / HUGE)
+        if self._loosest.pixel_offset is not None:
+            fits &= smaller(rival.box.width(), rival.box.height()) >= 0.0
+        fits &= Real(columns) * Real(rows) < MAX_CELLS_PER_BOX
+        for field, value in enumerate(_Footprint(self._cell(column, row, rival.group), columns, choose(fits, rows, 0))):
+            self._footprints[field, at] = value
+        self._shares[at] = self._share(rival.box).expr
 
     @staticmethod
     def _is_finite(axes: Sequence[tuple[Real, Real]]) -> Expr:
@@ -223,7 +272,10 @@ class KeptGrid:
             self._used.value, slot.value = fresh + 1, fresh * self._lanes
             self._clear_block(fresh)
         self._last[cell] = slot.value
-        block, lane = divide(slot.value, self._lanes)
+        block, lane = (
+            cast(slot.value >> self._lanes.bit_length() - 1, "int64"),
+            cast(slot.value & self._lanes - 1, "int64"),
+        )
         self._rivals.store(rival, lane, block)
         self._rivals.sides[block, SHARE, lane] = share.expr
 

@@ -2,14 +2,13 @@
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.cpu.margins import MARGIN, share_factor, shared_area
-from tvm_detops.kernels.cpu.primitives import CpuSchedule
+from tvm_detops.kernels.cpu.decode import Decoded
+from tvm_detops.kernels.cpu.margins import LOWEST_ESTIMATED, MARGIN, clear_factor, share_factor, shared_area
+from tvm_detops.kernels.cpu.primitives import CpuSchedule, vector_bits
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Cell, Expr, Lanes, cast, choose, let, round_up, spread, vectors, when
+from tvm_detops.kernels.ir import Cell, Expr, Lanes, cast, choose, let, loop, round_up, spread, vectors, when
 from tvm_detops.kernels.real import larger
 from tvm_detops.kernels.rivals import Rival, Rivals, Rule
-
-LOWEST_ESTIMATED = 0.01  # a threshold near 0 would let the needed overlap underflow
 
 
 class KeptList:
@@ -33,6 +32,22 @@ class KeptList:
         with when(T.Not(rule.threshold >= LOWEST_ESTIMATED) | (is_close & T.Not(is_beaten))):
             verdict.value = self._divides(candidate, rule)
         return verdict.value > 0
+
+    def surely_suppresses(self, batch: Decoded, rule: Rule) -> Expr:
+        """A bit for each candidate of the batch. Here a vector holds candidates, and not kept boxes."""
+        factor = clear_factor(rule.threshold)
+
+        def is_beaten(at: Lanes) -> Expr:
+            candidates, clear = batch.rivals.load(at), Cell(spread(0, at.count))
+            area = candidates.box.area()
+            with loop(self.length.value) as index:
+                kept = self.rivals.load(index)
+                needed = larger(0.0, area + kept.box.area()) * factor
+                is_clear = shared_area(candidates.box, kept.box, rule, self._schedule.primitives) > needed
+                clear.value |= choose(candidates.in_group_of(kept, is_clear), -1, 0)
+            return clear.value < 0
+
+        return vector_bits(self._schedule, batch.ranked.length, is_beaten)
 
     def _divides(self, candidate: Rival, rule: Rule) -> Expr:
         primitives, lanes = self._schedule.primitives, self._schedule.pair_lanes

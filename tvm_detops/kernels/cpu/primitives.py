@@ -1,14 +1,14 @@
 """What the CPU stages ask of a schedule. No choice here changes an answer."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.ir import Cell, Expr, cast, element_type, let, loop, repeat_while
+from tvm_detops.kernels.ir import Array, Cell, Expr, Lanes, cast, element_type, let, loop, repeat_while, vectors
 from tvm_detops.kernels.real import Extremes
 
 MOST_HITS = 64
@@ -20,6 +20,7 @@ class Primitives(Extremes, Protocol):
     screens_blocks: bool  # `lane_bits` is dear and `highest` keeps NaN, so a scan should try a block's maximum first
     divides_vectors: bool
     flushes_subnormals: bool  # in vectors, but not in scalars
+    compress_lanes: int  # 1 where vectors cannot be compressed
 
     def may_reach(self, codes: Expr, cut: Expr) -> Expr:
         """`codes >= cut`, but true for NaN on a target whose `highest` keeps it."""
@@ -33,6 +34,15 @@ class Primitives(Extremes, Protocol):
         """The position of the lowest set bit, as an int32. Any number, if there is none."""
 
     def reduce(self, operation: Literal["min", "max", "add"], vector: Expr) -> Expr: ...
+
+    def load_fours(self, array: Array, start: Expr, lanes: int) -> list[Expr]:
+        """From as many neighbouring fours as lanes: a vector of their first values, one of their second, and so on."""
+
+    def compress(self, mask: Expr, vectors: Sequence[Expr]) -> tuple[Expr, list[Expr]]:
+        """How many lanes are set, and each int32 vector with those lanes first. All have `compress_lanes` lanes."""
+
+    def prefetch(self, array: Array, at: Lanes, bytes_on: int = 0) -> None:
+        """Starts to bring those cache lines in. They may lie outside the array, since a prefetch never faults."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,8 @@ class CpuSchedule:
     top_registers: int = 1  # of anchors, likewise
     grid_after: int = 0  # kept boxes after which they are filed in a grid; 0 for no grid
     cell_percent: int = 100  # a grid cell's side, against its estimate
+    wave_growth: int = 0  # how many times more candidates each wave reaches than the last; 0 for no waves
+    prefetch_bytes: int = 0  # how far ahead of itself a scan prefetches; 0 for not at all
 
     @property
     def batch_room(self) -> int:
@@ -56,11 +68,24 @@ class CpuSchedule:
         return self.batch + math.ceil(self.window / self.lanes) * self.lanes
 
 
+def low_bits(count: Expr) -> Expr:
+    """From 1 to `MOST_HITS` of them."""
+    return let(~(T.int64(-2) << cast(count - 1, "int64")))
+
+
 def hit_bits(count: Expr, is_hit: Callable[[Expr], Expr]) -> Expr:
     """A bit for each of up to `MOST_HITS` positions, found with no branch, and no store that later loads wait for."""
     bits = Cell(T.int64(0))
     with loop(count) as position:
         bits.value |= cast(is_hit(position), "int64") << cast(position, "int64")
+    return let(bits.value)
+
+
+def vector_bits(schedule: CpuSchedule, count: Expr, is_hit: Callable[[Lanes], Expr]) -> Expr:
+    """As `hit_bits`, in whole vectors. So the bits from `count` on may be anything."""
+    bits = Cell(T.int64(0))
+    with vectors(count, schedule.lanes) as at:
+        bits.value |= cast(schedule.primitives.lane_bits(is_hit(at)), "int64") << cast(at.start, "int64")
     return let(bits.value)
 
 

@@ -12,6 +12,7 @@ from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.cpu.candidates import SLACK, Candidates, regroup
+from tvm_detops.kernels.cpu.primitives import Primitives
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import (
     Cell,
@@ -38,6 +39,7 @@ FEWEST_CHANNELS = 16  # for a thread
 
 
 class RoiSchedule(NamedTuple):
+    primitives: Primitives
     lanes: int
     block: int  # channels that are turned at a time
 
@@ -68,7 +70,7 @@ class _Taps:
 
 class RoiAlign:
     def __init__(self, plan: RoiAlignPlan, schedule: RoiSchedule, frame: Frame) -> None:
-        self.plan, self.frame, (self.lanes, self.block) = plan, frame, schedule
+        self.plan, self.frame, (self.primitives, self.lanes, self.block) = plan, frame, schedule
         self.images, self.channels, self.height, self.width = frame.arrays["features"].shape
         self.rows, self.columns = (_Taps(frame, frame.size(name)) for name in ("bin_rows", "bin_columns"))
         self.pixels, self.bins = self.height * self.width, self.rows.bins * self.columns.bins
@@ -88,9 +90,7 @@ class RoiAlign:
             frame.scratch("float32", self.bins, self.block),
         )
         # With few channels, a vector runs on into the next pixels. Those lanes are never written out.
-        self.turned = frame.scratch("float32", self.pixels + self.block, T.min(self.channels, self.block)).reshape(
-            1, self.used
-        )
+        self.turned = frame.scratch("float32", self.pixels + self.block, T.min(self.channels, self.block))
 
     def emit(self) -> Expr:
         image_of, boxes, start = (
@@ -113,6 +113,7 @@ class RoiAlign:
         samples = Real(choose(self.frame.scalars["samples"] > 0, self.frame.scalars["samples"], 2))
         is_dense = Real(count) * Real(self.bins) * samples * samples * 12.0 > Real(self.pixels)
         turns_all = let(cast(is_dense & (self.used > FEW_CHANNELS), "int32"))
+        pixel_step = let(choose(turns_all > 0, self.used, 1))
         with vectors(self.own_channels, self.block) as block:
             # The last block overlaps the one before.
             channel = let(self.first_channel + T.min(block.start, self.own_channels - self.used))
@@ -121,19 +122,19 @@ class RoiAlign:
                     self.used,
                     self.pixels,
                     lambda row, at: self.features[image, channel + row, at],
-                    lambda pixel, at, values: self.turned.__setitem__((pixel, at), values.expr),
+                    lambda pixel, at, values: self.turned.__setitem__(at.at(pixel * self.used), values.expr),
                 )
             with loop(count) as index:
                 box = box_at(index)
                 down, across = box_axes(self.frame, self.plan.storage, box)
                 is_defined = down.is_defined & across.is_defined
                 samples_each = [let(choose(is_defined, axis.samples, 0)) for axis in (down, across)]
-                self.rows.fill(down, samples_each[0], self.width)
-                self.columns.fill(across, samples_each[1], 1)
+                self.rows.fill(down, samples_each[0], let(self.width * pixel_step))
+                self.columns.fill(across, samples_each[1], pixel_step)
                 samples, if_no_samples = let(samples_each[0] * samples_each[1]), where(is_defined, 0.0, math.nan)
                 for is_turned in either(turns_all > 0):
                     if is_turned:
-                        self._pool_turned(samples, if_no_samples)
+                        self._pool_turned(let((box * self.channels + channel) * self.bins), samples, if_no_samples)
                     else:
                         self._pool_in_place(image, channel, samples, if_no_samples)
                 self._turn(
@@ -157,14 +158,29 @@ class RoiAlign:
                 [Lanes(one, 1) for one in own], lambda pixel, index: planes[index][pixel], samples, if_no_samples
             )
 
-    def _pool_turned(self, samples: Expr, if_no_samples: Real) -> None:
+    def _pool_turned(self, output: Expr, samples: Expr, if_no_samples: Real) -> None:
         parts = [Lanes(start, self.lanes) for start in range(0, self.block, self.lanes)]
-        self._pool(parts, lambda pixel, index: Real(self.turned[pixel, parts[index]]), samples, if_no_samples)
+        self._pool(
+            parts, lambda pixel, index: Real(self.turned[parts[index].at(pixel)]), samples, if_no_samples, output
+        )
 
-    def _pool(self, parts: list[Lanes], read: Callable[[Expr, int], Real], samples: Expr, if_no_samples: Real) -> None:
-        """Fills these channels of the tile. A sample outside the map counts as 0."""
+    def _pool(
+        self,
+        parts: list[Lanes],
+        read: Callable[[Expr, int], Real],
+        samples: Expr,
+        if_no_samples: Real,
+        output: Expr = None,
+    ) -> None:
+        """Fills these channels of the tile. A sample outside the map counts as 0.
+
+        Meanwhile it fetches the lines from `output` on, which turning back would otherwise wait for.
+        """
         is_max = self.plan.pooling == "max"
         with loop(self.rows.bins) as bin_row, loop(self.columns.bins) as bin_column:
+            place = let(bin_row * self.columns.bins + bin_column)
+            if output is not None:
+                self.primitives.prefetch(self.pooled.array, Lanes(output, self.block).at(place * self.used))
             first_row, first_column = let(self.rows.starts[bin_row]), let(self.columns.starts[bin_column])
             rows, columns = (
                 let(self.rows.starts[bin_row + 1] - first_row),
@@ -179,7 +195,7 @@ class RoiAlign:
                     total.value = with_sample(Real(total.value), terms, is_max).expr
             for total, at in zip(totals, parts, strict=True):
                 pooled = Real(total.value) if is_max else Real(total.value) / Real(T.max(samples, 1))
-                self.tile[bin_row * self.columns.bins + bin_column, at] = pooled.expr
+                self.tile[place, at] = pooled.expr
 
     def _taps(self, row: Expr, column: Expr) -> list[tuple[Expr, Real]]:
         return [

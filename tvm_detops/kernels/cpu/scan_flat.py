@@ -65,6 +65,8 @@ class FlatScan:
 
             def has_some(block: Expr) -> Expr:
                 at = Lanes(0, self.lanes).at(cast(chunk.start + block, "int64") * self.lanes)
+                if ahead := self.schedule.prefetch_bytes:
+                    self.schedule.primitives.prefetch(self.run.scores.array, at.at(self.run.start), ahead)
                 if screens:
                     return self._may_pass(at)
                 self.masks[block] = bits = self._unless_skipped(self._passing(at))

@@ -15,6 +15,7 @@ from tvm_detops.kernels.ir import (
     Expr,
     Lanes,
     break_if,
+    cast,
     choose,
     divide,
     either,
@@ -62,21 +63,26 @@ class PlaneScan(AnchorScan):
             self.tighten(on_flip=forget_tops)
 
     def _find_tops(self, start: Expr, count: Expr) -> None:
-        """Each anchor's highest code at its gate. Reading a few rows at a time keeps the prefetcher ahead."""
-        run, floor, highest = self.run, self.run.classes.stored.lowest_code, self.primitives.highest
-        rows = self.job.schedule.rows_per_pass
+        """Each anchor's highest code at its gate.
+
+        A pass reads a few rows that lie far apart, and the next pass goes on with their neighbours. So the prefetcher
+        sees a few long streams. Reading a row, or at either end some anchors, for a second time does no harm.
+        """
+        classes, schedule, highest = self.run.classes, self.job.schedule, self.primitives.highest
+        passes = let(T.truncdiv(self.labels + (schedule.rows_per_pass - 1), schedule.rows_per_pass))
         with vectors(count, self._top_lanes) as at:
-            self.tops[at + start] = floor(at.count)
-        for has_vectors in either(run.length >= self._top_lanes):
+            self.tops[at + start] = classes.stored.lowest_code(at.count)
+        for has_vectors in either(self.run.length >= self._top_lanes):
             lanes = self._top_lanes if has_vectors else 1
-            with vectors(self.labels, rows) as group:
-                # Reading a row, or at the end some anchors, for a second time does no harm.
-                columns = [
-                    let(self.scoring.first_column + T.min(group.start + row, self.labels - 1)) for row in range(rows)
-                ]
-                with vectors(count, lanes) as block:
-                    at = Lanes(let(T.min(start + block.start, run.length - lanes)), lanes)
-                    codes = [self.class_gate.codes(run.classes.at(at, column)) for column in columns]
+            with loop(passes) as turn:
+                labels = (T.min(turn + row * passes, self.labels - 1) for row in range(schedule.rows_per_pass))
+                rows = [classes.stored.after(classes.at(0, self.scoring.first_column + label)) for label in labels]
+                # A load that straddles two cache lines takes twice as long.
+                skew = let(rows[0].array.misalignment(start, self.code_lanes)) if has_vectors else 0
+                with vectors(count + skew, lanes) as block:
+                    first = start + T.min(T.max(block.start - skew, 0), count - lanes)
+                    at = Lanes(let(cast(first, "int64")), lanes)
+                    codes = [row.rough_codes(at, self.class_gate.flip) for row in rows]
                     self.tops[at] = reduce(lambda so_far, new: highest(new, so_far), codes, let(self.tops[at]))
 
     def _visit(self, start: Expr, blocks: Expr, lanes: int) -> None:
@@ -153,31 +159,28 @@ class PlaneScan(AnchorScan):
     def _offer_best(self, at: Lanes, weight: Weight) -> None:
         """The first class that has the highest one's score wins."""
         columns, every = Array.local("int32", at.count), Lanes(0, at.count)
-        top, column, earlier = self._first_highest(at)
+        top, column, second = self._first_highest(at)
         score = self.scoring.score(top, weight)
         with self.when_any(passes := score >= self.sieve.lowest):
             columns[every], self._keys[every] = choose(passes, column, -1), score_key(score)
             bound = self.scoring.tie_bound(top, score, weight)
-            # Seldom, an earlier class is so near that it may round to the same score.
-            with self.when_any(is_near := passes & ((earlier >= bound) | (column < 0))):
+            # Seldom, another class is so near that it may round to the same score.
+            with self.when_any(is_near := passes & ((second >= bound) | (column < 0))):
                 self._settle_ties(at, weight, score, where(is_near, bound, math.nan), columns)
             with each_bit(self.primitives, self.primitives.lane_bits(columns[every] >= 0)) as lane:
                 self.offer(self._keys[lane], at.start + lane, let(columns[lane]))
 
     def _first_highest(self, at: Lanes) -> tuple[Real, Expr, Real]:
-        """The highest value, the first column that has it or else -1, and the highest before that one."""
-        stored = self.run.classes.stored
-        top, earlier, column = (
-            Cell(stored.lowest_code(at.count)),
-            Cell(stored.lowest_code(at.count)),
-            Cell(spread(-1, at.count)),
-        )
+        """The highest value, the first column that has it or else -1, and the next highest."""
+        stored, first = self.run.classes.stored, self.scoring.first_column
+        top, second = Cell(stored.lowest_code(at.count)), Cell(stored.lowest_code(at.count))
+        own, column = Cell(spread(first, at.count)), Cell(spread(-1, at.count))
         with loop(self.labels) as offset:
-            own = let(self.scoring.first_column + offset)
-            codes, so_far = stored.codes(self.run.classes.at(at, own)), let(top.value)
-            top.value, rises = higher(codes, so_far), codes > so_far
-            earlier.value, column.value = choose(rises, so_far, earlier.value), choose(rises, own, column.value)
-        return stored.value_of(top.value), let(column.value), stored.value_of(earlier.value)
+            codes, so_far = stored.codes(self.run.classes.at(at, first + offset)), let(top.value)
+            top.value, second.value = higher(codes, so_far), higher(choose(so_far < codes, so_far, codes), second.value)
+            column.value = choose(codes > so_far, own.value, column.value)
+            own.value += 1
+        return stored.value_of(top.value), let(column.value), stored.value_of(second.value)
 
     def _settle_ties(self, at: Lanes, weight: Weight, score: Real, bounds: Real, columns: Array) -> None:
         """A lane whose bound is NaN is settled."""

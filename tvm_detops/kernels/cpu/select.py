@@ -1,6 +1,7 @@
 """select: the candidates whose scores pass. When few can be kept, it takes the best few, and comes back if need be."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 from tvm.script.ir_builder import tirx as T
 
@@ -19,6 +20,8 @@ from tvm_detops.spec.limits import MAX_CANDIDATES
 EVERY_CANDIDATE = MAX_CANDIDATES
 FEWEST_WANTED = 512
 GROWTH = 8  # of the number wanted, from one round to the next
+# As `order`, from the candidates, `top_k` and how many to skip. It may leave out those that would be suppressed.
+Arrange: TypeAlias = Callable[[Candidates, Expr, Expr], Iterator[Batch]]
 
 
 def select(job: Job, wanted: Expr) -> Sieve:
@@ -53,16 +56,17 @@ def _scans(job: Job, sieve: Sieve) -> Iterator[FlatScan | PlaneScan | RowScan]:
             yield (PlaneScan if is_channels_first else RowScan)(run, sieve, job)
 
 
-def ranked(job: Job, top_k: Expr, expected: Expr = None) -> Iterator[Batch]:
+def ranked(job: Job, top_k: Expr, expected: Expr = None, arrange: Arrange | None = None) -> Iterator[Batch]:
     """The `top_k` best, in order. A later stage may end it with `break_if`; it is `expected` to read about so many.
 
     Each round's candidates begin with those of the round before, so it only has to pass over those.
     """
+    arrange = arrange or (lambda found, most, skipped: order(found, most, job.frame, job.schedule, skipped))
     expected = T.max(job.limit * job.schedule.reserve, FEWEST_WANTED) if expected is None else expected
     wanted, given, is_ended = Cell(T.max(T.min(T.min(expected, top_k), EVERY_CANDIDATE), 1)), Cell(0), Cell(0)
     with repeat_while(is_ended.value < 1):
         sieve = select(job, wanted.value)
-        for batch in order(sieve.found, top_k, job.frame, job.schedule, let(given.value)):
+        for batch in arrange(sieve.found, top_k, let(given.value)):
             is_ended.value = 1
             yield batch
             is_ended.value = 0

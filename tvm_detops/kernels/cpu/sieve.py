@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tvm.script.ir_builder import tirx as T
-
 from tvm_detops.kernels.candidates import key_score
-from tvm_detops.kernels.cpu.candidates import SLACK, Candidates
+from tvm_detops.kernels.cpu.candidates import Candidates
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
-from tvm_detops.kernels.ir import Cell, Expr, break_if, cast, in_groups, let, repeat_while, spread, vectors, when
+from tvm_detops.kernels.ir import Cell, Expr, break_if, let, repeat_while, when
 from tvm_detops.kernels.real import Real
 
 SMALLEST_NORMAL_KEY = 1 << 23
@@ -33,28 +31,16 @@ class Sieve:
     def tightened(self) -> Iterator[None]:
         """Drops the worse half if there are twice too many. The body runs if `lowest` has risen."""
         with when(self.found.count > self._most.value):
-            best, worst = self._key_range()
+            best, worst = self.found.key_range(self._schedule)
             bar = self._find_bar(best, worst)
             can_rise = bar < worst
             if self._schedule.primitives.flushes_subnormals:  # a scan could not tell the scores around such a bar apart
                 can_rise &= (bar <= -SMALLEST_NORMAL_KEY) | (bar >= SMALLEST_NORMAL_KEY)
             with when(can_rise):
-                self._drop_over(bar)
+                self.found.take(self.found, lambda key: key <= bar, self._schedule.primitives)
                 self._lowest.value, self._has_risen.value = key_score(bar).expr, 1
                 yield
             self._most.value = self.found.count * 2  # ties may have kept more than is wanted
-
-    def _key_range(self) -> tuple[Expr, Expr]:
-        found, lanes, reduce = self.found, self._schedule.lanes, self._schedule.primitives.reduce
-        some_key = let(found.keys[SLACK])
-        found.put(some_key, 0, lanes)
-        best, worst = Cell(spread(some_key, lanes)), Cell(spread(some_key, lanes))
-        with vectors(found.count, lanes) as at:
-            best.value, worst.value = (
-                T.min(best.value, found.keys[at + SLACK]),
-                T.max(worst.value, found.keys[at + SLACK]),
-            )
-        return let(reduce("min", best.value)), let(reduce("max", worst.value))
 
     def _find_bar(self, best: Expr, worst: Expr) -> Expr:
         """A key that the wanted number of candidates reach, and not many more."""
@@ -68,11 +54,3 @@ class Sieve:
                 high.value = middle
                 break_if(reaching < self._wanted + (self._wanted >> 2))
         return let(high.value)
-
-    def _drop_over(self, bar: Expr) -> None:
-        found, count = self.found, let(self.found.count)
-        found.end.value = SLACK
-        for indices in in_groups(count, 4):
-            for key, number in [(let(found.keys[SLACK + at]), let(found.numbers[SLACK + at])) for at in indices]:
-                found.put(key, number)
-                found.end.value += cast(key <= bar, "int32")

@@ -5,12 +5,15 @@ from functools import partial
 
 from tvm.script.ir_builder import tirx as T
 
+from tvm_detops.kernels.cpu.candidates import Batch, Candidates
 from tvm_detops.kernels.cpu.decode import Decoded, decode
 from tvm_detops.kernels.cpu.job import Job
 from tvm_detops.kernels.cpu.kept_grid import KeptGrid
 from tvm_detops.kernels.cpu.kept_list import KeptList
 from tvm_detops.kernels.cpu.ledger import Ledger
+from tvm_detops.kernels.cpu.order import order
 from tvm_detops.kernels.cpu.select import ranked
+from tvm_detops.kernels.cpu.waves import Waves
 from tvm_detops.kernels.ir import Cell, Expr, break_if, cast, either, let, loop, when
 from tvm_detops.kernels.real import Real
 from tvm_detops.kernels.rivals import Rule
@@ -35,17 +38,39 @@ def suppress(plan: Greedy, job: Job) -> Iterator[Kept]:
     # The grid takes far more memory a box than the list, which also holds whatever the grid has no room for.
     room = T.min(capacity, T.min(T.max(source.scores.anchors, LEAST_GRID_ROOM), MAX_BOXES))
     grid = KeptGrid(frame, room, groups, loosest, schedule) if schedule.grid_after else None
-    for batch in decode(ranked(job, frame.scalars["top_k"]), source, image, frame, schedule, groups):
+    found = Cell(0)
+
+    def beaten(batch: Decoded) -> Expr:
+        assert grid
+        bits = Cell(T.int64(0))
+        _open_if_it_pays(grid, listed, found.value, rule.threshold, job)
+        for indexed in either(grid.is_open):
+            if indexed:
+                grid.locate(batch, may_file=False)
+            bits.value = grid.surely_suppresses(batch) if indexed else listed.surely_suppresses(batch, rule)
+        return bits.value
+
+    waves = Waves(job, kept, beaten) if schedule.wave_growth else None
+
+    def arrange(candidates: Candidates, top_k: Expr, skipped: Expr) -> Iterator[Batch]:
+        found.value = candidates.count
+        return waves.order(candidates, top_k, skipped) if waves else order(candidates, top_k, frame, schedule, skipped)
+
+    for batch in decode(ranked(job, frame.scalars["top_k"], arrange=arrange), source, image, frame, schedule, groups):
         if grid:
-            _prepare_grid(grid, listed, batch, loosest.threshold, job)
+            _open_if_it_pays(grid, listed, found.value, loosest.threshold, job)
+            with when(grid.is_open):
+                grid.locate(batch)
         for indexed in either(grid.is_open) if grid else [False]:
             with loop(batch.ranked.length) as index:
                 candidate = batch.rivals.load(index)
                 has_place = ledger.admit(candidate.group, batch.ranked.key(index)) if ledger else True
                 with when(has_place), when(source.boxes.admits(image, candidate.box)):
                     own_rule = ledger.rule(candidate.group) if ledger else rule
-                    beaten = Cell(cast(grid.suppresses(index, candidate, own_rule), "int32") if grid and indexed else 0)
-                    with when(beaten.value < 1), when(T.Not(listed.suppresses(candidate, own_rule))):
+                    is_beaten = Cell(
+                        cast(grid.suppresses(index, candidate, own_rule), "int32") if grid and indexed else 0
+                    )
+                    with when(is_beaten.value < 1), when(T.Not(listed.suppresses(candidate, own_rule))):
                         yield batch.kept(index)
                         kept.value += 1
                         break_if(kept.value >= limit)
@@ -53,17 +78,15 @@ def suppress(plan: Greedy, job: Job) -> Iterator[Kept]:
                             ledger.keep(candidate.group)
                         with when(loosest.may_hold(candidate.box)):
                             if grid and indexed:
-                                grid.file(candidate, otherwise=partial(listed.append, candidate))
+                                grid.file(index, candidate, otherwise=partial(listed.append, candidate))
                             else:
                                 listed.append(candidate)
         break_if(kept.value >= limit)
 
 
-def _prepare_grid(grid: KeptGrid, listed: KeptList, batch: Decoded, threshold: Real, job: Job) -> None:
-    candidates = let(T.min(batch.ranked.candidates.count, job.frame.scalars["top_k"]))
+def _open_if_it_pays(grid: KeptGrid, listed: KeptList, found: Expr, threshold: Real, job: Job) -> None:
+    candidates = let(T.min(found, job.frame.scalars["top_k"]))
     most_kept: Expr = let(T.min(candidates, job.limit))
     pays = (listed.length.value >= job.schedule.grid_after) & (most_kept > SHORT_LIST) & (threshold >= 0.0)
     with when(T.Not(grid.is_open) & pays):
         grid.open(listed, most_kept, candidates)
-    with when(grid.is_open):
-        grid.locate(batch)

@@ -7,7 +7,7 @@ from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.boxes import Box, moved, paddle_moved
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Expr, choose, divide
+from tvm_detops.kernels.ir import Cell, Expr, choose, divide, either
 from tvm_detops.kernels.real import Real, exp, larger, smaller, where
 from tvm_detops.kernels.sources.base import Boxes, Scores
 from tvm_detops.kernels.sources.layouts import FeatureMap
@@ -29,7 +29,14 @@ class GivenBoxes(Boxes):
         return [self._boxes[index, side].expr for side in self._frame.four()]
 
     def decode(self, image: Expr, raw: Sequence[Real]) -> Box:
-        return Box.in_format(raw, self._format, self._formats)
+        if self._frame.is_for_gpu or len(self._formats) == 1:
+            return Box.in_format(raw, self._format, self._formats)
+        corners = [Cell(value.expr) for value in raw]
+        for is_first in either(self._format < 1):  # cheaper than picking each corner
+            box = Box.in_format(raw, self._format - 1, self._formats[:1] if is_first else self._formats[1:])
+            for corner, value in zip(corners, box, strict=True):
+                corner.value = value.expr
+        return Box(*(Real(corner.value) for corner in corners))
 
 
 class CaffeDeltas(Boxes):

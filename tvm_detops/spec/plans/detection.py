@@ -137,6 +137,11 @@ class DetectionPlan(Part, frozen=True):
         return self.table.packed
 
     @property
+    def only_suppresses(self) -> bool:
+        """Plain NMS on given boxes, where nearly all the time goes to candidates that lose."""
+        return self.suppression == Greedy() and isinstance(getattr(self.source, "scores", None), OneEach | ClassesApart)
+
+    @property
     def may_go_wide(self) -> bool:
         """Whether a whole GPU can suppress an image's boxes. Each tile is a launch, so a box may have one score."""
         has_one_score = isinstance(getattr(self.source, "scores", None), OneEach | ClassesApart | FeatureMap)
