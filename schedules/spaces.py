@@ -117,5 +117,5 @@ def _yolo_decode_space(variant: Variant, lanes: Knob) -> Space:
     whole_rows = [count for count in range(24, 81, 8) if classes and classes % count == 0]
     return space | {
         "classes_outside": Knob(1, (0, 1)),
-        "class_lanes": Knob(lanes.default, (*lanes.options, *whole_rows)),
+        "class_lanes": Knob(lanes.options[-1], (*lanes.options, *whole_rows)),
     }

@@ -23,7 +23,7 @@ class X86Primitives(PortablePrimitives):
 
     def load_fours(self, array: Array, start: Expr, lanes: int) -> list[Expr]:
         """The loads put each four in the right 128 bits, so that no shuffle has to cross them."""
-        fours = [let(array[Lanes(start + 4 * lane, 4)]) for lane in range(lanes)]
+        fours = [let(array[Lanes(start, 4).at(4 * lane)]) for lane in range(lanes)]
         a, b, c, d = (let(tirx.Shuffle(fours[row::4], list(range(lanes)))) for row in range(4))
         halves = [(_mixed(a, b, picks), _mixed(c, d, picks)) for picks in ((0, 4, 1, 5), (2, 6, 3, 7))]
         return [_mixed(*half, picks) for half in halves for picks in ((0, 1, 4, 5), (2, 3, 6, 7))]

@@ -161,6 +161,11 @@ def _is_plain(values: Iterable[Any]) -> bool:
     return all(_is_plain(value) if type(value) is tuple else not hasattr(value, "tolist") for value in values)
 
 
+def _hashable(values: Iterable[Any]) -> list[Any]:
+    """Enough for flat lists of Python numbers, and far quicker than `plain`."""
+    return [tuple(value) if type(value) is list else value for value in values]
+
+
 def cached(operator: type[Made]) -> Callable[..., Made]:
     """An operator's class, remembered by its fields in order, so that a plain function checks them only once."""
     names = [field.name for field in dataclasses.fields(operator)]  # type: ignore[arg-type]
@@ -179,10 +184,11 @@ def cached(operator: type[Made]) -> Callable[..., Made]:
             return remembered(*values)
         except TypeError:
             pass
-        try:
-            return remembered(*plain(values))
-        except TypeError:
-            pass
+        for convert in (_hashable, plain):
+            try:
+                return remembered(*convert(values))
+            except TypeError:
+                pass
         return create(*values)  # to raise the error that names the attribute
 
     return lookup

@@ -77,7 +77,7 @@ class IndexOperator(Operator):
             and scores.ndim == boxes.flags.carray == scores.flags.carray == 1
         ):
             indices, outputs = _thread.reused
-            return indices[: _AGNOSTIC.run((count,), (scores, boxes, *self._settings, *outputs))].copy()
+            return indices[: _AGNOSTIC.run((count,), (scores, boxes) + self._settings + outputs)].copy()  # noqa: RUF005
         self._check_if_large(boxes, scores, classes)
         corners, values = as_float32(boxes, "boxes"), as_real(scores, "scores")
         labels = None if classes is None else as_integers(classes, self._CLASSES, INT64, whole_floats=True)
@@ -100,7 +100,7 @@ class IndexOperator(Operator):
 
     def _run_on(self, gpu: Gpu, count: int, inputs: tuple[Array, ...]) -> Tensor:
         (indices, _), kept = self._launch(count, len(inputs) > 2).run(gpu, *inputs)
-        return PaddedIndices(indices.tensor, kept.tensor) if self.padded else indices[:kept].copy().tensor
+        return PaddedIndices(indices.tensor, kept.tensor) if self.padded else indices.tensor
 
     def _prepare(self, count: int, by_class: bool) -> Launch:
         kernel = (_BY_CLASS if by_class else _AGNOSTIC).name

@@ -1,10 +1,11 @@
 """A kernel's call for one combination of attributes and shapes, on the CPU or a GPU."""
 
 import math
+import threading
 from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import starmap
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from tvm_detops.ops._effort import dense_parts, operator_parts
 from tvm_detops.runtime.gpu.arrays import GpuArray
 from tvm_detops.runtime.gpu.kernel import GpuKernel
 from tvm_detops.runtime.gpu.libraries import Gpu
-from tvm_detops.runtime.kernel import Kernel
+from tvm_detops.runtime.kernel import Kernel, prepared
+from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.tensors import INT32, Array, Tensor, like
 from tvm_detops.spec.limits import MAX_CANDIDATES, MAX_CLASSES, MAX_ELEMENTS, MAX_GPU_ELEMENTS, MAX_IMAGES, check_limit
 from tvm_detops.spec.plans.detection import DetectionPlan
@@ -29,7 +31,18 @@ GREEDY_DEFAULTS = {
     "eta": 1.0,
 }
 
+MOST_REUSED, MOST_REUSED_IF_CUT = 1 << 12, 1 << 20  # bytes of outputs
+
 kernel_named = cache(Kernel)
+_Reused: TypeAlias = tuple[list[Array], Array, tuple[Any, ...]]  # the columns, the counts, and all as arguments
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.outputs: Memo[str, _Reused] = Memo(capacity=16)
+
+
+_thread = _Thread()
 
 
 class Launch:
@@ -45,17 +58,46 @@ class Launch:
         self.is_empty = is_empty or not all(map(math.prod, self.shapes))
         self._largest = math.prod(shape := max(self.shapes, key=math.prod, default=()))
         check_limit(f"the number of elements in a result of the shape {shape}", self._largest, MAX_ELEMENTS)
+        table = plan.table if isinstance(plan, DetectionPlan) else None
+        self._is_cut = bool(table and table.packed and not self._is_padded)
+        self._rows_if_empty = sizes["images"] if table and (table.never_empty or table.marks_empty_batch) else 0
+        # Copying out of arrays that the kernel already knows costs less than passing it new ones.
+        size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in self._outputs)
+        self._is_reused = (
+            bool(table) and not self.is_empty and size <= (MOST_REUSED_IF_CUT if self._is_cut else MOST_REUSED)
+        )
+        self._layout = f"{kernel}{self.shapes}"  # unlike a tuple, a string keeps its hash
 
     def run(self, gpu: Gpu | None, *inputs: Any) -> tuple[list[Array], Any]:
-        """The outputs, and what the kernel returned. That stays on a GPU, as an array, if the outputs are padded."""
-        if gpu:
-            return self._run_on(gpu, inputs)
-        if self.is_empty:
-            return [np.zeros(shape, dtype) for shape, dtype in self._outputs], 0
+        """The outputs, and what the kernel returned. That stays on a GPU, as an array, if the outputs are padded.
+
+        Packed rows that are not padded come cut to their number, as copies that do not hold on to the rest.
+        """
+        if self._is_reused and not gpu:
+            reused = _thread.outputs
+            columns, counts, passed = reused.get(self._layout) or reused.keep(self._layout, self._prepared_outputs())
+            result = self._kernel.run((), inputs + self._settings + passed, self._parts or self._count_parts(inputs))
+            copies, rows = [], result if self._is_cut else None
+            for column in columns:
+                copies.append(column[:rows].copy())
+            copies.append(counts.copy())
+            return copies, result
+        outputs, result = self._run_on(gpu, inputs) if gpu else self._run_on_cpu(inputs)
+        if self._is_cut:
+            outputs[:-1] = [
+                column[: self._rows_if_empty if self.is_empty else result].copy() for column in outputs[:-1]
+            ]
+        return outputs, result
+
+    def _prepared_outputs(self) -> _Reused:
         outputs = [*starmap(np.empty, self._outputs)]
-        return outputs, self._kernel.run(
-            (), (*inputs, *self._settings, *outputs), self._parts or self._count_parts(inputs)
-        )
+        return outputs[:-1], outputs[-1], tuple(map(prepared, outputs))
+
+    def _run_on_cpu(self, inputs: Sequence[Any]) -> tuple[list[Array], int]:
+        if self.is_empty:
+            return [*starmap(np.zeros, self._outputs)], 0
+        outputs, parts = [*starmap(np.empty, self._outputs)], self._parts or self._count_parts(inputs)
+        return outputs, self._kernel.run((), (*inputs, *self._settings, *outputs), parts)
 
     def _count_parts(self, inputs: Sequence[Any]) -> int:
         plan, self._parts = KERNELS[self._kernel.name].plan, 1

@@ -1,16 +1,18 @@
 """The bases of the operators' classes."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
+from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch
-from tvm_detops.ops._memo import Memo
-from tvm_detops.ops._stored import unwrapped
-from tvm_detops.runtime.tensors import Array, Shape, Tensor, shape_of
+from tvm_detops.ops._stored import Quantized, unwrapped
+from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.memo import Memo
+from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, shape_of
 
 LARGE = 2**22  # elements; no limit on a tensor's size is lower
 
@@ -39,7 +41,8 @@ class Configured:
     def _check_if_large(self, *tensors: Tensor) -> None:
         """Converting a large tensor takes time and memory, so a call that its shapes rule out is refused first."""
         for tensor in tensors:
-            if (tensor.size if type(tensor) is np.ndarray else _elements(unwrapped(tensor))) > LARGE:
+            array = tensor.data if type(tensor) is Quantized else tensor
+            if (array.size if type(array) is np.ndarray else array is not None and _elements(array)) > LARGE:
                 break
         else:
             return
@@ -81,10 +84,21 @@ class PackedOperator(Operator):
     """Its results have a row for each detection of the batch, and so a length that depends on the data."""
 
     padded: bool
+    _READERS: ClassVar[Sequence[tuple[str, Callable[[Tensor, str], Array]]]]  # of the tensors that `_read` takes
 
-    def _rows(self, columns: Sequence[Array], total: Any) -> Sequence[Array]:
-        """Copies, so that a short result does not hold on to memory for the longest."""
-        return columns if self.padded else [column[:total].copy() for column in columns]
+    def _read(self, *tensors: Tensor) -> tuple[Launch, Gpu | None, Sequence[Array], bool]:
+        """The launch for their shapes, their device, their arrays, and whether those are the tensors themselves."""
+        key: tuple[Shape, ...] = ()
+        for tensor in tensors:
+            if not (type(tensor) is np.ndarray and tensor.dtype is FLOAT32 and tensor.flags.carray):
+                break
+            key += (tensor.shape,)
+        else:
+            return self._launches.get(key) or self._launch(*key), None, tensors, True
+        self._check_if_large(*tensors)
+        named = {name: tensor for (name, _), tensor in zip(self._READERS, tensors, strict=True)}
+        gpu, arrays = gpu_of(**named), [read(named[name], name) for name, read in self._READERS]
+        return self._launch(*(array.shape for array in arrays)), gpu, arrays, False
 
     def _shapes(self, launch: Launch) -> tuple[Shape, ...]:
         """For an operator that has no counts of its own, and so gains one when padded."""

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._launch import Launch
-from tvm_detops.ops._memo import Memo
 from tvm_detops.ops._operator import Operator
 from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, shape_of
 from tvm_detops.spec.limits import MAX_CELL_PRIORS, MAX_ELEMENTS, check_limit
 

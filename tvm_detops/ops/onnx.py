@@ -31,6 +31,7 @@ class NonMaxSuppression(PackedOperator):
     score_threshold: float | None = None
     center_point_box: int = 0
     padded: bool = False
+    _READERS = (("boxes", as_float32), ("scores", as_real))
 
     def __post_init__(self) -> None:
         check.fields(
@@ -47,16 +48,9 @@ class NonMaxSuppression(PackedOperator):
         return self._shapes(self._prepare(boxes, scores))
 
     def __call__(self, boxes: Tensor, scores: Tensor) -> Tensor:
-        self._check_if_large(boxes, scores)
-        corners, values = as_float32(boxes, "boxes"), as_real(scores, "scores")
-        (kept, _), total = self._launch(corners.shape, values.shape).run(
-            gpu_of(boxes=boxes, scores=scores), values, corners
-        )
-        return (
-            PaddedIndices(like(boxes, kept), total_like(boxes, total))
-            if self.padded
-            else like(boxes, kept[:total].copy())
-        )
+        launch, gpu, (corners, values), _ = self._read(boxes, scores)
+        (kept, _), total = launch.run(gpu, values, corners)
+        return PaddedIndices(like(boxes, kept), total_like(boxes, total)) if self.padded else like(boxes, kept)
 
     def _prepare(self, boxes: Shape, scores: Shape) -> Launch:
         sizes = Sizes()

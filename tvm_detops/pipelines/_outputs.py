@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tvm_detops.ops._memo import Memo
 from tvm_detops.pipelines._detections import Detections, PaddedDetections
 from tvm_detops.runtime.kernel import prepared
+from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.tensors import FLOAT32, INT32, INT64, Shape, Tensor, like
 
 LARGEST_REUSED = 1 << 18  # values in a batch, which is about 1 MiB
@@ -88,17 +88,14 @@ def _copies(given: Tensor, arrays: Sequence[Any], rows: slice) -> list[Tensor]:
 
 
 class _Thread(threading.local):
+    """Arrays that only this thread writes to."""
+
     def __init__(self) -> None:
         self.outputs: Memo[OutputSize, Outputs] = Memo(capacity=8)
 
+    def new_outputs(self, size: OutputSize) -> Outputs:
+        is_small = size.images * size.rows * (9 + size.extra_width) <= LARGEST_REUSED
+        return self.outputs.keep(size, Outputs(size)) if is_small else Outputs(size)
 
-_thread = _Thread()
 
-
-def thread_outputs(size: OutputSize) -> Outputs:
-    """Arrays that only this thread writes to."""
-    reused = _thread.outputs
-    if outputs := reused.get(size):
-        return outputs
-    is_small = size.images * size.rows * (9 + size.extra_width) <= LARGEST_REUSED
-    return reused.keep(size, Outputs(size)) if is_small else Outputs(size)
+thread = _Thread()

@@ -11,17 +11,17 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._effort import detection_parts
 from tvm_detops.ops._launch import NO_LIMIT, Launch, settings_of
-from tvm_detops.ops._memo import Memo
 from tvm_detops.ops._operator import Configured
 from tvm_detops.ops._stored import Quantized, Stored, unwrapped
 from tvm_detops.pipelines._geometry import Geometry, picture_table
 from tvm_detops.pipelines._gpu_outputs import gpu_launch, gpu_results
 from tvm_detops.pipelines._options import Options
-from tvm_detops.pipelines._outputs import Outputs, OutputSize, thread_outputs
+from tvm_detops.pipelines._outputs import Outputs, OutputSize, thread
 from tvm_detops.pipelines._reading import Reader, Reading, is_empty
 from tvm_detops.pipelines._runs import run_table
 from tvm_detops.runtime.gpu.libraries import Gpu, gpu_holding
 from tvm_detops.runtime.kernel import Choice, Kernel, prepared
+from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, is_torch
 from tvm_detops.spec.limits import MAX_BOXES
 from tvm_detops.spec.plans.detection import SOFT_DECAYS
@@ -87,30 +87,34 @@ class Pipeline(Reader, Configured):
         return self._detect(heads, geometry, ())
 
     def _detect(self, heads: Sequence[Tensor], geometry: Any, priors: tuple[Any, ...]) -> Any:
-        flat: list[Any] = []
-        key = []
+        flat: tuple[Any, ...] = ()
+        key: tuple[Any, ...] = ()
+        is_numpy = True
         for head in heads:
-            array, scale = (head.data, (head.scale, head.zero_point)) if isinstance(head, Quantized) else (head, None)
-            if not (type(array) is np.ndarray and array.dtype in _BITS and array.flags.carray):
+            array = head
+            if isinstance(head, Quantized):
+                array, key = head.data, key + (head.scale, head.zero_point)  # noqa: RUF005, for speed
+            if not (type(array) is np.ndarray and (bits := _BITS.get(dtype := array.dtype)) and array.flags.carray):
                 if not self._other_tensors:  # or else `__call__` has
                     self._check_if_large(*heads)
                 if gpu := gpu_holding(array):
                     return self._detect_on(gpu, heads, geometry, priors)
-                array = self._stored(head, len(flat)).array
-            flat.append(array.ravel() if array.dtype is FLOAT32 else array.ravel().view(_BITS[array.dtype]))
-            key.append((array.shape, array.dtype, scale))
-        call = self._calls.get(known := tuple(key)) or self._calls.keep(known, self._prepare(heads))
+                array, is_numpy = self._stored(head, len(flat)).array, False
+                bits = _BITS[dtype := array.dtype]
+            flat += (array.ravel() if bits is dtype else array.ravel().view(bits),)
+            key += (array.shape, dtype)
+        call = self._calls.get(key) or self._calls.keep(key, self._prepare(heads))
         kernel, sizes, unused_slots, mapping, settings, output_size, most_parts = call
         if geometry is not None:
             mapping = picture_table(geometry, output_size.images), 1
         if kernel:
-            outputs = thread_outputs(output_size)
+            outputs = thread.outputs.get(output_size) or thread.new_outputs(output_size)
             kernel.run(sizes, (*flat, *unused_slots, *priors, *mapping, *settings, *outputs.arguments), most_parts)
         else:
             outputs = Outputs(output_size)
         if self.padded:
             return outputs.padded_like(unwrapped(heads[0]))
-        if type(heads[0]) is np.ndarray or not is_torch(unwrapped(heads[0])):
+        if is_numpy or not is_torch(unwrapped(heads[0])):
             return outputs.cut(self.class_names)
         return outputs.cut_like(unwrapped(heads[0]), self.class_names)
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._memo import Memo
 from tvm_detops.ops._stored import as_bytes, stored, unwrapped
 from tvm_detops.pipelines._geometry import Geometry
 from tvm_detops.pipelines._options import instance_of
 from tvm_detops.pipelines._pipeline import Pipeline
 from tvm_detops.pipelines._runs import Expected, MisfitError, Run, in_sequence, view
 from tvm_detops.pipelines._ssd_priors import Priors
+from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.tensors import Shape, Tensor, shape_of
 from tvm_detops.spec.plans.heads import ACTIVATIONS
 

@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tvm_detops.runtime.bundles import find_or_build_bundle
+from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.threads import get_threads, run_parts
 from tvm_detops.spec.cards import Card
 from tvm_detops.spec.errors import DetopsError
@@ -48,7 +49,9 @@ def loaded(kernel: str, card: Card | None = None) -> list[tuple[Any, Callable[..
     return functions
 
 
-@lru_cache(maxsize=4096)
+_chosen: dict[str, Memo[tuple[int, ...], Callable[..., int]]] = {}  # by kernel, and then by sizes
+
+
 def _function(kernel: "Kernel", sizes: tuple[int, ...]) -> Callable[..., int]:
     functions = loaded(kernel.name)
     best = best_variant([variant for variant, _ in functions], kernel.choice(sizes).sizes)
@@ -58,7 +61,8 @@ def _function(kernel: "Kernel", sizes: tuple[int, ...]) -> Callable[..., int]:
 def forget_kernels() -> None:
     """Makes the next call look its kernel up again, as the environment then says."""
     loaded.cache_clear()
-    _function.cache_clear()
+    for functions in _chosen.values():
+        functions.clear()
 
 
 def check_scratch(words: int) -> int:
@@ -77,17 +81,17 @@ class Kernel:
     """A kernel of the registry, and the dimensions that choose among its variants."""
 
     def __init__(self, name: str, *dimensions: str) -> None:
-        self.name, self._dimensions = name, dimensions
+        self.name, self._dimensions, self._functions = name, dimensions, _chosen.setdefault(name, Memo(4096))
 
     def choice(self, sizes: tuple[int, ...]) -> Choice:
         return Choice(self.name, dict(zip(self._dimensions, sizes, strict=True)))
 
     def run(self, sizes: tuple[int, ...], arguments: tuple[Any, ...], most_parts: int = 1) -> int:
         """The arguments are those of the kernel's plan, without the scratch, and as for one thread."""
-        function = _function(self, sizes)
+        function = self._functions.get(sizes) or self._functions.keep(sizes, _function(self, sizes))
         if most_parts > 1 and (parts := min(most_parts, get_threads())) > 1:
             return self._run_shared(function, arguments, parts)
-        result = function(*arguments, _thread.scratch)
+        result = function(*arguments + (_thread.scratch,))  # noqa: RUF005, which would copy them twice
         return result if result >= 0 else function(*arguments, _larger_scratch(-result))
 
     def _run_shared(self, function: Callable[..., int], arguments: tuple[Any, ...], parts: int) -> int:

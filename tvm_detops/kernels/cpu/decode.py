@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tvm_detops.kernels.cpu.candidates import Batch
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Expr, Lanes, lane_count, let, loop, vectors
+from tvm_detops.kernels.ir import Expr, Lanes, cast, lane_count, let, loop, vectors
 from tvm_detops.kernels.real import Real
 from tvm_detops.kernels.rivals import Rivals
 from tvm_detops.kernels.sources import Source
@@ -44,7 +44,7 @@ def decode(
             if rivals.groups:
                 rivals.groups[0, index] = source.scores.group(candidate)
         with vectors(ranked.length, lanes) as at:
-            starts = ((four * room + at.start) * 4 for four in range(fours))
+            starts = ((cast(at.start, "int64") + four * room) * 4 for four in range(fours))
             fields = [Real(field) for start in starts for field in schedule.primitives.load_fours(raw, start, lanes)]
             source.boxes.decode(image, fields[: source.boxes.raw_values]).store(rivals.sides, at, 0)
         yield Decoded(ranked, rivals)

@@ -53,12 +53,11 @@ class AnchorScan:
         assert job.screen
         self.screened, self.tops = job.screen, job.screen.next_run(run.length)  # each anchor's highest code
 
-    @contextmanager
-    def when_classes_gate(self) -> Iterator[None]:
-        """Unless an objectness or a softmax does."""
+    @property
+    def classes_gate(self) -> Expr:
+        """Whether they do, and not an objectness or a softmax."""
         other = self.scoring.has_objectness if self.scoring.is_softmax is None else self.scoring.is_softmax
-        with when(True if other is None else T.Not(T.bool(other) if isinstance(other, bool) else other)):
-            yield
+        return True if other is None else T.Not(T.bool(other) if isinstance(other, bool) else other)
 
     @property
     def class_bound(self) -> Real:

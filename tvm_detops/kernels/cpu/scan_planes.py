@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial, reduce
 
 from tvm.script.ir_builder import tirx as T
@@ -27,9 +28,11 @@ from tvm_detops.kernels.ir import (
 )
 from tvm_detops.kernels.real import Real, exp, where
 from tvm_detops.kernels.sources.scoring import Weight
+from tvm_detops.kernels.storage import Float16
 
 SPAN = 16384  # anchors whose highest codes are found together, in long rows for the prefetcher
 TILE = 1024  # anchors that are visited before the sieve may tighten
+GROUP = 8  # classes that are ruled out together
 
 
 class PlaneScan(AnchorScan):
@@ -39,7 +42,7 @@ class PlaneScan(AnchorScan):
 
     def screen(self) -> None:
         first, count = self.job.frame.own(self.run.length, self._top_lanes)
-        with self.when_classes_gate(), vectors(count, SPAN) as span:
+        with when(self.classes_gate), vectors(count, SPAN) as span:
             self._find_tops(let(first + span.start), let(T.min(count - span.start, SPAN)))
 
     def scan(self) -> None:
@@ -54,7 +57,7 @@ class PlaneScan(AnchorScan):
 
         with vectors(run.length, TILE) as tile:
             count = let(T.min(run.length - tile.start, TILE))
-            with self.when_classes_gate(), when(tile.start >= tops_end.value):
+            with when(self.classes_gate), when(tile.start >= tops_end.value):
                 self._find_tops(tile.start, span := let(T.min(run.length - tile.start, SPAN)))
                 tops_end.value = tile.start + span
             whole, rest = divide(count, schedule.lanes)
@@ -132,24 +135,48 @@ class PlaneScan(AnchorScan):
                 total.value = (Real(total.value) + exp(self.run.classes.read(at, column) - Real(peak.value))).expr
         return Weight(None, Real(peak.value), Real(total.value))
 
+    def _bound_for(self, weight: Weight) -> Real:
+        bound = self.scoring.anchor_bound(self.class_bound, weight)
+        return where(weight.objectness >= 0.0, bound, math.nan) if weight.objectness else bound
+
+    @contextmanager
+    def _each_group(self, at: Lanes, bound: Real) -> Iterator[tuple[Expr, Expr]]:
+        """The first column and the length of each group of classes in which some value may reach its bound."""
+        classes, has_groups = self.run.classes, let(self.labels >= GROUP)
+        step = let(cast(choose(has_groups, classes.channel_step, 0), "int64"))
+
+        def may_pass(first: Expr, is_gated: bool, group: Expr) -> Expr:
+            row = classes.at(
+                at, self.scoring.first_column + T.max(T.min(first + group * GROUP, self.labels - GROUP), 0)
+            )
+            read, highest = (
+                (self.class_gate.codes, self.primitives.highest) if is_gated else (classes.stored.codes, higher)
+            )
+            floor = classes.stored.lowest_code(at.count)
+            top = reduce(lambda so_far, offset: highest(read(row.at(step * offset)), so_far), range(GROUP), floor)
+            passes = self.class_gate.passes(top) if is_gated else classes.stored.value_of(top) >= bound
+            return self.primitives.any_lane(passes) | T.Not(has_groups)
+
+        with vectors(self.labels, GROUP * MOST_HITS) as chunk:
+            count, hits = T.min(T.truncdiv(self.labels - chunk.start + (GROUP - 1), GROUP), MOST_HITS), Cell(T.int64(0))
+            # Only float16 has rough codes, which are cheaper to read.
+            for is_gated in either(self.classes_gate if isinstance(classes.stored, Float16) else False):
+                hits.value = hit_bits(count, partial(may_pass, chunk.start, is_gated))
+            with each_bit(self.primitives, hits.value) as group:
+                label = let(chunk.start + group * GROUP)
+                yield let(self.scoring.first_column + label), let(T.min(self.labels - label, GROUP))
+
     def _offer_all(self, at: Lanes, weight: Weight) -> None:
-        listed, anchors, bound = Cell(0), Cell(0), self.scoring.anchor_bound(self.class_bound, weight)
-        if weight.objectness:
-            bound = where(weight.objectness >= 0.0, bound, math.nan)
-        with vectors(self.labels, MOST_HITS) as group:
-            first = let(self.scoring.first_column + group.start)
+        listed, anchors, bound = Cell(0), Cell(0), self._bound_for(weight)
+        with self._each_group(at, bound) as (first, count):
             hits = hit_bits(
-                T.min(self.labels - group.start, MOST_HITS),
-                lambda offset: self.primitives.any_lane(self.run.classes.read(at, first + offset) >= bound),
+                count, lambda offset: self.primitives.any_lane(self.run.classes.read(at, first + offset) >= bound)
             )
             with each_bit(self.primitives, hits) as offset:
                 slot, score = let(listed.value), self.scoring.score(self.run.classes.read(at, first + offset), weight)
                 passing = let(self.primitives.lane_bits(score >= self.sieve.lowest))
-                self._listed[slot], self._passing[slot], self._keys[slot, Lanes(0, at.count)] = (
-                    first + offset,
-                    passing,
-                    score_key(score),
-                )
+                self._listed[slot], self._passing[slot] = first + offset, passing
+                self._keys[slot, Lanes(0, at.count)] = score_key(score)
                 listed.value, anchors.value = slot + 1, anchors.value | passing
         with each_bit(self.primitives, anchors.value) as lane, loop(listed.value) as slot:
             self.offer(
@@ -159,7 +186,7 @@ class PlaneScan(AnchorScan):
     def _offer_best(self, at: Lanes, weight: Weight) -> None:
         """The first class that has the highest one's score wins."""
         columns, every = Array.local("int32", at.count), Lanes(0, at.count)
-        top, column, second = self._first_highest(at)
+        top, column, second = self._first_highest(at, self._bound_for(weight))
         score = self.scoring.score(top, weight)
         with self.when_any(passes := score >= self.sieve.lowest):
             columns[every], self._keys[every] = choose(passes, column, -1), score_key(score)
@@ -170,16 +197,14 @@ class PlaneScan(AnchorScan):
             with each_bit(self.primitives, self.primitives.lane_bits(columns[every] >= 0)) as lane:
                 self.offer(self._keys[lane], at.start + lane, let(columns[lane]))
 
-    def _first_highest(self, at: Lanes) -> tuple[Real, Expr, Real]:
-        """The highest value, the first column that has it or else -1, and the next highest."""
-        stored, first = self.run.classes.stored, self.scoring.first_column
+    def _first_highest(self, at: Lanes, bound: Real) -> tuple[Real, Expr, Real]:
+        """The highest value, the first column that has it or else -1, and the next highest; or less, under the bound."""
+        stored, column = self.run.classes.stored, Cell(spread(-1, at.count))
         top, second = Cell(stored.lowest_code(at.count)), Cell(stored.lowest_code(at.count))
-        own, column = Cell(spread(first, at.count)), Cell(spread(-1, at.count))
-        with loop(self.labels) as offset:
+        with self._each_group(at, bound) as (first, count), loop(count) as offset:
             codes, so_far = stored.codes(self.run.classes.at(at, first + offset)), let(top.value)
             top.value, second.value = higher(codes, so_far), higher(choose(so_far < codes, so_far, codes), second.value)
-            column.value = choose(codes > so_far, own.value, column.value)
-            own.value += 1
+            column.value = choose(codes > so_far, first + offset, column.value)
         return stored.value_of(top.value), let(column.value), stored.value_of(second.value)
 
     def _settle_ties(self, at: Lanes, weight: Weight, score: Real, bounds: Real, columns: Array) -> None:

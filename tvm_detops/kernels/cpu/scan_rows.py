@@ -33,7 +33,7 @@ LANES = SOFTMAX_LANES  # for scoring
 class RowScan(AnchorScan):
     def screen(self) -> None:
         first, count = self.job.frame.own(self.run.length)
-        with self.when_classes_gate():
+        with when(self.classes_gate):
             for lanes in self._widest(self._code_widths):
                 with loop(count) as index:
                     floor = self.class_gate.stored.lowest_code(lanes)

@@ -108,10 +108,11 @@ class DflBoxes(HeadBoxes):
         bins = self.scalars["bins"]
         lane, pairs = Lanes(0, 8).positions, T.truncdiv(bins + 1, 2)
         logits, peak = self.frame.scratch("float32", pairs, 8), Cell(spread(-math.inf, 8))
+        offsets = let(((lane & 3) * bins + (lane >> 2)) * channels.channel_step)
         with loop(pairs) as pair:
-            place = let((lane >> 2) + pair * 2)
-            value = channels.read(anchor.place, (lane & 3) * bins + T.min(place, spread(bins - 1, 8)))
-            logits[pair, Lanes(0, 8)] = (value := where(place < bins, value, -math.inf)).expr
+            both = channels.stored.after(channels.at(anchor.place, T.min(pair * 2, bins - 2)))[offsets]
+            last_alone = Real(tirx.Shuffle([both.expr, spread(-math.inf, 8)], [*range(4, 12)]))
+            logits[pair, Lanes(0, 8)] = (value := where(pair * 2 + 1 < bins, both, last_alone)).expr
             peak.value = larger(value, Real(peak.value)).expr
         highest = larger(Real(peak.value), Real(tirx.Shuffle([peak.value], [4, 5, 6, 7, 0, 1, 2, 3])))
         total, moment = Cell(spread(0.0, 8)), Cell(spread(0.0, 8))

@@ -8,7 +8,6 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
-from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch, total_like
 from tvm_detops.ops._operator import PackedOperator
 from tvm_detops.ops._stored import stored
@@ -39,6 +38,7 @@ class DetectionOutput(PackedOperator):
     keep_top_k: int = -1
     confidence_threshold: float = LOWEST_FLOAT32
     padded: bool = False
+    _READERS = (("loc", as_real), ("conf", as_real), ("priors", as_real))
 
     def __post_init__(self) -> None:
         if isinstance(self.code_type, str):
@@ -60,10 +60,8 @@ class DetectionOutput(PackedOperator):
         return self._shapes(self._prepare(loc, conf, priors))
 
     def __call__(self, loc: Tensor, conf: Tensor, priors: Tensor) -> Tensor:
-        self._check_if_large(loc, conf, priors)
-        gpu = gpu_of(loc=loc, conf=conf, priors=priors)
-        deltas, scores, boxes = as_real(loc, "loc"), as_real(conf, "conf"), as_real(priors, "priors")
-        launch, images, count = self._launch(deltas.shape, scores.shape, boxes.shape), len(scores), boxes.shape[2] // 4
+        launch, gpu, (deltas, scores, boxes), _ = self._read(loc, conf, priors)
+        images, count = len(scores), boxes.shape[2] // 4
         boxes = boxes.reshape(boxes.shape[1], count, 4)
         if self.code_type != "corner":
             check_ordered(gpu, stored(boxes[0], "priors"), "priors", waits=not self.padded, strict=True)
@@ -77,7 +75,7 @@ class DetectionOutput(PackedOperator):
                 total = images
         if self.padded:
             return PaddedRows(like(loc, rows), total_like(loc, total))
-        return like(loc, rows[:total].copy())
+        return like(loc, rows)
 
     def _prepare(self, loc: Shape, conf: Shape, priors: Shape) -> Launch:
         sizes, priors = Sizes(), check.shape("priors", priors)

@@ -72,7 +72,7 @@ class BoxWithNmsLimit(PackedOperator):
         outputs, total = launch.run(
             gpu, *values.arguments, labels, corners.reshape(*values.array.shape, 4), *quantisation
         )
-        kept_scores, kept_boxes, classes, images = self._rows(outputs[:-1], total)
+        kept_scores, kept_boxes, classes, images, _ = outputs
         given, reals = (
             unwrapped(scores),
             (stored_like(scores, values, kept_scores), stored_like(rois, boxes, kept_boxes)),

@@ -69,7 +69,7 @@ class GenerateProposals(PackedOperator):
         launch = self._launch(values.storage, *(one.array.shape for one in (values, moves, priors, sizes)))
         check_ordered(gpu, priors, "anchors", waits=not self.padded)
         outputs, total = launch.run(gpu, *values.arguments, *moves.arguments, *priors.arguments, *sizes.arguments)
-        (kept_scores, boxes, images), given = self._rows(outputs[:-1], total), unwrapped(scores)
+        (kept_scores, boxes, images, _), given = outputs, unwrapped(scores)
         kept = Proposals(
             stored_like(scores, values, kept_scores), stored_like(image_size, sizes, boxes), like(given, images)
         )

@@ -120,8 +120,8 @@ class CollectFpnProposals(PackedOperator):
             counts = counts_of(counts, f"rois_num_per_level[{level}]", len(rois), f"multi_rois[{level}]")
             images.append(image_of_each_row(None, counts, len(rois)))
         last_first = np.concatenate([level.ravel()[::-1] for level in reversed(scores)])
-        (kept, num), total = launch.run(None, last_first, np.concatenate(images, dtype=INT32), np.concatenate(boxes))
-        return Collected(like(multi_rois[0], *self._rows([kept], total)), like(multi_rois[0], num))
+        (kept, num), _ = launch.run(None, last_first, np.concatenate(images, dtype=INT32), np.concatenate(boxes))
+        return Collected(like(multi_rois[0], kept), like(multi_rois[0], num))
 
     def _prepare(self, *levels: tuple[Shape, Shape, Shape]) -> Launch:
         sizes = Sizes()

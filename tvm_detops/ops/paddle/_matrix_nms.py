@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
-from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._operator import PackedOperator
 from tvm_detops.ops._tensor_checks import Sizes
@@ -33,6 +32,7 @@ class MatrixNms(PackedOperator):
     return_index: bool = False
     return_rois_num: bool = True
     padded: bool = False
+    _READERS = (("bboxes", as_float32), ("scores", as_real))
 
     def __post_init__(self) -> None:
         check.fields(
@@ -50,17 +50,11 @@ class MatrixNms(PackedOperator):
         return out, num, index
 
     def __call__(self, bboxes: Tensor, scores: Tensor) -> MatrixNmsResult:
-        self._check_if_large(bboxes, scores)
-        boxes, values = as_float32(bboxes, "bboxes"), as_real(scores, "scores")
-        (*rows, num), total = self._launch(boxes.shape, values.shape).run(
-            gpu_of(bboxes=bboxes, scores=scores), values, boxes
-        )
-        out, index = self._rows(rows, total)
-        return MatrixNmsResult(
-            like(bboxes, out),
-            like(bboxes, num) if self.return_rois_num or self.padded else None,
-            like(bboxes, index) if self.return_index else None,
-        )
+        launch, gpu, (boxes, values), is_plain = self._read(bboxes, scores)
+        results, _ = launch.run(gpu, values, boxes)
+        out, index, num = results if is_plain else [like(bboxes, one) for one in results]
+        asked = out, num if self.return_rois_num or self.padded else None, index if self.return_index else None
+        return tuple.__new__(MatrixNmsResult, asked)
 
     def _prepare(self, bboxes: Shape, scores: Shape) -> Launch:
         sizes, top_k = Sizes(), plan.unless_negative(self.nms_top_k)

@@ -30,6 +30,7 @@ class MulticlassNms(PackedOperator):
     nms_eta: float = 1.0
     background_label: int = 0
     padded: bool = False
+    _READERS = (("bboxes", as_float32), ("scores", as_real))
 
     def __post_init__(self) -> None:
         check.fields(
@@ -47,20 +48,18 @@ class MulticlassNms(PackedOperator):
         return self._prepare(bboxes, scores, rois_num).shapes
 
     def __call__(self, bboxes: Tensor, scores: Tensor, rois_num: Tensor | None = None) -> MulticlassNmsResult:
+        if rois_num is None:
+            launch, gpu, (boxes, values), is_plain = self._read(bboxes, scores)
+            results, _ = launch.run(gpu, values, boxes)
+            return tuple.__new__(MulticlassNmsResult, results if is_plain else [like(bboxes, one) for one in results])
         self._check_if_large(bboxes, scores, rois_num)
         boxes, values = as_float32(bboxes, "bboxes"), as_real(scores, "scores")
-        is_plain = boxes is bboxes and values is scores and rois_num is None
-        gpu = None if is_plain else gpu_of(bboxes=bboxes, scores=scores, rois_num=rois_num)
-        if rois_num is None:
-            (out, index, num), total = self._launch(boxes.shape, values.shape, None).run(gpu, values, boxes)
-        else:
-            launch = self._launch(boxes.shape, values.shape, shape_of(rois_num, "rois_num"))
-            counts = counts_of(rois_num, "rois_num", len(values), "scores", waits=not self.padded)
-            (out, index, num), total = launch.run(gpu, values, counts, boxes)
-        results = (out, index, num) if self.padded else (out[:total].copy(), index[:total].copy(), num)
-        return tuple.__new__(MulticlassNmsResult, results if is_plain else [like(bboxes, one) for one in results])
+        gpu = gpu_of(bboxes=bboxes, scores=scores, rois_num=rois_num)
+        launch = self._launch(boxes.shape, values.shape, shape_of(rois_num, "rois_num"))
+        counts = counts_of(rois_num, "rois_num", len(values), "scores", waits=not self.padded)
+        return MulticlassNmsResult(*(like(bboxes, one) for one in launch.run(gpu, values, counts, boxes)[0]))
 
-    def _prepare(self, bboxes: Shape, scores: Shape, rois_num: Shape | None) -> Launch:
+    def _prepare(self, bboxes: Shape, scores: Shape, rois_num: Shape | None = None) -> Launch:
         sizes, top_k = Sizes(), plan.unless_negative(self.nms_top_k)
         if rois_num is None:
             sizes.match("scores, without rois_num,", scores, "N", "K", "M")

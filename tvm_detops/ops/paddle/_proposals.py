@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
-from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._operator import PackedOperator
 from tvm_detops.ops._tensor_checks import Sizes
@@ -31,6 +30,11 @@ class GenerateProposals(PackedOperator):
     pixel_offset: bool = False
     return_rois_num: bool = False
     padded: bool = False
+    _READERS = (
+        ("scores", as_real),
+        ("bbox_deltas", as_real),
+        *((name, as_float32) for name in ("img_size", "anchors", "variances")),
+    )
 
     def __post_init__(self) -> None:
         check.fields(
@@ -49,24 +53,14 @@ class GenerateProposals(PackedOperator):
     def __call__(
         self, scores: Tensor, bbox_deltas: Tensor, img_size: Tensor, anchors: Tensor, variances: Tensor
     ) -> Proposals:
-        self._check_if_large(scores, bbox_deltas, img_size, anchors, variances)
-        gpu = gpu_of(scores=scores, bbox_deltas=bbox_deltas, img_size=img_size, anchors=anchors, variances=variances)
-        values, deltas, sizes = (
-            as_real(scores, "scores"),
-            as_real(bbox_deltas, "bbox_deltas"),
-            as_float32(img_size, "img_size"),
-        )
-        priors, spreads = as_float32(anchors, "anchors"), as_float32(variances, "variances")
-        launch = self._launch(values.shape, deltas.shape, sizes.shape, priors.shape, spreads.shape)
-        (*rows, num), total = launch.run(
-            gpu, values, deltas, *(one.reshape(one.size // 4, 4) for one in (priors, spreads)), sizes
-        )
+        launch, gpu, arrays, is_plain = self._read(scores, bbox_deltas, img_size, anchors, variances)
+        values, deltas, sizes, priors, spreads = arrays
+        rows = priors.size // 4, 4
+        results, _ = launch.run(gpu, values, deltas, priors.reshape(*rows), spreads.reshape(*rows), sizes)
         if launch.is_empty:
-            num[:], total = 1, len(num)
-        rois, probs = self._rows(rows, total)
-        return Proposals(
-            like(scores, rois), like(scores, probs), like(scores, num) if self.return_rois_num or self.padded else None
-        )
+            results[-1][:] = 1
+        rois, probs, num = results if is_plain else [like(scores, one) for one in results]
+        return tuple.__new__(Proposals, (rois, probs, num if self.return_rois_num or self.padded else None))
 
     def _prepare(self, scores: Shape, bbox_deltas: Shape, img_size: Shape, anchors: Shape, variances: Shape) -> Launch:
         sizes = Sizes()

@@ -12,9 +12,9 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._effort import dense_parts
 from tvm_detops.ops._launch import Launch
-from tvm_detops.ops._memo import Memo
 from tvm_detops.ops._operator import Operator
 from tvm_detops.runtime.kernel import Choice, Kernel
+from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_integers, as_real, like
 from tvm_detops.spec.limits import MAX_CELLS, MAX_ELEMENTS, check_limit
 from tvm_detops.spec.registry import KERNELS
