@@ -52,7 +52,7 @@ def _gpu_space(variant: Variant) -> Space:
 def _for_arm(space: Space, variant: Variant, target: Target) -> Space:
     """Defaults that were chosen by counting instructions. aarch64 has twice the registers, so it unrolls further."""
     is_64_bit, defaults = target.architecture == "aarch64", {"scan_lanes": 64, "pair_lanes": 4, "class_lanes": 8}
-    defaults["prefetch_bytes"] = 0
+    defaults |= {"prefetch_bytes": 0, "block": 16}
     if is_64_bit and "window" in space:
         defaults["lanes"] = 8
     if "rows_per_pass" in space:
@@ -73,7 +73,7 @@ def _shared_space(variant: Variant, target: Target) -> Space:
     if isinstance(plan, YoloDecodePlan):
         return _yolo_decode_space(variant, lanes)
     if isinstance(plan, RoiAlignPlan):
-        return {"lanes": lanes, "block": Knob(4 * register, (16, 32, 64))}
+        return {"lanes": lanes, "block": Knob(min(8 * register, 64), (16, 32, 64))}
     return {"lanes": Knob(4, lanes.options) if isinstance(plan, PriorPlan) else lanes}
 
 
@@ -96,7 +96,10 @@ def _detection_space(plan: DetectionPlan, variant: Variant, lanes: Knob) -> Spac
     if isinstance(plan.source, ScoresAndBoxes) and not plan.table.runners_up:
         space |= {"scan_lanes": Knob(64, (16, 32, 64)), "prefetch_bytes": Knob(2048, (0, 1024, 2048, 4096))}
     if not isinstance(plan.source, ScoresAndBoxes) and plan.source.family != "yolo":
-        space |= {"rows_per_pass": Knob(8, (2, 4, 5, 8, 10)), "top_registers": Knob(2, (1, 2, 4))}
+        space |= {
+            "rows_per_pass": Knob(8, (2, 4, 5, 8, 10)),
+            "top_registers": Knob(max(16 // lanes.default, 1), (1, 2, 4)),
+        }
     if isinstance(plan.suppression, Greedy | Matrix):
         space["reserve"] = Knob(4, (2, 4, 8))
         space["pair_lanes"] = Knob(8, (4, 8, 16))

@@ -12,6 +12,7 @@ from references import nms as reference
 from support import inputs
 
 import tvm_detops as detops
+from tvm_detops.spec import scenes
 
 TWO = np.array([[0, 0, 10, 10], [1, 0, 11, 10]], np.float32)
 
@@ -44,6 +45,25 @@ def test_known_answers(backend, boxes, scores, options, kept):
 def test_the_spatial_index_is_exact(cpu, kind, threshold):
     rng = np.random.default_rng(7)
     boxes, scores = inputs.boxes(rng, 2500, kind), inputs.scores(rng, 2500, "distinct")
+    assert_array_equal(detops.nms(boxes, scores, threshold), reference.nms(boxes, scores, threshold))
+
+
+@pytest.mark.parametrize("kind", inputs.SCORE_KINDS)
+@pytest.mark.parametrize(("objects", "limit"), [(20, None), (20, 100), (150, None), (150, 140), (150, 250)])
+def test_thinning_many_duplicates_is_exact(cpu, kind, objects, limit):
+    """Few objects are thinned by the list and many by the grid. A limit that is not reached soon takes more rounds."""
+    rng = np.random.default_rng(objects)
+    boxes, scores = scenes.clustered_boxes(rng, 5000, per_object=5000 // objects), inputs.scores(rng, 5000, kind)
+    options = {"classes": rng.integers(0, 2, 5000) if limit == 250 else None, "max_detections": limit}
+    assert_array_equal(detops.nms(boxes, scores, 0.4, **options), reference.nms(boxes, scores, 0.4, **options))
+
+
+@pytest.mark.parametrize("threshold", [0.0, 0.3, 0.7])
+def test_boxes_far_larger_than_the_usual_one_suppress_each_other(cpu, threshold):
+    rng = np.random.default_rng(3)
+    sizes = [(1000, 1), (300, 30), (300, 1000), (300, 30_000)]
+    boxes = np.vstack([(scenes.clustered_boxes(rng, count, 9000, 4) - 4500) * scale for count, scale in sizes])
+    scores = inputs.scores(rng, len(boxes), "distinct") + np.float32(np.arange(len(boxes)) < 200)
     assert_array_equal(detops.nms(boxes, scores, threshold), reference.nms(boxes, scores, threshold))
 
 

@@ -16,14 +16,17 @@ from tvm_detops.bench.measure import Contender, Race
 from tvm_detops.bench.rows.shared import seeded
 
 EVALUATE: dict[str, Any] = {"score_threshold": 0.0001, "iou_threshold": 0.7, "multi_label": True}
+
+
+def _proposals(images: int, rng: Generator) -> Call:
+    return two_stage.generate_proposals(rng, (50, 84), 6000, 1000).batch_of(images)
+
+
 # Each with whether its work is arithmetic, and not reading or writing memory.
 CALLS: dict[str, tuple[Callable[[Generator], Call], bool]] = {
     "roi_align": (lambda rng: two_stage.roi_align(rng, (256, 50, 84), 300, 7, 2), True),
     "yolo_box 0 at 80 x 80": (lambda rng: yolo.yolo_box(rng, 3, 80, (80, 80), 0.0, False), True),
-    "generate_proposals batch 8": (
-        lambda rng: two_stage.generate_proposals(rng, (50, 84), 6000, 1000).batch_of(8),
-        True,
-    ),
+    **{f"generate_proposals batch {images}": (partial(_proposals, images), True) for images in (8, 32)},
     "yolov8 evaluate batch 16": (lambda rng: pipelines.decoded(rng, Heads(8400, 80), **EVALUATE).batch_of(16), True),
     "yolov8 deploy batch 16": (lambda rng: pipelines.decoded(rng, Heads(8400, 80)).batch_of(16), False),
     "yolov8 1,203 classes": (lambda rng: pipelines.decoded(rng, Heads(8400, 1203)), False),

@@ -93,10 +93,9 @@ def matrix_nms(job: Job) -> Candidates:
     """One pass in score order. A positive score never rises, so it ends once enough new scores beat the rest."""
     source, image, limit, _, frame, schedule, _ = job
     classes, scalars = source.scores.classes, frame.scalars
-    survivors, seen = Candidates(frame, source.scores.capacity), frame.scratch("int32", classes + schedule.lanes)
-    boxes = frame.scratch(
-        "float32", classes, 5, T.min(source.scores.anchors, scalars["class_top_k"]) + schedule.pair_lanes
-    )
+    each_class = T.min(source.scores.anchors, scalars["class_top_k"])
+    survivors, seen = Candidates(frame, classes * each_class), frame.scratch("int32", classes + schedule.lanes)
+    boxes = frame.scratch("float32", classes, 5, each_class + schedule.pair_lanes)
     next_check = Cell(choose(Real(scalars["lowest_score"]) > 0.0, limit, 2**31 - 1))
     with vectors(classes, schedule.lanes) as at:
         seen[at] = 0

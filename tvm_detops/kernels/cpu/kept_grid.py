@@ -3,7 +3,8 @@
 If IoU > t, the two centres differ by at most w (1 - t) / (2 t) along x, where w is either box's width, and likewise
 along y. A kept box is filed in every cell under that reach, and a candidate looks only in the cell of its own centre.
 The true IoU still decides. Cells are hashed, with the group, into a table, so no extent has to be known beforehand.
-A box that the bound does not cover, or that would fill too many cells, stays in the plain list.
+A box that would fill too many cells is filed at a coarser level, and a candidate looks in each level that is in use.
+A box that the bound does not cover stays in the plain list.
 
 Near t = 0 that reach has no bound. There it is half of both widths, where the candidate's is taken to be at most that
 of the widest box so far and a half. The rare candidate that is wider is tested against every kept box.
@@ -48,13 +49,16 @@ ENTRIES_PER_BOX = 12  # the pool's size; when it runs out, boxes go to the list
 SMALLEST_TABLE = 64
 HUGE = 1e15  # beyond it, and its inverse, an area could overflow or underflow, and IoU would not obey the bound
 FARTHEST_CELL = 2.0**22
+LEVEL_BITS = 3  # from one level to the next, a cell's side doubles this often
+CACHED_BLOCKS = 12_000  # beyond them, blocks are prefetched
 SHARE = 4  # the row of a block that holds `_share`
 
 
 class _Footprint(NamedTuple):
     """The cells in which a box is filed."""
 
-    corner: Expr
+    column: Expr
+    row: Expr
     columns: Expr
     rows: Expr  # 0 if it belongs in the plain list
 
@@ -74,7 +78,9 @@ class KeptGrid:
         self._first, self._last = (frame.scratch("int32", T.truncdiv(capacity, 2) + SMALLEST_TABLE) for _ in range(2))
         self._cells, self._shares = (frame.scratch(dtype, schedule.batch_room) for dtype in ("int32", "float32"))
         self._footprints = frame.scratch("int32", len(_Footprint._fields), schedule.batch_room)
+        self._places = frame.scratch("int32", 2, schedule.batch_room)  # each centre's column and row
         self._used, self._table, self._columns = Cell(1), Cell(0), Cell(0)
+        self._coarse_levels = Cell(0)  # a bit for each that is in use
         self._origin, self._scale = [Cell(0.0), Cell(0.0)], [Cell(0.0), Cell(0.0)]
         safe = threshold * 0.999  # the computed IoU may exceed the true one by a few roundings
         self._is_loose, self._widest = threshold < LOOSE_UNDER, [Cell(0.0), Cell(0.0)]
@@ -143,11 +149,13 @@ class KeptGrid:
         offset = (centre - Real(self._origin[axis].value)) * Real(self._scale[axis].value)
         return let(cast(clamp(offset, -FARTHEST_CELL, FARTHEST_CELL).expr, "int32"))
 
-    def _cell(self, column: Expr, row: Expr, group: Expr | None) -> Expr:
+    def _cell(self, column: Expr, row: Expr, group: Expr | None, level: Expr = 0) -> Expr:
         def wrapping(value: Expr) -> Expr:
             return cast(value, "uint32")
 
-        mixed = wrapping(column) + wrapping(row) * wrapping(self._columns.value)
+        mixed = (
+            wrapping(column) + wrapping(row) * wrapping(self._columns.value) + wrapping(level) * T.uint32(0x85EBCA6B)
+        )
         if group is not None:
             mixed = mixed + wrapping(group) * T.uint32(0x9E3779B1)
         return let(reinterpret(mixed, "int32") & (self._table.value - 1))
@@ -164,9 +172,17 @@ class KeptGrid:
                 is_local &= (smaller(rival.box.width(), rival.box.height()) >= 0.0) & self._is_finite(axes)
             self._cells[at] = choose(is_local, self._cell(column, row, rival.group), ANYWHERE)
             if may_file:
+                self._places[0, at], self._places[1, at] = column, row
                 self._prepare_filing(at, rival)
             else:
                 self._shares[at] = self._share(rival.box).expr
+        with when(self._used.value > CACHED_BLOCKS), loop(batch.ranked.length) as index:
+            self._prefetch(self._first[T.max(self._cells[index], 0)])
+
+    def _prefetch(self, block: Expr) -> None:
+        self._schedule.primitives.prefetch(
+            self._rivals.sides, Lanes(cast(block, "int64") * (5 * self._lanes), 5 * self._lanes)
+        )
 
     def _share(self, box: Box) -> Real:
         """One box's part of the overlap that is needed."""
@@ -177,16 +193,27 @@ class KeptGrid:
         is_beaten = Cell(0)
         for is_local in either(self._cells[index] > ANYWHERE):
             if is_local:
-                is_beaten.value = self._cell_suppresses(index, candidate, rule)
+                is_beaten.value = self._levels_suppress(index, candidate, rule)
                 continue
             with loop(self._used.value) as block:
                 kept = self._rivals.load(Lanes(0, self._lanes), block)
                 is_beaten.value |= self._schedule.primitives.lane_bits(kept.suppresses(candidate, rule))
         return is_beaten.value > 0
 
-    def _cell_suppresses(self, index: Expr, candidate: Rival, rule: Rule) -> Expr:
+    def _levels_suppress(self, index: Expr, candidate: Rival, rule: Rule) -> Expr:
+        cell, left, is_beaten = Cell(self._cells[index]), Cell(self._coarse_levels.value), Cell(0)
+        with repeat_while(T.bool(True)):
+            is_beaten.value = self._cell_suppresses(cell.value, index, candidate, rule)
+            break_if((is_beaten.value > 0) | (left.value < 1))
+            level = let(self._schedule.primitives.lowest_bit(left.value))
+            left.value &= left.value - 1
+            column, row = (self._places[axis, index] >> level * LEVEL_BITS for axis in range(2))
+            cell.value = self._cell(column, row, candidate.group, level)
+        return is_beaten.value
+
+    def _cell_suppresses(self, cell: Expr, index: Expr, candidate: Rival, rule: Rule) -> Expr:
         """Divides only for a pair that is over the loosest threshold or, if that is the rule, within its margin."""
-        block, any_lane = Cell(cast(self._first[self._cells[index]], "int64")), self._schedule.primitives.any_lane
+        block, any_lane = Cell(cast(self._first[cell], "int64")), self._schedule.primitives.any_lane
         with repeat_while(T.bool(True)):
             kept, shared, needed = self._overlaps(block.value, index, candidate, rule)
             with when(any_lane(kept.in_group_of(candidate, shared > needed))):
@@ -213,6 +240,8 @@ class KeptGrid:
                 is_clear = kept.in_group_of(candidate, shared > needed * self._clear_factor)
                 steps[index] = self._next[block] | 0 - primitives.lane_bits(is_clear)
             pending.value &= vector_bits(self._schedule, length, lambda at: steps[at] > 0)
+            with when(self._used.value > CACHED_BLOCKS), each_bit(primitives, pending.value) as index:
+                self._prefetch(steps[index])
         return vector_bits(self._schedule, length, lambda at: steps[at] < 0)
 
     def _overlaps(self, block: Expr, index: Expr, candidate: Rival, rule: Rule) -> tuple[Rival, Real, Real]:
@@ -232,9 +261,26 @@ class KeptGrid:
             if not fits:
                 otherwise()
                 continue
-            with loop(footprint.rows) as down, loop(footprint.columns) as across:
-                cell = footprint.corner + down * self._columns.value + across
-                self._insert(rival, share, let(cell & (self._table.value - 1)))
+            (column, row, columns, rows), level = self._coarsened(footprint)
+            corner = self._cell(column, row, rival.group, level)
+            with loop(rows) as down, loop(columns) as across:
+                self._insert(
+                    rival, share, let((corner + down * self._columns.value + across) & (self._table.value - 1))
+                )
+
+    def _coarsened(self, footprint: _Footprint) -> tuple[list[Expr], Expr]:
+        """At the finest level where it has few enough cells, and that level."""
+        column, row, columns, rows = fields = [*map(Cell, footprint)]
+        level = Cell(0)
+        with repeat_while(cast(columns.value, "int64") * rows.value >= MAX_CELLS_PER_BOX):
+            for first, count in ((column, columns), (row, rows)):
+                last = let((first.value + count.value - 1) >> LEVEL_BITS)
+                first.value >>= LEVEL_BITS
+                count.value = last - first.value + 1
+            level.value += 1
+            with when(cast(columns.value, "int64") * rows.value < MAX_CELLS_PER_BOX):
+                self._coarse_levels.value |= 1 << level.value
+        return [let(field.value) for field in fields], let(level.value)
 
     def _prepare_filing(self, at: Lanes, rival: Rival) -> None:
         axes = self._axes(rival.box)
@@ -242,8 +288,7 @@ class KeptGrid:
         fits = self._is_finite(axes) & (smaller(axes[0][1], axes[1][1]) > 1 / HUGE)
         if self._loosest.pixel_offset is not None:
             fits &= smaller(rival.box.width(), rival.box.height()) >= 0.0
-        fits &= Real(columns) * Real(rows) < MAX_CELLS_PER_BOX
-        for field, value in enumerate(_Footprint(self._cell(column, row, rival.group), columns, choose(fits, rows, 0))):
+        for field, value in enumerate(_Footprint(column, row, columns, choose(fits, rows, 0))):
             self._footprints[field, at] = value
         self._shares[at] = self._share(rival.box).expr
 

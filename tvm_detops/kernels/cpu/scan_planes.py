@@ -198,7 +198,10 @@ class PlaneScan(AnchorScan):
                 self.offer(self._keys[lane], at.start + lane, let(columns[lane]))
 
     def _first_highest(self, at: Lanes, bound: Real) -> tuple[Real, Expr, Real]:
-        """The highest value, the first column that has it or else -1, and the next highest; or less, under the bound."""
+        """The highest value, the first column that has it or else -1, and the next highest.
+
+        Values under the bound may be left out.
+        """
         stored, column = self.run.classes.stored, Cell(spread(-1, at.count))
         top, second = Cell(stored.lowest_code(at.count)), Cell(stored.lowest_code(at.count))
         with self._each_group(at, bound) as (first, count), loop(count) as offset:

@@ -8,7 +8,7 @@ from tvm.script.ir_builder import tirx as T
 from tvm_detops.kernels.cpu.candidates import Batch, Candidates
 from tvm_detops.kernels.cpu.decode import Decoded, decode
 from tvm_detops.kernels.cpu.job import Job
-from tvm_detops.kernels.cpu.kept_grid import KeptGrid
+from tvm_detops.kernels.cpu.kept_grid import LOOSE_UNDER, KeptGrid
 from tvm_detops.kernels.cpu.kept_list import KeptList
 from tvm_detops.kernels.cpu.ledger import Ledger
 from tvm_detops.kernels.cpu.order import order
@@ -38,19 +38,10 @@ def suppress(plan: Greedy, job: Job) -> Iterator[Kept]:
     # The grid takes far more memory a box than the list, which also holds whatever the grid has no room for.
     room = T.min(capacity, T.min(T.max(source.scores.anchors, LEAST_GRID_ROOM), MAX_BOXES))
     grid = KeptGrid(frame, room, groups, loosest, schedule) if schedule.grid_after else None
-    found = Cell(0)
-
-    def beaten(batch: Decoded) -> Expr:
-        assert grid
-        bits = Cell(T.int64(0))
-        _open_if_it_pays(grid, listed, found.value, rule.threshold, job)
-        for indexed in either(grid.is_open):
-            if indexed:
-                grid.locate(batch, may_file=False)
-            bits.value = grid.surely_suppresses(batch) if indexed else listed.surely_suppresses(batch, rule)
-        return bits.value
-
-    waves = Waves(job, kept, beaten) if schedule.wave_growth else None
+    found, waves = Cell(0), None
+    if grid and schedule.wave_growth:
+        beaten = partial(_surely_beaten, grid, listed, found, rule, job)
+        waves = Waves(job, kept, beaten, may_thin=rule.threshold >= LOOSE_UNDER)
 
     def arrange(candidates: Candidates, top_k: Expr, skipped: Expr) -> Iterator[Batch]:
         found.value = candidates.count
@@ -82,6 +73,16 @@ def suppress(plan: Greedy, job: Job) -> Iterator[Kept]:
                             else:
                                 listed.append(candidate)
         break_if(kept.value >= limit)
+
+
+def _surely_beaten(grid: KeptGrid, listed: KeptList, found: Cell, rule: Rule, job: Job, batch: Decoded) -> Expr:
+    bits = Cell(T.int64(0))
+    _open_if_it_pays(grid, listed, found.value, rule.threshold, job)
+    for indexed in either(grid.is_open):
+        if indexed:
+            grid.locate(batch, may_file=False)
+        bits.value = grid.surely_suppresses(batch) if indexed else listed.surely_suppresses(batch, rule)
+    return bits.value
 
 
 def _open_if_it_pays(grid: KeptGrid, listed: KeptList, found: Expr, threshold: Real, job: Job) -> None:

@@ -38,8 +38,8 @@ LOWEST_KEY = -(2**31)
 class Waves:
     """`beaten` gives a bit for each candidate of a batch that is surely suppressed, and `kept` counts those kept."""
 
-    def __init__(self, job: Job, kept: Cell, beaten: Callable[[Decoded], Expr]) -> None:
-        self._job, self._kept, self._beaten = job, kept, beaten
+    def __init__(self, job: Job, kept: Cell, beaten: Callable[[Decoded], Expr], may_thin: Expr) -> None:
+        self._job, self._kept, self._beaten, self._may_thin = job, kept, beaten, may_thin
         self._reached, self._thinning_pays = Cell(LOWEST_KEY), Cell(0)
 
     def order(self, candidates: Candidates, top_k: Expr, skipped: Expr) -> Iterator[Batch]:
@@ -58,7 +58,7 @@ class Waves:
             high = let(self._reached.value)
             wave.take(candidates, lambda key: (key > low) & (key <= high), schedule.primitives)
             count, kept_before = let(wave.count), let(self._kept.value)
-            with when((self._thinning_pays.value > 0) & (given.value + count <= top_k)):
+            with when(self._may_thin & (self._thinning_pays.value > 0) & (given.value + count <= top_k)):
                 self._thin(wave)
             for batch in order(wave, top_k - given.value, frame, schedule):
                 is_ended.value = 1
