@@ -130,6 +130,13 @@ def test_a_later_call_leaves_a_result_alone(cpu, name):
     first.compare(result, first.expected())
 
 
+@pytest.mark.parametrize("name", WITH_NUM + WITH_TOTAL + [name for name in CASES if "postprocess" in name])
+def test_results_of_one_shape_share_no_memory(name):
+    for case in cases(name):
+        pairs = zip(as_tuple(case.actual()), as_tuple(case.actual()), strict=True)
+        assert not any(np.shares_memory(array(first), array(second)) for first, second in pairs)
+
+
 @pytest.mark.parametrize("name", PRIORS)
 def test_priors_are_computed_once_for_a_shape_and_handed_out_as_copies(cpu, name, monkeypatch):
     calls = cases(name)

@@ -137,6 +137,37 @@ def test_an_error_in_a_part_reaches_the_caller_after_all_have_stopped():
         run_parts(lambda part: 1 // (part - 2), 3)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda rng: boxes.nms(rng, 300),
+        lambda rng: boxes.multiclass_nms(rng, 300, 20, 0.01),
+        lambda rng: pipelines.decoded(rng, Heads(300, 20)),
+        LARGE["flat scan"],
+    ],
+    ids=["nms", "operator", "pipeline", "shared scan"],
+)
+def test_a_call_within_a_call_leaves_it_alone(make, monkeypatch):
+    """As a signal handler's would be, which runs as soon as a kernel or its parts return."""
+    detops.set_threads(2)
+    outer, inner = (make(np.random.default_rng(seed)).bind() for seed in (1, 2))
+    expected = as_bytes(outer())
+    assert as_bytes(inner()) != expected
+    for owner, name in ((kernels, "run_parts"), (kernels.Kernel, "run")):
+        usual, pending = getattr(owner, name), [inner]
+
+        def interrupted(*arguments, usual=usual, pending=pending):
+            result = usual(*arguments)
+            if pending:
+                pending.pop()()
+            return result
+
+        with monkeypatch.context() as patched:
+            patched.setattr(owner, name, interrupted)
+            assert as_bytes(outer()) == expected
+    assert not pending
+
+
 def test_setting_the_count(monkeypatch):
     assert detops.get_threads() == min(len(os.sched_getaffinity(0)), 8)
     monkeypatch.setenv("DETOPS_THREADS", "5")

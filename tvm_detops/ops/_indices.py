@@ -2,7 +2,6 @@
 
 import math
 import threading
-from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -76,8 +75,10 @@ class IndexOperator(Operator):
             and 0 < count <= REUSED_ROWS
             and scores.ndim == boxes.flags.carray == scores.flags.carray == 1
         ):
-            indices, outputs = _thread.reused
-            return indices[: _AGNOSTIC.run((count,), (scores, boxes) + self._settings + outputs)].copy()  # noqa: RUF005
+            indices, outputs = taken = spare.pop() if (spare := _thread.spare) else _outputs_to_reuse()
+            kept = indices[: _AGNOSTIC.run((count,), (scores, boxes) + self._settings + outputs)].copy()  # noqa: RUF005
+            spare.append(taken)
+            return kept
         self._check_if_large(boxes, scores, classes)
         corners, values = as_float32(boxes, "boxes"), as_real(scores, "scores")
         labels = None if classes is None else as_integers(classes, self._CLASSES, INT64, whole_floats=True)
@@ -129,11 +130,14 @@ class IndexOperator(Operator):
         return (_AGNOSTIC if classes is None else _BY_CLASS).choice((count,))
 
 
+def _outputs_to_reuse() -> tuple[Array, tuple[Any, Any]]:
+    indices = np.empty(REUSED_ROWS, INT64)
+    return indices, (prepared(indices), prepared(np.empty((), INT32)))
+
+
 class _Thread(threading.local):
-    @cached_property
-    def reused(self) -> tuple[Array, tuple[Any, Any]]:
-        indices = np.empty(REUSED_ROWS, INT64)
-        return indices, (prepared(indices), prepared(np.empty((), INT32)))
+    def __init__(self) -> None:
+        self.spare: list[tuple[Array, tuple[Any, Any]]] = []  # taken out for a call, as a launch's outputs are
 
 
 _thread = _Thread()

@@ -31,13 +31,15 @@ GREEDY_DEFAULTS = {
     "eta": 1.0,
 }
 
-MOST_REUSED, MOST_REUSED_IF_CUT = 1 << 12, 1 << 20  # bytes of outputs
+MOST_REUSED, MOST_REUSED_IF_CUT = 1 << 12, 1 << 20  # bytes of outputs; cut ones are copied in any case
 
 kernel_named = cache(Kernel)
 _Reused: TypeAlias = tuple[list[Array], Array, tuple[Any, ...]]  # the columns, the counts, and all as arguments
 
 
 class _Thread(threading.local):
+    """A call takes its arrays out until it has copied them, since a signal handler may make another meanwhile."""
+
     def __init__(self) -> None:
         self.outputs: Memo[str, _Reused] = Memo(capacity=16)
 
@@ -60,6 +62,7 @@ class Launch:
         check_limit(f"the number of elements in a result of the shape {shape}", self._largest, MAX_ELEMENTS)
         table = plan.table if isinstance(plan, DetectionPlan) else None
         self._is_cut = bool(table and table.packed and not self._is_padded)
+        # The operator fills those rows in.
         self._rows_if_empty = sizes["images"] if table and (table.never_empty or table.marks_empty_batch) else 0
         # Copying out of arrays that the kernel already knows costs less than passing it new ones.
         size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in self._outputs)
@@ -75,12 +78,13 @@ class Launch:
         """
         if self._is_reused and not gpu:
             reused = _thread.outputs
-            columns, counts, passed = reused.get(self._layout) or reused.keep(self._layout, self._prepared_outputs())
+            columns, counts, passed = taken = reused.pop(self._layout, None) or self._outputs_to_reuse()
             result = self._kernel.run((), inputs + self._settings + passed, self._parts or self._count_parts(inputs))
             copies, rows = [], result if self._is_cut else None
             for column in columns:
                 copies.append(column[:rows].copy())
             copies.append(counts.copy())
+            reused[self._layout] = taken
             return copies, result
         outputs, result = self._run_on(gpu, inputs) if gpu else self._run_on_cpu(inputs)
         if self._is_cut:
@@ -89,7 +93,8 @@ class Launch:
             ]
         return outputs, result
 
-    def _prepared_outputs(self) -> _Reused:
+    def _outputs_to_reuse(self) -> _Reused:
+        _thread.outputs.make_room()
         outputs = [*starmap(np.empty, self._outputs)]
         return outputs[:-1], outputs[-1], tuple(map(prepared, outputs))
 

@@ -40,6 +40,7 @@ class Outputs:
     """The output arguments of a pipeline's kernel."""
 
     def __init__(self, size: OutputSize) -> None:
+        self.is_worth_keeping = size.images * size.rows * (9 + size.extra_width) <= LARGEST_REUSED
         each, point_values = size[:2], size.keypoints * size.keypoint_values
         self._fields = (
             np.zeros((*each, 4), FLOAT32),
@@ -88,14 +89,14 @@ def _copies(given: Tensor, arrays: Sequence[Any], rows: slice) -> list[Tensor]:
 
 
 class _Thread(threading.local):
-    """Arrays that only this thread writes to."""
+    """Arrays that only this thread writes to. A call takes them out, and puts them back once it has copied them."""
 
     def __init__(self) -> None:
         self.outputs: Memo[OutputSize, Outputs] = Memo(capacity=8)
 
     def new_outputs(self, size: OutputSize) -> Outputs:
-        is_small = size.images * size.rows * (9 + size.extra_width) <= LARGEST_REUSED
-        return self.outputs.keep(size, Outputs(size)) if is_small else Outputs(size)
+        self.outputs.make_room()
+        return Outputs(size)
 
 
 thread = _Thread()

@@ -16,7 +16,7 @@ from tvm_detops.ops._stored import Quantized, Stored, unwrapped
 from tvm_detops.pipelines._geometry import Geometry, picture_table
 from tvm_detops.pipelines._gpu_outputs import gpu_launch, gpu_results
 from tvm_detops.pipelines._options import Options
-from tvm_detops.pipelines._outputs import Outputs, OutputSize, thread
+from tvm_detops.pipelines._outputs import OutputSize, thread
 from tvm_detops.pipelines._reading import Reader, Reading, is_empty
 from tvm_detops.pipelines._runs import run_table
 from tvm_detops.runtime.gpu.libraries import Gpu, gpu_holding
@@ -107,16 +107,19 @@ class Pipeline(Reader, Configured):
         kernel, sizes, unused_slots, mapping, settings, output_size, most_parts = call
         if geometry is not None:
             mapping = picture_table(geometry, output_size.images), 1
+        reused = thread.outputs
+        outputs = (kernel and reused.pop(output_size, None)) or thread.new_outputs(output_size)
         if kernel:
-            outputs = thread.outputs.get(output_size) or thread.new_outputs(output_size)
             kernel.run(sizes, (*flat, *unused_slots, *priors, *mapping, *settings, *outputs.arguments), most_parts)
-        else:
-            outputs = Outputs(output_size)
         if self.padded:
-            return outputs.padded_like(unwrapped(heads[0]))
-        if is_numpy or not is_torch(unwrapped(heads[0])):
-            return outputs.cut(self.class_names)
-        return outputs.cut_like(unwrapped(heads[0]), self.class_names)
+            found: Any = outputs.padded_like(unwrapped(heads[0]))
+        elif is_numpy or not is_torch(unwrapped(heads[0])):
+            found = outputs.cut(self.class_names)
+        else:
+            found = outputs.cut_like(unwrapped(heads[0]), self.class_names)
+        if outputs.is_worth_keeping:
+            reused[output_size] = outputs
+        return found
 
     def _detect_on(self, gpu: Gpu, given: Sequence[Tensor], geometry: Any, priors: tuple[Any, ...]) -> Any:
         if len(given) > 1:

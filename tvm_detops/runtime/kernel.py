@@ -19,6 +19,7 @@ from tvm_detops.spec.signature import SPLIT
 from tvm_detops.spec.variants import best_variant
 
 KEPT_SCRATCH_WORDS = (256 << 20) // 8  # a thread holds on to no more than this between calls
+_NO_SCRATCH = np.empty(1, "int64")  # given it, a kernel only says how much it needs
 
 
 class Choice(NamedTuple):
@@ -71,7 +72,7 @@ def check_scratch(words: int) -> int:
 
 
 class _Thread(threading.local):
-    scratch: Any = np.empty(1, "int64")
+    scratch: Any = _NO_SCRATCH
 
 
 _thread = _Thread()
@@ -92,25 +93,31 @@ class Kernel:
         if most_parts > 1 and (parts := min(most_parts, get_threads())) > 1:
             return self._run_shared(function, arguments, parts)
         result = function(*arguments + (_thread.scratch,))  # noqa: RUF005, which would copy them twice
-        return result if result >= 0 else function(*arguments, _larger_scratch(-result))
+        return result if result >= 0 else function(*arguments, _kept(_new_scratch(-result)))
 
     def _run_shared(self, function: Callable[..., int], arguments: tuple[Any, ...], parts: int) -> int:
-        first_output, scratch = len(arguments) - len(KERNELS[self.name].plan.outputs), _thread.scratch
+        first_output = len(arguments) - len(KERNELS[self.name].plan.outputs)
         before, outputs = arguments[: first_output - len(SPLIT)], arguments[first_output:]
+        scratch, _thread.scratch = _thread.scratch, _NO_SCRATCH  # between the parts, a signal handler may make a call
 
         def run_part(part: int) -> int:
             return function(*before, part, parts, *outputs, scratch)
 
         if (words := -run_parts(run_part, parts)) > MAX_ELEMENTS:  # one thread may need less
-            return function(*arguments, _larger_scratch(-function(*arguments, np.empty(1, "int64"))))
+            return function(*arguments, _kept(_new_scratch(-function(*arguments, _NO_SCRATCH))))
         if words > 0:
-            scratch = _larger_scratch(words)
+            scratch = _new_scratch(words)
             run_parts(run_part, parts)
-        return run_part(parts)
+        result = run_part(parts)
+        _kept(scratch)
+        return result
 
 
-def _larger_scratch(words: int) -> Any:
-    scratch = prepared(np.empty(check_scratch(words), "int64"))
-    if words <= KEPT_SCRATCH_WORDS:
+def _new_scratch(words: int) -> Any:
+    return prepared(np.empty(check_scratch(words), "int64"))
+
+
+def _kept(scratch: Any) -> Any:
+    if scratch.shape[0] <= KEPT_SCRATCH_WORDS:
         _thread.scratch = scratch
     return scratch
