@@ -51,7 +51,7 @@ HUGE = 1e15  # beyond it, and its inverse, an area could overflow or underflow, 
 FARTHEST_CELL = 2.0**22
 LEVEL_BITS = 3  # from one level to the next, a cell's side doubles this often
 CACHED_BLOCKS = 12_000  # beyond them, blocks are prefetched
-SHARE = 4  # the row of a block that holds `_share`
+SHARE = 4  # the last row of a block, which holds `_share`
 
 
 class _Footprint(NamedTuple):
@@ -72,7 +72,7 @@ class KeptGrid:
         self._schedule, self._lanes, self._loosest = schedule, schedule.pair_lanes, loosest
         self._capacity, threshold = capacity, smaller(loosest.threshold, 1.0)
         self._blocks = T.truncdiv(capacity, self._lanes) * ENTRIES_PER_BOX + 2 * MAX_CELLS_PER_BOX
-        self._rivals = Rivals(frame, self._blocks, self._lanes, group_dtype, rows=5)
+        self._rivals = Rivals(frame, self._blocks, self._lanes, group_dtype, rows=SHARE + 1)
         self._next = frame.scratch("int32", self._blocks)  # block 0 stays empty, and ends every chain
         # For each cell: its oldest block, and the pool slot of its newest box.
         self._first, self._last = (frame.scratch("int32", T.truncdiv(capacity, 2) + SMALLEST_TABLE) for _ in range(2))
@@ -180,9 +180,8 @@ class KeptGrid:
             self._prefetch(self._first[T.max(self._cells[index], 0)])
 
     def _prefetch(self, block: Expr) -> None:
-        self._schedule.primitives.prefetch(
-            self._rivals.sides, Lanes(cast(block, "int64") * (5 * self._lanes), 5 * self._lanes)
-        )
+        values = (SHARE + 1) * self._lanes
+        self._schedule.primitives.prefetch(self._rivals.sides, Lanes(cast(block, "int64") * values, values))
 
     def _share(self, box: Box) -> Real:
         """One box's part of the overlap that is needed."""
@@ -227,7 +226,7 @@ class KeptGrid:
     def surely_suppresses(self, batch: Decoded) -> Expr:
         """A bit for each candidate of a located batch. They all take a step along their chains at a time.
 
-        So no branch depends on a test, and the loads of many candidates overlap.
+        So no branch depends on a test, and the loads of many candidates overlap. The batch is then no longer located.
         """
         primitives, length, steps = self._schedule.primitives, batch.ranked.length, self._cells
         with loop(length) as index:  # a step is the next block, 0 after the last, or negative once suppressed

@@ -35,6 +35,7 @@ class KeptList:
 
     def surely_suppresses(self, batch: Decoded, rule: Rule) -> Expr:
         """A bit for each candidate of the batch. Here a vector holds candidates, and not kept boxes."""
+        assert rule.pixel_offset is None
         factor = clear_factor(rule.threshold)
 
         def is_beaten(at: Lanes) -> Expr:

@@ -55,7 +55,7 @@ class AnchorScan:
 
     @property
     def classes_gate(self) -> Expr:
-        """Whether they do, and not an objectness or a softmax."""
+        """Whether the class values rule anchors out, and not an objectness or a softmax."""
         other = self.scoring.has_objectness if self.scoring.is_softmax is None else self.scoring.is_softmax
         return True if other is None else T.Not(T.bool(other) if isinstance(other, bool) else other)
 

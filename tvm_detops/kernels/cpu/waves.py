@@ -43,6 +43,7 @@ class Waves:
         self._reached, self._thinning_pays = Cell(LOWEST_KEY), Cell(0)
 
     def order(self, candidates: Candidates, top_k: Expr, skipped: Expr) -> Iterator[Batch]:
+        """A later round is one wave, of the keys beyond the last round's, since the sieve never splits a tie."""
         frame, schedule = self._job.frame, self._job.schedule
         wave, sample = Candidates(frame, candidates.capacity), _Sample(candidates, self._job)
         is_split = let((skipped < 1) & (candidates.count >= FEWEST))
@@ -61,7 +62,7 @@ class Waves:
             with when(self._may_thin & (self._thinning_pays.value > 0) & (given.value + count <= top_k)):
                 self._thin(wave)
             for batch in order(wave, top_k - given.value, frame, schedule):
-                is_ended.value = 1
+                is_ended.value = 1  # and stays so if a later stage breaks out of this loop
                 yield batch
                 is_ended.value = 0
             break_if((is_ended.value > 0) | (reach.value >= SAMPLES))

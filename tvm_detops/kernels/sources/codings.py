@@ -33,7 +33,8 @@ class GivenBoxes(Boxes):
             return Box.in_format(raw, self._format, self._formats)
         corners = [Cell(value.expr) for value in raw]
         for is_first in either(self._format < 1):  # cheaper than picking each corner
-            box = Box.in_format(raw, self._format - 1, self._formats[:1] if is_first else self._formats[1:])
+            position, formats = (0, self._formats[:1]) if is_first else (self._format - 1, self._formats[1:])
+            box = Box.in_format(raw, position, formats)
             for corner, value in zip(corners, box, strict=True):
                 corner.value = value.expr
         return Box(*(Real(corner.value) for corner in corners))
