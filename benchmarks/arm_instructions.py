@@ -39,7 +39,7 @@ def kernel_call(row: str) -> tuple[Variant, list[Any]]:
     """The variant that a row reaches, and its arguments."""
     calls = []
 
-    def note(kernel: Kernel, sizes: tuple[int, ...], arguments: tuple[Any, ...]) -> int:
+    def note(kernel: Kernel, sizes: tuple[int, ...], arguments: tuple[Any, ...], most_parts: int = 1) -> int:
         copies = [np.from_dlpack(value).copy() if hasattr(value, "__dlpack__") else value for value in arguments]
         calls.append((best_variant(KERNELS[kernel.name].variants, kernel.choice(sizes).sizes), copies))
         return 0

@@ -24,7 +24,7 @@ SECONDS = 0.5
 
 def contests() -> Iterator[tuple[str, Call, Variant, Variant]]:
     rng, named = np.random.default_rng(7), {one.name: one for kernel in KERNELS.values() for one in kernel.variants}
-    for count in (64, 256, 512, 1024, 2048):
+    for count in (64, 128, 192, 256, 512):
         call = boxes.nms(rng, count, per_object=10)
         yield f"{count} boxes", call, named["nms.small"], named["nms.general"]
         yield f"{count} boxes", boxes.with_classes(call), named["nms_classes.small"], named["nms_classes.general"]

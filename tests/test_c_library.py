@@ -141,8 +141,8 @@ def test_each_variant_gives_its_references_answers(library, variant, monkeypatch
     ("kernel", "sizes", "label"),
     [
         ("nms", {"n_boxes": 1}, "small"),
-        ("nms", {"n_boxes": 256}, "small"),
-        ("nms", {"n_boxes": 257}, "general"),
+        ("nms", {"n_boxes": 192}, "small"),
+        ("nms", {"n_boxes": 193}, "general"),
         ("yolo_box", {"n_anchors": 3, "n_classes": 80, "n_height": 26, "n_width": 26}, "3x80x26x26"),
         ("yolo_box", {"n_anchors": 3, "n_classes": 80, "n_height": 26, "n_width": 13}, "many_classes"),
         ("yolo_box", {"n_anchors": 3, "n_classes": 15, "n_height": 26, "n_width": 26}, "general"),

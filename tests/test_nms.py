@@ -69,7 +69,7 @@ def test_boxes_far_larger_than_the_usual_one_suppress_each_other(cpu, threshold)
 
 @pytest.mark.parametrize("kind", inputs.SCORE_KINDS)
 def test_order_is_by_score_then_index(cpu, kind):
-    for count in (*range(1, 36), 63, 64, 65, 127, 128, 129, 255, 256, 257, 70_000):
+    for count in (*range(1, 36), 63, 64, 65, 127, 128, 129, 192, 193, 199, 200, 255, 256, 257, 70_000):
         scores = inputs.scores(np.random.default_rng(count), count, kind)
         expected = np.argsort(-scores, kind="stable")[: count - np.isnan(scores).sum()]
         assert_array_equal(detops.nms(np.zeros((count, 4), np.float32), scores), expected)

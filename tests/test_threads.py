@@ -15,6 +15,7 @@ import tvm_detops as detops
 from tvm_detops.bench.calls import boxes, pipelines, two_stage, yolo
 from tvm_detops.bench.calls.pipelines import Heads
 from tvm_detops.runtime import kernel as kernels
+from tvm_detops.runtime import threads
 from tvm_detops.runtime.threads import run_parts
 from tvm_detops.spec.registry import KERNELS
 
@@ -101,6 +102,13 @@ def test_idle_workers_sleep():
     time.sleep(0.05)
     assert len(clocks) >= 3
     assert [*map(time.clock_gettime_ns, clocks)] == before
+
+
+def test_a_caller_sleeps_while_a_part_takes_long(monkeypatch):
+    started, polls = threading.Event(), []
+    monkeypatch.setattr(threads, "_yield_cpu", lambda: polls.append(time.sleep(threads.PATIENCE_SECONDS)))
+    run_parts(lambda part: started.set() or time.sleep(0.05) if part else started.wait(20), 2)
+    assert len(polls) <= 1
 
 
 def test_a_forked_child_has_workers_of_its_own(python):

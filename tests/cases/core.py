@@ -10,7 +10,7 @@ from cases.draw import size_in
 
 
 def nms_case(rng, bands, labelled):
-    count = size_in(rng, bands, "boxes", 257, 900, "long")
+    count = size_in(rng, bands, "boxes", 193, 900, "long")
     return (inputs.boxes(rng, count), inputs.scores(rng, count)), {
         "iou_threshold": choose(rng, 0, 0.005, 0.1, 0.25, 1 / 3, 0.5, 0.5, 0.7, 0.95, 1),
         "classes": rng.integers(-1, 2, count) * choose(rng, 1, 2**32) if labelled else None,

@@ -1,8 +1,10 @@
 """The threads that share large calls. They start when first needed, sleep when idle, and keep the caller's affinity."""
 
+import ctypes
 import operator
 import os
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
@@ -11,6 +13,10 @@ from tvm_detops.spec import places
 from tvm_detops.spec.limits import MAX_PARTS
 
 MOST_BY_DEFAULT = 8
+# How long a caller polls for parts that are still running. They end at about the same time, and waking it is slow.
+PATIENCE_SECONDS = 0.001
+
+_yield_cpu = ctypes.CDLL(None).sched_yield  # through ctypes it lets go of the GIL, which a worker needs to finish
 
 _chosen: int | None = None
 
@@ -93,7 +99,10 @@ def run_parts(work: Callable[[int], int], count: int) -> int:
     try:
         _pool.offer(others)
         result = work(0)
+        patience = time.perf_counter() + PATIENCE_SECONDS
         for part in reversed(others):
+            while part.lock.locked() and time.perf_counter() < patience:
+                _yield_cpu()
             with part.lock:
                 part.run()
             if part.error:

@@ -32,7 +32,7 @@ def _nms() -> Iterator[Kernel]:
     for name, served in (("nms", "torchvision.nms"), ("nms_classes", "torchvision.batched_nms")):
         boxes = GivenBoxes(("boxes",), formats=sources.BOX_FORMATS)
         plan = DetectionPlan(ScoresAndBoxes(sources.OneEach(labelled=name == "nms_classes"), boxes), Greedy(), table)
-        yield Kernel(name, ("nms", "paddle.nms", served), plan, (Variant(name, "small", {"boxes": (1, 256)}),))
+        yield Kernel(name, ("nms", "paddle.nms", served), plan, (Variant(name, "small", {"boxes": (1, 192)}),))
 
     source = ScoresAndBoxes(sources.ClassesApart(), GivenBoxes(("images", "anchors"), formats=sources.ONNX_BOX_FORMATS))
     table = Table((Column("kept", ("image", "label", "anchor"), "int64"),), output("counts", "int32", "jobs"))
