@@ -104,11 +104,22 @@ def test_idle_workers_sleep():
     assert [*map(time.clock_gettime_ns, clocks)] == before
 
 
-def test_a_caller_sleeps_while_a_part_takes_long(monkeypatch):
-    started, polls = threading.Event(), []
-    monkeypatch.setattr(threads, "_yield_cpu", lambda: polls.append(time.sleep(threads.PATIENCE_SECONDS)))
-    run_parts(lambda part: started.set() or time.sleep(0.05) if part else started.wait(20), 2)
-    assert len(polls) <= 1
+def test_a_caller_polls_for_a_part_and_then_sleeps(monkeypatch):
+    started, polled, polls = threading.Event(), threading.Event(), []
+
+    def poll():
+        polls.append(polled.set())
+        time.sleep(threads.PATIENCE_SECONDS)
+
+    def long_part():
+        started.set()
+        polled.wait(5)
+        time.sleep(2 * threads.PATIENCE_SECONDS)
+
+    monkeypatch.setattr(threads, "PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(threads, "_yield_cpu", poll)
+    run_parts(lambda part: long_part() if part else started.wait(20), 2)
+    assert len(polls) == 1
 
 
 def test_a_forked_child_has_workers_of_its_own(python):
