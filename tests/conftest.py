@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 from support import backends, boards, gpus
 
+from tvm_detops.bench.peers.telemetry import switch_off_telemetry
 from tvm_detops.cli import main
 from tvm_detops.compiler import first_use
 from tvm_detops.ops._priors import CACHE
@@ -18,6 +19,8 @@ from tvm_detops.spec.cards import card
 from tvm_detops.spec.targets import host_target
 
 TEST_DATA = os.environ.get("DETOPS_TEST_DATA")
+
+switch_off_telemetry()  # tests import the frameworks while they are collected
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)

@@ -29,6 +29,21 @@ def test_only_peers_that_agree_are_timed():
     )
 
 
+@pytest.mark.parametrize(
+    ("package", "switch", "off"),
+    [
+        ("onnxruntime", "os.environ['ORT_DISABLE_TELEMETRY']", "1"),
+        ("openvino", "sys.modules['openvino.tools.ovc']", "None"),
+    ],
+)
+def test_a_peers_telemetry_is_off_before_it_is_imported(package, switch, off, python, tmp_path):
+    """With a stand-in for the peer, so that a failure reports to nobody."""
+    (tmp_path / f"{package}.py").write_text(f"import os, sys; print({switch}); sys.exit()")
+    code = f"import numpy; from tvm_detops.bench.peers import {package} as peer\n"
+    code += "peer.nms(numpy.ones((1, 4), 'float32'), numpy.ones(1, 'float32'), 0.5)"
+    assert python(code, ORT_DISABLE_TELEMETRY=0) == off
+
+
 def test_comparisons_forgive_only_rounding_and_the_order_of_detections():
     rows = np.array([[1, 0.9, 0, 0, 600, 600], [0, 0.002, 1, 1, 5, 5], [0, 0.001, 2, 2, 6, 6]], np.float32)
     assert not detections_differ(rows, rows[::-1] * np.float32(1 + 1e-7))

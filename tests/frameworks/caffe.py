@@ -1,11 +1,8 @@
 """OpenVINO's versions of Caffe-SSD's layers, which stand in for Caffe."""
 
-import sys
-
 import numpy as np
 import pytest
 
-sys.modules["openvino.tools.ovc"] = None  # importing it would send a usage event
 openvino = pytest.importorskip("openvino")
 opset = pytest.importorskip("openvino.opset8")
 CORE = openvino.Core()

@@ -5,7 +5,6 @@ import pytest
 
 helper = pytest.importorskip("onnx.helper")
 onnxruntime = pytest.importorskip("onnxruntime")
-onnxruntime.disable_telemetry_events()
 onnxruntime.set_default_logger_severity(3)
 
 

@@ -9,15 +9,16 @@ from tvm_detops.bench.calls.call import Call
 from tvm_detops.bench.measure import Contender
 from tvm_detops.bench.peers import numpy_heads
 from tvm_detops.bench.peers.limits import only_up_to
+from tvm_detops.bench.peers.telemetry import switch_off_telemetry
 from tvm_detops.spec.scenes import Floats
 
 
 def _session(kind: str, types: dict[str, tuple[Any, Any]], constants: Sequence[Any], attributes: dict[str, Any]) -> Any:
     """`types` has each input's dtype and shape."""
+    switch_off_telemetry()
     import onnxruntime
     from onnx import helper, numpy_helper
 
-    onnxruntime.disable_telemetry_events()
     onnxruntime.set_default_logger_severity(3)  # or it warns that RoiAlign's max mode may change
     fixed = [numpy_helper.from_array(value, f"constant{index}") for index, value in enumerate(constants)]
     inputs = [

@@ -1,6 +1,5 @@
 """OpenVINO, on a model of one node. Each function takes the call of the operator that it is named for."""
 
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from tvm_detops.bench.calls.call import Call
 from tvm_detops.bench.measure import Contender
+from tvm_detops.bench.peers.telemetry import switch_off_telemetry
 from tvm_detops.spec.scenes import Floats
 
 OPTIONS = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
@@ -15,7 +15,7 @@ OPTIONS = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32", "ENABL
 
 def _node(kind: str, tensors: Sequence[Any], *constants: Any, outputs: int = 1, **attributes: Any) -> Contender:
     """Only the first `outputs` are asked for."""
-    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # importing it would send a usage event
+    switch_off_telemetry()
     import openvino
     import openvino.opset13 as opset
 

@@ -1,0 +1,11 @@
+"""Keeps the peers from reporting their use."""
+
+import os
+import sys
+
+
+def switch_off_telemetry() -> None:
+    """Must come before a peer is imported, since the import is what reports."""
+    # ONNX Runtime's own `disable_telemetry_events` comes too late: its uploader and a device identifier exist by then.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # OpenVINO's converter sends a usage event
