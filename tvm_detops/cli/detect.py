@@ -13,7 +13,6 @@ from tvm_detops.cli.shared import FILE, print_table
 from tvm_detops.pipelines._archives import read_heads
 from tvm_detops.pipelines._coco import NAME_LISTS
 from tvm_detops.pipelines._detections import printable
-from tvm_detops.pipelines._doubts import doubts
 from tvm_detops.pipelines._pictures import draw_detections, open_picture
 from tvm_detops.pipelines._presets import presets_that_fit
 
@@ -33,6 +32,7 @@ from tvm_detops.pipelines._presets import presets_that_fit
 @click.option("--multi-label/--best-class", default=None, help="Override the pipeline file's.")
 @click.option("--class-agnostic/--per-class", default=None, help="Override the pipeline file's.")
 @click.option("--soft-nms", type=click.Choice(["linear", "gaussian"]), help="Override the pipeline file's.")
+@click.option("--check/--no-check", default=None, help="Override the pipeline file's.")
 @click.option("--class", "classes", multiple=True, metavar="NAME|ID", help="Report only this class. May be repeated.")
 def detect(
     pipeline_file: Path,
@@ -70,8 +70,6 @@ def detect(
         images = pipeline(*heads, geometry=geometry)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{heads_file} does not fit {pipeline_file}: {error}") from None
-    for doubt in doubts(pipeline, heads, bool(size)):
-        click.echo(f"Warning: {doubt}", err=True)
     if coco is not None and not size:
         click.echo("Warning: without --picture or --picture-size, the boxes are in the input's pixels", err=True)
     if (draw or coco is not None) and len(images) != 1:

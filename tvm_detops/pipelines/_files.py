@@ -27,7 +27,7 @@ FAMILIES = {
 CONVENTIONS = {"caffe": CaffePriors, "tensorflow": TensorflowPriors, "mediapipe": MediapipePriors}
 OVERRIDES = (
     *("score_threshold", "iou_threshold", "max_detections", "multi_label", "class_agnostic", "pre_nms_top_k"),
-    *("classes", "soft_nms", "soft_sigma", "layout", "input_size", "padded"),
+    *("classes", "soft_nms", "soft_sigma", "layout", "input_size", "check", "padded"),
 )
 
 
@@ -35,8 +35,8 @@ def load_pipeline(path: str | os.PathLike[str], **overrides: Any) -> Pipeline:
     """The pipeline that a TOML file describes.
 
     `score_threshold`, `iou_threshold`, `max_detections`, `multi_label`, `class_agnostic`, `pre_nms_top_k`, `classes`,
-    `soft_nms`, `soft_sigma`, `layout` and `input_size` override the file's values. `padded=True` asks for results of
-    a fixed size.
+    `soft_nms`, `soft_sigma`, `layout`, `input_size` and `check` override the file's values. `padded=True` asks for
+    results of a fixed size.
     """
     for name in overrides:
         if name not in OVERRIDES:

@@ -33,6 +33,7 @@ class Options:
         pre_nms_top_k: only this many of an image's best candidates reach suppression; None for all.
         soft_nms: lower scores in place of dropping boxes: "linear", over `iou_threshold`, or "gaussian".
         soft_sigma: "gaussian" multiplies a score by exp(-IoU² / soft_sigma).
+        check: refuse the first real outputs of each shape if they contradict these options.
         padded: return one `PaddedDetections` for the batch, and not a list of `Detections`.
     """
 
@@ -54,6 +55,7 @@ class Options:
     pre_nms_top_k: int | None = None
     soft_nms: str | None = None
     soft_sigma: float = 0.5
+    check: bool = True
     padded: bool = False
 
     def __post_init__(self) -> None:
@@ -73,7 +75,7 @@ class Options:
             **dict.fromkeys(("keypoints", "extra_channels"), check.whole(0, MAX_CLASSES)),
             **dict.fromkeys(("score_threshold", "iou_threshold"), check.within(0, 1)),
             **dict.fromkeys(("max_detections", "pre_nms_top_k"), check.optional(check.integer)),
-            **dict.fromkeys(("multi_label", "class_agnostic", "padded"), check.flag),
+            **dict.fromkeys(("multi_label", "class_agnostic", "check", "padded"), check.flag),
         )
         names = self.class_names
         if self.num_classes is None and not names:
