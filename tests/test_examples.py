@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from cases.pipelines.samples import Sample
 from support.backends import ROOT
 
 import tvm_detops as detops
@@ -82,7 +83,8 @@ def test_detect_gives_a_samples_first_case(file, test_data, command):
     expected = answers["cases"][next(iter(meta["cases"]))]["detections"]
     found = json.loads(command("detect", file, folder / "inputs.npz", "--json", "--picture", folder / "picture.jpg"))
     assert [(one["index"], one["class_id"]) for one in found] == [(one["index"], one["class_id"]) for one in expected]
-    np.testing.assert_allclose([one["box"] for one in found], [one["box_picture"] for one in expected], atol=0.01)
+    boxes = Sample(test_data, file.stem).expected(next(iter(meta["cases"])), "box_picture")
+    np.testing.assert_allclose([one["box"] for one in found], boxes, atol=0.01)
     assert list(detops.load_pipeline(file).class_names) == meta["class_names"]
 
 

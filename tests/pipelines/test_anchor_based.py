@@ -28,7 +28,7 @@ def test_each_image_has_its_own_geometry(backend):
     head[:, :, 6, 0] = [0, 0, np.log(4), np.log(34 / 16), 5, 5]  # x from -16 to 48, y from 191 to 225
     geometry = [Geometry.letterbox((1000, 501), (640, 640)), Geometry.stretch((320, 1280), (640, 640))]
     letterboxed, stretched = ANCHORED(head, geometry=geometry)
-    assert_allclose(letterboxed.boxes, [[0, 50, 75, 103.125]], rtol=1e-6)
+    assert_allclose(letterboxed.boxes, [[0, 32 * 501 / 321, 75, 66 * 501 / 321]], rtol=1e-6)
     assert_allclose(stretched.boxes, [[0, 382, 24, 450]], rtol=1e-6)
 
 

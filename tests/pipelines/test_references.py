@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from references import pipelines as reference
 from references.pipelines.priors import generate
 from references.storage import load
+from support.backends import ROOT
 
 MODELS = {
     "ssd_face_rfb320": {"family": "ssd", "layout": "nhwc"},
@@ -25,7 +26,8 @@ MODELS = {
 
 
 def test_no_case_is_left_out(test_data):
-    folders = [meta.parent.name for meta in (test_data / "samples").glob("*/meta.json")]
+    """Of the samples that have an example file."""
+    folders = [file.stem for file in (ROOT / "examples" / "pipelines").glob("*.toml")]
     assert {name: list(Sample(test_data, name).meta["cases"]) for name in folders} == CASES
 
 
@@ -39,10 +41,8 @@ def test_a_real_detector(test_data, name, case):
         settings["heads"] = [
             {"stride": one["stride"], "anchors": np.reshape(one["anchors_wh"], (-1, 2))} for one in inputs
         ]
-    scale = fitting.get("scale") or np.divide(fitting["input_wh"], fitting["picture_wh"])
-    picture = fitting["picture_wh"], scale, (fitting.get("pad_left", 0), fitting.get("pad_top", 0))
     [anchors] = reference.decode(settings, sample.tensors)
-    sample.assert_found(case, reference.select(settings, anchors), reference.select(settings, anchors, picture))
+    sample.assert_found(case, reference.select(settings, anchors), reference.select(settings, anchors, sample.picture))
 
 
 def test_tensorflow_priors_are_mobilenets(test_data):

@@ -85,7 +85,8 @@ class Table:
         pictures, is_wanted = self._frame.arrays["pictures"], self._frame.scalars["to_picture"] > 0
         picture = let(T.min(image, pictures.shape[0] - 1))
         padding, scale, size = (Real(pictures[picture, field, axis]) for field in range(3))
-        return where(is_wanted, clamp((coordinate - padding) / scale, 0.0, size), coordinate)
+        is_number = coordinate >= -math.inf  # clipping would put a NaN keypoint at the picture's corner
+        return where(is_wanted & is_number, clamp((coordinate - padding) / scale, 0.0, size), coordinate)
 
     @property
     def _extra_width(self) -> Expr:

@@ -154,6 +154,7 @@ class YoloxPipeline(_AnchorFree):
         return super()._settings() | {
             "box_sigmoid": False,
             "squares_sides": False,
+            "objectness_is_score": False,
             "iou_factor": 0.0,
             "point_gain": 1.0,
         }

@@ -22,6 +22,7 @@ class DecodedPipeline(Pipeline):
         objectness: a fifth channel multiplies the class scores, as in YOLOv5 and v7. It must pass the threshold too.
         box_units: "pixels" of the input, or "fractions" of `input_size`, as in TFLite exports.
         box_format: "cxcywh", "xyxy" or "xywh".
+        ignores_lone_class: with one class the score is the objectness alone, as in YOLOv7.
     """
 
     _FAMILY = "decoded"
@@ -29,6 +30,7 @@ class DecodedPipeline(Pipeline):
     objectness: bool = False
     box_units: str = "pixels"
     box_format: str = "cxcywh"
+    ignores_lone_class: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -37,8 +39,13 @@ class DecodedPipeline(Pipeline):
             objectness=check.flag,
             box_units=check.among("pixels", "fractions"),
             box_format=check.among(*BOX_FORMATS),
+            ignores_lone_class=check.flag,
         )
         self._units()
+
+    @property
+    def _objectness_is_score(self) -> bool:
+        return self.objectness and self.ignores_lone_class and self._classes == 1
 
     def _units(self) -> Sequence[int]:
         return (1, 1) if self.box_units == "pixels" else self._needed_input_size('since box_units is "fractions"')
@@ -57,7 +64,10 @@ class DecodedPipeline(Pipeline):
             Expected(channels, reason, lambda given: given - channels + self._classes, (3,)),
             channels_first,
         )
-        return [Run(whole.cells, in_sequence(whole.place, sizes))]
+        places = in_sequence(whole.place, sizes)
+        if self._objectness_is_score:
+            places["classes"] = places["objectness"]
+        return [Run(whole.cells, places)]
 
     def _alternatives(self) -> dict[str, Any]:
         return {"objectness": not self.objectness}
@@ -65,7 +75,7 @@ class DecodedPipeline(Pipeline):
     def _settings(self) -> dict[str, Any]:
         return {
             "activation": ACTIVATIONS.index("none"),
-            "has_objectness": self.objectness,
+            "has_objectness": self.objectness and not self._objectness_is_score,
             "box_format": BOX_FORMATS.index(self.box_format),
             **dict(zip(("unit_x", "unit_y"), self._units(), strict=True)),
         }

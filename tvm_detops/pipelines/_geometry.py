@@ -30,7 +30,8 @@ class Geometry:
             padding=check.each("padding", self.padding, check.finite, length=2),
         )
         self._table: NDArray[np.float32]
-        check.settle(self, _table=np.array([[self.padding, self.scale, self.picture_size]], FLOAT32))
+        self._input_size: tuple[float, ...] | None  # if it was made for one
+        check.settle(self, _table=np.array([[self.padding, self.scale, self.picture_size]], FLOAT32), _input_size=None)
 
     @property
     def resized_size(self) -> tuple[int, ...]:
@@ -45,25 +46,29 @@ class Geometry:
     @classmethod
     def stretch(cls, picture_size: Sequence[float], input_size: Sequence[float]) -> "Geometry":
         """The picture was resized to fill the input. Sizes are (width, height)."""
-        (width, height), (input_width, input_height) = (
-            pair("picture_size", picture_size),
-            _sides("input_size", input_size),
-        )
-        return cls(picture_size, (input_width / width, input_height / height))
+        picture, room = pair("picture_size", picture_size), _sides("input_size", input_size)
+        return cls._fitted(picture, room, room, (0, 0))
 
     @classmethod
     def letterbox(cls, picture_size: Sequence[float], input_size: Sequence[float], centred: bool = True) -> "Geometry":
         """The picture was scaled to fit, rounded to whole pixels and centred, with an odd pixel of padding at the end.
 
-        Sizes are (width, height). If it is not `centred` it lies at the top left, as for YOLOX.
+        Sizes are (width, height). If it is not `centred` it lies at the top left, as for YOLOX. Each axis has
+        the scale that the rounding gave it.
         """
-        sides = list(zip(pair("picture_size", picture_size), _sides("input_size", input_size), strict=True))
-        scale = min(room / side for side, room in sides)
-        return cls(
-            picture_size,
-            (scale, scale),
-            [(room - _whole(side * scale)) // 2 if check.flag("centred", centred) else 0 for side, room in sides],
-        )
+        picture, room = pair("picture_size", picture_size), _sides("input_size", input_size)
+        ratio = min(room[0] / picture[0], room[1] / picture[1])
+        resized = _whole(picture[0] * ratio), _whole(picture[1] * ratio)
+        padding = ((room[0] - resized[0]) // 2, (room[1] - resized[1]) // 2)
+        return cls._fitted(picture, room, resized, padding if check.flag("centred", centred) else (0, 0))
+
+    @classmethod
+    def _fitted(
+        cls, picture: Sequence[float], room: tuple[float, ...], resized: Sequence[float], padding: Sequence[float]
+    ) -> "Geometry":
+        geometry = cls(picture, (resized[0] / picture[0], resized[1] / picture[1]), padding)
+        check.settle(geometry, _input_size=room)
+        return geometry
 
 
 def _whole(side: float) -> int:

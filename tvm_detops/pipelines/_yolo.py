@@ -49,6 +49,7 @@ class YoloPipeline(GridPipeline):
         box_coding: a side is exp(t) times the anchor's for "yolov3", and (2 * sigmoid(t))² times it for "yolov5".
         activated: the network has applied every sigmoid itself.
         iou_aware_factor: for PP-YOLO: each head starts with A logits of IoU, which have this weight in the objectness.
+        ignores_lone_class: with one class the score is the objectness alone, as in YOLOv7.
     """
 
     _FAMILY = "yolo"
@@ -57,6 +58,7 @@ class YoloPipeline(GridPipeline):
     box_coding: str = "yolov3"
     activated: bool = False
     iou_aware_factor: float | None = None
+    ignores_lone_class: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,9 +68,16 @@ class YoloPipeline(GridPipeline):
             box_coding=check.among("yolov3", "yolov5"),
             activated=check.flag,
             iou_aware_factor=check.optional(check.within(0, 1)),
+            ignores_lone_class=check.flag,
         )
+        if self.ignores_lone_class and self.iou_aware_factor is not None:
+            raise ValueError("ignores_lone_class is for YOLOv7 and iou_aware_factor for PP-YOLO; give only one")
         if not 1 <= len(self.heads) <= MAX_TENSORS:
             raise ValueError(f"heads must have 1 to {MAX_TENSORS} entries, not {len(self.heads)}")
+
+    @property
+    def _objectness_is_score(self) -> bool:
+        return self.ignores_lone_class and self._classes == 1
 
     def _runs(self, shapes: Sequence[Shape], channels_first: bool) -> list[Run]:
         strides = [head.stride for head in self.heads]
@@ -85,6 +94,8 @@ class YoloPipeline(GridPipeline):
             grids.append((height, width))
             for anchor, (size, start) in enumerate(zip(head.anchors, starts, strict=True)):
                 places = in_sequence(start, sizes) | {"iou": first.moved(channels=anchor)}
+                if self._objectness_is_score:
+                    places["classes"] = places["objectness"]
                 runs.append(Run(height * width, places, width, (*size, head.stride, scale_x_y)))
         check_grids(grids, strides)
         return runs
@@ -121,6 +132,7 @@ class YoloPipeline(GridPipeline):
             "activation": ACTIVATIONS.index("none" if self.activated else "sigmoid"),
             "box_sigmoid": not self.activated,
             "squares_sides": self.box_coding == "yolov5",
+            "objectness_is_score": self._objectness_is_score,
             "iou_factor": self.iou_aware_factor or 0.0,
             "point_gain": 2.0,
             "point_shift": -0.5,

@@ -46,7 +46,16 @@ class Sample:
             "class_agnostic": not given["use_regular_nms"],
         }
 
+    @property
+    def picture(self):
+        """Its size, the scale that each axis was given, and the padding."""
+        size, resized = self.fitting["picture_wh"], self.fitting.get("resized_wh", self.fitting["input_wh"])
+        return size, np.divide(resized, size), (self.fitting.get("pad_left", 0), self.fitting.get("pad_top", 0))
+
     def expected(self, case, key):
+        if key == "box_picture":  # the stored ones were mapped with one scale for both axes
+            size, scale, padding = (np.tile(pair, 2) for pair in self.picture)
+            return ((np.array(self.expected(case, "box_input")) - padding) / scale).clip(0, size)
         return [
             one[key] for one in json.loads((self.folder / "expected.json").read_text())["cases"][case]["detections"]
         ]

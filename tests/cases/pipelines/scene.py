@@ -124,14 +124,15 @@ class Scene:
         return options
 
     def _pictures(self, input_size):
-        if "boxes" in self.spoilt or flag(self.rng, 0.6):
+        if flag(self.rng, 0.6):
             return None
         scales, paddings = self.rng.uniform(0.3, 2, (self.images, 2)), self.rng.integers(0, 3, (self.images, 2))
         sizes = np.ceil(0.9 * np.array(input_size) / scales)
         return np.stack([sizes, scales, paddings], 1).tolist()
 
     def _package_settings(self, settings, tensors):
-        chosen = {"padded": settings["max_detections"] is not None and flag(self.rng, 0.2)}
+        chosen = {"check": False}  # these values are no detector's
+        chosen |= {"padded": settings["max_detections"] is not None and flag(self.rng, 0.2)}
         shapes = [load(tensor).shape for tensor in tensors]
         if len(shapes[0]) == 5 or (all(shape[1] != shape[-1] for shape in shapes) and flag(self.rng)):
             chosen["layout"] = "auto"

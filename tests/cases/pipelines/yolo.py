@@ -49,6 +49,7 @@ def anchor_based(scene):
         "iou_aware_factor": choose(rng, None, None, None, None, 0.37, 0.61),
     }
     is_aware = keys["iou_aware_factor"] is not None
+    keys["ignores_lone_class"] = not is_aware and scene.anchors % 2 == 0
     by_anchor = not is_aware and flag(rng, 0.25)
     tensors = [scene.store(_anchor_head(scene, keys, *head, by_anchor)) for head in zip(counts, grids, strict=True)]
     return scene.call(keys, tensors, exact_scores=keys["activated"] and not is_aware)
@@ -138,6 +139,7 @@ def decoded(scene):
         "box_units": choose(rng, "pixels", "fractions"),
         "box_format": choose(rng, "cxcywh", "cxcywh", "xyxy", "xywh"),
     }
+    keys["ignores_lone_class"] = count % 2 == 0
     unit = 64 if keys["box_units"] == "pixels" and scene.storage != "q8" else 1  # scores share the boxes' scale
     channels = [
         scene.spoil(_ready_boxes(scene, keys["box_format"]) * unit, "boxes"),

@@ -26,6 +26,7 @@ DEFAULTS = {
     "extra_channels": 0,
     "background": "none",
     "tflite_rules": False,
+    "ignores_lone_class": False,
 }
 FAMILIES = {
     "yolo_anchors": (anchor_based.decode, anchor_based.DEFAULTS),

@@ -40,4 +40,6 @@ def assemble(settings, boxes, objectness, classes, tail, place, confidence=np.as
     keypoints = np.concatenate([place(raw[..., :2]), confidence(raw[..., 2:])], -1).swapaxes(0, 1)
     if objectness is None:
         return Anchors(boxes, np.full(len(boxes), np.inf, F), classes, keypoints, tail[:, used:])
+    if settings.ignores_lone_class and settings.num_classes == 1:
+        classes = np.ones_like(classes)
     return Anchors(boxes, objectness, objectness[:, None] * classes, keypoints, tail[:, used:])

@@ -26,6 +26,7 @@ def _candidates(settings, anchors):
         np.nonzero(passing.T)[::-1] if settings.tflite_rules and settings.multi_label else passing.nonzero()
     )
     best = np.sort(best_first(anchors.scores[indices, classes])[: settings.pre_nms_top_k])
+    best = best[~np.isnan(anchors.boxes[indices[best]]).any(1)]
     return indices[best], classes[best]
 
 

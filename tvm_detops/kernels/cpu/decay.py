@@ -46,8 +46,10 @@ def soft_nms(job: Job) -> Candidates:
         for batch in decode(in_turn(found, first, let(start.value), schedule), source, image, frame, schedule):
             with vectors(batch.ranked.length, schedule.lanes) as at:
                 place = at + (batch.ranked.first - first)
-                batch.rivals.load(at).box.store(boxes, place)
+                (box := batch.rivals.load(at).box).store(boxes, place)
                 score = key_score(found.keys[place + first])
+                if (is_admitted := source.boxes.admits(image, box)) is not True:
+                    score = where(is_admitted, score, GONE)
                 boxes[NOTE, place] = where(place.positions < count, score, GONE).expr
         _soften_class(boxes, count, found.numbers, first, survivors, job)
     return survivors

@@ -38,7 +38,8 @@ def soft_nms(survivors: Array, ranker: Ranker, job: Job, block: Block) -> Expr:
             bar.value = ranker.find_bar(found.__getitem__, count, FIRST_CODE, scalars["top_k"], scalars["top_k"])
     with block.share(count) as slot:
         pool.store(slot, code := job.plain_code(found[slot]), job.decode(image, code))
-        note(slot, where(found[slot] <= bar.value, key_score(key_of(code)), GONE))
+        is_admitted = (found[slot] <= bar.value) & job.boxes.admits(image, pool.box(slot))
+        note(slot, where(is_admitted, key_score(key_of(code)), GONE))
     # A positive score never rises, so enough of those end it. A negative one may, so its group runs to its own limit.
     with repeat_while(positives.value < job.limit):
         winner = block.reduce(T.min, best.value)

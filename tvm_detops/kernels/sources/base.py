@@ -68,7 +68,10 @@ class AnchorScores(NamedTuple):
             if self.iou:
                 with when(self.scoring.iou_factor > 0.0):
                     value.value = self.scoring.with_iou(Real(value.value), self.iou.read(anchor)).expr
-            value.value = where(Real(value.value) >= threshold, Real(value.value), math.nan).expr
+            weight = Real(value.value)
+            if self.scoring.objectness_is_score is not None:
+                weight = where(self.scoring.objectness_is_score, 1.0, weight)
+            value.value = where(Real(value.value) >= threshold, weight, math.nan).expr
         return Real(value.value)
 
 

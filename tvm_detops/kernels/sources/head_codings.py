@@ -28,6 +28,10 @@ class HeadBoxes(Boxes):
     def _fetch(self, anchor: Anchor, channels: Channels) -> list[Expr]:
         return [channels.read(anchor.place, channel).expr for channel in range(4)]
 
+    def admits(self, image: Expr, box: Box) -> Expr:
+        """Not if a corner is NaN."""
+        return (abs(box.x1) + abs(box.y1)) + (abs(box.x2) + abs(box.y2)) >= 0.0
+
     def keypoint(self, anchor: Anchor, first: Real, second: Real) -> list[Real]:
         """x and y in the input's pixels. Here, for the families that have a grid."""
         gain, shift, stride = (

@@ -30,6 +30,7 @@ class Heads(Scores):
             is_softmax=T.EQ(activation, plans.ACTIVATIONS.index("softmax")) if is_ssd else None,
             has_objectness=scalars["has_objectness"] > 0 if plan.family == "decoded" else plan.family == "yolo" or None,
             iou_factor=scalars.get("iou_factor"),
+            objectness_is_score=scalars["objectness_is_score"] > 0 if plan.family == "yolo" else None,
             allowed=frame.arrays["allowed"],
         )
         self._addresses = [frame.arrays[f"tensor{slot}"].address for slot in range(plans.MAX_TENSORS)]

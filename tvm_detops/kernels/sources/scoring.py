@@ -29,6 +29,7 @@ class Scoring(NamedTuple):
     is_softmax: Expr = None
     has_objectness: Expr = None
     iou_factor: Expr = None  # how much a predicted IoU weighs in the objectness
+    objectness_is_score: Expr = None  # it is read as the only class too, and so does not multiply that
     allowed: Array | None = None  # 1 for each column that may be reported, and else 0
 
     def activated(self, value: Real) -> Real:

@@ -18,7 +18,7 @@ ACTIVATIONS = ("none", "sigmoid", "softmax")  # a kernel takes the position in t
 
 _GRID = (Tensor("geometry", "float32", ("runs", len(GEOMETRY))), *floats("point_gain", "point_shift"))
 _FAMILY_SETTINGS = {
-    "yolo": (*_GRID, *floats("iou_factor"), *integers("box_sigmoid", "squares_sides")),
+    "yolo": (*_GRID, *floats("iou_factor"), *integers("box_sigmoid", "squares_sides", "objectness_is_score")),
     "dfl": (*_GRID, *integers("bins")),
     "decoded": (*floats("unit_x", "unit_y"), *integers("has_objectness", "box_format")),
     "ssd": (
