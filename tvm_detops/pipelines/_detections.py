@@ -23,6 +23,7 @@ class Detections:
     keypoints: Tensor = None  # float32 [K, points, 2 or 3]: x, y and perhaps a confidence
     extras: Tensor = None  # float32 [K, channels]
     class_names: Sequence[str] | None = None
+    num_classes: int | None = None
 
     def __len__(self) -> int:
         return len(self.scores)

@@ -15,7 +15,9 @@ def gpu_launch(kernel: str, size: OutputSize, is_empty: bool, settings: Mapping[
     return Launch(kernel, sizes, is_empty, **settings)
 
 
-def gpu_results(outputs: Sequence[GpuArray], size: OutputSize, padded: bool, names: Sequence[str] | None) -> Any:
+def gpu_results(
+    outputs: Sequence[GpuArray], size: OutputSize, padded: bool, names: Sequence[str] | None, num_classes: int
+) -> Any:
     *fields, extras, counts = (output.tensor for output in outputs)
     each, point_values, optional = size[:2], size.keypoints * size.keypoint_values, [None, None]
     if size.extra_width:
@@ -27,6 +29,6 @@ def gpu_results(outputs: Sequence[GpuArray], size: OutputSize, padded: bool, nam
     if padded:
         return PaddedDetections(*fields, counts, *optional)  # type: ignore[call-arg]
     return [
-        Detections(*(None if one is None else one[image, :count] for one in (*fields, *optional)), class_names=names)  # type: ignore[misc]
+        Detections(*(None if one is None else one[image, :count] for one in (*fields, *optional)), names, num_classes)  # type: ignore[call-arg]
         for image, count in enumerate(counts.tolist())
     ]

@@ -58,7 +58,7 @@ class Outputs:
         arrays = *self._fields, extras.ravel() if extras.size else np.zeros(1, FLOAT32), self._counts
         self.arguments = [prepared(array) for array in arrays if array.size]
 
-    def cut(self, names: Sequence[str] | None) -> list[Detections]:
+    def cut(self, names: Sequence[str] | None, num_classes: int) -> list[Detections]:
         found = []
         for arrays, count in zip(self._images, self._counts.tolist()):  # noqa: B905, for speed
             boxes, scores, classes, indices, keypoints, extras = arrays
@@ -72,13 +72,14 @@ class Outputs:
                     None if keypoints is None else keypoints[rows].copy(),
                     None if extras is None else extras[rows].copy(),
                     names,
+                    num_classes,
                 )
             )
         return found
 
-    def cut_like(self, given: Tensor, names: Sequence[str] | None) -> list[Detections]:
+    def cut_like(self, given: Tensor, names: Sequence[str] | None, num_classes: int) -> list[Detections]:
         counted = zip(self._images, self._counts.tolist(), strict=True)
-        return [Detections(*_copies(given, arrays, slice(count)), class_names=names) for arrays, count in counted]  # type: ignore[misc]
+        return [Detections(*_copies(given, arrays, slice(count)), names, num_classes) for arrays, count in counted]  # type: ignore[call-arg]
 
     def padded_like(self, given: Tensor) -> PaddedDetections:
         return PaddedDetections(*_copies(given, (*self._fields, self._counts, *self._optional), slice(None)))

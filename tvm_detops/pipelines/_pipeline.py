@@ -114,9 +114,9 @@ class Pipeline(Reader, Configured):
         if self.padded:
             found: Any = outputs.padded_like(unwrapped(heads[0]))
         elif is_numpy or not is_torch(unwrapped(heads[0])):
-            found = outputs.cut(self.class_names)
+            found = outputs.cut(self.class_names, self._classes)
         else:
-            found = outputs.cut_like(unwrapped(heads[0]), self.class_names)
+            found = outputs.cut_like(unwrapped(heads[0]), self.class_names, self._classes)
         if outputs.is_worth_keeping:
             reused[output_size] = outputs
         return found
@@ -131,7 +131,7 @@ class Pipeline(Reader, Configured):
         filler = next((one for one in flat if one.size), None)
         mapping = (_NO_PICTURES, 0) if geometry is None else (picture_table(geometry, size.images), 1)
         outputs, _ = launch.run(gpu, *flat, *[filler] * (MAX_TENSORS - len(flat)), *priors, *mapping)
-        return gpu_results(outputs, size, self.padded, self.class_names)
+        return gpu_results(outputs, size, self.padded, self.class_names, self._classes)
 
     @cached_property
     def _calls(self) -> Memo[Hashable, _Call]:
