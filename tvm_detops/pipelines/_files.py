@@ -8,6 +8,7 @@ from typing import Any
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.pipelines._anchor_free import DflPipeline, YoloxPipeline
+from tvm_detops.pipelines._coco import NAME_LISTS
 from tvm_detops.pipelines._decoded import DecodedPipeline
 from tvm_detops.pipelines._pipeline import Pipeline
 from tvm_detops.pipelines._ssd import SsdPipeline
@@ -41,12 +42,27 @@ def load_pipeline(path: str | os.PathLike[str], **overrides: Any) -> Pipeline:
     for name in overrides:
         if name not in OVERRIDES:
             raise TypeError(f"load_pipeline cannot override {name!r}; {suggestion(name, OVERRIDES)}")
-    table = read_toml(Path(path), FORMAT_VERSION)
+    table = _read_table(Path(path))
     try:
         pipeline = _read_pipeline(table)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{path}: {error}") from None
+    if "classes" in overrides and isinstance(table.get("class_names"), list | dict):
+        overrides["class_names"] = table["class_names"]  # as written, since a name that is an integer may clash
     return replace(pipeline, **overrides)
+
+
+def label_file(path: Path) -> Path | None:
+    """The one that a pipeline file names."""
+    names = _read_table(path).get("class_names")
+    return names if isinstance(names, Path) else None
+
+
+def _read_table(path: Path) -> dict[str, Any]:
+    table = read_toml(path, FORMAT_VERSION)
+    if isinstance(names := table.get("class_names"), str) and names not in NAME_LISTS:
+        table["class_names"] = path.parent / names
+    return table
 
 
 def _read_pipeline(table: dict[str, Any]) -> Pipeline:

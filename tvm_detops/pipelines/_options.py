@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.pipelines._coco import NAME_LISTS
+from tvm_detops.pipelines._names import class_names, numbers_as_names
 from tvm_detops.spec.errors import suggestion
 from tvm_detops.spec.limits import MAX_CLASSES, MAX_ELEMENTS
 
@@ -17,7 +17,7 @@ class Options:
     """
     Attributes:
         num_classes: may be left out if `class_names` is given.
-        class_names: a list, or "coco" for the usual 80, or "coco90" for TensorFlow's 90.
+        class_names: a list, a dict by class number, a label file, "coco" (80) or "coco90" (TensorFlow's 90).
         input_size: the network's usual (width, height). Heads that show their grids may have any other.
         resize: "letterbox", "letterbox_top_left" or "stretch": how `detops detect` takes a picture to have been fitted.
         layout: "nchw" if channels come before positions, "nhwc" if after, or "auto" for the one that fits.
@@ -29,7 +29,7 @@ class Options:
         max_detections: for each image; None for no limit.
         multi_label: every passing class of an anchor is a candidate, and not only its best.
         class_agnostic: boxes suppress each other whatever their classes.
-        classes: report only these, by number or name. An anchor whose best class is another is dropped.
+        classes: report only these, by number (an int) or name. An anchor whose best class is another is dropped.
         pre_nms_top_k: only this many of an image's best candidates reach suppression; None for all.
         soft_nms: lower scores in place of dropping boxes: "linear", over `iou_threshold`, or "gaussian".
         soft_sigma: "gaussian" multiplies a score by exp(-IoU² / soft_sigma).
@@ -38,7 +38,7 @@ class Options:
     """
 
     num_classes: int | None = None
-    class_names: Sequence[str] | str | None = field(default=None, repr=False)
+    class_names: Any = field(default=None, repr=False)  # a tuple of str or None, once the pipeline is made
     input_size: Sequence[int] | None = None
     resize: str = "letterbox"
     layout: str = "auto"
@@ -63,7 +63,6 @@ class Options:
             check.settle(self, layout=self.layout.lower())
         check.fields(
             self,
-            class_names=check.optional(_names),
             num_classes=check.optional(check.whole(1, MAX_CLASSES)),
             input_size=check.optional(width_and_height),
             resize=check.among("letterbox", "letterbox_top_left", "stretch"),
@@ -77,24 +76,39 @@ class Options:
             **dict.fromkeys(("max_detections", "pre_nms_top_k"), check.optional(check.integer)),
             **dict.fromkeys(("multi_label", "class_agnostic", "check", "padded"), check.flag),
         )
-        names = self.class_names
+        given = self.class_names
+        names = None if given is None else class_names(given, self.num_classes)
         if self.num_classes is None and not names:
             raise ValueError("num_classes or class_names must be given")
         self._classes: int
-        check.settle(self, _classes=self.num_classes or len(names or ()))
+        check.settle(self, class_names=names, _classes=self.num_classes or len(names or ()))
         if names is not None and len(names) != self._classes:
             raise ValueError(f"class_names has {len(names)} names, but num_classes is {self._classes}")
-        check.settle(
-            self, num_classes=self._classes, classes=[self.classes] if isinstance(self.classes, str) else self.classes
-        )
-        check.fields(self, classes=check.optional(check.list_of(self._class_number)))
+        check.settle(self, num_classes=self._classes)
+        if self.classes is not None:
+            check.settle(self, classes=self._chosen_classes(numbers_as_names(given)))
 
-    def _class_number(self, name: str, value: Any) -> int:
-        if not isinstance(value, str):
-            return check.integer(name, value, 0, self._classes - 1)
-        if not self.class_names:
-            raise ValueError(f"{name} is the name {value!r}, but class_names is not given")
-        return self.class_names.index(check.one_of(name, value, self.class_names))
+    def _chosen_classes(self, numeric_names: set[int]) -> tuple[int, ...]:
+        """`classes` by number. A name stands for every class that has it."""
+        numbers: dict[str, list[int]] = {}
+        for number, text in enumerate(self.class_names or ()):
+            numbers.setdefault(text, []).append(number)
+
+        def chosen(name: str, value: Any) -> list[int]:
+            if isinstance(value, str):
+                if not numbers:
+                    raise ValueError(f"{name} is the name {value!r}, but class_names is not given")
+                return numbers.get(value) or numbers[check.one_of(name, value, list(numbers))]
+            if type(value) is int and value in numeric_names and numbers[str(value)] != [value]:
+                raise ValueError(
+                    f"{name} is {value}, which is also the name of class {numbers[str(value)][0]}; write "
+                    f'"{value}" for that class or, to choose by number, put the class names in quotes'
+                )
+            return [check.integer(name, value, 0, self._classes - 1)]
+
+        given = [self.classes] if isinstance(self.classes, str) else self.classes
+        groups = check.list_of(chosen)("classes", given)
+        return tuple(dict.fromkeys(number for group in groups for number in group))
 
     @property
     def _extra_width(self) -> int:
@@ -122,16 +136,6 @@ def instance_of(kind: type) -> check.Check:
         return value
 
     return checked
-
-
-def _names(name: str, value: Any) -> tuple[str, ...]:
-    if isinstance(value, str):
-        if value not in NAME_LISTS:
-            raise ValueError(
-                f"{name} must be a list, or the name of one, and not {value!r}; {suggestion(value, NAME_LISTS)}"
-            )
-        return NAME_LISTS[value]
-    return check.each(name, value, instance_of(str))
 
 
 def _scale_and_zero_point(name: str, value: Any) -> tuple[float, int]:
