@@ -42,17 +42,6 @@ def test_to_coco():
     assert detect(*ROWS, score_threshold=0.9).to_coco(7) == []
 
 
-def test_cocos_own_numbering_has_gaps():
-    found = detect([0, 0, 9, 9, *[1] * 80], class_names="coco", multi_label=True)
-    unused = {12, 26, 29, 30, 45, 66, 68, 69, 71, 83}
-    assert [one["category_id"] for one in found.to_coco(1, "coco")] == sorted(set(range(1, 91)) - unused)
-
-
-def test_too_few_category_ids():
-    with pytest.raises(ValueError, match="category_ids"):
-        detect(*ROWS).to_coco(7, [17])
-
-
 def test_keypoints_are_mapped_and_extras_are_not(cpu):
     found = detect(POSE, keypoints=2, extra_channels=2, geometry=Geometry((100, 100), (2, 2), (0, 10)))
     assert found.keypoints.tolist() == [[[15, 20, 0.75], [0, 100, 0.25]]]

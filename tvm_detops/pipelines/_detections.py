@@ -1,12 +1,13 @@
 """What a pipeline returns."""
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.pipelines._coco import CATEGORY_IDS
+from tvm_detops.pipelines import _categories
 from tvm_detops.runtime.tensors import Tensor
 
 MOST_PRINTED = 30
@@ -44,24 +45,34 @@ class Detections:
         more = [f"and {len(self) - len(rows)} more"] * (len(self) > len(rows))
         return "\n".join([f"{len(self)} {'detection' if len(self) == 1 else 'detections'}", *lines, *more])
 
-    def to_coco(self, image_id: int | str, category_ids: Sequence[int] | str | None = None) -> list[dict[str, Any]]:
+    def to_coco(
+        self,
+        image_id: int | str,
+        category_ids: Sequence[int] | Mapping[Any, int] | str | os.PathLike[str] | None = None,
+    ) -> list[dict[str, Any]]:
         """Records in COCO's result format, ready for `json.dump`. A box is x, y, width, height.
+
+        COCO's boxes are in the picture's pixels, so call the pipeline with a `geometry`.
 
         Args:
             image_id: goes into every record.
-            category_ids: the id of each class, or None to keep the class numbers. "coco" gives COCO's, for its 80
-                classes or, if there are 90 class names, for TensorFlow's 90; "coco90" always gives the latter.
+            category_ids: an annotations file, whose categories are matched by name; the id of each class, as a list or
+                as a dict by number or name; "coco" for COCO's; "coco90" for 1 to 90; or "numbers" for the class
+                numbers. By default COCO's names get COCO's ids, other names their numbers, and a doubt is a ValueError.
         """
-        if isinstance(category_ids, str):
-            key = check.one_of("category_ids", category_ids, list(CATEGORY_IDS))
-            category_ids = CATEGORY_IDS["coco90" if len(self.class_names or ()) == len(CATEGORY_IDS["coco90"]) else key]
-        ids = None if category_ids is None else check.each("category_ids", category_ids, check.whole())
+        point_count = 0 if self.keypoints is None else self.keypoints.shape[1]
+        ids = _categories.category_ids(category_ids, self.class_names, self.num_classes, point_count)
         points, records = None if self.keypoints is None else self.keypoints.tolist(), []
         for row, (label, score, (x1, y1, x2, y2)) in enumerate(
             zip(self.classes.tolist(), self.scores.tolist(), self.boxes.tolist(), strict=True)
         ):
             if ids is not None and label >= len(ids):
                 raise ValueError(f"category_ids has {len(ids)} ids, and so none for class {label}")
+            if ids is not None and ids[label] is None:
+                name = f" ({self.class_names[label]!r})" if self.class_names else ""
+                raise ValueError(
+                    f"category_ids has no id for class {label}{name}; give one, or leave it out of `classes`"
+                )
             box, flat = (
                 [x1, y1, x2 - x1, y2 - y1],
                 [value for point in (points[row] if points else ()) for value in [*point, 1][:3]],
