@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tvm_detops.spec.limits import check_limit
+from tvm_detops.spec.plans.heads import MAX_TENSORS
 
 MAX_BYTES = 4 << 30  # unpacked
 
@@ -22,6 +23,7 @@ def read_heads(path: Path) -> list[NDArray[Any]]:
         file.seek(0)
         try:
             with np.load(file, allow_pickle=False) as archive:
+                check_limit("their number", len(archive.files), MAX_TENSORS)
                 check_limit("their size in bytes", sum(one.file_size for one in archive.zip.infolist()), MAX_BYTES)
                 arrays = dict(archive)
         except (
