@@ -1,13 +1,18 @@
 """detops detect."""
 
 import json
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 from cases.pipelines.samples import Sample, each_case
+from click.testing import CliRunner
 from numpy.testing import assert_allclose
 from PIL import Image
 from support.backends import EXAMPLE
+
+from tvm_detops.cli import main
 
 
 @pytest.fixture
@@ -71,6 +76,87 @@ def test_coco_results(command, pose):
     assert_allclose([found["score"], *found["bbox"], *found["keypoints"][:2]], [0.75, 40, 20, 120, 160, 100, 120], 1e-4)
 
 
+def write_model(keys, *scores):
+    """A model with one box for each row of class scores, and none that overlap."""
+    rows = [[4 * (at % 40) + 2, 4 * (at // 40) + 2, 2, 2, *row] for at, row in enumerate(scores)]
+    Path("model.toml").write_text(f'family = "yolo_decoded"\nlayout = "nhwc"\ninput_size = 160\n{keys}')
+    np.savez("heads.npz", np.float32([rows]))
+    return "detect", "model.toml", "heads.npz"
+
+
+def test_coco_results_need_the_pictures_size(command, pose):
+    assert "--picture-size" in command("detect", *pose, "--coco", 42, status=2)
+
+
+@pytest.mark.parametrize(
+    ("given", "ids"), [("coco", [1, 3]), ("numbers", [0, 1]), ("7, 9", [7, 9]), ("own.json", [5, 4])]
+)
+def test_category_ids(command, given, ids):
+    call = *write_model('class_names = ["person", "car"]', [0.9, 0], [0, 0.8]), "--coco", 1, "--picture-size", "9x9"
+    Path("own.json").write_text('{"categories": [{"id": 4, "name": "car"}, {"id": 5, "name": "person"}]}')
+    assert "--category-ids" in command(*call, status=1)
+    assert [one["category_id"] for one in json.loads(command(*call, "--category-ids", given))] == ids
+
+
+@pytest.mark.parametrize(
+    ("names", "options", "chosen"),
+    [
+        ('["person", "car", "car"]', ["--class", "car"], [1, 2]),
+        ('["person", "car", "car"]', ["--class", 2, "--class", "person"], [0, 2]),
+        ('["2", "0", "1"]', ["--class", 2], [0]),
+        ("[2, 0, 1]", ["--class", 2], [0]),
+        ("[2, 0, 1]", ["--class-id", 2], [2]),
+        ('["30", "050", "stop"]', ["--class", "050", "--class", 2], [1, 2]),
+    ],
+)
+def test_choosing_classes(command, names, options, chosen):
+    call = write_model(f"class_names = {names}", *np.eye(3) * 0.9)
+    assert [one["class_id"] for one in json.loads(command(*call, *options, "--json"))] == chosen
+
+
+def test_digits_that_can_be_read_in_two_ways(command):
+    call = write_model("class_names = [2, 3, 1]", *np.eye(3) * 0.9)
+    assert "--class 2 is the class named '2'" in command(*call, "--class", 2)
+    assert "no class is named '0'" in command(*call, "--class", 0, status=2)
+
+
+@pytest.mark.parametrize(
+    ("objects", "keys", "found", "limit"),
+    [
+        (1000, "", 300, "max_detections is 300"),
+        (301, "", 300, "max_detections is 300"),
+        (300, "", 300, None),
+        (200, "pre_nms_top_k = 100", 100, "pre_nms_top_k is 100"),
+        (100, "pre_nms_top_k = 100", 100, None),
+    ],
+)
+def test_a_limit_that_costs_detections_is_named(command, objects, keys, found, limit):
+    call = write_model(f"num_classes = 1\n{keys}", *[[0.9]] * objects)
+    output = command(*call)
+    assert output.count("the limit was reached") == bool(limit) and (limit or "") in output
+    result = CliRunner().invoke(main, [*call, "--json"])
+    assert len(json.loads(result.stdout)) == found and result.stderr.count("the limit was reached") == bool(limit)
+
+
+@pytest.mark.parametrize("file", ["in.png", "model.toml", "heads.npz", "labels.txt", "own.json"])
+def test_drawing_overwrites_no_input(command, file):
+    call = *write_model('class_names = "labels.txt"', [0.9]), "--coco", 1, "--category-ids", "own.json"
+    Path("labels.txt").write_text("cat")
+    Path("own.json").write_text('{"categories": [{"id": 4, "name": "cat"}]}')
+    Image.new("RGB", (9, 9)).save("in.png")
+    Path("out.png").symlink_to(file)
+    before = Path(file).read_bytes()
+    assert "overwrite" in command(*call, "--picture", "in.png", "--draw", "out.png", status=2)
+    assert Path(file).read_bytes() == before
+
+
+def test_too_many_arrays_are_refused_before_any_is_read(command, heads):
+    with zipfile.ZipFile(heads, "w") as archive:
+        for index in range(10_000):
+            archive.writestr(f"{index}.npy", b"\x93NUMPY, cut short")
+    assert "their number is 10,000" in command("detect", EXAMPLE, heads, status=1)
+
+
 def test_table_and_json(command, heads):
     _, row, summary = command("detect", EXAMPLE, heads).splitlines()
     assert row.split() == ["0", "44", "15", "cat", "1.000", "86.5", "107.5", "201.5", "180.5"]
@@ -92,7 +178,6 @@ def test_drawing(command, heads, tmp_path):
     command("detect", EXAMPLE, heads, "--picture", "in.png", "--draw", "out.png")
     drawn = np.array(Image.open(tmp_path / "out.png")).any(axis=2)
     assert np.flatnonzero(drawn[150]).tolist() == [173, 174, 402, 403]
-    assert "overwrite" in command("detect", EXAMPLE, heads, "--picture", "in.png", "--draw", "in.png", status=2)
 
 
 @pytest.mark.parametrize(

@@ -3,17 +3,19 @@
 import json
 import math
 import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tvm_detops import Detections, load_pipeline
+from tvm_detops import Detections, Pipeline, load_pipeline
 from tvm_detops.cli.shared import FILE, print_table
 from tvm_detops.pipelines._archives import read_heads
-from tvm_detops.pipelines._coco import NAME_LISTS
 from tvm_detops.pipelines._detections import printable
-from tvm_detops.pipelines._pictures import draw_detections, open_picture
+from tvm_detops.pipelines._files import label_file
+from tvm_detops.pipelines._pictures import draw_detections, open_picture, save_picture
 from tvm_detops.pipelines._presets import presets_that_fit
 
 
@@ -22,6 +24,11 @@ from tvm_detops.pipelines._presets import presets_that_fit
 @click.argument("heads_file", metavar="HEADS.npz", type=FILE)
 @click.option("--json", "as_json", is_flag=True, help="Print a list of detections as JSON.")
 @click.option("--coco", metavar="IMAGE_ID", help="Print COCO's result JSON, with this image id.")
+@click.option(
+    "--category-ids",
+    metavar="FILE|IDS|WORD",
+    help="For --coco: an annotations file, each class's id as in 1,2,5, or coco, coco90 or numbers.",
+)
 @click.option("--picture", type=FILE, help="The picture that the network saw. Boxes are then in its pixels.")
 @click.option("--picture-size", metavar="WxH", help="The picture's size, if the picture is not at hand.")
 @click.option("--draw", type=FILE, help="Write the picture, with the boxes drawn on it, to this file.")
@@ -34,15 +41,20 @@ from tvm_detops.pipelines._presets import presets_that_fit
 @click.option("--soft-nms", type=click.Choice(["linear", "gaussian"]), help="Override the pipeline file's.")
 @click.option("--check/--no-check", default=None, help="Override the pipeline file's.")
 @click.option("--class", "classes", multiple=True, metavar="NAME|ID", help="Report only this class. May be repeated.")
+@click.option(
+    "--class-id", "class_ids", multiple=True, type=int, help="As --class, by number, where the names are numbers too."
+)
 def detect(
     pipeline_file: Path,
     heads_file: Path,
     as_json: bool,
     coco: str | None,
+    category_ids: str | None,
     picture: Path | None,
     picture_size: str | None,
     draw: Path | None,
     classes: tuple[str, ...],
+    class_ids: tuple[int, ...],
     **overrides: Any,
 ) -> None:
     """Turn a model's raw heads, stored in order in an .npz file, into detections."""
@@ -50,12 +62,24 @@ def detect(
         raise click.UsageError("--draw needs --picture")
     if picture and picture_size:
         raise click.UsageError("give --picture or --picture-size, not both")
-    if draw and picture and draw.exists() and draw.samefile(picture):
-        raise click.UsageError("--draw would overwrite --picture; name another file")
     if coco is not None and as_json:
         raise click.UsageError("give --json or --coco, not both")
-    overrides["classes"] = [int(label) if label.isdecimal() else label for label in classes] or None
+    if coco is not None and not (picture or picture_size):
+        raise click.UsageError(
+            "--coco needs --picture or --picture-size, since COCO's boxes are in the picture's pixels"
+        )
+    if category_ids is not None and coco is None:
+        raise click.UsageError("--category-ids needs --coco")
     pipeline = load_pipeline(pipeline_file, **{name: value for name, value in overrides.items() if value is not None})
+    if classes or class_ids:
+        pipeline = replace(
+            pipeline, classes=[*(_chosen_class(text, pipeline.class_names) for text in classes), *class_ids]
+        )
+    if draw:
+        inputs = {"--picture": picture, "the pipeline file": pipeline_file, "the heads": heads_file}
+        _refuse_to_overwrite(
+            draw, inputs | {"the label file": label_file(pipeline_file), "the annotations": category_ids}
+        )
     heads, canvas = read_heads(heads_file), open_picture(picture) if picture else None
     size = canvas.size if canvas else _parse_size(picture_size) if picture_size else None
     shapes = [head.shape for head in heads]
@@ -70,24 +94,71 @@ def detect(
         images = pipeline(*heads, geometry=geometry)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{heads_file} does not fit {pipeline_file}: {error}") from None
-    if coco is not None and not size:
-        click.echo("Warning: without --picture or --picture-size, the boxes are in the input's pixels", err=True)
     if (draw or coco is not None) and len(images) != 1:
         raise ValueError(
             f"--{'draw' if draw else 'coco'} needs the heads of one image, and {heads_file} holds {len(images)}"
         )
+    if coco is None:
+        records = [record for image, found in enumerate(images) for record in _records(image, found)]
+    else:
+        records = images[0].to_coco(int(coco) if coco.isdecimal() else coco, _parse_ids(category_ids))
+    notes = list(_limits_reached(pipeline, heads, geometry, images))
     if draw and canvas:
-        draw_detections(canvas, images[0], pipeline.class_names, draw)
-    records = [record for image, found in enumerate(images) for record in _records(image, found, pipeline.class_names)]
-    if coco is not None:
-        known = "coco" if pipeline.class_names in NAME_LISTS.values() else None
-        records = images[0].to_coco(int(coco) if coco.isdecimal() else coco, known)
+        draw_detections(canvas, images[0])
+        save_picture(canvas, draw)
+        notes.append(f"drew them in {draw}")
     if as_json or coco is not None:
         click.echo("[" + ",".join(f"\n  {json.dumps(record)}" for record in records) + "\n]")
     else:
         _print_records(records, "the picture's" if size else "the network's input")
-    if draw:
-        click.echo(f"drew them in {draw}", err=as_json or coco is not None)
+    for note in notes:
+        click.echo(note, err=as_json or coco is not None)
+
+
+def _chosen_class(text: str, names: Sequence[str] | None) -> int | str:
+    """Digits are a name if a class has that name, and otherwise a number."""
+    if not text.isdecimal():
+        return text
+    number = int(text)
+    numbered = names[number] if names and number < len(names) else None
+    if names and text in names:
+        if numbered not in (None, text):
+            click.echo(
+                f"--class {text} is the class named {text!r}; for class number {number}, give --class-id", err=True
+            )
+        return text
+    if numbered and numbered.isdecimal():
+        raise click.UsageError(f"no class is named {text!r}; for class number {number}, {numbered!r}, give --class-id")
+    return number
+
+
+def _refuse_to_overwrite(draw: Path, inputs: dict[str, Any]) -> None:
+    for what, path in inputs.items():
+        if path and draw.exists() and Path(path).exists() and draw.samefile(path):
+            raise click.UsageError(f"--draw would overwrite {what}; name another file")
+
+
+def _limits_reached(pipeline: Pipeline, heads: Sequence[Any], geometry: Any, images: list[Detections]) -> Iterator[str]:
+    """A line for each limit that cost detections, which a call with a looser one shows."""
+    most, top_k = pipeline.max_detections, pipeline.pre_nms_top_k
+    looser: dict[str, int | None] = {}
+    if most is not None and most in map(len, images):
+        looser["max_detections"] = most + 1
+    if top_k is not None:
+        looser["pre_nms_top_k"] = None
+    for key, value in looser.items():
+        changes: dict[str, Any] = {key: value, "check": False}
+        more = replace(pipeline, **changes)(*heads, geometry=geometry)
+        if cut := [str(image) for image, found in enumerate(images) if len(more[image]) > len(found)]:
+            where = f" in image {', '.join(cut)}" * (len(images) > 1)
+            yield (
+                f"the limit was reached{where}: {key} is {getattr(pipeline, key)}, and there are more detections; "
+                f"raise --{key.replace('_', '-')} to get them"
+            )
+
+
+def _parse_ids(text: str | None) -> list[int] | str | None:
+    return [*map(int, text.split(","))] if text and re.fullmatch(r" *-?\d+ *(, *-?\d+ *)*", text) else text
 
 
 def _parse_size(text: str) -> tuple[int, int]:
@@ -97,7 +168,7 @@ def _parse_size(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _records(image: int, found: Detections, names: Any) -> list[dict[str, Any]]:
+def _records(image: int, found: Detections) -> list[dict[str, Any]]:
     def shortest(value: Any) -> float | None:
         """The fewest digits that give the float32 back. JSON has no NaN or infinity."""
         return float(str(value)) if math.isfinite(value) else None
@@ -107,7 +178,7 @@ def _records(image: int, found: Detections, names: Any) -> list[dict[str, Any]]:
             "image": image,
             "index": int(index),
             "class_id": int(label),
-            "class_name": names[label] if names else None,
+            "class_name": found.class_names[label] if found.class_names else None,
             "score": shortest(score),
             "box": [shortest(side) for side in found.boxes[row]],
             **(
@@ -126,7 +197,7 @@ def _print_records(records: list[dict[str, Any]], pixels: str) -> None:
         [
             *(str(record[key]) for key in ("image", "index", "class_id")),
             printable(record["class_name"] or "-"),
-            f"{record['score']:.3f}",
+            "-" if record["score"] is None else f"{record['score']:.3f}",
             *("-" if side is None else f"{side:.1f}" for side in record["box"]),
         ]
         for record in records

@@ -1,41 +1,77 @@
-"""Opening a picture, and drawing detections on it. These need Pillow, from the `draw` extra."""
+"""Opening a picture, and drawing detections on it. These need the `draw` extra."""
 
-from collections.abc import Sequence
+import errno
+import os
+import shutil
+import tempfile
 from importlib import util
 from pathlib import Path
 from typing import Any
 
-from tvm_detops.pipelines._detections import Detections
+import numpy as np
+from numpy.typing import NDArray
+
+from tvm_detops.pipelines._detections import Detections, printable
+from tvm_detops.pipelines._fonts import legible
 from tvm_detops.spec.errors import DetopsError
 
 LEAST_DRAWN_CONFIDENCE = 0.5  # of a keypoint
+LEAST_CONTRAST = 1 / 8  # greys that span less of their range, as a thermal or 12-bit camera's do, are stretched
+_WHITES = (255, 2**16 - 1, 2**31 - 1, 2**32 - 1)
 
 
 def open_picture(path: Path) -> Any:
     """In RGB, and turned as its EXIF orientation says, as viewers and OpenCV show it."""
     if not util.find_spec("PIL"):
         raise DetopsError("reading a picture needs Pillow: install the `draw` extra (pip install pillow)")
-    from PIL import Image, ImageOps, UnidentifiedImageError
+    from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
     with path.open("rb") as file:
         try:
-            return ImageOps.exif_transpose(Image.open(file)).convert("RGB")
+            stored = Image.open(file)
+            # Pillow holds a TIFF's unsigned 32 bits as signed ones.
+            is_unsigned = stored.format == "TIFF" and stored.getexif().get(TiffImagePlugin.SAMPLEFORMAT, 1) == 1
+            picture = ImageOps.exif_transpose(stored)
+            if picture.mode.startswith(("I", "F")):
+                values = np.asarray(picture)
+                picture = Image.fromarray(
+                    _greys(values.view(np.uint32) if is_unsigned and picture.mode == "I" else values)
+                )
+            if picture.has_transparency_data:
+                picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+            return picture.convert("RGB")
         except UnidentifiedImageError:
             raise ValueError(f"{path} is not a picture in a format that Pillow reads") from None
-        except (OSError, Image.DecompressionBombError) as error:
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise ValueError(f"{path} cannot be read as a picture: {error}") from None
 
 
-def draw_detections(picture: Any, found: Detections, names: Sequence[str] | None, path: Path) -> None:
-    """The boxes must be in the picture's pixels. The best is drawn last, so that it lies on top."""
-    from PIL import ImageDraw, ImageFont
+def _greys(values: NDArray[Any]) -> NDArray[np.uint8]:
+    """Deep greys in 8 bits. No file says which value is white, so it is the lowest usual one that holds them all."""
+    finite = values[np.isfinite(values)]
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    white = next((one for one in (1, *_WHITES)[values.dtype.kind != "f" :] if low >= 0 and high <= one), None)
+    if white and not 0 < high - low < LEAST_CONTRAST * white:
+        low, high = 0, white
+    elif low == high:
+        return np.full(values.shape, 128, np.uint8)
+    scaled = (values.astype(np.float64) - low) * (255 / (high - low))
+    greys: NDArray[np.uint8] = np.nan_to_num(scaled.clip(0, 255)).round().astype(np.uint8)
+    return greys
 
-    pen, line = ImageDraw.Draw(picture), max(2, min(picture.size) // 250)
-    font = ImageFont.load_default(size=7 * line)
+
+def draw_detections(picture: Any, found: Detections) -> None:
+    """The boxes must be in the picture's pixels. The best is drawn last, so that it lies on top."""
+    from PIL import ImageDraw
+
+    pen, line, names = ImageDraw.Draw(picture), max(2, min(picture.size) // 250), found.class_names
+    titles = {label: printable(names[label]) if names else str(label) for label in found.classes.tolist()}
+    written = legible(titles.values(), 7 * line)
     for row in reversed(range(len(found))):
-        box, score, label = found.boxes[row].tolist(), found.scores[row], found.classes[row]
+        box, score, label = found.boxes[row].tolist(), found.scores[row], int(found.classes[row])
         colour = f"hsl({label * 137 % 360}, 85%, 38%)"  # neighbouring classes are a golden angle apart
-        text = f" {names[label] if names else label} {score:.2f} "
+        name, font = written[titles[label]]
+        text = f" {name} {score:.2f} "
         _, _, width, height = pen.textbbox((0, 0), text, font)
         left, top = max(min(box[0], picture.width - width), 0), max(box[1] - height - line, 0)
         pen.rectangle([*box[:2], *map(max, box[:2], box[2:])], outline=colour, width=line)
@@ -44,7 +80,22 @@ def draw_detections(picture: Any, found: Detections, names: Sequence[str] | None
         for x, y, *confidence in [] if found.keypoints is None else found.keypoints[row].tolist():
             if not confidence or confidence[0] >= LEAST_DRAWN_CONFIDENCE:
                 pen.ellipse([x - 1.5 * line, y - 1.5 * line, x + 1.5 * line, y + 1.5 * line], "white", colour)
+
+
+def save_picture(picture: Any, path: Path) -> None:
+    """By rename, so that a file that is there stays whole if this fails."""
+    from PIL import Image
+
+    if Image.registered_extensions().get(path.suffix.lower()) not in Image.SAVE:
+        raise ValueError(f"{path} must end in the extension of a picture format, such as .png or .jpg")
+    target = Path(os.path.realpath(path))  # a link stays a link
     try:
-        picture.save(path)
-    except (ValueError, KeyError):
-        raise ValueError(f"{path} must end in the extension of a picture format, such as .png or .jpg") from None
+        if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
+            raise OSError(errno.EACCES, "it is write-protected, or not a plain file")
+        with tempfile.TemporaryDirectory(prefix=".detops-", dir=target.parent) as folder:
+            picture.save(draft := Path(folder, path.name))
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"{path} cannot be written: {getattr(error, 'strerror', None) or error}") from None

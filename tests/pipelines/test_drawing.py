@@ -1,0 +1,116 @@
+"""Opening pictures of every kind, writing names on them, and saving them."""
+
+import os
+import stat
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from PIL import Image
+
+import tvm_detops as detops
+from tvm_detops.pipelines._fonts import legible
+from tvm_detops.pipelines._pictures import draw_detections, open_picture, save_picture
+
+RAMP = np.tile(np.arange(256), (4, 1))
+PLAIN = Image.new("RGB", (64, 64), "grey")
+
+
+def reopened(folder, picture, suffix="tif", **options):
+    picture.save(folder / f"in.{suffix}", **options)
+    return np.array(open_picture(folder / f"in.{suffix}"))
+
+
+@pytest.mark.parametrize(
+    ("values", "greys"),
+    [
+        (np.uint16(RAMP * 257), RAMP),
+        ((RAMP * 257).astype(">u2"), RAMP),
+        (np.uint16(RAMP[:, 50:200] * 257), RAMP[:, 50:200]),
+        (np.uint16(RAMP * 16), RAMP),  # 12 bits
+        (np.uint16(RAMP + 29_000), RAMP),  # a thermal camera
+        (np.uint16([[128 * 257]]), [[128]]),
+        (np.int32(RAMP * 257), RAMP),
+        (np.int32(RAMP << 23), RAMP),
+        (np.int32(RAMP * 9 - 1000), RAMP),
+        (np.float32(RAMP / 255), RAMP),
+        (np.float32(RAMP), RAMP),
+        (np.float32(RAMP / 128 - 1), RAMP),
+        (np.float32([[np.nan, -np.inf, 0.2, 0.8, np.inf]]), [[0, 0, 51, 204, 255]]),
+        (np.float32([[-3]]), [[128]]),
+    ],
+)
+def test_deep_greys(tmp_path, values, greys):
+    assert_allclose(reopened(tmp_path, Image.fromarray(values)), np.dstack([greys] * 3), atol=1)
+
+
+@pytest.mark.parametrize("suffix", ["png", "pgm"])
+def test_16_bits_in_other_formats(tmp_path, suffix):
+    assert_allclose(reopened(tmp_path, Image.fromarray(np.uint16(RAMP * 257)), suffix)[..., 0], RAMP)
+
+
+def test_unsigned_32_bits(tmp_path):
+    Image.fromarray(np.uint32(RAMP << 24).view(np.int32)).save(file := tmp_path / "in.tif")
+    sample_format = b"\x53\x01\x03\x00\x01\x00\x00\x00"  # TIFF's tag 339, which is 2 for signed and 1 for unsigned
+    file.write_bytes(file.read_bytes().replace(sample_format + b"\x02", sample_format + b"\x01"))
+    assert_allclose(np.array(open_picture(file))[..., 0], RAMP, atol=1)
+
+
+@pytest.mark.parametrize("mode", ["L", "LA", "P", "RGBA", "CMYK"])
+def test_other_modes(tmp_path, mode):
+    assert_allclose(reopened(tmp_path, Image.fromarray(np.uint8(RAMP)).convert(mode)), np.dstack([RAMP] * 3))
+
+
+def test_what_is_transparent_is_white(tmp_path):
+    assert reopened(tmp_path, Image.fromarray(np.uint8([[[0, 0, 0, 0], [0, 0, 0, 255]]])))[0, :, 0].tolist() == [255, 0]
+
+
+def drawn(name):
+    picture, first = Image.new("RGB", (200, 60)), np.zeros(1, np.int64)
+    draw_detections(
+        picture, detops.Detections(np.float32([[5, 30, 50, 50]]), np.ones(1), first, first, None, None, [name])
+    )
+    return picture.tobytes()
+
+
+@pytest.mark.parametrize("names", [("кот", "кит"), ("café", "cafè"), ("γάτα", "γάλα"), ("猫", "犬"), ("a\n", "a\t")])
+def test_names_are_not_empty_boxes(names):
+    assert drawn(names[0]) != drawn(names[1])
+
+
+def test_a_name_is_respelt_only_if_no_font_has_its_letters(monkeypatch):
+    monkeypatch.setattr("matplotlib.font_manager.findSystemFonts", list)
+    written = legible(["кот", "café noir", "ねこ"], 14)
+    assert [text for text, _ in written.values()] == ["кот", "café noir", "neko"]
+
+
+@pytest.mark.parametrize("name", ["old.xbm", "old.psd", "old.h5", "old.txt", "old"])
+def test_a_format_that_fails_leaves_the_old_file(tmp_path, name):
+    (tmp_path / name).write_text("old")
+    with pytest.raises(ValueError, match=name):
+        save_picture(PLAIN, tmp_path / name)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
+    def save_half(picture, file, name):
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    Image.init()
+    monkeypatch.setitem(Image.SAVE, "PNG", save_half)
+    (tmp_path / "old.png").write_text("old")
+    with pytest.raises(ValueError, match=r"old\.png.*No space"):
+        save_picture(PLAIN, tmp_path / "old.png")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_links_modes_and_pipes_are_kept(tmp_path):
+    (tmp_path / "private").touch(0o600)
+    (tmp_path / "out.png").symlink_to("private")
+    save_picture(PLAIN, tmp_path / "out.png")
+    assert open_picture(tmp_path / "private").tobytes() == PLAIN.tobytes()
+    assert stat.S_IMODE((tmp_path / "private").stat().st_mode) == 0o600
+    os.mkfifo(tmp_path / "pipe.png")
+    with pytest.raises(ValueError, match="not a plain file"):
+        save_picture(PLAIN, tmp_path / "pipe.png")
