@@ -1,5 +1,6 @@
 """Incremental builds of one bundle. A variant is compiled again only if the digest of what goes into it has changed."""
 
+import fcntl
 import hashlib
 import multiprocessing
 import os
@@ -50,11 +51,17 @@ class Job(NamedTuple):
 class Builder:
     """Brings `variants` up to date in `folder`. Others that the bundle already holds stay in it.
 
-    The C library is linked from the object files, so a bundle that will have one `keeps_objects`.
+    The C library is linked from the object files, so a bundle that will have one `keeps_objects`. One whose logs
+    have gone `keeps_tuning`: its tuned variants are built with the knobs that they have.
     """
 
     def __init__(
-        self, target: AnyTarget, folder: Path, log_folders: Iterable[Path], keeps_objects: bool = True
+        self,
+        target: AnyTarget,
+        folder: Path,
+        log_folders: Iterable[Path],
+        keeps_objects: bool = True,
+        keeps_tuning: bool = False,
     ) -> None:
         self.target, self.folder, self._keeps_objects = (
             target,
@@ -69,6 +76,7 @@ class Builder:
             "linker": self.linker.description,
         }
         self._sources = places.source_digest()
+        self._kept_knobs = {name: one.knobs for name, one in self.built().items() if one.tuned} if keeps_tuning else {}
 
     def manifest(self) -> Manifest | None:
         try:
@@ -100,7 +108,7 @@ class Builder:
         return [job for job in map(self._job, variants) if always or not is_current(job)]
 
     def _job(self, variant: Variant) -> Job:
-        setting = self._logs.setting(variant)
+        setting = self._logs.setting(variant, self._kept_knobs.get(variant.name))
         inputs = (variant.name, variant.shapes, setting, self.target, self._versions, self._sources)
         return Job(variant, setting, hashlib.sha256(msgspec.json.encode(inputs, order="sorted")).hexdigest()[:16])
 
@@ -165,13 +173,15 @@ def bundle_files(folder: Path) -> list[Path]:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Holds a bundle's lock, and clears away what a killed build left."""
-    from filelock import FileLock
-
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / LOCK):
-        for leftover in folder.glob(f"{WORK_PREFIX}*"):
-            shutil.rmtree(leftover, ignore_errors=True)
-        yield
+    with (folder / LOCK).open("ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            for leftover in folder.glob(f"{WORK_PREFIX}*"):
+                shutil.rmtree(leftover, ignore_errors=True)
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # closing would leave it held by a forked child
 
 
 def _installed_version(package: str) -> str:

@@ -123,8 +123,11 @@ class Logs:
             names.insert(0, target.extends)
         self._logs = [read_trials(folder / name) for name in names for folder in folders]
 
-    def setting(self, variant: Variant) -> Setting:
+    def setting(self, variant: Variant, kept: Knobs | None = None) -> Setting:
+        """`kept` knobs, from a log that has gone, come before these logs."""
         space, is_logged = search_space(variant, self._target), False
+        if kept and fits(kept, space):
+            return Setting(default_knobs(space) | kept, "tuned")
         for log in reversed(self._logs):
             trials = [trial for trial in log if trial.variant == variant.name]
             if usable := [trial for trial in trials if fits(trial.knobs, space)]:

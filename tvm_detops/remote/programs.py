@@ -11,8 +11,7 @@ from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
 
-from filelock import FileLock
-
+from tvm_detops.compiler.build import locked
 from tvm_detops.compiler.link import find_linker, run_linker
 from tvm_detops.compiler.nvcc import ffi_headers
 from tvm_detops.spec import places
@@ -47,8 +46,7 @@ def server_folder() -> Path:
 def _cached(name: str, tools: str, build: Callable[[Path], None]) -> Path:
     recipe = tools + places.digest_files(sorted(SOURCES.glob("*.[ch]")))
     folder = places.cache_root() / "programs" / f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
+    with locked(folder.parent):
         if not folder.exists():
             draft = folder.with_suffix(".draft")
             shutil.rmtree(draft, ignore_errors=True)

@@ -13,6 +13,7 @@ from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.threads import get_threads, run_parts
 from tvm_detops.spec.cards import Card
 from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.forks import delaying_forks
 from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.signature import SPLIT
@@ -29,22 +30,27 @@ class Choice(NamedTuple):
     sizes: dict[str, int]
 
 
-def prepared(array: NDArray[Any]) -> Any:
-    """The array as a kernel argument that costs less to pass."""
+@cache
+@delaying_forks()
+def _ffi() -> Any:
     import tvm_ffi  # slow to import, and not needed until a kernel runs
 
-    return tvm_ffi.from_dlpack(array)
+    return tvm_ffi
+
+
+def prepared(array: NDArray[Any]) -> Any:
+    """The array as a kernel argument that costs less to pass."""
+    return _ffi().from_dlpack(array)
 
 
 @cache
+@delaying_forks()
 def loaded(kernel: str, card: Card | None = None) -> list[tuple[Any, Callable[..., int]]]:
     """Loads all the variants at once, so that a later rebuild of the bundle cannot take one away."""
-    import tvm_ffi
-
     bundle, functions = find_or_build_bundle(kernel, card), []
     for variant in bundle.variants(kernel):
         try:
-            functions.append((variant, tvm_ffi.load_module(str(bundle.folder / variant.library))[variant.symbol]))
+            functions.append((variant, _ffi().load_module(str(bundle.folder / variant.library))[variant.symbol]))
         except (RuntimeError, AttributeError) as error:
             raise DetopsError(f"cannot load {bundle.folder / variant.library}: {error}") from None
     return functions

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from tvm_detops.spec.forks import delaying_forks
+
 
 class DetopsError(RuntimeError):
     """A kernel could not be found, loaded, built or tuned. The message says why, and what to do."""
@@ -13,7 +15,8 @@ class NewerFormatError(DetopsError):
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or else all of them."""
-    from difflib import get_close_matches
+    with delaying_forks():
+        from difflib import get_close_matches
 
     known = list(known)
     nearest = get_close_matches(word, known, n=1)

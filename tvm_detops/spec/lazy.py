@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
+from tvm_detops.spec.forks import delaying_forks
+
 
 def lazy_names(
     package: str, homes: Mapping[str, Sequence[str]]
@@ -15,7 +17,8 @@ def lazy_names(
     def get(name: str) -> Any:
         if name not in modules:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        module = import_module(f"{package}.{modules[name]}")
+        with delaying_forks():
+            module = import_module(f"{package}.{modules[name]}")
         value = getattr(module, name) if homes[modules[name]] else module
         setattr(sys.modules[package], name, value)
         return value
