@@ -3,11 +3,14 @@
 import io
 import json
 import shutil
+import tomllib
 import zipfile
 from contextlib import suppress
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support.backends import CPU_TARGETS, ROOT
 
 import tvm_detops as detops
@@ -15,6 +18,7 @@ from tvm_detops.compiler.logs import MACHINE, RECORDS, Logs
 from tvm_detops.pipelines._archives import read_heads
 from tvm_detops.pipelines._fixed_call import fixed_call, usual_heads
 from tvm_detops.pipelines._presets import presets
+from tvm_detops.spec.files import read_toml
 from tvm_detops.spec.manifest import CHECKSUM, MANIFEST, checksum_of, read_manifest
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.targets import load_target
@@ -84,6 +88,39 @@ def test_fuzzed_target_files(file, tmp_path):
     fuzz(
         path, lambda: load_target(str(path)), [lambda rng: scrambled(rng, clean), lambda rng: mistyped(rng, clean)], 100
     )
+
+
+@pytest.mark.parametrize("load", [detops.load_pipeline, load_target])
+@pytest.mark.parametrize("part", ["a", "1", ' "a" ', "'#'", '"\\""', '""'])
+@pytest.mark.parametrize("line", ["{} = 1", "[{}]", "[[{}]]", "x = {{ {} = 1 }}"])
+def test_a_key_of_many_parts_is_refused_unread(load, part, line, tmp_path, monkeypatch):
+    (path := tmp_path / "deep.toml").write_text('y = """\n"\\""""""  # it\'s\n' + line.format(".".join([part] * 4000)))
+    monkeypatch.delattr("tomllib.loads")
+    with pytest.raises(ValueError, match=r"deep\.toml: line 3 has a dotted key of over 4 parts"):
+        load(str(path))
+
+
+@pytest.mark.parametrize("line", ["[a{}]", "[[a{}.b]]", "a{}.b = 1"])
+def test_too_many_tables_are_refused(line, tmp_path):
+    (path := tmp_path / "wide.toml").write_text("\n".join(map(line.format, range(40_000))))
+    with pytest.raises(ValueError, match=r"wide\.toml: it has 40,000 tables"):
+        read_toml(path, 1)
+
+
+@given(st.text("a.\"'\\#\n[]= "), st.sampled_from(['"', "'", '"""', "'''"]))
+@settings(max_examples=300)
+def test_dots_in_strings_and_comments_are_no_key(tmp_path, text, quote):
+    dots = "a." * 200
+    file = f"# {dots}\nx = {quote}{dots}{text}{quote}\ny.y.y.y = [{'0.5, ' * 9}'{dots}']\n"
+    try:
+        expected = tomllib.loads(file)
+    except tomllib.TOMLDecodeError:
+        return
+    (path := tmp_path / "dots.toml").write_text(file)
+    assert read_toml(path, 1) == expected
+    path.write_text(file + "z.z.z.z.z = 1")
+    with pytest.raises(ValueError, match="dotted key"):
+        read_toml(path, 1)
 
 
 def test_fuzzed_manifests(tmp_path):
