@@ -16,13 +16,14 @@ from tvm_detops.bench.capture import gpu_workloads
 from tvm_detops.bench.workloads import tuning_calls
 from tvm_detops.compiler.build import Builder
 from tvm_detops.compiler.logs import Logs, read_trials
+from tvm_detops.compiler.nvcc import find_nvcc
 from tvm_detops.compiler.symbols import undefined_symbols
 from tvm_detops.ops import torchvision
 from tvm_detops.runtime.kernel import forget_kernels
 from tvm_detops.spec import cards
 from tvm_detops.spec.manifest import read_manifest
 from tvm_detops.spec.registry import KERNELS, all_variants
-from tvm_detops.spec.targets import load_target
+from tvm_detops.spec.targets import GpuTarget, load_target
 
 BOX_IOU = KERNELS["box_iou"].variants[0]
 # One for each kind of suppression, scan and dense stage.
@@ -116,6 +117,33 @@ def test_which_cards_a_bundle_covers(built, ptx, covered, not_covered):
         one for one in covered + not_covered if not cards.CudaCode(built, ptx).obstacle(cards.Card("", one, (13, 0)))
     ]
     assert tuple(runs) == covered
+
+
+def test_a_card_that_nvcc_does_not_know(emulated, command, tmp_path, monkeypatch):
+    monkeypatch.setenv("DETOPS_CACHE", str(tmp_path))
+    monkeypatch.setenv("EMULATED_CAPABILITY", "130")
+    assert_array_equal(call_box_iou(emulated), [[1]])
+    monkeypatch.setenv("EMULATED_CAPABILITY", "70")
+    with pytest.raises(detops.DetopsError, match=r"builds for sm_75 and later.*set NVCC to an older"):
+        call_box_iou(emulated)
+    monkeypatch.setenv("EMULATED_CAPABILITY", "53")
+    with pytest.raises(detops.DetopsError, match="is sm_53, and the kernels need sm_70 or later"):
+        call_box_iou(emulated)
+    assert "need sm_70 or later" in command("targets") and "sm_53" in command("info")
+    assert "need sm_70 or later" in command("tune", "cuda", status=1)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "ptx", "codes"),
+    [
+        ((75, 90), True, ["sm_75", "sm_90", "compute_90"]),
+        ((130,), False, ["compute_121"]),
+        ((90, 107, 121, 130), True, ["sm_90", "compute_103", "sm_121", "compute_121"]),
+    ],
+)
+def test_nvcc_is_asked_only_for_what_it_knows(emulated, wanted, ptx, codes):
+    flags = find_nvcc(GpuTarget("mine", "", cards.CudaCode(wanted, ptx))).command
+    assert [flag.rpartition("=")[2] for flag in flags if flag.startswith("-gencode")] == codes
 
 
 def test_a_missing_driver_or_nvcc(emulated, command, tmp_path, monkeypatch):

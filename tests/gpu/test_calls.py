@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import tvm_ffi
 from cases import BORROWERS, CASES, CHECKS
 from cases.case import public
 from numpy.testing import assert_array_equal, assert_equal
@@ -69,6 +70,18 @@ def test_a_graph_captures_an_operator(gpu, name):
             assert_equal(arrays(fetched(gpu, result)), padded)
         assert_array_equal(padded[0][: len(plain[0])], plain[0])
         assert not padded[0][len(plain[0]) :].any()
+
+
+def test_cupys_managed_memory(gpu):
+    if not isinstance(gpu, gpus.Cupy):
+        pytest.skip("only CuPy labels managed memory")
+    cuda, (pipeline, head) = gpu.library.cuda, yolov8(0)
+    expected = arrays(fetched(gpu, pipeline(gpu.send(head))))
+    with cuda.using_allocator(cuda.malloc_managed):
+        boxes = gpu.send(BOXES)
+        assert_equal(arrays(fetched(gpu, pipeline(gpu.send(head)))), expected)
+    assert tvm_ffi.from_dlpack(boxes.__dlpack__(stream=-1)).__dlpack_device__()[0] == 13
+    assert gpu.fetch(detops.nms(boxes, gpu.send(SCORES))).tolist() == [0, 2]
 
 
 def test_a_graph_follows_its_input(gpu):

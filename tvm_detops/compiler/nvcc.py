@@ -30,18 +30,35 @@ def find_nvcc(target: GpuTarget) -> Nvcc:
     if not shutil.which(command[0]):
         problem = f"NVCC is {shlex.join(named)!r}, which is no program" if named else "nvcc is not on PATH"
         raise DetopsError(f"cannot build {target.name}: {problem}; install the CUDA toolkit, or set NVCC to its nvcc")
-    about = subprocess.run([*command, "--version"], capture_output=True, text=True, errors="replace", check=False)
-    if not (version := re.search(r", V((\d+)\.\S+)", about.stdout)):
+    if not (version := re.search(r", V((\d+)\.\S+)", _ask(command, "--version"))):
         raise DetopsError(f"cannot build {target.name}: `{shlex.join(command)} --version` does not answer as nvcc does")
     if target.cuda.toolkit not in (None, toolkit := int(version[2])):
         raise DetopsError(
             f"cannot build {target.name}: it needs CUDA {target.cuda.toolkit}, and {command[0]} is {version[1]}; "
             "set NVCC to the right toolkit's"
         )
-    codes = [f"-gencode=arch=compute_{one},code=sm_{one}" for one in target.cuda.architectures]
-    newest = max(target.cuda.architectures)
-    codes += [f"-gencode=arch=compute_{newest},code=compute_{newest}"] * target.cuda.ptx
+    codes = _codes(target, _ask(command, "--list-gpu-arch"), version[1])
     return Nvcc((*command, *_host_compiler(target), *FLAGS, *codes, f"-I{ffi_headers()}"), version[1], toolkit)
+
+
+def _ask(command: list[str], option: str) -> str:
+    return subprocess.run([*command, option], capture_output=True, text=True, errors="replace", check=False).stdout
+
+
+def _codes(target: GpuTarget, listed: str, version: str) -> list[str]:
+    """For a card that nvcc does not know, the PTX of an earlier one, which the card's driver compiles."""
+    wanted, codes = target.cuda.architectures, []
+    known = [*map(int, re.findall(r"^compute_(\d+)$", listed, re.MULTILINE))] or wanted
+    if min(wanted) < min(known):
+        raise DetopsError(
+            f"cannot build {target.name}: nvcc {version} builds for sm_{min(known)} and later, and not for "
+            f"sm_{min(wanted)}; set NVCC to an older toolkit's"
+        )
+    for one in wanted:
+        nearest = max(other for other in known if other <= one)
+        kinds = ["sm"] * (nearest == one) + ["compute"] * (nearest < one or (target.cuda.ptx and one == max(wanted)))
+        codes += [f"-gencode=arch=compute_{nearest},code={kind}_{nearest}" for kind in kinds]
+    return list(dict.fromkeys(codes))
 
 
 def ffi_headers() -> Path:

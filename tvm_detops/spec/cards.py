@@ -9,6 +9,7 @@ import msgspec
 from tvm_detops.spec.errors import DetopsError
 
 DRIVER = "libcuda.so.1"
+OLDEST = 70  # the first capability whose warps synchronise as the kernels assume
 _MAJOR, _MINOR = 75, 76  # the driver's numbers for the parts of a compute capability
 _TEGRA = (87,)  # binaries for desktop cards do not run on these
 
@@ -26,16 +27,25 @@ class Card(NamedTuple):
     def is_emulated(self) -> bool:
         return "emulat" in self.name.lower()
 
+    @property
+    def obstacle(self) -> str | None:
+        """Why no build can serve the card, or None if one can."""
+        if self.capability >= OLDEST:
+            return None
+        return f"the {self.name} is sm_{self.capability}, and the kernels need sm_{OLDEST} or later; use CPU arrays"
+
 
 class CudaCode(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """What a library holds, or is to hold."""
 
-    architectures: Annotated[tuple[Annotated[int, msgspec.Meta(ge=70, le=999)], ...], msgspec.Meta(min_length=1)]
+    architectures: Annotated[tuple[Annotated[int, msgspec.Meta(ge=OLDEST, le=999)], ...], msgspec.Meta(min_length=1)]
     ptx: bool = True  # of the highest architecture
     toolkit: int | None = None  # CUDA's major version
 
     def obstacle(self, card: Card) -> str | None:
         """Why the card cannot run the code, or None if it can."""
+        if card.obstacle:
+            return card.obstacle
         own = card.capability
         has_binary = any(
             one == own or (one < own and one // 10 == own // 10 and not {one, own} & {*_TEGRA})

@@ -12,7 +12,7 @@ from filelock import FileLock
 from tvm_detops.spec import places
 
 SOURCES = Path(__file__).parent
-CUDA_DEVICE_TYPE = 2
+CUDA_DEVICE_TYPE, MANAGED_DEVICE_TYPE = 2, 13
 
 
 @cache
@@ -51,10 +51,11 @@ def wait():
     assert not variable("is_capturing").value, "a CUDA graph cannot capture a wait for the GPU"
 
 
-def as_capsule(array, device=0):
+def as_capsule(array, device=0, is_managed=False):
     """DLPack of a NumPy array, which says that it is on a GPU."""
     capsule = array.__dlpack__()
     pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     address = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
-    (ctypes.c_int32 * 2).from_address(address + np.dtype(np.intp).itemsize)[:] = CUDA_DEVICE_TYPE, device
+    kind = MANAGED_DEVICE_TYPE if is_managed else CUDA_DEVICE_TYPE
+    (ctypes.c_int32 * 2).from_address(address + np.dtype(np.intp).itemsize)[:] = kind, device
     return capsule

@@ -8,7 +8,7 @@ import numpy as np
 from support.cuda_emulator import as_capsule, driver, variable, wait
 from support.guarded import dirty_array
 
-current = SimpleNamespace(device=0, streams=[], pool=None)
+current = SimpleNamespace(device=0, streams=[], pool=None, is_managed=False)
 
 
 def _inside(value):
@@ -22,7 +22,10 @@ def _inside(value):
 def _on_memory(function):
     def call(*arguments, **options):
         result = function(*map(_inside, arguments), **options)
-        return ndarray(np.asarray(result))
+        made = ndarray(np.asarray(result))
+        if isinstance(first := arguments[0], ndarray) and np.may_share_memory(result, first.memory):
+            made.is_managed = first.is_managed
+        return made
 
     return call
 
@@ -33,6 +36,7 @@ class ndarray:  # noqa: N801
         if current.pool is not None:
             current.pool.append(memory)
         self.device = SimpleNamespace(id=current.device)
+        self.is_managed = current.is_managed
 
     reshape, view, clip = (_on_memory(getattr(np.ndarray, name)) for name in ("reshape", "view", "clip"))
     __eq__, __and__, __getitem__ = map(_on_memory, (np.equal, np.bitwise_and, np.ndarray.__getitem__))
@@ -48,7 +52,7 @@ class ndarray:  # noqa: N801
 
     def __dlpack__(self, *, stream=None):
         assert stream == -1, "any other stream would be made to wait"
-        return as_capsule(self.memory, self.device.id)
+        return as_capsule(self.memory, self.device.id, self.is_managed)
 
     def astype(self, dtype, order, copy):
         with np.errstate(all="ignore"):
@@ -109,16 +113,18 @@ class Stream:
 
 
 @contextmanager
-def _using_allocator(pool):
-    current.pool = pool
+def _using_allocator(allocator):
+    current.is_managed = allocator is cuda.malloc_managed
+    current.pool = None if current.is_managed else allocator
     try:
         yield
     finally:
-        current.pool = None
+        current.pool, current.is_managed = None, False
 
 
 cuda = SimpleNamespace(
     MemoryPool=lambda: SimpleNamespace(malloc=[]),
+    malloc_managed=object(),
     using_allocator=_using_allocator,
     Stream=Stream,
     Device=lambda index=0: SimpleNamespace(synchronize=wait),

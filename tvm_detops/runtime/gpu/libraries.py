@@ -1,5 +1,6 @@
 """torch and CuPy. Their allocators reuse memory only in a stream's order, which makes scratch safe."""
 
+import ctypes
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -12,6 +13,7 @@ from tvm_detops.runtime.gpu.constants import Constants
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _TYPES = ("bool", "float16", "float32", "float64", *_INTEGERS)
+_CUDA, _CUDA_MANAGED = 2, 13  # DLPack's kinds of device
 
 
 class Gpu:
@@ -132,13 +134,24 @@ class _Cupy(Gpu):
     def call(self, function: Callable[..., int], arguments: Sequence[Any]) -> int:
         import tvm_ffi
 
-        # Without -1, CuPy would make the default stream wait for its own, which a graph cannot capture.
-        passed = [
-            tvm_ffi.from_dlpack(one.__dlpack__(stream=-1)) if isinstance(one, self.library.ndarray) else one
-            for one in arguments
-        ]
+        def shared(array: Any) -> Any:
+            # Without -1, CuPy would make the default stream wait for its own, which a graph cannot capture.
+            tensor = tvm_ffi.from_dlpack(array.__dlpack__(stream=-1))
+            if tensor.__dlpack_device__()[0] != _CUDA_MANAGED:
+                return tensor
+            return tvm_ffi.from_dlpack(_as_on_card(array.__dlpack__(stream=-1), self.index))
+
+        passed = [shared(one) if isinstance(one, self.library.ndarray) else one for one in arguments]
         with tvm_ffi.use_raw_stream(tvm_ffi.device("cuda", self.index), self.library.cuda.get_current_stream().ptr):
             return function(*passed)
+
+
+def _as_on_card(capsule: Any, index: int) -> Any:
+    """A kernel reads managed memory as it reads the card's own, but its launcher takes only the latter's label."""
+    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    tensor = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+    (ctypes.c_int32 * 2).from_address(tensor + ctypes.sizeof(ctypes.c_void_p))[:] = [_CUDA, index]  # after the data
+    return capsule
 
 
 _torch_gpu, _cupy_gpu = cache(_Torch), cache(_Cupy)
