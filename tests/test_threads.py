@@ -17,6 +17,7 @@ from tvm_detops.bench.calls.pipelines import Heads
 from tvm_detops.runtime import kernel as kernels
 from tvm_detops.runtime import threads
 from tvm_detops.runtime.threads import run_parts
+from tvm_detops.spec.quota import usable_cpus
 from tvm_detops.spec.registry import KERNELS
 
 LARGE = {
@@ -188,7 +189,7 @@ def test_a_call_within_a_call_leaves_it_alone(make, monkeypatch):
 
 
 def test_setting_the_count(monkeypatch):
-    assert detops.get_threads() == min(len(os.sched_getaffinity(0)), 8)
+    assert detops.get_threads() == min(usable_cpus(), 8)
     monkeypatch.setenv("DETOPS_THREADS", "5")
     assert detops.get_threads() == 5
     detops.set_threads(np.int64(3))

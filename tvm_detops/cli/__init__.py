@@ -16,6 +16,7 @@ from tvm_detops.cli.package import package
 from tvm_detops.cli.serve import serve
 from tvm_detops.cli.targets import targets
 from tvm_detops.cli.tune import tune
+from tvm_detops.spec import places
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.version import __version__
 
@@ -50,3 +51,4 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="detops")
 def main() -> None:
     """Build, tune and run detection operators."""
+    places.name_a_home()

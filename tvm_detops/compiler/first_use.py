@@ -1,7 +1,8 @@
 """Building one kernel, for this machine or one of its cards, when a call first needs it."""
 
 import logging
-from contextlib import closing
+import sys
+from contextlib import closing, suppress
 from pathlib import Path
 
 from tvm_detops.compiler.build import Builder
@@ -16,10 +17,12 @@ def build_in_cache(kernel: str, card: Card | None) -> Path:
     """Builds the kernel's variants, and returns their bundle's folder."""
     target, variants = card_target(card) if card else host_target(), KERNELS[kernel].variants
     folder = places.cached_bundle(target.name, card.capability if card else None)
+    places.name_a_home()
     try:
         builder = Builder(target, folder, places.log_folders(), keeps_objects=False)
         if card and (toolkit := builder.linker.toolkit or 0) > card.driver[0]:
             raise DetopsError(f"nvcc is of CUDA {toolkit}, which this driver cannot run; set NVCC to an older one")
+        _tell_terminal(f"tvm_detops: compiling {kernel} for {target.name}, once; it is kept in {places.cache_root()}")
         with closing(builder.build(variants[:1] if card else variants)) as results:
             for job, error in results:
                 if error:
@@ -32,3 +35,9 @@ def build_in_cache(kernel: str, card: Card | None) -> Path:
             f"cannot build {kernel} in {folder}: {error}; set DETOPS_CACHE to a writable folder"
         ) from None
     return folder
+
+
+def _tell_terminal(line: str) -> None:
+    with suppress(AttributeError, OSError, ValueError):  # a program may have closed or replaced stderr
+        if sys.stderr.isatty():
+            print(line, file=sys.stderr, flush=True)

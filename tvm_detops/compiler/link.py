@@ -9,12 +9,14 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import metadata, util
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tvm_detops.compiler.nvcc import find_nvcc
 from tvm_detops.compiler.symbols import check_symbols
+from tvm_detops.spec import places
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.targets import AnyTarget, GpuTarget
 
@@ -73,7 +75,23 @@ def run_linker(linker: Linker, arguments: Sequence[str], output: Path) -> Path:
     """It runs in the output's folder, whose name a compiler might take for an option, or copy into its assembly."""
     program, *flags = linker.command
     command = [str(Path(shutil.which(program) or program).absolute()), *flags, *arguments, "-o", output.name]
-    result = subprocess.run(command, cwd=output.parent, capture_output=True, text=True, errors="replace", check=False)
+    variables = os.environ | _zig_cache() if "zig" in linker.description else None
+    result = subprocess.run(
+        command, cwd=output.parent, env=variables, capture_output=True, text=True, errors="replace", check=False
+    )
     if result.returncode or not output.is_file():
         raise DetopsError(f"linking failed: {output.name}, with {linker.description}\n{result.stderr.strip()[-2000:]}")
     return output
+
+
+def _zig_cache() -> dict[str, str]:
+    """zig cannot link without one, and its own is in the home, which may be read-only or absent."""
+    if os.environ.get("ZIG_GLOBAL_CACHE_DIR"):
+        return {}
+    for place in (places.user_cache, places.cache_root, places.temporary_cache):
+        with suppress(OSError):
+            if root := place():
+                (folder := root.absolute() / "zig").mkdir(parents=True, exist_ok=True)
+                if os.access(folder, os.W_OK):
+                    return dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(folder))
+    return {}

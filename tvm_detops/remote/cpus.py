@@ -3,15 +3,8 @@
 from typing import NamedTuple
 
 from tvm_detops.spec import host
+from tvm_detops.spec.cpu_features import arm_features
 from tvm_detops.spec.targets import Target
-
-# Linux's names for the bits of aarch64's two capability words. They also hold under QEMU, whose /proc/cpuinfo may not.
-_ARM_CAPABILITIES = (
-    """fp asimd evtstrm aes pmull sha1 sha2 crc32 atomics fphp asimdhp cpuid asimdrdm jscvt fcma lrcpc dcpop sha3
-    sm3 sm4 asimddp sha512 sve asimdfhm dit uscat ilrcpc flagm ssbs sb paca pacg""",
-    """dcpodp sve2 sveaes svepmull svebitperm svesha3 svesm4 flagm2 frint svei8mm svef32mm svef64mm svebf16
-    i8mm bf16""",
-)
 
 
 class Cpu(NamedTuple):
@@ -28,12 +21,7 @@ class Cpu(NamedTuple):
         fields = host.parse_cpuinfo(cpuinfo)
         if architecture != "aarch64":
             return cls(architecture, host.features_in(fields), host.cpu_name(fields), is_marked == "1", folder)
-        features = {
-            name
-            for word, names in zip(words.split(), _ARM_CAPABILITIES, strict=True)
-            for bit, name in enumerate(names.split())
-            if int(word) >> bit & 1
-        }
+        features = {name for name, is_present in arm_features(map(int, words.split())).items() if is_present}
         # QEMU shows its own host's CPU, or one with no maker.
         if is_marked == "1" or int(fields.get("CPU implementer", "0"), 0) == 0:
             return cls(architecture, frozenset(features), "aarch64 under emulation", True, folder)

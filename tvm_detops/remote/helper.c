@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,7 +32,8 @@ static void find_root(void) {
   } else if (data && *data) {
     snprintf(root, sizeof root, "%s/tvm_detops/deployed", data);
   } else {
-    snprintf(root, sizeof root, "%s/.local/share/tvm_detops/deployed", home ? home : "");
+    const struct passwd* user = home ? NULL : getpwuid(getuid());  // a service may be started with no HOME
+    snprintf(root, sizeof root, "%s/.local/share/tvm_detops/deployed", home ? home : user ? user->pw_dir : "");
   }
 }
 

@@ -11,6 +11,7 @@ from queue import SimpleQueue
 
 from tvm_detops.spec import places
 from tvm_detops.spec.limits import MAX_PARTS
+from tvm_detops.spec.quota import usable_cpus
 
 MOST_BY_DEFAULT = 8
 # How long a caller polls for parts that are still running. They end at about the same time, and waking it is slow.
@@ -24,7 +25,8 @@ _chosen: int | None = None
 def set_threads(count: int | None) -> None:
     """Sets how many threads, the caller's included, may share one call. None restores the default.
 
-    That is DETOPS_THREADS, or else the number of CPUs that this process may use, up to 8. Small calls always use one.
+    That is DETOPS_THREADS, or else the number of CPUs that this process's affinity and cgroup allow, up to 8.
+    Small calls always use one.
     """
     global _chosen
     if count is not None and (isinstance(count, bool) or not hasattr(count, "__index__")):
@@ -37,7 +39,7 @@ def get_threads() -> int:
     if _chosen:
         return _chosen
     if (text := places.setting("THREADS")) is None:
-        return min(len(os.sched_getaffinity(0)), MOST_BY_DEFAULT)
+        return min(usable_cpus(), MOST_BY_DEFAULT)
     return _checked("DETOPS_THREADS", int(text) if text.strip().isdecimal() else text)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Set
 from functools import cache
 from pathlib import Path
 
+from tvm_detops.spec.cpu_features import asked_features
 from tvm_detops.spec.errors import DetopsError
 
 _MODEL_FIELDS = ("cpu family", "model", "CPU implementer", "CPU part")
@@ -22,11 +23,22 @@ def cpu_fields() -> dict[str, str]:
         with Path("/proc/cpuinfo").open() as lines:  # only the first entry is read, since each takes time
             return parse_cpuinfo("".join(iter(lambda: next(lines, "\n"), "\n")))
     except OSError as error:
+        if asked_features():
+            return {}
         raise DetopsError(f"tvm_detops runs on Linux, and cannot read the CPU's features here: {error}") from None
 
 
 def features_in(fields: Mapping[str, str]) -> frozenset[str]:
     return frozenset((fields.get("flags") or fields.get("Features", "")).split())
+
+
+def own_features() -> Set[str]:
+    """An emulator may show its host's /proc/cpuinfo, and a sandbox none, so the CPU itself has the last word."""
+    asked, listed = asked_features(), features_in(cpu_fields())
+    present = {name for name, is_present in asked.items() if is_present}
+    if listed.isdisjoint({"asimd", "pni"} & asked.keys()):  # the list is not even of this architecture
+        listed |= present
+    return listed - (asked.keys() - present)
 
 
 def cpu_name(fields: Mapping[str, str] | None = None, architecture: str = "") -> str:
@@ -42,5 +54,5 @@ def obstacle(
     """Why code that needs this architecture and these features cannot run on a machine, by default this one."""
     if architecture != (machine := machine or platform.machine()):
         return f"it needs {architecture}, and this CPU is {machine}"
-    missing = sorted(set(features) - (features_in(cpu_fields()) if present is None else present))
+    missing = sorted(set(features) - (own_features() if present is None else present))
     return f"this CPU lacks {', '.join(missing)}" if missing else None

@@ -2,12 +2,16 @@
 
 import hashlib
 import os
+import stat
 from collections.abc import Iterable
 from pathlib import Path
+
+from tvm_detops.spec.errors import DetopsError
 
 PACKAGE = Path(__file__).parent.parent
 TARGETS = PACKAGE / "targets"
 PREBUILT = PACKAGE / "_prebuilt"
+SHIPPED_LOGS = PACKAGE / "tuning_logs"
 
 
 def setting(name: str) -> str | None:
@@ -16,21 +20,57 @@ def setting(name: str) -> str | None:
 
 
 def cache_root() -> Path:
+    if named := setting("CACHE"):
+        return Path(named).expanduser()
+    shared = user_cache()
+    return shared / "tvm_detops" if shared else temporary_cache()
+
+
+def user_cache() -> Path | None:
+    """The folder with every program's cache, or None for a user with no home, as in many containers."""
     from platformdirs import user_cache_path
 
-    return Path(setting("CACHE") or user_cache_path("tvm_detops")).expanduser()
+    home = _home()
+    has_home = home != home.parent and (os.access(home, os.F_OK) or os.access(home.parent, os.W_OK))
+    return user_cache_path() if has_home or os.environ.get("XDG_CACHE_HOME", "").startswith("/") else None
+
+
+def temporary_cache() -> Path:
+    """Code is loaded from it, so it must be this user's alone."""
+    import tempfile
+
+    try:
+        (folder := Path(tempfile.gettempdir(), f"tvm_detops-{os.geteuid()}")).mkdir(0o700, exist_ok=True)
+        status = folder.lstat()
+    except OSError as error:
+        raise DetopsError(f"there is no place for a cache ({error}); set DETOPS_CACHE to a writable folder") from None
+    if status.st_uid != os.geteuid() or not stat.S_ISDIR(status.st_mode) or status.st_mode & 0o022:
+        raise DetopsError(f"others may write to {folder}; set DETOPS_CACHE to a folder of your own")
+    return folder
+
+
+def name_a_home() -> None:
+    """Importing TVM fails for a user with neither HOME nor an entry in passwd. Docker gives such a one the root."""
+    if os.path.expanduser("~") == "~":  # noqa: PTH111
+        os.environ["HOME"] = "/"
+
+
+def _home() -> Path:
+    """The root, if there is none."""
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111, never fails
+    return home if home.is_absolute() else Path("/")
 
 
 def deployed_bundle() -> Path:
     """What `detops deploy` installed on this machine. remote/helper.c has the same rule."""
-    data = Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"))  # noqa: PTH111, never fails
+    data = Path(os.environ.get("XDG_DATA_HOME") or _home() / ".local" / "share")
     return Path(setting("DEPLOYED") or data / "tvm_detops" / "deployed") / "current"
 
 
 def log_folders(own: Path | None = None) -> list[Path]:
     """The folders of tuning logs to replay. A later one wins, so the user's own come after those that we ship."""
     chosen = own or setting("TUNING_LOGS")
-    return [PACKAGE / "tuning_logs", *([Path(chosen)] if chosen else [])]
+    return [SHIPPED_LOGS, *([Path(chosen)] if chosen else [])]
 
 
 def digest_files(files: Iterable[Path]) -> str:

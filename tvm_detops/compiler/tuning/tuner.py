@@ -1,6 +1,5 @@
 """The tuning loop: propose, build, check, time, record."""
 
-import os
 import random
 import tempfile
 from collections.abc import Callable, Iterator
@@ -23,6 +22,7 @@ from tvm_detops.compiler.tuning.sweeps import Sweep, read_sweep
 from tvm_detops.compiler.tuning.workloads import Workloads
 from tvm_detops.schedules.spaces import Knobs, Space, default_knobs, fits, search_space
 from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.quota import usable_cpus
 from tvm_detops.spec.registry import KERNELS, all_variants
 from tvm_detops.spec.targets import AnyTarget
 from tvm_detops.spec.variants import Variant
@@ -121,7 +121,7 @@ class Tuner:
 
     def _build_all(self, variant: Variant, search: Search, batch: list[Knobs]) -> Any:
         builder = ms.builder.LocalBuilder(
-            max_workers=min(len(os.sched_getaffinity(0)), len(batch)),
+            max_workers=min(usable_cpus(), len(batch)),
             timeout_sec=TIMEOUT_SECONDS,
             f_build=partial(_build, variant, self._target),
             f_export=partial(_export, self._linker, self._work),
