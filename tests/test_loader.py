@@ -1,6 +1,7 @@
 """Finding a bundle, choosing a variant, and building on first use."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -11,7 +12,7 @@ import tvm_detops as detops
 from tvm_detops.compiler.logs import read_trials
 from tvm_detops.ops import paddle
 from tvm_detops.runtime import kernel
-from tvm_detops.runtime.bundles import find_bundle
+from tvm_detops.runtime.bundles import find_bundle, find_or_build_bundle
 from tvm_detops.spec import host, places
 from tvm_detops.spec.manifest import CHECKSUM, checksum_of
 from tvm_detops.spec.targets import host_target
@@ -116,6 +117,53 @@ def test_a_setting_that_cannot_work_is_named(variable, value, message, tmp_path,
     monkeypatch.setenv(f"DETOPS_{variable}", value)
     with pytest.raises(detops.DetopsError, match=message):
         call_nms()
+
+
+def outdate(folder, *labels):
+    """As another release would have built these variants."""
+    edit_manifest(
+        folder, lambda manifest: [one.update(signature="0") for one in manifest["variants"] if one["label"] in labels]
+    )
+
+
+def test_a_variant_with_other_arguments_is_never_called(own_bundle, command):
+    outdate(own_bundle, "small")
+    assert call_nms() == [0]
+    assert [variant.name for variant, _ in kernel.loaded("nms")] == ["nms.general"]
+    assert re.search(r"nms\.small .* another release's arguments; run `detops build", command("info"))
+
+
+def test_a_kernel_with_other_arguments_is_built_anew(own_bundle, monkeypatch):
+    outdate(own_bundle, "general", "small")
+    monkeypatch.delenv("DETOPS_NO_BUILD")
+    assert call_nms() == [0]
+    assert find_or_build_bundle("nms").folder != own_bundle
+
+
+@pytest.mark.parametrize("verb", ["build", "package", "deploy"])
+def test_or_else_the_command_is_named(verb, own_bundle, tmp_path, monkeypatch):
+    outdate(own_bundle, "general", "small")
+    for name in "BUNDLE", "NO_BUILD":
+        monkeypatch.delenv(f"DETOPS_{name}")
+    monkeypatch.setenv("DETOPS_CACHE", "/dev/null/cache")
+    folder = own_bundle.rename(tmp_path / ("current" if verb == "deploy" else CPU_TARGETS[-1]))
+    if verb == "package":
+        monkeypatch.setattr(places, "PREBUILT", tmp_path)
+    else:
+        monkeypatch.setenv("DETOPS_BUNDLE" if verb == "build" else "DETOPS_DEPLOYED", str(tmp_path))
+    wanted = f"`detops {verb} {CPU_TARGETS[-1]}" + f" --out {tmp_path}" * (verb == "build")
+    with pytest.raises(detops.DetopsError, match=re.escape(str(folder)) + ".*" + re.escape(wanted + "`")):
+        call_nms()
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_first_use_says_that_it_compiles_only_on_a_terminal(is_terminal, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("DETOPS_CACHE", str(tmp_path))
+    monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
+    for _ in range(2):
+        find_or_build_bundle("box_iou")
+    out, error = capsys.readouterr()
+    assert not out and ["compiling box_iou" in line for line in error.splitlines()] == [True] * is_terminal
 
 
 def test_first_use_builds_one_kernel_and_later_use_needs_no_compiler(python, tmp_path):

@@ -110,8 +110,10 @@ def _print_overview() -> None:
     bundles = [bundle for one in cards for bundle in (*given_bundles(one), cached_bundle(one)) if bundle]
     for bundle in bundles:
         click.echo(f"\n{bundle.folder} ({bundle.manifest.target})")
+        outdated = f"nothing: it has another release's arguments; run `{bundle.command}`"
         rows = [
-            [one.name, "tuned" if one.tuned else "default", one.describe_shapes()] for one in bundle.manifest.variants
+            [one.name, "tuned" if one.tuned else "default", outdated if one.is_outdated else one.describe_shapes()]
+            for one in bundle.manifest.variants
         ]
         print_table(["variant", "schedule", "accepts"], rows)
     if not bundles:

@@ -3,6 +3,8 @@
 Each function looks for this card's kernels or, given None, for the CPU's.
 """
 
+import os
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -10,9 +12,9 @@ from typing import NamedTuple
 from tvm_detops.spec import host, places
 from tvm_detops.spec.cards import Card
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.manifest import MANIFEST, BuiltVariant, Manifest, read_manifest, signature_digest
+from tvm_detops.spec.manifest import MANIFEST, BuiltVariant, Manifest, read_manifest
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.targets import host_target
+from tvm_detops.spec.targets import host_target, target_names
 
 
 class Bundle(NamedTuple):
@@ -29,15 +31,23 @@ class Bundle(NamedTuple):
         return host.obstacle(self.manifest.architecture, self.manifest.cpu_features)
 
     def variants(self, kernel: str) -> list[BuiltVariant]:
-        """The kernel's variants, or none unless one of them takes any shape."""
-        variants = [variant for variant in self.manifest.variants if variant.kernel == kernel]
+        """The kernel's variants that take this release's arguments, or none unless one of them takes any shape."""
+        variants = [one for one in self.manifest.variants if one.kernel == kernel and not one.is_outdated]
         return variants if any(not variant.shapes for variant in variants) else []
+
+    @property
+    def command(self) -> str:
+        """What makes the bundle anew."""
+        name = self.manifest.target
+        target = shlex.quote(name if name in target_names() else f"{name}.toml")
+        if self.folder.is_relative_to(places.PREBUILT.resolve()):
+            return f"detops package {target}"
+        if self.folder == places.deployed_bundle().resolve():
+            return f"detops deploy {target}"
+        return f"detops build {target}" + f" --out {shlex.quote(str(self.folder.parent))}" * (self.folder.name == name)
 
     def fault(self, kernel: str, is_whole: bool = False) -> str | None:
         """Why the kernel's libraries must not be loaded, or None if they may. With `is_whole`, any library counts."""
-        for variant in self.variants(kernel):
-            if variant.signature != signature_digest(kernel):
-                return f"{self.folder / variant.library} was built for other arguments than this tvm_detops passes"
         for variant in self.manifest.variants if is_whole else self.variants(kernel):
             if not variant.is_intact(self.folder):
                 return f"{self.folder / variant.library} is missing, or does not match its checksum"
@@ -58,7 +68,8 @@ def given_bundles(card: Card | None = None) -> Iterator[Bundle]:
             raise DetopsError(f"DETOPS_BUNDLE is {named}, which holds no {MANIFEST}; make one with `detops build`")
         yield from _usable(found, card, needed_in="DETOPS_BUNDLE")
     yield from _usable(bundles_in(places.PREBUILT), card, needed_in="the installed package" if card else "")
-    yield from _usable(bundles_in(places.deployed_bundle().resolve()), card)  # resolved once: a deploy may move it
+    if os.access(deployed := places.deployed_bundle(), os.F_OK):  # not so in a home that this user may not read
+        yield from _usable(bundles_in(deployed.resolve()), card)  # resolved once: a deploy may move it
 
 
 def _usable(bundles: list[Bundle], card: Card | None, needed_in: str = "") -> list[Bundle]:
@@ -81,6 +92,8 @@ def cached_bundle(card: Card | None = None) -> Bundle | None:
 
 def find_bundle(kernel: str, card: Card | None = None) -> Bundle | None:
     """The bundle that serves this kernel, without building it."""
+    if card and card.obstacle:
+        raise DetopsError(card.obstacle)
     for bundle in given_bundles(card):
         if bundle.variants(kernel):
             if fault := bundle.fault(kernel, is_whole=True):
@@ -95,6 +108,19 @@ def find_bundle(kernel: str, card: Card | None = None) -> Bundle | None:
 def find_or_build_bundle(kernel: str, card: Card | None = None) -> Bundle:
     if bundle := find_bundle(kernel, card):
         return bundle
+    try:
+        return _build(kernel, card)
+    except DetopsError as error:
+        for old in given_bundles(card):
+            if any(one.kernel == kernel and one.is_outdated for one in old.manifest.variants):
+                raise DetopsError(
+                    f"the kernel {kernel} in {old.folder} was built for other arguments than this tvm_detops passes; "
+                    f"`{old.command}` builds it anew. It could not be built now: {error}"
+                ) from None
+        raise
+
+
+def _build(kernel: str, card: Card | None) -> Bundle:
     if places.setting("NO_BUILD") not in (None, "0"):
         raise DetopsError(
             f"the kernel {kernel} is not built for this {'GPU' if card else 'machine'}, and DETOPS_NO_BUILD forbids "

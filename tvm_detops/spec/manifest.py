@@ -1,6 +1,7 @@
 """manifest.json, which describes a bundle: a folder of compiled kernels for one target."""
 
 import hashlib
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,6 +26,11 @@ class BuiltVariant(Variant, frozen=True):
     signature: str  # digest of the kernel's arguments, so that a library is never called with others
     recipe: str  # digest of all that went into the library; equal means up to date
     object_sha256: str = ""  # of the object file, if that was kept for the C library
+
+    @property
+    def is_outdated(self) -> bool:
+        """Another release built it, with other arguments."""
+        return self.kernel not in KERNELS or self.signature != signature_digest(self.kernel)
 
     def is_intact(self, bundle: Path) -> bool:
         return has_checksum(bundle / self.library, self.sha256)
@@ -58,6 +64,7 @@ def has_checksum(file: Path, sha256: str) -> bool:
     return file.is_file() and hashlib.sha256(file.read_bytes()).hexdigest() == sha256
 
 
+@cache
 def signature_digest(kernel: str) -> str:
     return hashlib.sha256(msgspec.json.encode(KERNELS[kernel].plan.arguments)).hexdigest()[:16]
 
