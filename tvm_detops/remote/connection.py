@@ -17,6 +17,7 @@ from tvm_detops.remote.addresses import Address
 from tvm_detops.spec.errors import DetopsError
 
 ADVICE = "is its server running, and the tunnel open?"
+SYN_SENT = 2  # a state of TCP, as Linux numbers them
 
 
 class Connection:
@@ -79,12 +80,10 @@ def _open(address: Address, key: str, timeout: float) -> tuple[Any, socket.socke
         except Exception as error:
             opened.set_exception(error)
 
-    threading.Thread(target=connect, daemon=True).start()
+    (thread := threading.Thread(target=connect, daemon=True)).start()
     try:
         return opened.result(timeout), next(_connected_to(address.port, earlier))
     except TimeoutError:
-        for stuck in _connected_to(address.port, earlier):
-            _end(stuck)
         raise DetopsError(
             f"{address} gave no answer in {timeout:g} s; {ADVICE} It serves one client at a time"
         ) from None
@@ -94,6 +93,11 @@ def _open(address: Address, key: str, timeout: float) -> tuple[Any, socket.socke
         if "is not TVM RPC server" in str(error):
             raise DetopsError(f"{address} does not answer as a TVM RPC server does") from None
         raise DetopsError(f"cannot reach {address}; {ADVICE}") from None
+    finally:
+        while thread.is_alive():  # if it came back from TVM while Python exits, the process would abort
+            for stuck in () if opened.done() else _connected_to(address.port, earlier):
+                _end(stuck)
+            thread.join(0.1)
 
 
 def _sockets() -> set[tuple[int, str]]:
@@ -106,11 +110,15 @@ def _sockets() -> set[tuple[int, str]]:
 
 
 def _connected_to(port: int, earlier: set[tuple[int, str]]) -> Iterator[socket.socket]:
-    """Second handles on the sockets that have been opened since."""
+    """Second handles on the sockets that have been opened since, with those that are still connecting."""
     for descriptor, _ in _sockets() - earlier:
         with suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as handle:
-            if handle.getpeername()[1:2] == (port,):
+            if _is_connecting(handle) or handle.getpeername()[1:2] == (port,):
                 yield socket.socket(fileno=os.dup(descriptor))
+
+
+def _is_connecting(handle: socket.socket) -> bool:
+    return handle.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] == SYN_SENT
 
 
 def _end(connection: socket.socket) -> None:
