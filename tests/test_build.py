@@ -2,20 +2,25 @@
 
 import json
 import platform
+import shutil
 from importlib import util
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 from support.backends import CPU_TARGETS, EXAMPLE, ROOT
 from support.c_bundles import whole_bundle
 
 from tvm_detops.compiler.build import bundle_files
 from tvm_detops.compiler.first_use import build_in_cache
 from tvm_detops.compiler.link import Linker
+from tvm_detops.spec import places
+from tvm_detops.spec.manifest import read_manifest, write_manifest
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.targets import target_names
 
-HOST = CPU_TARGETS[-1]
+HOST, PLAINEST = CPU_TARGETS[-1], "aarch64" if platform.machine() == "aarch64" else "x86-64-v2"
+STORED = ROOT / "tests" / "release" / "format_1"
 FOREIGN = "x86-64-v2" if platform.machine() == "aarch64" else "aarch64"
 
 
@@ -74,6 +79,45 @@ def test_a_bundle_of_a_newer_format_is_not_overwritten(command, tmp_path):
     manifest.write_text('{"format_version": 2}')
     assert "manifest.json has format 2, newer" in command("build", status=1)
     assert manifest.read_text() == '{"format_version": 2}'
+
+
+def test_a_build_renews_another_releases_bundle(command, tmp_path):
+    folder = shutil.copytree(STORED / "bundle" / PLAINEST, tmp_path / "build" / PLAINEST)
+    old = read_manifest(folder)
+    general, small = (replace(one, signature="0") for one in old.variants)
+    write_manifest(folder, replace(old, variants=[general, small, replace(small, kernel="gone")]))
+    assert built(command("build", PLAINEST, "-j", 1)) == ["nms.general", "nms.small"]
+    assert [one.is_outdated for one in read_manifest(folder).variants] == [False, False]
+
+
+def test_a_bundle_keeps_its_logs(command, tmp_path, monkeypatch):
+    def window():
+        return read_manifest(tmp_path / "build" / PLAINEST).variants[1].knobs["window"]
+
+    monkeypatch.setattr(places, "SHIPPED_LOGS", tmp_path)  # which has none
+    shutil.copytree(STORED / "logs" / "x86-64-v2", tmp_path / "mine" / PLAINEST)
+    (tmp_path / "tuning_logs" / PLAINEST).mkdir(parents=True)
+    command("build", PLAINEST, "--logs", "mine", "-j", 1)
+    assert window() == 4
+    assert "is up to date" in (said := command("build", PLAINEST)) and "keeps its tuning from" in said
+    assert not built(command("package", PLAINEST))
+    assert "would build" in command("build", PLAINEST, "--logs", "tuning_logs", "-n")
+    shutil.rmtree(tmp_path / "mine")
+    assert "is up to date" in command("build", PLAINEST)
+    assert built(command("build", PLAINEST, "--logs", "tuning_logs", "-j", 1)) == ["nms.small"]
+    assert window() != 4
+    assert "is up to date" in command("build", PLAINEST)
+
+
+@pytest.mark.parametrize("words", [["package"], ["deploy", "--emulate"], ["bench", "nms", "--emulate", "--target"]])
+def test_misspelt_logs_are_refused(words, command):
+    assert "--logs is absent, which is no folder" in command(*words, PLAINEST, "--logs", "absent", status=1)
+
+
+def test_what_would_be_ignored_is_refused(command, tmp_path):
+    (tmp_path / "aarch64.toml").write_text('extends = "cortex-a53"')
+    assert "two targets are called aarch64" in command("build", "aarch64", "aarch64.toml", status=1)
+    assert "are for a board" in command("bench", "nms", "--logs", ".", status=2)
 
 
 def test_clean_leaves_other_files(command, tmp_path):

@@ -17,6 +17,7 @@ import click
 from tvm_detops.cli.build import build_target
 from tvm_detops.compiler.build import bundle_files, generate
 from tvm_detops.compiler.link import find_linker, link
+from tvm_detops.compiler.own_logs import OwnLogs
 from tvm_detops.remote.programs import helper_library
 from tvm_detops.schedules.spaces import Knobs, default_knobs, search_space
 from tvm_detops.spec import places
@@ -42,7 +43,7 @@ def pack(target_name: str, out: Path, python: str, swept: tuple[str, ...], emula
     try:
         if not isinstance(target := load_target(target_name), GpuTarget):
             raise click.UsageError(f"{target_name} is not a GPU's target")
-        bundle = build_target(target, build, (), ROOT / "tuning_logs")
+        bundle = build_target(target, build, (), OwnLogs(str(ROOT / "tuning_logs"), is_named=True))
         with tempfile.TemporaryDirectory() as work:
             kit = Path(work, NAME)
             _copy_project(kit, bundle)

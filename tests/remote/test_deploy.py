@@ -4,16 +4,20 @@ import os
 import platform
 import re
 import select
+import shutil
+import signal
 import socket
+import threading
 import time
 from contextlib import ExitStack
 
 import pytest
-from support.backends import BUILT, CPU_TARGETS, bundle, variants_on
-from support.boards import listening, need_emulator, process, served
+from support.backends import BUILT, CPU_TARGETS, ROOT, bundle, variants_on
+from support.boards import listening, need_emulator, process
 
 from tvm_detops.remote.addresses import Address, Route
 from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.manifest import read_manifest
 
 HOST = CPU_TARGETS[-1]
 FOREIGN = "x86-64-v2" if platform.machine() == "aarch64" else "aarch64"
@@ -76,6 +80,39 @@ def test_a_board_that_fails_during_the_upload(two_variants, command, server, tmp
     assert "installed in" in command("deploy", "host", "--rpc", server)
 
 
+def test_every_board_is_tried(two_variants, command, server, tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        down = Address(*closed.getsockname())
+        output = command("deploy", "host", "--rpc", down, "--rpc", server, status=1)
+        assert f"{down}: FAILED: cannot reach" in output and f"{server}: installed" in output
+        assert "1 of 2 deploys failed" in output and installed(tmp_path)
+        for other in "tune", "bench":
+            assert "give one --rpc" in command(other, "--rpc", down, "--rpc", server, status=2)
+        assert "give one --key" in command("deploy", "host", "--rpc", down, "--key", "a", "--key", "b", status=2)
+
+
+def test_a_deploy_leaves_this_machines_logs(two_variants, command, server, tmp_path):
+    (tmp_path / "board.toml").write_text(f'extends = "{HOST}"')
+    (tmp_path / "boards").mkdir()
+    shutil.copytree(ROOT / "tests" / "release" / "format_1" / "logs" / "x86-64-v2", tmp_path / "mine" / HOST)
+    command("build", "--logs", "mine", "-j", 1)
+    for logs in [], ["--logs", "boards"]:
+        assert f"built {HOST} " not in command("deploy", "board.toml", "--rpc", server, *logs)
+    assert read_manifest(tmp_path / "build" / HOST).variants[1].knobs["window"] == 4
+
+
+@pytest.mark.parametrize("is_full", [False, True], ids=["accepted", "not even accepted"])
+def test_a_stopped_server_leaves_no_thread_in_tvm(is_full, command):
+    """One that came back while Python exits would abort the process."""
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as stopped, ExitStack() as others:
+        address, threads = Address(*stopped.getsockname()), threading.enumerate()
+        if is_full:
+            others.enter_context(socket.create_connection(address))
+        assert "no answer in 0.3 s" in command("deploy", "host", "--rpc", address, "--timeout", 0.3, status=1)
+        assert threading.enumerate() == threads
+
+
 def test_boards_that_cannot_be_used(command, server):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -128,12 +165,15 @@ def test_every_board_behind_a_tracker(two_variants, command, tmp_path):
     with ExitStack() as stack:
         tracker = stack.enter_context(process("-c", f"{code}; import time; time.sleep(600)"))
         address = Address("127.0.0.1", int(tracker.stdout.readline()))
-        for name in "ab":
-            stack.enter_context(served(tmp_path / name, "--tracker", address, "--key", "pi"))
-        for _ in range(100):  # until both have reported to it
+        serve = "-m", "tvm_detops", "serve", "--port", 0, "--tracker", address, "--key", "pi"
+        servers = [stack.enter_context(process(*serve, DETOPS_DEPLOYED=tmp_path / name)) for name in "ab"]
+        for _ in range(600):  # until both have reported to it
             if len(_ask(Route(address), TrackerCode.SUMMARY)["server_info"]) == 2:
                 break
             time.sleep(0.1)
         assert "it has 'pi'" in command("deploy", "host", "--tracker", address, "--key", "jetson", status=1)
         assert command("deploy", "host", "--tracker", address, "--key", "pi").count("installed in") == 2
+        os.killpg(servers[0].pid, signal.SIGSTOP)
+        output = command("deploy", "host", "--tracker", address, "--key", "pi", "--timeout", 3, status=1)
+        assert output.count("installed in") == 1 and "1 of 2 deploys failed" in output
     assert all((tmp_path / name / "current" / "manifest.json").is_file() for name in "ab")

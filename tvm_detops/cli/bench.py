@@ -14,7 +14,7 @@ from tvm_detops.bench.report import Report, floor_bound, meets_target
 from tvm_detops.bench.rows import GPU_ROWS, ROWS, Row
 from tvm_detops.bench.start_up import start_up_milliseconds
 from tvm_detops.cli.boards import BoardOptions, board_options
-from tvm_detops.cli.shared import FILE, logs_option, out_option, print_table
+from tvm_detops.cli.shared import FILE, is_given, logs_option, out_option, print_table
 from tvm_detops.runtime.bundles import find_or_build_bundle
 from tvm_detops.spec import host
 from tvm_detops.spec.cards import card
@@ -58,6 +58,11 @@ def bench(
     """
     if board.are_given and (gpu or json_file or chart_file):
         raise click.UsageError("--gpu, --json and --chart are for this machine; run them on the board itself")
+    if not board.are_given and any(map(is_given, ("target_name", "out", "logs"))):
+        raise click.UsageError(
+            "--target, --out and --logs are for a board; here, DETOPS_TARGET, DETOPS_BUNDLE and DETOPS_TUNING_LOGS "
+            "choose the kernels"
+        )
     known, extras = (GPU_ROWS if gpu else ROWS), [] if gpu or board.are_given else [GROWTH, START_UP]
     for name in names:
         if name not in extras and not any(_matches(row, name) for row in known):

@@ -8,11 +8,10 @@ import click
 from tvm_detops.bench.capture import record
 from tvm_detops.bench.rows import Row
 from tvm_detops.cli.boards import BoardOptions
-from tvm_detops.compiler.build import Builder
+from tvm_detops.cli.shared import open_bundle, own_logs
 from tvm_detops.compiler.tuning.runner import LocalCall, are_same
 from tvm_detops.remote.board import Board
 from tvm_detops.runtime.bundles import find_or_build_bundle
-from tvm_detops.spec import places
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.targets import Target
@@ -23,8 +22,8 @@ def bench_on_board(
     rows: Sequence[Row], seconds: float, options: BoardOptions, target: Target, out: Path, logs: Path
 ) -> None:
     """Times each row's kernels there. Python and the peers do not take part."""
-    builder, width = Builder(target, out / target.name, places.log_folders(logs)), max(len(row.name) for row in rows)
-    with options.reach(target) as route, Board(route, target.architecture) as board:
+    builder, width = open_bundle(target, out, own_logs(logs)), max(len(row.name) for row in rows)
+    with options.reach(target) as (route,), Board(route, target.architecture) as board:
         board.require(target)
         caveat = " They are emulated, and say nothing of a real board's speed." * board.cpu.is_emulated
         click.echo(f"{board.cpu.name}, {target.name}, one thread. Microseconds in kernels alone, at best.{caveat}")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, NamedTuple
 
 import click
@@ -14,27 +14,27 @@ from tvm_detops.spec.targets import AnyTarget, GpuTarget
 
 
 class BoardOptions(NamedTuple):
-    route: Route | None
+    routes: tuple[Route, ...]
     emulate: bool
     timeout: float
 
     @property
     def are_given(self) -> bool:
-        return self.emulate or self.route is not None
+        return self.emulate or bool(self.routes)
 
     @contextmanager
-    def reach(self, target: AnyTarget) -> Iterator[Route]:
+    def reach(self, target: AnyTarget) -> Iterator[tuple[Route, ...]]:
         if target.architecture.startswith("armv7"):
             raise DetopsError(
                 f"TVM has no runtime for 32-bit ARM; copy `detops build {target.name}`'s bundle, and call it from C"
             )
-        if self.route:
-            yield self.route
+        if self.routes:
+            yield self.routes
             return
         from tvm_detops.remote.emulator import emulated_board
 
         with emulated_board(target.cpu_target if isinstance(target, GpuTarget) else target) as address:
-            yield Route(address, timeout=self.timeout)
+            yield (Route(address, timeout=self.timeout),)
 
 
 def parse_address(_context: Any, _option: Any, text: str | None) -> Address | None:
@@ -50,13 +50,23 @@ def parse_key(_context: Any, _option: Any, key: str) -> str:
     return key
 
 
-def board_options(may_emulate: bool) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def _each(parse: Callable[[Any, Any, str], Any]) -> Callable[[Any, Any, tuple[str, ...]], list[Any]]:
+    """For an option that is `multiple`, since click would otherwise keep only the last of its values."""
+    return lambda context, option, texts: list(dict.fromkeys(parse(context, option, text) for text in texts))
+
+
+def board_options(
+    may_emulate: bool, takes_several: bool = False
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Gives a command one argument, `board`."""
+    address_option = partial(click.option, metavar="HOST:PORT", multiple=True, callback=_each(parse_address))
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        @click.option("--rpc", metavar="HOST:PORT", callback=parse_address, help="A board's RPC server.")
-        @click.option("--tracker", metavar="HOST:PORT", callback=parse_address, help="TVM's tracker, with --key.")
-        @click.option("--key", default="", callback=parse_key, help="That of the server, or of the tracker's boards.")
+        @address_option("--rpc", help="A board's RPC server." + " May be repeated." * takes_several)
+        @address_option("--tracker", help="TVM's tracker, with --key.")
+        @click.option(
+            "--key", multiple=True, callback=_each(parse_key), help="That of the server, or of the tracker's boards."
+        )
         @click.option("--emulate", is_flag=True, hidden=not may_emulate, help="Start an aarch64 board under QEMU.")
         @click.option(
             "--timeout",
@@ -67,7 +77,7 @@ def board_options(may_emulate: bool) -> Callable[[Callable[..., None]], Callable
         )
         @wraps(command)
         def with_board(
-            rpc: Address | None, tracker: Address | None, key: str, emulate: bool, timeout: float, **others: Any
+            rpc: list[Address], tracker: list[Address], key: list[str], emulate: bool, timeout: float, **others: Any
         ) -> None:
             if emulate and not may_emulate:
                 raise click.UsageError(
@@ -77,11 +87,14 @@ def board_options(may_emulate: bool) -> Callable[[Callable[..., None]], Callable
                 raise click.UsageError("give only one of --rpc, --tracker and --emulate")
             if math.isnan(timeout):
                 raise click.UsageError("--timeout must be a number of seconds")
-            if tracker and not key:
+            if len(key) > 1:
+                raise click.UsageError("give one --key; it serves for every board")
+            if len(rpc or tracker) > 1 and not takes_several:
+                raise click.UsageError(f"this command uses one board, so give one {'--rpc' if rpc else '--tracker'}")
+            if tracker and not any(key):
                 raise click.UsageError("--tracker needs the --key of its boards")
-            address = rpc or tracker
-            route = Route(address, key, bool(tracker), timeout) if address else None
-            command(board=BoardOptions(route, emulate, timeout), **others)
+            routes = tuple(Route(address, "".join(key), bool(tracker), timeout) for address in rpc or tracker)
+            command(board=BoardOptions(routes, emulate, timeout), **others)
 
         return with_board
 

@@ -1,20 +1,28 @@
 """detops build"""
 
-import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
 import click
-from click.core import ParameterSource
 
 from tvm_detops.cli.models import Model, ModelHeaders, named_models
-from tvm_detops.cli.shared import FILE, logs_option, out_option, pipeline_option, resolve_goals, wanted_variants
+from tvm_detops.cli.shared import (
+    FILE,
+    logs_option,
+    open_bundle,
+    out_option,
+    own_logs,
+    pipeline_option,
+    resolve_goals,
+    wanted_variants,
+)
 from tvm_detops.compiler.build import Builder
 from tvm_detops.compiler.c.files import LIBRARY, CFiles
 from tvm_detops.compiler.link import find_linker
-from tvm_detops.spec import places
+from tvm_detops.compiler.own_logs import OwnLogs
 from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.quota import usable_cpus
 from tvm_detops.spec.targets import AnyTarget, GpuTarget
 from tvm_detops.spec.variants import Variant
 
@@ -52,9 +60,7 @@ def build(
     A TARGET is a name from `detops targets`, a target file, `all`, or `host`, which is the default.
     `all` skips a GPU's target if its CUDA toolkit is missing.
     """
-    if click.get_current_context().get_parameter_source("logs") is ParameterSource.COMMANDLINE and not logs.is_dir():
-        raise ValueError(f"--logs is {logs}, which is no folder")
-    targets, failures = resolve_goals(goals or ["host"]), 0
+    own, targets, failures = own_logs(logs), resolve_goals(goals or ["host"]), 0
     wanted = {target.name: wanted_variants(target, pipelines) for target in targets}
     models = named_models(pipelines, heads_files)
 
@@ -69,7 +75,7 @@ def build(
         if isinstance(target, GpuTarget) and "all" in goals and target.name not in goals and _is_skipped(target):
             continue
         try:
-            goal = _goal(Builder(target, out / target.name, places.log_folders(logs)), wanted[target.name], models)
+            goal = _goal(open_bundle(target, out, own, dry_run), wanted[target.name], models)
             if not (stale := goal.stale(always_make)):
                 if not dry_run:
                     goal.remember()
@@ -94,7 +100,7 @@ def _is_skipped(target: GpuTarget) -> bool:
 
 
 def build_target(
-    target: AnyTarget, out: Path, pipelines: Sequence[Path], logs: Path | None, jobs: int | None = None
+    target: AnyTarget, out: Path, pipelines: Sequence[Path], logs: OwnLogs, jobs: int | None = None
 ) -> Path:
     """Brings the target's whole bundle up to date, and returns its folder."""
 
@@ -102,7 +108,7 @@ def build_target(
         raise error
 
     wanted = wanted_variants(target, pipelines)
-    builder = Builder(target, out / target.name, places.log_folders(logs))
+    builder = open_bundle(target, out, logs)
     _goal(builder, wanted, named_models(pipelines)).make(False, jobs, fail)
     return builder.folder
 
@@ -122,7 +128,7 @@ class _Goal:
     def make(self, always: bool, jobs: int | None, fail: Callable[[DetopsError], None]) -> bool:
         """False if a variant failed."""
         builder, is_whole = self.builder, True
-        with closing(builder.build(self._variants, always, jobs or len(os.sched_getaffinity(0)))) as results:
+        with closing(builder.build(self._variants, always, jobs or usable_cpus())) as results:
             for job, failure in results:
                 if failure:
                     is_whole = False

@@ -1,7 +1,8 @@
 """detops deploy"""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,11 +10,13 @@ import click
 
 from tvm_detops.cli.boards import BoardOptions, board_options
 from tvm_detops.cli.build import build_target
-from tvm_detops.cli.shared import logs_option, out_option, pipeline_option
+from tvm_detops.cli.shared import distinct, logs_option, out_option, own_logs, pipeline_option
 from tvm_detops.compiler.build import bundle_files
 from tvm_detops.compiler.tuning.workloads import Workload
+from tvm_detops.remote.addresses import Address, Route
+from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.manifest import read_manifest
-from tvm_detops.spec.targets import host_target, load_cpu_target
+from tvm_detops.spec.targets import Target, host_target, load_cpu_target
 from tvm_detops.spec.variants import Variant
 
 if TYPE_CHECKING:
@@ -24,32 +27,68 @@ CHECK_INPUTS = 3  # a seed
 
 @click.command()
 @click.argument("target_name", metavar="TARGET")
-@board_options(may_emulate=True)
+@board_options(may_emulate=True, takes_several=True)
 @out_option
 @pipeline_option
 @logs_option
 def deploy(target_name: str, board: BoardOptions, out: Path, pipelines: tuple[Path, ...], logs: Path) -> None:
     """Build a bundle, check its answers on a board, and install it there.
 
-    The board keeps its previous bundle unless every kernel passes. With --tracker, every board of the key gets it.
+    A board keeps its previous bundle unless every kernel passes. Each --rpc is tried, or with --tracker each board of
+    the key, and the command fails if any does.
     """
     if not board.are_given:
         raise click.UsageError("name the board with --rpc or --tracker, or give --emulate")
     target = load_cpu_target(target_name, f"install the wheel of `detops package {target_name}` on the board")
-    with board.reach(target) as route, ExitStack() as connections:
-        from tvm_detops.remote.board import Board
-        from tvm_detops.remote.tracker import count_boards
+    own, host = own_logs(logs), distinct([target, host_target()])[-1]
 
-        # All are held at once, or the tracker could hand out the same board twice.
-        boards = [
-            connections.enter_context(Board(route, target.architecture))
-            for _ in range(count_boards(route) if route.is_tracker else 1)
-        ]
-        for one in boards:
-            one.require(target)
-        bundle, host_bundle = build_target(target, out, pipelines, logs), build_target(host_target(), out, (), logs)
-        for one in boards:
-            _deploy_to(one, bundle, host_bundle)
+    @cache
+    def bundles() -> tuple[Path, Path]:
+        """This machine's only gives the right answers, so it keeps the logs that it has."""
+        return build_target(target, out, pipelines, own), build_target(host, out, (), own._replace(is_named=False))
+
+    outcomes: list[tuple[Address, DetopsError | None]] = []
+    with board.reach(target) as routes:
+        for route in _each_board(routes, outcomes.append):
+            outcomes.append((route.address, _try_board(route, target, bundles)))
+    _report(outcomes)
+
+
+def _each_board(routes: Sequence[Route], fail: Callable[[tuple[Address, DetopsError]], None]) -> Iterator[Route]:
+    from tvm_detops.remote.tracker import each_board
+
+    for route in routes:
+        try:
+            yield from each_board(route) if route.is_tracker else [route]
+        except DetopsError as error:
+            fail((route.address, error))
+
+
+def _try_board(route: Route, target: Target, bundles: Callable[[], tuple[Path, Path]]) -> DetopsError | None:
+    """Returns the board's failure, and raises a build's, which no other board would get past."""
+    from tvm_detops.remote.board import Board
+
+    with ExitStack() as connection:
+        try:
+            (board := connection.enter_context(Board(route, target.architecture))).require(target)
+        except DetopsError as error:
+            return error
+        built = bundles()
+        try:
+            _deploy_to(board, *built)
+        except DetopsError as error:
+            return error
+    return None
+
+
+def _report(outcomes: Sequence[tuple[Address, DetopsError | None]]) -> None:
+    errors = [error for _, error in outcomes if error]
+    if len(outcomes) > 1:
+        click.echo()
+        for address, error in outcomes:
+            click.echo(f"{address}: FAILED: {error}" if error else f"{address}: installed")
+    if errors:
+        raise errors[0] if len(outcomes) == 1 else DetopsError(f"{len(errors)} of {len(outcomes)} deploys failed")
 
 
 def _deploy_to(board: "Board", bundle: Path, host_bundle: Path) -> None:

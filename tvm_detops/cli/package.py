@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 from tvm_detops.cli.build import build_target
-from tvm_detops.cli.shared import FOLDER, logs_option, pipeline_option
+from tvm_detops.cli.shared import FOLDER, logs_option, own_logs, pipeline_option
 from tvm_detops.compiler.wheel import check_has_wheels, write_wheel
-from tvm_detops.spec.targets import AnyTarget, GpuTarget, load_target
+from tvm_detops.spec.targets import GpuTarget, load_target
 
 
 @click.command()
@@ -25,6 +25,7 @@ def package(goal: str, out: Path, build_dir: Path, pipelines: tuple[Path, ...], 
     """
     target = load_target(goal)
     check_has_wheels(target)
-    targets: list[AnyTarget] = [target, target.cpu_target] if isinstance(target, GpuTarget) else [target]
-    bundles = [build_target(one, build_dir, pipelines, logs, jobs) for one in targets]
+    bundles = [build_target(target, build_dir, pipelines, own := own_logs(logs), jobs)]
+    if isinstance(target, GpuTarget):
+        bundles.append(build_target(target.cpu_target, build_dir, pipelines, own._replace(is_named=False), jobs))
     click.echo(f"wrote {write_wheel(bundles, out)}")

@@ -4,7 +4,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
+from tvm_detops.compiler.build import Builder
+from tvm_detops.compiler.own_logs import OwnLogs
 from tvm_detops.pipelines import load_pipeline
 from tvm_detops.spec.registry import all_variants
 from tvm_detops.spec.targets import AnyTarget, GpuTarget, load_target, target_names
@@ -29,9 +32,38 @@ logs_option = click.option(
 )
 
 
+def is_given(option: str) -> bool:
+    return click.get_current_context().get_parameter_source(option) is ParameterSource.COMMANDLINE
+
+
+def own_logs(folder: Path) -> OwnLogs:
+    """The value of `--logs`, for a command that builds with them."""
+    if (is_named := is_given("logs")) and not folder.is_dir():
+        raise ValueError(f"--logs is {folder}, which is no folder")
+    return OwnLogs(str(folder.absolute()), is_named)
+
+
+def open_bundle(target: AnyTarget, out: Path, logs: OwnLogs, dry_run: bool = False) -> Builder:
+    chosen = logs.for_bundle(bundle := out / target.name)
+    builder = chosen.builder(target, bundle)
+    if chosen.folder != logs.folder:
+        click.echo(f"{bundle} keeps its tuning from {chosen.folder}; --logs names other logs")
+    if not dry_run:
+        chosen.remember(bundle)
+    return builder
+
+
 def resolve_goals(goals: Sequence[str]) -> list[AnyTarget]:
     names = [name for goal in goals for name in (target_names() if goal == "all" else [goal])]
-    return list({target.name: target for target in map(load_target, names)}.values())
+    return distinct(map(load_target, names))
+
+
+def distinct(targets: Iterable[AnyTarget]) -> list[AnyTarget]:
+    named: dict[str, AnyTarget] = {}
+    for target in targets:
+        if named.setdefault(target.name, target) != target:
+            raise ValueError(f"two targets are called {target.name}, and would share a bundle; rename the file")
+    return list(named.values())
 
 
 def wanted_variants(target: AnyTarget, pipelines: Iterable[Path]) -> list[Variant]:

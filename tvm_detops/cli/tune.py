@@ -94,8 +94,8 @@ def _machine(board: BoardOptions, target: AnyTarget) -> Iterator["Machine"]:
     from tvm_detops.remote.machine import RemoteMachine
 
     with ExitStack() as stack:
-        machine = RemoteMachine(stack.enter_context(board.reach(target)), target) if board.are_given else _local(target)
-        yield stack.enter_context(closing(machine))
+        routes = stack.enter_context(board.reach(target)) if board.are_given else ()
+        yield stack.enter_context(closing(RemoteMachine(routes[0], target) if routes else _local(target)))
 
 
 def _local(target: AnyTarget) -> "Machine":

@@ -2,6 +2,8 @@
 
 import socket
 import struct
+import time
+from collections.abc import Iterator
 from typing import Any
 
 from tvm.rpc import base
@@ -27,6 +29,21 @@ def request_board(route: Route) -> tuple[Address, str]:
     count_boards(route)
     host, port, key = _ask(route, base.TrackerCode.REQUEST, route.key, "", 1)
     return Address(host, port), key
+
+
+def each_board(route: Route) -> Iterator[Route]:
+    """A route to each board of the key in turn. One that the tracker offers a second time is passed over."""
+    count, seen = count_boards(route), set[Address]()
+    while len(seen) < count:
+        deadline = time.monotonic() + route.timeout
+        try:
+            while (offered := request_board(route))[0] in seen:
+                if time.monotonic() > deadline:
+                    raise DetopsError(f"it had no other free board in {route.timeout:g} s")
+        except DetopsError as error:
+            raise DetopsError(f"{count - len(seen)} of the tracker's {count} boards were not tried: {error}") from None
+        seen.add(offered[0])
+        yield Route(*offered, timeout=route.timeout)
 
 
 def _ask(route: Route, *request: Any) -> Any:
