@@ -4,6 +4,8 @@
 
 #include "detops.h"
 
+static int is_positive(float value) { return value > 0 && isfinite(value); }
+
 detops_geometry detops_stretch(double width, double height, double input_width, double input_height) {
   return (detops_geometry){0, 0, input_width / width, input_height / height, width, height};
 }
@@ -14,19 +16,24 @@ static double rounded(double value) {
   return shifted - 0x1p52;
 }
 
+static double whole_pixels(double side, double scale) {
+  volatile double scaled = side * scale; /* so that the product is not fused into the rounding */
+  double whole = rounded(scaled);
+  return whole < 1 ? 1 : whole;
+}
+
 static double centring(double room, double side) {
-  double whole = rounded(side), half = (room - (whole < 1 ? 1 : whole)) / 2, nearest = rounded(half);
+  double half = (room - side) / 2, nearest = rounded(half);
   return nearest > half ? nearest - 1 : nearest;
 }
 
 detops_geometry detops_letterbox(double width, double height, double input_width, double input_height, int centred) {
+  if (!is_positive(input_width) || !is_positive(input_height)) return (detops_geometry){0, 0, 0, 0, width, height};
   double across = input_width / width, down = input_height / height, scale = across < down ? across : down;
-  volatile double sides[] = {width * scale, height * scale}; /* so that no product is fused into the rounding */
-  double x = centred ? centring(input_width, sides[0]) : 0, y = centred ? centring(input_height, sides[1]) : 0;
-  return (detops_geometry){x, y, scale, scale, width, height};
+  double new_width = whole_pixels(width, scale), new_height = whole_pixels(height, scale);
+  double x = centred ? centring(input_width, new_width) : 0, y = centred ? centring(input_height, new_height) : 0;
+  return (detops_geometry){x, y, new_width / width, new_height / height, width, height};
 }
-
-static int is_positive(float value) { return value > 0 && isfinite(value); }
 
 int detops_check_geometry(const detops_geometry* g) {
   if (!g) return DETOPS_ERROR_NULL;
