@@ -4,74 +4,34 @@ import ctypes
 import math
 import re
 from concurrent.futures import ThreadPoolExecutor
-from ctypes import byref, c_char_p, c_double, c_float, c_int32, c_int64, c_size_t, c_void_p
-from itertools import cycle
+from ctypes import byref, c_char_p, c_double, c_int, c_int64, c_size_t
+from itertools import cycle, product
 
 import numpy as np
 import pytest
 from cases import CHECKS
 from support.backends import VARIANTS
 from support.c_bundles import C99, CPP, HOST, compile_program, run, whole_bundle
+from support.c_library import (
+    ALIGNMENT,
+    ARGUMENT,
+    CPU,
+    NOT_BUILT,
+    NULL,
+    SCRATCH,
+    SIZE,
+    Library,
+    guarded_members,
+    struct_members,
+)
 from support.guarded import dirty_array
 
 import tvm_detops as detops
 from tvm_detops.runtime.kernel import Kernel
 from tvm_detops.spec.manifest import read_manifest
-from tvm_detops.spec.plans.sources import BOX_FORMATS
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.signature import Tensor
 from tvm_detops.spec.variants import best_variant
-
-NULL, SIZE, ARGUMENT, SCRATCH, ALIGNMENT, CPU, NOT_BUILT, INTERNAL = range(-1, -9, -1)
-SCALARS = {"int32_t": c_int32, "float": c_float}
-
-
-class Library:
-    """Its structs are read from the header, so that a header which disagrees with the library fails."""
-
-    def __init__(self, folder):
-        self.folder, self.header = folder, (folder / "detops.h").read_text()
-        self._loaded = ctypes.CDLL(str(folder / "libdetops.so"))
-
-    def struct(self, name):
-        body = re.search(rf"typedef struct {name} {{(.*?)}} {name};", self.header, re.DOTALL)[1]
-        declared = re.findall(r"(\w+\*?) ([\w, ]+);", re.sub(r"/\*.*?\*/|const ", "", body))
-        fields = [(one, SCALARS.get(kind, c_void_p)) for kind, names in declared for one in names.split(", ")]
-        return type(name, (ctypes.Structure,), {"_fields_": fields})
-
-    def call(self, name, *arguments, returns=c_int64):
-        function = self._loaded[name]
-        function.restype = returns
-        return function(*(c_void_p(one.ctypes.data) if isinstance(one, np.ndarray) else one for one in arguments))
-
-    def args(self, kernel, **values):
-        args = self.struct(f"detops_kernel_{kernel}_args")()
-        args.held = values
-        for name, value in values.items():
-            assert hasattr(args, name), name
-            setattr(args, name, value.ctypes.data if isinstance(value, np.ndarray) else value)
-        return args
-
-    def scratch(self, kernel, args):
-        return self.call(f"detops_kernel_{kernel}_scratch", byref(args))
-
-    def variant(self, kernel, args):
-        return self.call(f"detops_kernel_{kernel}_variant", byref(args), returns=c_char_p).decode()
-
-    def run(self, kernel, args, scratch=None):
-        scratch = dirty_array(max(self.scratch(kernel, args), 0), np.uint8) if scratch is None else scratch
-        return self.call(f"detops_kernel_{kernel}", byref(args), scratch, c_size_t(scratch.nbytes))
-
-    def nms(self, boxes, scores, classes=None, **options):
-        given = self.call("detops_nms_defaults", returns=self.struct("detops_nms_options"))
-        for name, value in options.items():
-            setattr(given, name, BOX_FORMATS.index(value) if isinstance(value, str) else value)
-        given.has_score_threshold = "score_threshold" in options
-        scratch = dirty_array(max(self.call("detops_nms_scratch", 300, byref(given)), 0), np.uint8)
-        kept = dirty_array(max(min(len(boxes), given.max_detections), 0), np.int64)
-        arguments = boxes, scores, classes, len(boxes), byref(given), kept, scratch, c_size_t(scratch.size)
-        count = self.call("detops_nms", *arguments)
-        return kept[:count].tolist() if count >= 0 else count
 
 
 @pytest.fixture(scope="module")
@@ -108,17 +68,8 @@ def test_each_variant_gives_its_references_answers(library, variant, monkeypatch
     part_counts = cycle([1, 3])
 
     def run_from_c(kernel, sizes, arguments, most_parts=1):
-        values, outputs = {}, []
-        for one, value in zip(KERNELS[kernel.name].plan.arguments[:-1], arguments, strict=True):
-            if isinstance(one, Tensor):
-                given = value if isinstance(value, np.ndarray) else np.from_dlpack(value)
-                value = dirty_array(given.shape, given.dtype)
-                values |= {f"n_{n}": size for n, size in zip(one.shape, given.shape, strict=True) if isinstance(n, str)}
-                if one.is_output:
-                    outputs.append((given, value))
-                else:
-                    value[...] = given
-            values[one.name] = value
+        given = struct_members(kernel.name, arguments)
+        values = guarded_members(kernel.name, given)
         args, own = library.args(kernel.name, **values), [one for one in built if one.kernel == kernel.name]
         used.add(library.variant(kernel.name, args))
         assert library.variant(kernel.name, args) == best_variant(own, kernel.choice(sizes).sizes).name
@@ -127,8 +78,8 @@ def test_each_variant_gives_its_references_answers(library, variant, monkeypatch
         else:
             result = library.run(kernel.name, args)
         assert result >= 0, values
-        for given, written in outputs:
-            ctypes.memmove(given.ctypes.data, written.ctypes.data, written.nbytes)
+        for one in KERNELS[kernel.name].plan.outputs:
+            ctypes.memmove(given[one.name].ctypes.data, values[one.name].ctypes.data, values[one.name].nbytes)
         return result
 
     monkeypatch.setattr(Kernel, "run", run_from_c)
@@ -239,6 +190,20 @@ def test_geometry_equals_pythons(library):
             assert bytes(library.call("detops_letterbox", *sizes, centred, returns=kind)) == expected.tobytes()
         expected = detops.Geometry.stretch(picture, (128, 96))._table
         assert bytes(library.call("detops_stretch", *sizes, returns=kind)) == expected.tobytes()
+
+
+def test_a_letterbox_has_the_scale_of_its_whole_pixels(library):
+    kind = library.struct("detops_geometry")
+    made = library.call("detops_letterbox", *map(c_double, (8192, 5461, 320, 320)), 1, returns=kind)
+    assert (made.padding_y, made.scale_x) == (53, 320 / 8192)
+    assert 213 / made.scale_y == pytest.approx(5461, abs=1e-3)
+    for position, wrong in product(range(4), (0, -1, math.nan, math.inf)):
+        sizes = [c_double(wrong if index == position else 100) for index in range(4)]
+        for made in (
+            library.call("detops_letterbox", *sizes, 1, returns=kind),
+            library.call("detops_stretch", *sizes, returns=kind),
+        ):
+            assert library.call("detops_check_geometry", byref(made), returns=c_int) == ARGUMENT
 
 
 def test_each_code_has_its_own_message(library):

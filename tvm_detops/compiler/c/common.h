@@ -54,11 +54,12 @@ typedef struct detops_geometry {
 /* The picture was resized to fill the input. */
 detops_geometry detops_stretch(double width, double height, double input_width, double input_height);
 
-/* The picture was scaled to fit and rounded to whole pixels. It is `centred`, with an odd pixel of padding at the end,
- * or else lies at the top left. */
+/* The picture was scaled to fit and rounded to whole pixels, so the two scales may differ a little. It is `centred`,
+ * with an odd pixel of padding at the end, or else lies at the top left. */
 detops_geometry detops_letterbox(double width, double height, double input_width, double input_height, int centred);
 
-/* 0 if the padding is finite and the rest is finite and positive, or else DETOPS_ERROR_ARGUMENT. */
+/* 0 if the padding is finite and the rest is finite and positive, or else DETOPS_ERROR_ARGUMENT, as it is for one that
+ * was made from a size that is not positive. */
 int detops_check_geometry(const detops_geometry* geometry);
 
 /* Each kernel below has a struct of arguments and three functions:
@@ -67,9 +68,12 @@ int detops_check_geometry(const detops_geometry* geometry);
  *   detops_kernel_X           runs it; one that suppresses returns the rows that it wrote, and most others 0
  *   detops_kernel_X_variant   the name of the variant that these sizes choose, or NULL
  *
- * Tensors are contiguous and aligned to their elements, and no output overlaps another tensor. An empty one may be
- * NULL, and unless it is marked optional, it makes the outputs zeros. float16 is passed as uint16_t. A quantised tensor
- * is passed as unsigned, and its `sign_bit` is its top bit if it is signed, or else 0. Integers are not negative,
- * except for zero points and `first_label`, and a tensor has at most 2^31 - 1 elements.
+ * Tensors are contiguous and aligned to their elements, and neither an output nor the scratch overlaps another tensor.
+ * An empty one may be NULL, and unless it is marked optional, it makes the outputs zeros. float16 is passed as uint16_t.
+ * A quantised tensor is passed as unsigned. Its `sign_bit` is its top bit if it is signed, or else 0, its scale is
+ * positive, and its zero point fits its type. Integers are not negative, except for zero points and `first_label`.
+ * Real settings are finite, but a threshold may be infinite, and a `lowest_score` or `later_score` of NaN lets nothing
+ * pass. A tensor has at most 2^31 - 1 elements.
  *
- * "Checked" lists what a call refuses to go without. "Not checked" is the caller's to ensure. */
+ * A call checks all that, and what its kernel lists under "Checked", before it writes anything. If all its sizes are 0,
+ * it ignores the settings. */

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import asdict
 
-from tvm_detops.compiler.c import rules, text
+from tvm_detops.compiler.c import rules, text, values
 from tvm_detops.spec.plans import Plan
 from tvm_detops.spec.plans.detection import DetectionPlan, Table
 from tvm_detops.spec.plans.heads import GEOMETRY, ROLES, HeadsPlan
@@ -58,12 +58,12 @@ def library_header(target: str, kernels: Iterable[str]) -> str:
 
 def _declare(kernel: Kernel) -> str:
     name, plan = entry(kernel.name), kernel.plan
-    lists = {"Checked": [rule.condition for rule in rules.stated_rules(plan)], "Not checked": rules.preconditions(plan)}
+    checked = [rule.meaning or rule.condition for rule in (*rules.stated_rules(plan), *values.stated_rules(plan))]
     lines = [
         text.comment(
             f"{kernel.name}, for {', '.join(kernel.operators)}.",
             *(paragraph for part in rules.parts(plan) for paragraph in _describe(part)),
-            *("\n  ".join([f"{title}:", *items]) for title, items in lists.items() if items),
+            *["\n  ".join(["Checked:", *checked])] * bool(checked),
         ),
         f"#define DETOPS_HAS_{kernel.name.upper()} 1",
         f"typedef struct {name}_args {{",

@@ -1,7 +1,7 @@
 """What a kernel takes on trust, and Python's operators ensure. The library checks it, and the header states it.
 
 A rule is a C expression over the members of the kernel's struct. It is evaluated in 64 bits, after the rules before
-it, and only if no needed tensor is empty or too large.
+it, and only if no tensor is too large. Those here decide the scratch too, and read no tensor; `values` has the rest.
 """
 
 import re
@@ -24,10 +24,11 @@ from tvm_detops.spec.plans.detection import SOFT_DECAYS, Table
 from tvm_detops.spec.plans.heads import ACTIVATIONS, HeadsPlan
 from tvm_detops.spec.signature import Part, Scalar, Tensor
 
+_MAX_BINS = 4096
 _FLAGS = (
     "aligned box_sigmoid channels_first class_agnostic class_wins_ties clip first_column gaussian has_objectness "
-    "has_variances keeps_nan linear_sides multi_label padded paddle_rounding prior_of_row priors_are_corners "
-    "priors_y_first squares_sides strict to_picture y_first"
+    "has_variances keeps_nan linear_sides multi_label objectness_is_score padded paddle_rounding prior_of_row "
+    "priors_are_corners priors_y_first squares_sides strict to_picture y_first"
 )
 _CHOICES = {
     "activation": ACTIVATIONS,
@@ -35,16 +36,12 @@ _CHOICES = {
     "code_type": sources.CAFFE_CODE_TYPES,
     "decay": SOFT_DECAYS,
 }
-_UNCHECKED = {
-    "image_of": "each value of `image_of` is from 0 to n_images - 1",
-    "runs": "the runs cover the `anchors` in order, and each value that they point at lies within its tensor",
-    "quantisation": "each used row of `quantisation` has a positive scale, and a sign bit of 0 or 128",
-}
 
 
 class Rule(NamedTuple):
     condition: str
     error: str = "DETOPS_ERROR_ARGUMENT"
+    meaning: str = ""  # for the header, where the condition would not tell
 
 
 def parts(part: Part) -> Iterator[Part]:
@@ -78,27 +75,26 @@ def plain_rules(plan: Plan) -> Iterator[Rule]:
             may_be_float = any(f"{tensor}_row_bytes" in one.shape for one in plan.inputs if isinstance(one, Tensor))
             yield Rule(f"isfinite({name}) && {name} {'>=' if may_be_float else '>'} 0")
         elif name.endswith("_sign_bit"):
-            yield Rule(
-                f"{name} == 0 || {name} == {128 if dtypes[name.removesuffix('_sign_bit')] == 'uint8' else 32768}"
-            )
+            tensor = name.removesuffix("_sign_bit")
+            top_bit, zero_code = 128 if dtypes[tensor] == "uint8" else 32768, f"{tensor}_zero_point + {name}"
+            yield Rule(f"({name} == 0 || {name} == {top_bit}) && {zero_code} >= 0 && {zero_code} < {2 * top_bit}")
         elif meanings := choices(plan, name):
             yield Rule(f"{name} >= 0 && {name} < {len(meanings)}")
-        elif dtype == "int32" and name != "first_label" and not name.endswith("_zero_point"):
+        elif name == "first_label":
+            yield Rule(f"first_label >= -{MAX_CLASSES} && first_label <= {MAX_CLASSES}")
+        elif dtype == "int32" and not name.endswith("_zero_point"):
             yield Rule(f"{name} >= 0", "DETOPS_ERROR_SIZE")
 
 
 def stated_rules(plan: Plan) -> list[Rule]:
     split = [f"parts <= {MAX_PARTS} && part <= (parts > 1 ? parts : 0)"] * plan.can_split
-    stated = [*(rule for part in parts(plan) for rule in _rules(part)), *split]
+    has_images = any("images" in one.shape for one in plan.arguments if isinstance(one, Tensor))
+    stated = [
+        *[_at_most("n_images", MAX_CANDIDATES)] * has_images,
+        *(rule for part in parts(plan) for rule in _rules(part)),
+        *split,
+    ]
     return [Rule(rule) if isinstance(rule, str) else rule for rule in stated]
-
-
-def preconditions(plan: Plan) -> list[str]:
-    """What would take a pass over a tensor to check."""
-    found = [_UNCHECKED[one.name] for one in plan.inputs + plan.settings if one.name in _UNCHECKED]
-    if any(isinstance(part, sources.LastFirst) for part in parts(plan)):
-        found.append("each value of `labels` is from 0 to n_classes - 1")
-    return found
 
 
 def _at_most(size: str, limit: int) -> Rule:
@@ -128,7 +124,8 @@ def _rules(part: Part) -> Iterator[Rule | str]:
             yield _at_most("n_height * n_width", 4 * MAX_CELLS)
         case dense.LevelPlan():
             yield from (_at_most("n_boxes", MAX_BOXES), _at_most("n_levels", MAX_CLASSES))
-            yield f"min_level >= 0 && min_level <= {MAX_CLASSES}"
+            yield "n_levels >= 1"
+            yield f"min_level >= 0 && min_level <= {MAX_CLASSES} && min_level == (int32_t)min_level"
 
 
 def _scores(layout: sources.ScoreLayout) -> Iterator[Rule | str]:
@@ -176,11 +173,16 @@ def _aligned_if_float(name: str) -> str:
 
 
 def _heads(plan: HeadsPlan) -> Iterator[Rule | str]:
-    yield from ("anchors >= 1", "classes == n_allowed")
+    yield from ("anchors >= 1 || n_length0 == 0", "classes >= 1 && classes == n_allowed")
+    yield from (_at_most("classes", MAX_CLASSES + 1), _at_most("n_runs", MAX_CLASSES))  # a column may be background
     yield _at_most("anchors * classes", MAX_ELEMENTS)
     yield _at_most("anchors * (multi_label ? classes : 1)", MAX_CANDIDATES)
+    if plan.family == "yolo":
+        yield "!objectness_is_score || classes == 1"
     if plan.family == "dfl":
-        yield "bins >= 1"
+        yield from ("bins >= 1", _at_most("bins", _MAX_BINS))
+    if plan.family != "ssd":
+        yield f"activation <= {ACTIVATIONS.index('none' if plan.family == 'decoded' else 'sigmoid')}"
     if plan.family == "ssd":
         yield from ("n_prior_count == anchors", "n_priors_row_bytes == (priors_scale == 0 ? 16 : 4)")
         yield from (_aligned_if_float("priors"), "first_column < classes")
@@ -190,7 +192,8 @@ def _table(table: Table) -> Iterator[Rule | str]:
     if not table.packed:
         yield _at_most("n_rows", MAX_BOXES)
     if table.runners_up:
-        yield "rows_each >= 1 && labels_each <= n_classes - (background == 0)"
+        yield "labels_each >= 1 && labels_each <= rows_each && labels_each <= n_classes - (background == 0)"
+        yield "counted_each == 1 || counted_each == rows_each"
     if table.maps_to_picture:
         yield "!to_picture || n_pictures == 1 || n_pictures == n_images"
     if table.has_extras:

@@ -37,7 +37,7 @@ void TVMFFIErrorSetRaisedFromCStrParts(const char* kind, const char** parts, int
   (void)kind, (void)parts, (void)count;
 }
 
-enum { INTEGER, REAL, INPUT, OUTPUT };
+enum { INTEGER, REAL, WIDE_REAL, INPUT, OUTPUT };
 
 /* A member of a kernel's struct. An extent is a constant if it is negative, and otherwise the offset of a size. */
 typedef struct {
@@ -53,9 +53,9 @@ typedef struct {
 typedef struct {
   const argument* arguments;
   int count;
-  int (*check)(const void*);
+  int part_at; /* the position of `part`, which `parts` follows; or -1 */
+  int (*check)(const void*), (*check_values)(const void*);
   const variant* (*choose)(const void*);
-  int (*is_last)(const void*); /* of the calls that share a job */
 } kernel;
 
 typedef struct {
@@ -63,7 +63,8 @@ typedef struct {
   packed_tensor tensors[MAX_ARGUMENTS];
   int64_t shapes[MAX_ARGUMENTS][MAX_RANK];
   size_t bytes[MAX_ARGUMENTS];
-  int is_empty;
+  int is_empty, has_sizes;
+  int part, parts; /* both 0 for a call that does the whole job */
 } call;
 
 /* Stands for a tensor that is not read: an unused one, or any while only the scratch is being sized. */
@@ -86,33 +87,38 @@ static int pack(const kernel* k, const void* args, call* c) {
   if (!args) return DETOPS_ERROR_NULL;
   if (detops_check_cpu()) return DETOPS_ERROR_CPU;
   memset(c->values, 0, (k->count + 1) * sizeof *c->values);
-  c->is_empty = 0;
+  c->is_empty = c->has_sizes = 0;
   for (int i = 0; i < k->count; ++i) {
     const argument* one = &k->arguments[i];
     const void* member = (const char*)args + one->offset;
     if (one->kind == INTEGER) {
       c->values[i].type = PACKED_INTEGER;
       c->values[i].as.integer = *(const int32_t*)member;
-    } else if (one->kind == REAL) {
+    } else if (one->kind < INPUT) {
       c->values[i].type = PACKED_REAL;
-      c->values[i].as.real = *(const float*)member;
+      c->values[i].as.real = one->kind == REAL ? *(const float*)member : *(const double*)member;
     } else {
-      double elements = 1; /* which cannot overflow */
+      double elements = 1; /* which cannot overflow; an extent of 0 counts as 1, so that the others are bounded too */
+      int is_empty = 0;
       for (int axis = 0; axis < one->rank; ++axis) {
         int at = one->extents[axis];
         int32_t extent = at < 0 ? -at : *(const int32_t*)((const char*)args + at);
         if (extent < 0) return DETOPS_ERROR_SIZE;
-        elements *= extent;
-        c->shapes[i][axis] = extent ? extent : 1;
+        elements *= c->shapes[i][axis] = extent ? extent : 1;
+        is_empty |= !extent;
+        c->has_sizes |= at >= 0 && extent;
       }
       if (elements > INT32_MAX || elements * (one->bits / 8) > (double)PTRDIFF_MAX) return DETOPS_ERROR_SIZE;
-      c->bytes[i] = (size_t)elements * (one->bits / 8);
-      c->is_empty |= !c->bytes[i] && !one->is_optional;
+      c->bytes[i] = is_empty ? 0 : (size_t)elements * (one->bits / 8);
+      c->is_empty |= is_empty && !one->is_optional;
       pack_tensor(c, i, placeholder, one->code, one->bits, one->rank);
     }
   }
+  int is_shared = k->part_at >= 0 && c->values[k->part_at + 1].as.integer > 1;
+  c->part = is_shared ? c->values[k->part_at].as.integer : 0;
+  c->parts = is_shared ? c->values[k->part_at + 1].as.integer : 0;
   /* Only now are the sizes small enough for the kernel's own checks to multiply them. */
-  return c->is_empty ? 0 : k->check(args);
+  return c->has_sizes ? k->check(args) : 0;
 }
 
 /* Given too little scratch, a kernel touches nothing, and its result is minus the words that it needs. */
@@ -132,30 +138,74 @@ static int64_t scratch_for(const kernel* k, const void* args) {
   int64_t result = 0;
   int error = pack(k, args, &c);
   if (!error && !c.is_empty) error = launch(k, args, &c, placeholder, 1, &result);
-  return error ? error : -8 * result;
+  return error ? error : c.is_empty ? 0 : 8 * (c.parts - result);
+}
+
+static int overlap(const void* one, size_t bytes, const void* other, size_t other_bytes) {
+  return (uintptr_t)other - (uintptr_t)one < bytes || (uintptr_t)one - (uintptr_t)other < other_bytes;
+}
+
+/* Gives the tensors their addresses. The outputs come last, so each is compared with all before it. */
+static int attach(const kernel* k, const void* args, call* c, const void* scratch, size_t scratch_bytes) {
+  int attached[MAX_ARGUMENTS], count = 0, is_overlapping = 0;
+  for (int i = 0; i < k->count; ++i) {
+    const argument* one = &k->arguments[i];
+    if (one->kind < INPUT || !c->bytes[i]) continue;
+    void* data = c->tensors[i].data = pointer_at(args, one->offset);
+    if (!data) return DETOPS_ERROR_NULL;
+    if ((uintptr_t)data & (one->bits / 8 - 1)) return DETOPS_ERROR_ALIGNMENT;
+    is_overlapping |= scratch && scratch_bytes && overlap(data, c->bytes[i], scratch, scratch_bytes);
+    for (int j = 0; one->kind == OUTPUT && j < count; ++j)
+      is_overlapping |= overlap(data, c->bytes[i], c->tensors[attached[j]].data, c->bytes[attached[j]]);
+    attached[count++] = i;
+  }
+  return is_overlapping ? DETOPS_ERROR_ARGUMENT : 0;
+}
+
+/* A digest of all that the parts of one job must have in common, which is never 0. */
+static uint64_t job_stamp(const kernel* k, const call* c) {
+  uint64_t stamp = (uintptr_t)k;
+#define MIX(value) stamp = ((stamp << 5 | stamp >> 59) ^ (uint64_t)(value)) * 0x9E3779B97F4A7C15u
+  for (int i = 0; i < k->count; ++i) {
+    if (k->arguments[i].kind >= INPUT) {
+      MIX((uintptr_t)c->tensors[i].data);
+      MIX(c->bytes[i]);
+    } else if (i != k->part_at) {
+      MIX(c->values[i].as.integer);
+    }
+  }
+  return stamp | 1;
+}
+
+/* The finishing call trusts what the parts left. So the scratch starts with a word for each, which it stamps. */
+static int launch_part(const kernel* k, const void* args, call* c, uint64_t* stamps, size_t words, int64_t* result) {
+  uint64_t stamp = job_stamp(k, c);
+  for (int part = 0; c->part == c->parts && part < c->parts; ++part)
+    if (stamps[part] != stamp) return DETOPS_ERROR_ARGUMENT;
+  int error = launch(k, args, c, stamps + c->parts, words - c->parts, result);
+  if (error || *result < 0) return error;
+  if (c->part < c->parts) stamps[c->part] = stamp;
+  else memset(stamps, 0, c->parts * sizeof *stamps);
+  return 0;
 }
 
 static int64_t run(const kernel* k, const void* args, void* scratch, size_t scratch_bytes) {
   call c;
   int64_t result;
   int error = pack(k, args, &c);
+  if (!error) error = attach(k, args, &c, scratch, scratch_bytes);
+  if (!error && c.has_sizes) error = k->check_values(args);
   if (error) return error;
-  for (int i = 0; i < k->count; ++i) {
-    const argument* one = &k->arguments[i];
-    if (one->kind < INPUT || !c.bytes[i]) continue;
-    void* data = c.tensors[i].data = pointer_at(args, one->offset);
-    if (!data) return DETOPS_ERROR_NULL;
-    if ((uintptr_t)data & (one->bits / 8 - 1)) return DETOPS_ERROR_ALIGNMENT;
-  }
   if (c.is_empty) {
-    for (int i = 0; i < k->count && k->is_last(args); ++i)
+    for (int i = 0; i < k->count && c.part == c.parts; ++i)
       if (k->arguments[i].kind == OUTPUT && c.bytes[i]) memset(c.tensors[i].data, 0, c.bytes[i]);
     return 0;
   }
-  if (scratch_bytes < 8) return DETOPS_ERROR_SCRATCH;
+  if (scratch_bytes / 8 <= (size_t)c.parts) return DETOPS_ERROR_SCRATCH;
   if (!scratch) return DETOPS_ERROR_NULL;
   if ((uintptr_t)scratch % DETOPS_SCRATCH_ALIGNMENT) return DETOPS_ERROR_ALIGNMENT;
-  error = launch(k, args, &c, scratch, scratch_bytes / 8, &result);
+  size_t words = scratch_bytes / 8;
+  error = c.parts ? launch_part(k, args, &c, scratch, words, &result) : launch(k, args, &c, scratch, words, &result);
   return error ? error : result < 0 ? DETOPS_ERROR_SCRATCH : result;
 }
 
@@ -168,7 +218,7 @@ const char* detops_strerror(int64_t result) {
   switch (result) {
     case DETOPS_ERROR_NULL: return "a pointer that is needed is NULL";
     case DETOPS_ERROR_SIZE: return "a size is negative or over its limit";
-    case DETOPS_ERROR_ARGUMENT: return "a setting is out of range, or sizes do not agree";
+    case DETOPS_ERROR_ARGUMENT: return "a setting or an index is out of range, or arguments do not agree";
     case DETOPS_ERROR_SCRATCH: return "the scratch is too small";
     case DETOPS_ERROR_ALIGNMENT: return "the scratch or a tensor is not aligned";
     case DETOPS_ERROR_CPU: return "this CPU lacks a feature that " DETOPS_TARGET " needs:" CPU_FEATURES;

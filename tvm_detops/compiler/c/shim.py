@@ -5,16 +5,18 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tvm_detops.compiler.c import rules, text
+from tvm_detops.compiler.c import rules, text, values
 from tvm_detops.compiler.c.header import entry, members, size_member, size_members
 from tvm_detops.spec.limits import MAX_BOXES
 from tvm_detops.spec.plans import Plan
+from tvm_detops.spec.plans.heads import MAX_TENSORS, ROLES
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.signature import Scalar, Tensor
+from tvm_detops.spec.signature import SPLIT, Scalar, Tensor
 from tvm_detops.spec.variants import LARGEST, Variant
 
-FIXED_SOURCES = ("cpu.c", "runtime.c", "geometry.c", "nms.c")
+FIXED_SOURCES = ("cpu.c", "runtime.c", "geometry.c", "values.c", "nms.c")
 EXPORTS = "{ global: detops_*; local: *; };\n"
+_SCALAR_KINDS = {"int32": "INTEGER", "float32": "REAL", "float64": "WIDE_REAL"}
 _CODES = {"i": "CODE_INT", "u": "CODE_UINT", "f": "CODE_FLOAT"}
 
 
@@ -26,6 +28,9 @@ def shim_source(cpu_features: Sequence[str], variants: Sequence[Variant]) -> str
         "CPU_FEATURE_LIST": "".join(f"{text.string(feature)}, " for feature in cpu_features),
         "MAX_ARGUMENTS": max(len(kernel.plan.arguments) for kernel in KERNELS.values()),
         "MAX_BOXES": MAX_BOXES,
+        "MAX_TENSORS": MAX_TENSORS,
+        "ROLES": len(ROLES),
+        **{f"ROLE_{role.upper()}": position for position, role in enumerate(ROLES)},
         "NMS_BAND_ENDS": "".join(f"{end}, " for end in sorted(band_ends)),
     }
     lines = [
@@ -44,10 +49,11 @@ def _define(kernel: str, variants: Sequence[Variant]) -> Iterator[str]:
     yield from (f"  {{{_describe(struct, one)}}}," for one in members(plan))
     yield "};"
 
-    yield from (f"static int check_{kernel}(const void* args) {{", typed)
-    for condition, error in (*rules.plain_rules(plan), *rules.stated_rules(plan)):
-        yield f"  if (!({_over_members(plan, condition)})) return {error};"
-    yield "  return 0;\n}"
+    for function, module in (("check", rules), ("check_values", values)):
+        yield from (f"static int {function}_{kernel}(const void* args) {{", typed)
+        for rule in (*module.plain_rules(plan), *module.stated_rules(plan)):
+            yield f"  if (!({_over_members(plan, rule.condition)})) return {rule.error};"
+        yield "  return 0;\n}"
 
     yield from (f"static const variant* choose_{kernel}(const void* args) {{", typed)
     for variant in sorted(variants, key=_looseness):
@@ -55,12 +61,10 @@ def _define(kernel: str, variants: Sequence[Variant]) -> Iterator[str]:
         yield f"  if ({_accepts(plan, variant)}) return &{variant.symbol};"
     yield "  return NULL;\n}"
 
-    is_last = "a->parts < 2 || a->part >= a->parts" if plan.can_split else "a != NULL"
-    yield f"static int is_last_{kernel}(const void* args) {{\n{typed}\n  return {is_last};\n}}"
-
     table, own = f"arguments_of_{kernel}", f"&kernel_{kernel}"
-    functions = ", ".join(f"{name}_{kernel}" for name in ("check", "choose", "is_last"))
-    yield f"static const kernel kernel_{kernel} = {{{table}, COUNT({table}), {functions}}};"
+    functions = ", ".join(f"{name}_{kernel}" for name in ("check", "check_values", "choose"))
+    part = members(plan).index(SPLIT[0]) if plan.can_split else -1
+    yield f"static const kernel kernel_{kernel} = {{{table}, COUNT({table}), {part}, {functions}}};"
     yield f"int64_t {name}_scratch(const {struct}* a) {{ return scratch_for({own}, a); }}"
     yield f"int64_t {name}(const {struct}* a, void* scratch, size_t bytes) {{ return run({own}, a, scratch, bytes); }}"
     yield f"const char* {name}_variant(const {struct}* a) {{ return variant_for({own}, a); }}\n"
@@ -83,7 +87,7 @@ def _describe(struct: str, one: Tensor | Scalar) -> str:
     """As an `argument` of runtime.c."""
     offset = f".offset = offsetof({struct}, {one.name})"
     if isinstance(one, Scalar):
-        return f"{'REAL' if one.dtype == 'float32' else 'INTEGER'}, {offset}"
+        return f"{_SCALAR_KINDS[one.dtype]}, {offset}"
     dtype, kind = np.dtype(one.dtype), "OUTPUT" if one.is_output else "INPUT"
     extents = [f"offsetof({struct}, {size_member(n)})" if isinstance(n, str) else str(-n) for n in one.shape]
     facts = f"{kind}, {int(rules.is_optional(one))}, {_CODES[dtype.kind]}, {8 * dtype.itemsize}, {len(one.shape)}"

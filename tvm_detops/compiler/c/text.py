@@ -12,7 +12,7 @@ WIDTH = 120
 
 
 def c_type(dtype: str) -> str:
-    return {"float32": "float", "float16": "uint16_t"}.get(dtype, f"{dtype}_t")
+    return {"float32": "float", "float64": "double", "float16": "uint16_t"}.get(dtype, f"{dtype}_t")
 
 
 def number(value: float, dtype: str) -> str:
