@@ -9,13 +9,16 @@ import pytest
 from cases import pipelines as cases
 from cases.case import public
 from cases.pipelines.call import create
-from support.backends import EXAMPLE, ROOT
+from msgspec.structs import replace as replace_fields
+from support.backends import EXAMPLE, ROOT, bundle
 from support.c_bundles import C99, CPP, HOST, compile_program, run, whole_bundle
 
 import tvm_detops as detops
+from tvm_detops.compiler.build import PARTS, Builder, object_file
 from tvm_detops.compiler.c.model import model_header
 from tvm_detops.pipelines._fixed_call import fixed_call, usual_heads
 from tvm_detops.spec.fixed_call import Head
+from tvm_detops.spec.manifest import read_manifest, write_manifest
 
 FACE = ROOT / "examples" / "face"
 GEOMETRY = detops.Geometry((300, 200), (0.5, 0.25), (3, 7))
@@ -164,7 +167,7 @@ def test_the_header_follows_its_file(build, command, tmp_path):
     assert "libdetops.so" not in build()
     assert "args.iou_threshold = 0.4f;" in header.read_text()
     file.write_text(original.replace("keypoints = 6", "keypoints = 5"))
-    assert "no C header for pipeline.toml" in build()
+    assert "no C header for pipeline.toml" in build(status=1)
     assert not header.exists()
     file.write_text(original)
     build()
@@ -172,6 +175,115 @@ def test_the_header_follows_its_file(build, command, tmp_path):
     assert "up to date" in build() and header.exists()
     command("clean")
     assert not header.parent.exists()
+
+
+def _file(family, **keys):
+    keys = {"family": family, "num_classes": 2, "input_size": 320} | keys
+    return "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
+
+
+def _save_heads(shapes, dtype="float32"):
+    np.savez("heads.npz", *(np.zeros(shape, dtype) for shape in shapes))
+
+
+# For each kind of head, its file and its shapes at an input's side.
+EXPORTS = {
+    "decoded": (_file("yolo_decoded"), lambda side: [(1, 6, 21 * (side // 32) ** 2)]),
+    "anchors": (
+        _file("yolo_anchors") + "[[heads]]\nstride = 32\nanchors = [9, 9]\n",
+        lambda side: [(1, 7, side // 32, side // 32)],
+    ),
+    "dfl": (_file("yolo_dfl", strides=[32]), lambda side: [(1, 66, side // 32, side // 32)]),
+    "joined": (_file("yolox", strides=[16, 32]), lambda side: [(1, 5 * (side // 32) ** 2, 7)]),
+    "ssd": (_file("ssd"), lambda side: [(1, side, 4), (1, side, 2), (side, 4)]),
+}
+
+
+@pytest.fixture
+def headers(monkeypatch, build):
+    """`detops build` of m.toml, with nothing compiled or linked. It returns its output, and the header or None."""
+
+    def leave_objects(builder, variants, *_):
+        (builder.folder / PARTS).mkdir(exist_ok=True)
+        for variant in variants:
+            object_file(builder.folder, variant).touch()
+        yield from ()
+
+    monkeypatch.setattr("tvm_detops.compiler.c.files.CFiles._library", lambda files: {})
+    header = Path("build", HOST, "detops_m.h")
+    header.parent.mkdir(parents=True)
+    write_manifest(header.parent, replace_fields(read_manifest(bundle(HOST, "nms")), variants=[], c_files=()))
+    monkeypatch.setattr(Builder, "build", leave_objects)
+
+    def build_header(text, *arguments, status=0):
+        Path("m.toml").write_text(text)
+        return build(*arguments, status=status), header.read_text() if header.exists() else None
+
+    return build_header
+
+
+def _make_record_older():
+    [record] = Path("build").rglob("models.json")
+    record.write_text(json.dumps({"m": json.loads(record.read_text())["m"][:2]}))
+
+
+WITH_SAMPLE = ("--pipeline", "m.toml", "--heads", "heads.npz")
+
+
+@pytest.mark.parametrize("is_older_record", [False, True])
+@pytest.mark.parametrize("kind", EXPORTS)
+def test_another_input_size_needs_another_sample(headers, kind, is_older_record):
+    small, shapes = EXPORTS[kind]
+    large = small.replace("input_size = 320", "input_size = 640")
+    _save_heads(shapes(320))
+    _, first = headers(small, *WITH_SAMPLE)
+    if is_older_record:
+        _make_record_older()
+    for arguments in ((), ("--pipeline", "m.toml"), ("--pipeline", "build/../m.toml")):
+        printed, header = headers(large, *arguments, status=1)
+        assert header is None and "input_size" in printed and "m.toml --heads FILE.npz" in printed
+    assert "would fail" in headers(large, "--dry-run")[0]
+    assert headers(small)[1] == first
+    _save_heads(shapes(640))
+    _, header = headers(large, *WITH_SAMPLE)
+    assert "M_INPUT_WIDTH 640" in header and f"M_HEAD0_LENGTH {np.prod(shapes(640)[0])}\n" in header
+    assert headers(large)[1] == header
+
+
+@pytest.mark.parametrize(
+    ("dtype", "before", "after", "cause"),
+    [
+        ("float32", {}, {"strides": [16]}, "strides"),
+        ("float32", {}, {"num_classes": 3}, "classes"),
+        ("float32", {}, {"quantization": [[0.1, -128]]}, "float32"),
+        ("int8", {"quantization": [[0.1, -128]]}, {"quantization": [[0.1, 0]]}, "int8"),
+        ("int8", {"quantization": [[0.1, -128]]}, {"quantization": [[0.2, -100]]}, None),
+        ("float32", {"input_size": 640}, {"input_size": 640, "iou_threshold": 0.1}, None),
+        ("float32", {"input_size": 640}, {"input_size": 320}, None),
+    ],
+    ids=str,
+)
+def test_an_edit_is_refused_only_if_the_sample_may_be_stale(headers, dtype, before, after, cause):
+    _save_heads([(1, 66, 10, 10)], dtype)
+    headers(_file("yolo_dfl", **{"strides": [32]} | before), *WITH_SAMPLE)
+    printed, header = headers(_file("yolo_dfl", **{"strides": [32]} | after), status=int(bool(cause)))
+    assert (header is None and cause in printed) if cause else "M_INPUT_WIDTH 320" in header
+
+
+@pytest.mark.parametrize(("kind", "side"), [("decoded", 320), ("dfl", 320), ("dfl", 416)])
+def test_an_older_record_still_serves(headers, kind, side):
+    text, shapes = EXPORTS[kind]
+    _save_heads(shapes(side), "float16")
+    _, first = headers(text, *WITH_SAMPLE)
+    _make_record_older()
+    assert headers(text + "iou_threshold = 0.125\n")[1] == first.replace("0.45f", "0.125f")
+
+
+def test_a_broken_file_fails_the_build(headers):
+    _save_heads(EXPORTS["dfl"][1](320))
+    headers(EXPORTS["dfl"][0], *WITH_SAMPLE)
+    printed, header = headers(EXPORTS["dfl"][0] + "iou_treshold = 0.5\n", status=1)
+    assert header is None and "unknown key 'iou_treshold'" in printed and "--heads" not in printed
 
 
 @pytest.mark.parametrize("compiler", [C99, CPP], ids=["c99", "c++11"])

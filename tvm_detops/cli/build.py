@@ -154,7 +154,8 @@ class _GoalWithC(_Goal):
         if steps := super().stale(always):
             files[LIBRARY] = True
         folder = self.builder.folder
-        return steps + [f"would {'write' if is_kept else 'remove'} {folder / name}" for name, is_kept in files.items()]
+        steps += [f"would {'write' if is_kept else 'remove'} {folder / name}" for name, is_kept in files.items()]
+        return steps + [f"would fail: {refusal}" for refusal in self._headers.refusals]
 
     def make(self, always: bool, jobs: int | None, fail: Callable[[DetopsError], None]) -> bool:
         if is_whole := super().make(always, jobs, fail):
@@ -162,7 +163,9 @@ class _GoalWithC(_Goal):
                 heads = self._headers.heads.get(name)
                 click.echo(f"wrote {self.builder.folder / name}" + (f" (heads: {heads})" if heads else ""))
             self.remember()
-        return is_whole
+            for refusal in self._headers.refusals:  # last, so that one stale model keeps no other from its header
+                fail(DetopsError(refusal))
+        return is_whole and not self._headers.refusals
 
     def remember(self) -> None:
         self._headers.remember()
