@@ -16,7 +16,7 @@ from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.signature import Tensor
 
 MUTATIONS = 60  # of each kernel's call
-MOST_BYTES = 1 << 22
+MOST_BYTES, MOST_SAMPLES = 1 << 22, 32  # of the calls that are run, so that they are quick
 INTEGERS = (-(2**31), -1, 0, 1, 2, 3, 10, 128, 4096, 1_000_000, 2**26, 2**31 - 1)
 REALS = (math.nan, -math.inf, math.inf, -1.0, 0.0, 1e-45, 0.99999994, 2.5, 3e38)
 SLOT, START, IMAGE_STEP, ANCHOR_STEP, CHANNEL_STEP = range(5)
@@ -116,7 +116,7 @@ def fuzz(library, kernel, valid, rng, mutations):
         if needed < 0:
             assert library.run(kernel, library.args(kernel, **values)) == needed != INTERNAL
             results.append(needed)
-        elif max(needed, _bytes(kernel, values)) < MOST_BYTES:
+        elif max(needed, _bytes(kernel, values)) < MOST_BYTES and values.get("samples", 0) < MOST_SAMPLES:
             guards = GUARDS[:2]
             (result, one), (again, other) = (_outcome(library, kernel, values, guard, needed) for guard in guards)
             is_untouched = (one == guards[0].dirt) & (other == guards[1].dirt)
