@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tvm_detops as detops
+from tvm_detops.cli.models import ModelHeaders, named_models
 
 ANIMALS = ("cat", "sea lion", "кот")
 
@@ -125,6 +126,18 @@ def test_a_label_file_lies_beside_its_pipeline_file(tmp_path):
     (tmp_path / "labels.txt").unlink()
     same = detops.DecodedPipeline(class_names=["cat", "dog"], classes=[1])
     assert pickle.loads(pickle.dumps(pipeline)) == replace(pipeline) == same
+
+
+def test_an_edited_label_file_outdates_the_c_header(tmp_path):
+    def recipe(names):
+        (tmp_path / "labels.txt").write_text(names)
+        [source] = ModelHeaders(tmp_path / "bundle", named_models([tmp_path / "model.toml"])).sources.values()
+        return source.recipe
+
+    (tmp_path / "model.toml").write_text(
+        'family = "yolo_dfl"\nclass_names = "labels.txt"\ninput_size = 64\nlayout = "nchw"'
+    )
+    assert recipe("cat\ndog") == recipe("0 cat\n1 dog") != recipe("cat\ncow")
 
 
 def test_dicts(tmp_path):
