@@ -60,7 +60,8 @@ def _quantisation(pipeline: Pipeline, index: int, head: Head) -> tuple[float, in
 
 def _priors(pipeline: SsdPipeline, heads: Sequence[Head]) -> FixedPriors:
     if pipeline.priors:
-        return FixedPriors(partial(pipeline.priors._corners, pipeline._size))
+        rounded = pipeline.rounds_uint8_priors and heads[0].dtype == "uint8"
+        return FixedPriors(partial(pipeline.priors._table, pipeline._size, rounded))
     if _STORAGES.get(heads[2].dtype) not in ("float32", "q8"):
         raise ValueError(f"from C, the priors must be float32 or 8-bit, not {heads[2].dtype}")
     return FixedPriors(None, *_quantisation(pipeline, 2, heads[2]))

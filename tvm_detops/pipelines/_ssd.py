@@ -35,6 +35,7 @@ class SsdPipeline(Pipeline):
         priors: `CaffePriors`, `TensorflowPriors` or `MediapipePriors`, to generate them.
         prior_format: of passed-in priors, which are fractions of the input: "centres" and sizes, or "corners".
         tflite_rules: as in TFLite, a score equal to the threshold passes, and `multi_label` ties go by class first.
+        rounds_uint8_priors: with uint8 deltas, generated priors are rounded as such a TFLite model stores its own.
     """
 
     _FAMILY = "ssd"
@@ -48,6 +49,7 @@ class SsdPipeline(Pipeline):
     priors: Priors | None = None
     prior_format: str = "centres"
     tflite_rules: bool = False
+    rounds_uint8_priors: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -61,11 +63,12 @@ class SsdPipeline(Pipeline):
             priors=check.optional(instance_of(Priors)),
             prior_format=check.among("centres", "corners"),
             tflite_rules=check.flag,
+            rounds_uint8_priors=check.flag,
         )
         self._size: Sequence[int]
         self._prior_count: int | None
-        self._generated: tuple[Any, ...]
-        check.settle(self, _size=self._needed_input_size("since SSD's boxes are fractions of it"), _generated=())
+        self._generated: dict[bool, tuple[Any, ...]]  # by whether they are rounded
+        check.settle(self, _size=self._needed_input_size("since SSD's boxes are fractions of it"), _generated={})
         check.settle(self, _prior_count=self.priors._count(self._size) if self.priors else None)
         if self.background == "class_0" and self._classes < 2:
             raise ValueError('background is "class_0", which is the only class; set it to "none" or "extra"')
@@ -80,7 +83,8 @@ class SsdPipeline(Pipeline):
 
     def __call__(self, *heads: Tensor, geometry: Geometry | Sequence[Geometry] | None = None) -> Any:
         if self.priors:
-            return self._detect(heads, geometry, self._generated or self._generate(heads))
+            rounded = self.rounds_uint8_priors and _start_with_uint8(heads)
+            return self._detect(heads, geometry, self._generated.get(rounded) or self._generate(heads, rounded))
         if len(heads) == 1:
             self._stored(heads[0], 0)  # which names a list of outputs for what it is
         self._check_count(len(heads))
@@ -102,17 +106,14 @@ class SsdPipeline(Pipeline):
             self._check_priors(check.shape("priors", heads[2]), *(check.shape("heads", shape) for shape in heads[:2]))
         return super().output_shapes(*heads[:2])
 
-    def _generate(self, heads: Sequence[Tensor]) -> tuple[Any, ...]:
+    def _generate(self, heads: Sequence[Tensor], rounded: bool) -> tuple[Any, ...]:
         """On the heads' device, whose kernels may be the only ones at hand. The host's copy then serves any."""
         assert self.priors
         self._check_if_large(*heads)
         self.output_shapes(*(self._stored(head, index).array.shape for index, head in enumerate(heads)))
         gpu = gpu_of(**{f"head {index}": head for index, head in enumerate(heads)})
-        corners = self.priors._corners(self._size, gpu)
-        check.settle(
-            self, _generated=(np.asarray(corners.tolist() if gpu else corners, np.float32).view(np.uint8), 0.0, 0, 0)
-        )
-        return self._generated
+        self._generated[rounded] = self.priors._table(self._size, rounded, gpu).view(np.uint8), 0.0, 0, 0
+        return self._generated[rounded]
 
     def _check_count(self, count: int) -> None:
         if count != (2 if self.priors else 3):
@@ -175,3 +176,8 @@ class SsdPipeline(Pipeline):
 
     def _usual_anchors(self) -> int | None:
         return self._prior_count
+
+
+def _start_with_uint8(heads: Sequence[Tensor]) -> bool:
+    dtype = getattr(unwrapped(heads[0]), "dtype", None) if heads else None
+    return dtype.char == "B" if isinstance(dtype, np.dtype) else str(dtype).endswith("uint8")

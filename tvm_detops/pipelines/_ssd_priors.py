@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _priors as priors
 from tvm_detops.ops._devices import joined
@@ -42,6 +45,17 @@ class Priors:
             operator._configure("prior_box", recipes, (1.0,) * 4, grid)
             layers.append(operator._priors(gpu, (height, width), (image[1], image[0]))[0].reshape(-1, 4))
         return joined(gpu, layers)
+
+    def _table(self, input_size: Sequence[int], rounded: bool, gpu: Gpu | None = None) -> NDArray[np.float32]:
+        """The corners, on the host. A uint8 model stores centres and sizes in 255 steps of the greatest."""
+        made = self._corners(input_size, gpu)
+        corners = np.asarray(made.tolist() if gpu else made, np.float32)
+        if not rounded:
+            return corners
+        stored = np.stack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])
+        step = stored.max() / 255
+        centres, sizes = np.round(stored / step) * step
+        return np.hstack([centres - sizes / 2, centres + sizes / 2])
 
 
 @dataclass(frozen=True, kw_only=True)
