@@ -1,5 +1,6 @@
 """detops init"""
 
+import re
 import shlex
 from pathlib import Path
 
@@ -8,6 +9,14 @@ import click
 from tvm_detops.cli.shared import FILE, print_table
 from tvm_detops.pipelines._presets import presets
 from tvm_detops.spec.errors import suggestion
+
+# Models that share a preset with another: every size of one version, and YOLO11 with YOLOv8.
+_SHARED = {
+    r"yolov?(?:8|11)[nsmlx]?": "yolov8",
+    r"yolov?5[nsmlx]?": "yolov5",
+    r"yolov7x": "yolov7",
+    r"yolox-[smlx]": "yolox",
+}
 
 
 @click.command()
@@ -25,18 +34,26 @@ def init(preset: str | None, file: Path | None, force: bool) -> None:
         print_table(["preset", "for"], [[name, texts[name].splitlines()[0].removeprefix("# ")] for name in names])
         click.echo("\nTo write one: detops init PRESET [FILE]")
         return
-    if preset not in texts:
-        # A model that shares another's preset is named only in its title.
-        titled = [name for name in names if preset.lower() in texts[name].splitlines()[0].lower().split()]
-        if not titled or not preset.lower().startswith("yolo"):
-            raise ValueError(f"no preset is called {preset!r}; {suggestion(preset, names)}")
-        texts[preset] = texts[titled[0]]
+    text = texts[_preset_for(preset, names)]
     file = file or Path(f"{preset}.toml")
     try:
         with file.open("w" if force else "x", encoding="utf-8") as stream:
-            stream.write(texts[preset])
+            stream.write(text)
     except FileExistsError:
         raise ValueError(f"{file} exists; name another file, or overwrite it with --force") from None
     click.echo(f"wrote {file}; check its classes and input size against your model's")
     click.echo('Next, save the tensors that it lists with np.savez("heads.npz", *tensors), and run:')
     click.echo(f"  detops detect {shlex.quote(str(file))} heads.npz --picture picture.jpg --draw detections.png")
+
+
+def _preset_for(model: str, names: list[str]) -> str:
+    name = model.lower()
+    for pattern, shared in _SHARED.items():
+        name = re.sub(rf"^{pattern}(?=-|$)", shared, name)
+    if name in names:
+        return name
+    # Another version's name is near in spelling, but its preset may take the same shapes and decode them wrongly.
+    version = re.match(r"yolo_?-?v?(\d+)", name)
+    related = [one for one in names if not version or re.match(rf"yolov{version[1]}\b", one)]
+    remedy = suggestion(name, related) if related else "`detops init` lists the models that have one"
+    raise ValueError(f"no preset is called {model!r}; {remedy}")
