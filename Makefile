@@ -3,8 +3,9 @@ PYTHONS ?= python3.11 python3.14
 BIN := .venv/bin
 MODEL := examples/pipelines/yolo_fastest_xl.toml
 SAMPLE := examples/face
+UPSTREAMS_PIP := .venv-upstreams/bin/pip --quiet --disable-pip-version-check
 
-.PHONY: demo test test-all test-torch long-run try-installs snapshot lint bench peers gpu-kit try-gpu-kit
+.PHONY: demo test test-all test-torch check-presets preset-answers long-run try-installs snapshot lint bench peers gpu-kit try-gpu-kit
 
 demo: .venv/.draw
 	$(BIN)/python examples/demo.py
@@ -24,6 +25,13 @@ test-torch: .venv-torch/.all
 	.venv-torch/bin/pytest tests/test_torch_tensors.py tests/against_frameworks/test_torchvision.py \
 		tests/against_frameworks/test_mnn.py
 	TEST_ALL=1 TEST_GPUS='emulated-torch real' .venv-torch/bin/pytest tests/gpu/test_calls.py tests/gpu/test_answers.py
+
+# These two run the presets' upstreams, and need Debian's darknet package.
+check-presets: .venv-upstreams/.all
+	PYTHONPATH=tests .venv-upstreams/bin/python -m presets.upstreams
+
+preset-answers: .venv-upstreams/.all
+	PYTHONPATH=tests .venv-upstreams/bin/python -m presets.upstreams --write
 
 long-run: .venv/.dev
 	TEST_ALL=1 PYTHONPATH=tests $(BIN)/python -m safety.long_run
@@ -59,6 +67,15 @@ $(BIN)/pip:
 .venv-torch/.all: pyproject.toml
 	$(PYTHON) -m venv .venv-torch
 	.venv-torch/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]' torch torchvision MNN flatbuffers
+	touch $@
+
+# The detectors come without their dependencies, which are for training and conflict. YOLOX's would need compiling.
+.venv-upstreams/.all: tests/presets/upstreams/libraries.txt tests/presets/upstreams/detectors.txt
+	$(PYTHON) -m venv .venv-upstreams
+	$(UPSTREAMS_PIP) install --no-compile --requirement tests/presets/upstreams/libraries.txt
+	$(UPSTREAMS_PIP) install --no-compile --no-deps --requirement tests/presets/upstreams/detectors.txt
+	$(UPSTREAMS_PIP) download --no-deps --no-build-isolation --dest .venv-upstreams yolox==0.3.0
+	tar -xzf .venv-upstreams/yolox-0.3.0.tar.gz -C .venv-upstreams
 	touch $@
 
 # A stamp for each extra that has been installed.

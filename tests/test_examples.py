@@ -89,8 +89,7 @@ def test_detect_gives_a_samples_first_case(file, test_data, command):
 
 
 def test_the_mobilenet_preset_generates_the_models_own_anchors(test_data):
-    # No suppression, which the rounding of the stored anchors would sway.
-    settings = {"score_threshold": 0.2, "iou_threshold": 1, "max_detections": None, "multi_label": False}
+    settings = {"score_threshold": 1e-8, "iou_threshold": 1, "max_detections": None}
     stored = detops.load_pipeline(EXAMPLES / "pipelines" / "ssd_mobilenet_v1_uint8.toml", **settings)
     preset = detops.load_pipeline(presets()["ssd-mobilenet"], **settings)
     folder = test_data / "samples" / "ssd_mobilenet_v1_uint8"
@@ -99,4 +98,4 @@ def test_the_mobilenet_preset_generates_the_models_own_anchors(test_data):
         heads = [detops.Quantized(archive[name], one["scale"], one["zero_point"]) for name, one in inputs.items()]
     [expected], [found] = stored(*heads), preset(*heads[:2])
     assert len(found) and found.indices.tolist() == expected.indices.tolist()
-    np.testing.assert_allclose(found.boxes, expected.boxes, atol=3)  # the stored anchors are rounded to 2 pixels
+    np.testing.assert_allclose(found.boxes, expected.boxes, atol=1e-3)
