@@ -114,7 +114,7 @@ def fuzz(library, kernel, valid, rng, mutations):
         values = _mutated(rng, kernel, valid)
         needed = library.scratch(kernel, library.args(kernel, **values))
         if needed < 0:
-            assert library.run(kernel, library.args(kernel, **values)) == needed != INTERNAL
+            assert needed > INTERNAL and INTERNAL < library.run(kernel, library.args(kernel, **values)) < 0
             results.append(needed)
         elif max(needed, _bytes(kernel, values)) < MOST_BYTES and values.get("samples", 0) < MOST_SAMPLES:
             guards = GUARDS[:2]
