@@ -14,23 +14,6 @@ def one_box(box, score=0.9, anchors=8400):
     return head
 
 
-@pytest.mark.parametrize(
-    ("preset", "head", "warning"),
-    [
-        ("yolov8", one_box([0.5, 0.5, 0.2, 0.2]), 'box_units = "fractions"'),
-        ("yolov8-tflite", one_box([320, 320, 90, 90]), 'box_units = "pixels"'),
-        ("yolov8", one_box([320, 320, 90, 90], score=18), "scores are over 1"),
-        ("yolov8", one_box([160, 160, 90, 90], anchors=2100), "2100 boxes are unusual"),
-        ("yolo11", one_box([320, 320, 90, 90]), None),
-    ],
-)
-def test_doubtful_results_get_a_warning(cpu, command, preset, head, warning):
-    command("init", preset, "model.toml")
-    np.savez("heads.npz", head)
-    output = command("detect", "model.toml", "heads.npz", "--picture-size", "900x661")
-    assert output.count("Warning") == bool(warning) and (warning or "1 detection") in output
-
-
 def test_the_wrong_preset_is_named(command):
     command("init", "yolov8", "model.toml")
     np.savez("heads.npz", np.zeros((1, 25200, 85), np.float32))

@@ -1,10 +1,10 @@
 """The pipelines for heads with one anchor in each cell."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.pipelines._grids import GridPipeline
@@ -13,11 +13,16 @@ from tvm_detops.pipelines._runs import Expected, MisfitError, Place, Run, View, 
 from tvm_detops.runtime.tensors import Shape
 from tvm_detops.spec.plans.heads import ACTIVATIONS, MAX_TENSORS
 
+if TYPE_CHECKING:
+    from tvm_detops.pipelines._checks.evidence import Contradiction, Evidence
+
 WHOLE, IGNORED = "whole", "ignored"
 
 
 @dataclass(frozen=True, kw_only=True)
 class _AnchorFree(GridPipeline):
+    _RANKS = (4, 3)
+
     strides: Sequence[int] = (8, 16, 32)
     activated: bool = False
     parts: Sequence[str] | None = None
@@ -37,10 +42,6 @@ class _AnchorFree(GridPipeline):
             raise ValueError(f"parts must name each of {', '.join(needed)} once, not {list(self.parts)}")
         if len(self.strides) > MAX_TENSORS:
             raise ValueError(f"strides must have at most {MAX_TENSORS} entries, not {len(self.strides)}")
-
-    def _channels(self) -> dict[str, int]:
-        """Of each role, in the order in which a whole head has them."""
-        raise NotImplementedError
 
     def _runs(self, shapes: Sequence[Shape], channels_first: bool) -> list[Run]:
         parts, heads = self.parts or (WHOLE,), len(self.strides)
@@ -84,8 +85,13 @@ class _AnchorFree(GridPipeline):
     def _heads_in(self, seen: View, heads: Sequence[int]) -> list[tuple[int, Shape, int]]:
         """Each head of one tensor, with its grid and its first cell."""
         if len(seen.grid) == 2:
-            return [(heads[0], seen.grid, 0)]
-        grids = [self._usual_grid(self.strides[head], "since the heads' cells are flattened") for head in heads]
+            usual = self._usual_grid(self.strides[heads[0]], "") if self.input_size and 1 in seen.grid else ()
+            return [(heads[0], usual if usual and math.prod(usual) == seen.cells else seen.grid, 0)]  # a spare axis
+        if not self.input_size:
+            raise MisfitError(
+                "input_size must be given, since the heads' cells are flattened", seen.place.tensor * 4 + 2
+            )
+        grids = [self._usual_grid(self.strides[head], "") for head in heads]
         *firsts, cells = accumulate(map(math.prod, grids), initial=0)
         if cells != seen.cells:
             strides, size = [self.strides[head] for head in heads], list(self.input_size or ())
@@ -131,6 +137,14 @@ class DflPipeline(_AnchorFree):
     def _channels(self) -> dict[str, int]:
         return {"boxes": 4 * self.bins, "classes": self._classes, "extras": self._extra_width}
 
+    def _alternatives(self) -> dict[str, Any]:
+        return super()._alternatives() | {"bins": 16 if self.bins == 1 else 1}
+
+    def _contradictions(self, evidence: "Evidence", is_mapped: bool) -> Iterator["Contradiction"]:
+        from tvm_detops.pipelines._checks import grids
+
+        return grids.dfl(self, evidence)
+
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"point_gain": 2.0}
 
@@ -149,6 +163,11 @@ class YoloxPipeline(_AnchorFree):
 
     def _channels(self) -> dict[str, int]:
         return {"boxes": 4, "objectness": 1, "classes": self._classes, "extras": self._extra_width}
+
+    def _contradictions(self, evidence: "Evidence", is_mapped: bool) -> Iterator["Contradiction"]:
+        from tvm_detops.pipelines._checks import grids
+
+        return grids.yolox(self, evidence)
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {

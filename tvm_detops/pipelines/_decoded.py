@@ -1,8 +1,8 @@
 """The pipeline for exports that decode their own boxes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.pipelines._pipeline import Pipeline
@@ -10,6 +10,9 @@ from tvm_detops.pipelines._runs import Expected, MisfitError, Run, in_sequence, 
 from tvm_detops.runtime.tensors import Shape
 from tvm_detops.spec.plans.heads import ACTIVATIONS
 from tvm_detops.spec.plans.sources import BOX_FORMATS
+
+if TYPE_CHECKING:
+    from tvm_detops.pipelines._checks.evidence import Contradiction, Evidence, Size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,10 +53,13 @@ class DecodedPipeline(Pipeline):
     def _units(self) -> Sequence[int]:
         return (1, 1) if self.box_units == "pixels" else self._needed_input_size('since box_units is "fractions"')
 
+    def _channels(self) -> dict[str, int]:
+        return {"boxes": 4, "objectness": int(self.objectness), "classes": self._classes, "extras": self._extra_width}
+
     def _runs(self, shapes: Sequence[Shape], channels_first: bool) -> list[Run]:
         if len(shapes) != 1:
             raise MisfitError(f"the pipeline takes 1 head, with all the boxes, not {len(shapes)}")
-        sizes = {"boxes": 4, "objectness": int(self.objectness), "classes": self._classes, "extras": self._extra_width}
+        sizes = self._channels()
         channels, reason = (
             sum(sizes.values()),
             f"for {self._classes} classes with{'out' * (not self.objectness)} objectness",
@@ -71,6 +77,16 @@ class DecodedPipeline(Pipeline):
 
     def _alternatives(self) -> dict[str, Any]:
         return {"objectness": not self.objectness}
+
+    def _contradictions(self, evidence: "Evidence", is_mapped: bool) -> Iterator["Contradiction"]:
+        from tvm_detops.pipelines._checks import decoded
+
+        return decoded.contradictions(self, evidence, is_mapped)
+
+    def _size_contradictions(self, evidence: "Evidence", size: "Size") -> Iterator["Contradiction"]:
+        from tvm_detops.pipelines._checks import decoded
+
+        return decoded.geometry_contradictions(self, evidence, size)
 
     def _settings(self) -> dict[str, Any]:
         return {

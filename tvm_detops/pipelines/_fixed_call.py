@@ -23,7 +23,8 @@ def fixed_call(pipeline: Pipeline, heads: Sequence[Head]) -> FixedCall:
     pipeline, is_ssd = replace(pipeline, padded=False), isinstance(pipeline, SsdPipeline)
     pipeline.output_shapes(*(head.shape for head in heads))
     slots = 2 if is_ssd else len(heads)
-    heads = [*(Head(dtype, (1, *shape[1:])) for dtype, shape in heads[:slots]), *heads[slots:]]
+    batched = pipeline._read([head.shape for head in heads[:slots]]).shapes
+    heads = [*(Head(one.dtype, (1, *shape[1:])) for one, shape in zip(heads, batched, strict=False)), *heads[slots:]]
     storages = {_STORAGES.get(head.dtype, "") for head in heads[:slots]}
     if len(storages) > 1 or "" in storages or not all(math.prod(head.shape) for head in heads):
         found = ", ".join(map(str, heads))

@@ -1,9 +1,13 @@
 """What the families share whose heads are grids."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from tvm_detops.pipelines._pipeline import Pipeline
 from tvm_detops.runtime.tensors import Shape
+
+if TYPE_CHECKING:
+    from tvm_detops.pipelines._checks.evidence import Contradiction, Evidence, Size
 
 
 class GridPipeline(Pipeline):
@@ -12,6 +16,14 @@ class GridPipeline(Pipeline):
     def _usual_grid(self, stride: int, why: str) -> Shape:
         width, height = self._needed_input_size(why)
         return -(-height // stride), -(-width // stride)
+
+    def _size_contradictions(self, evidence: "Evidence", size: "Size") -> Iterator["Contradiction"]:
+        from tvm_detops.pipelines._checks import grids
+
+        return grids.size_contradictions(evidence, size)
+
+    def _stated_size(self, shapes: Sequence[Shape]) -> Sequence[int] | None:
+        return self._input_size_for(shapes)
 
     def _input_size_for(self, shapes: Sequence[Shape]) -> Sequence[int]:
         grids = sorted(

@@ -13,16 +13,18 @@ from tvm_detops.ops._effort import detection_parts
 from tvm_detops.ops._launch import NO_LIMIT, Launch, settings_of
 from tvm_detops.ops._operator import Configured
 from tvm_detops.ops._stored import Quantized, Stored, unwrapped
+from tvm_detops.pipelines._axes import in_memory, memory_order
+from tvm_detops.pipelines._first_outputs import Examined, Examiner
 from tvm_detops.pipelines._geometry import Geometry, picture_table
 from tvm_detops.pipelines._gpu_outputs import gpu_launch, gpu_results
 from tvm_detops.pipelines._options import Options
 from tvm_detops.pipelines._outputs import OutputSize, thread
-from tvm_detops.pipelines._reading import Reader, Reading, is_empty
+from tvm_detops.pipelines._reading import Reading, is_empty
 from tvm_detops.pipelines._runs import run_table
 from tvm_detops.runtime.gpu.libraries import Gpu, gpu_holding
 from tvm_detops.runtime.kernel import Choice, Kernel, prepared
 from tvm_detops.runtime.memo import Memo
-from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, is_torch
+from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_array, is_torch
 from tvm_detops.spec.limits import MAX_BOXES
 from tvm_detops.spec.plans.detection import SOFT_DECAYS
 from tvm_detops.spec.plans.heads import ACTIVATIONS, MAX_TENSORS
@@ -47,11 +49,23 @@ class _Call(NamedTuple):
     no_mapping: tuple[Any, int]
     settings: tuple[Any, ...]
     output_size: OutputSize
+    examined: Examined | None = None  # None if there is nothing to check
     most_parts: int = 1
+    needs_copies: bool = False  # the heads are views that no scan can read
+
+
+class _View(NamedTuple):
+    stored: Stored  # with its axes in the order of its memory
+    axes: tuple[int, ...] | None
+
+    @property
+    def array(self) -> Any:
+        """With the axes that the caller gave it."""
+        return self.stored.array.transpose(np.argsort(self.axes)) if self.axes else self.stored.array
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pipeline(Reader, Configured):
+class Pipeline(Examiner, Configured):
     __doc__ = f"The base of the families, and the options that they all take.\n{Options.__doc__}"
 
     _FAMILY: ClassVar[str]
@@ -63,11 +77,6 @@ class Pipeline(Reader, Configured):
     def _usual_anchors(self) -> int | None:
         """At `input_size`, if the options tell."""
         return None
-
-    @property
-    def _other_tensors(self) -> int:
-        """That a call takes after the heads."""
-        return 0
 
     def output_shapes(self, *heads: Shape) -> tuple[Shape, ...]:
         """The shapes of boxes, scores, classes and indices, then of any keypoints and extras: bounds for one image.
@@ -83,10 +92,15 @@ class Pipeline(Reader, Configured):
 
         Boxes are in the network's input pixels, unclipped. Given a `geometry` for all images or a list of one for
         each, they are in the picture's pixels, clipped to it.
+
+        The first real outputs of each shape raise `ValueError` if they contradict the options, unless `check` is off.
         """
         return self._detect(heads, geometry, ())
 
-    def _detect(self, heads: Sequence[Tensor], geometry: Any, priors: tuple[Any, ...]) -> Any:
+    def _detect(
+        self, heads: Sequence[Tensor], geometry: Any, priors: tuple[Any, ...], others: tuple[Tensor, ...] = ()
+    ) -> Any:
+        """`priors` are the kernel's arguments, and `others` the tensors that they came from, if the call gave them."""
         flat: tuple[Any, ...] = ()
         key: tuple[Any, ...] = ()
         is_numpy = True
@@ -98,15 +112,20 @@ class Pipeline(Reader, Configured):
                 if not self._other_tensors:  # or else `__call__` has
                     self._check_if_large(*heads)
                 if gpu := gpu_holding(array):
-                    return self._detect_on(gpu, heads, geometry, priors)
-                array, is_numpy = self._stored(head, len(flat)).array, False
+                    return self._detect_on(gpu, heads, geometry, priors, others)
+                view, is_numpy = self._in_place(head, len(flat)), False
+                array, key = view.stored.array, key + (view.axes,)  # noqa: RUF005, for speed
                 bits = _BITS[dtype := array.dtype]
             flat += (array.ravel() if bits is dtype else array.ravel().view(bits),)
             key += (array.shape, dtype)
         call = self._calls.get(key) or self._calls.keep(key, self._prepare(heads))
-        kernel, sizes, unused_slots, mapping, settings, output_size, most_parts = call
+        kernel, sizes, unused_slots, mapping, settings, output_size, examined, most_parts, needs_copies = call
+        if needs_copies:
+            flat = tuple(self._stored(head, index).arguments[0].ravel() for index, head in enumerate(heads))
         if geometry is not None:
             mapping = picture_table(geometry, output_size.images), 1
+        if examined is not None and (geometry and getattr(geometry, "_input_size", ())) not in examined:
+            self._examine_once(examined, (*heads, *others), geometry)
         reused = thread.outputs
         outputs = (kernel and reused.pop(output_size, None)) or thread.new_outputs(output_size)
         if kernel:
@@ -121,15 +140,29 @@ class Pipeline(Reader, Configured):
             reused[output_size] = outputs
         return found
 
-    def _detect_on(self, gpu: Gpu, given: Sequence[Tensor], geometry: Any, priors: tuple[Any, ...]) -> Any:
+    def _in_place(self, head: Tensor, index: int) -> "_View":
+        """A transposed view is taken as it lies in memory, and any other strided array is copied."""
+        array: Any = unwrapped(head)
+        array = array if isinstance(array, list | tuple) else as_array(array, f"head {index}")
+        if axes := memory_order(array):
+            array = array.transpose(axes)
+        if isinstance(head, Quantized):
+            array = Quantized(array, head.scale, head.zero_point)
+        return _View(self._stored(array, index), axes)
+
+    def _detect_on(
+        self, gpu: Gpu, given: Sequence[Tensor], geometry: Any, priors: tuple[Any, ...], others: tuple[Tensor, ...]
+    ) -> Any:
         if len(given) > 1:
             gpu_of(**{f"head {index}": head for index, head in enumerate(given)})
         heads = [self._stored(head, index) for index, head in enumerate(given)]
         key = tuple((head.array.shape, head.array.dtype, head.arguments[1:]) for head in heads)
-        launch, size = self._launches.get(key) or self._launches.keep(key, self._prepare_launch(heads))
+        launch, size, examined = self._launches.get(key) or self._launches.keep(key, self._prepare_launch(heads, given))
         flat = [head.arguments[0].ravel() for head in heads]
         filler = next((one for one in flat if one.size), None)
         mapping = (_NO_PICTURES, 0) if geometry is None else (picture_table(geometry, size.images), 1)
+        if examined is not None:
+            self._examine_once(examined, (*given, *others), geometry)
         outputs, _ = launch.run(gpu, *flat, *[filler] * (MAX_TENSORS - len(flat)), *priors, *mapping)
         return gpu_results(outputs, size, self.padded, self.class_names, self._classes)
 
@@ -138,20 +171,25 @@ class Pipeline(Reader, Configured):
         return Memo()
 
     @cached_property
-    def _launches(self) -> Memo[Hashable, tuple[Launch, OutputSize]]:
+    def _launches(self) -> Memo[Hashable, tuple[Launch, OutputSize, Examined | None]]:
         return Memo()
 
     def _prepare(self, given: Sequence[Tensor]) -> _Call:
-        heads = [self._stored(head, index) for index, head in enumerate(given)]
-        kernel, reading, values = self._plan(heads)
+        views = [self._in_place(head, index) for index, head in enumerate(given)]
+        heads, arrays = [view.stored for view in views], [view.array for view in views]
+        reading, needs_copies = self._read([array.shape for array in arrays], given), False
+        if any(view.axes for view in views) and not is_empty(heads, reading):
+            if moved := in_memory(reading.runs, arrays, self._channels()):
+                reading = reading._replace(runs=moved[0], channels_first=moved[1])
+            needs_copies = not moved
+        kernel, values = self._plan(heads, reading)
         sizes, no_mapping = (self._columns, reading.anchors), (_placeholder((1, 3, 2), "float32"), 0)
         unused = [_placeholder((1,), STORED_DTYPES[heads[0].storage])] * (MAX_TENSORS - len(heads))
         if is_empty(heads, reading):
             return _Call(None, sizes, unused, no_mapping, (), reading.output_size)
         settings = tuple(prepared(one) if type(one) is np.ndarray else one for one in settings_of(kernel.name, values))
-        return _Call(
-            kernel, sizes, unused, no_mapping, settings, reading.output_size, self._parts(heads, reading, values)
-        )
+        examined, parts = self._examined(arrays), self._parts(heads, reading, values)
+        return _Call(kernel, sizes, unused, no_mapping, settings, reading.output_size, examined, parts, needs_copies)
 
     def _parts(self, heads: Sequence[Stored], reading: Reading, settings: dict[str, Any]) -> int:
         """Where an objectness rules anchors out, the scan reads only that, or its cache line."""
@@ -160,13 +198,16 @@ class Pipeline(Reader, Configured):
         shares_a_scan = not has_objectness and settings["activation"] != ACTIVATIONS.index("softmax")
         return detection_parts(images, images * reading.anchors * each, shares_a_scan)
 
-    def _prepare_launch(self, heads: Sequence[Stored]) -> tuple[Launch, OutputSize]:
-        kernel, reading, values = self._plan(heads)
-        return gpu_launch(kernel.name, reading.output_size, is_empty(heads, reading), values), reading.output_size
+    def _prepare_launch(
+        self, heads: Sequence[Stored], given: Sequence[Tensor]
+    ) -> tuple[Launch, OutputSize, Examined | None]:
+        reading = self._read([head.array.shape for head in heads], given)
+        (kernel, values), has_nothing = self._plan(heads, reading), is_empty(heads, reading)
+        examined = None if has_nothing else self._examined([head.array for head in heads])
+        return gpu_launch(kernel.name, reading.output_size, has_nothing, values), reading.output_size, examined
 
-    def _plan(self, heads: Sequence[Stored]) -> tuple[Kernel, Reading, dict[str, Any]]:
-        """The kernel, how it reads the heads, and its settings by name."""
-        reading = self._read([head.array.shape for head in heads])
+    def _plan(self, heads: Sequence[Stored], reading: Reading) -> tuple[Kernel, dict[str, Any]]:
+        """The kernel, and its settings by name."""
         storage, kinds = (
             heads[0].storage,
             {"float32": "float32", "float16": "float16", "q8": "8-bit", "q16": "int16 or uint16"},
@@ -181,7 +222,7 @@ class Pipeline(Reader, Configured):
             and len(self.quantization) > len(heads) + self._other_tensors
         ):
             raise ValueError(f"quantization has {len(self.quantization)} entries, for {len(heads)} tensors")
-        return self._kernel(storage), reading, self._all_settings(reading, [head.arguments[1:] for head in heads])
+        return self._kernel(storage), self._all_settings(reading, [head.arguments[1:] for head in heads])
 
     def _all_settings(self, reading: Reading, quantisations: Sequence[Sequence[float]]) -> dict[str, Any]:
         quantisation = np.zeros((MAX_TENSORS, 3), FLOAT32)

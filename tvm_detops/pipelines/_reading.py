@@ -1,17 +1,14 @@
 """How a pipeline reads a call's tensors: their layout, their storage, and the limits on their sizes."""
 
-import json
 import math
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
-from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from tvm_detops.ops._launch import batch_size
 from tvm_detops.ops._stored import Quantized, Stored, stored
+from tvm_detops.pipelines._axes import spellings
 from tvm_detops.pipelines._options import Options
 from tvm_detops.pipelines._outputs import OutputSize
 from tvm_detops.pipelines._runs import MisfitError, Run
@@ -27,9 +24,20 @@ class Reading(NamedTuple):
     channels_first: bool
     anchors: int
     output_size: OutputSize
+    shapes: Sequence[Shape]  # with a batch axis, and no spare one
+
+    @property
+    def tensors(self) -> list[int]:
+        return _used(self.runs)
 
 
 class Reader(Options):
+    _RANKS: ClassVar[tuple[int, ...]] = (3,)  # that a head may have, with its batch axis
+
+    def _channels(self) -> dict[str, int]:
+        """Of each role of an anchor, in the order in which a whole head has them."""
+        raise NotImplementedError
+
     def _runs(self, shapes: Sequence[Shape], channels_first: bool) -> list[Run]:
         """Raises `MisfitError` if the shapes do not fit in this layout."""
         raise NotImplementedError
@@ -38,9 +46,17 @@ class Reader(Options):
         """Other values of options that are often set wrongly, to try when the heads do not fit."""
         return {}
 
+    def _advice(self, misfit: MisfitError, shapes: Sequence[Shape], heads: Sequence[Tensor]) -> str:
+        raise NotImplementedError
+
     @property
     def _columns(self) -> int:
         return self._classes
+
+    @property
+    def _other_tensors(self) -> int:
+        """That a call takes after the heads."""
+        return 0
 
     def _stored(self, head: Tensor, index: int) -> Stored:
         name = f"head {index}"
@@ -64,16 +80,29 @@ class Reader(Options):
                     ) from None
         return stored(head, name)
 
-    def _read(self, shapes: Sequence[Shape]) -> Reading:
-        fitting, misfits = {}, []
-        layout = "nhwc" if all(len(shape) == 5 for shape in shapes) else self.layout  # five axes have only one layout
-        for channels_first in {"auto": (True, False), "nchw": (True,), "nhwc": (False,)}[layout]:
-            try:
-                fitting[channels_first] = self._runs(shapes, channels_first)
-            except MisfitError as misfit:
-                misfits.append(misfit)
-        if not fitting:
-            raise ValueError(f"{max(misfits, key=lambda misfit: misfit.fitting)}{self._other_causes(shapes)}")
+    def _read(self, shapes: Sequence[Shape], heads: Sequence[Tensor] = ()) -> Reading:
+        """The `heads` themselves, if they are at hand, make for surer advice when they do not fit."""
+        try:
+            return self._fit(shapes)
+        except MisfitError as misfit:
+            raise ValueError(f"{misfit}{self._advice(misfit, shapes, heads)}") from None
+
+    def _fit(self, given: Sequence[Shape]) -> Reading:
+        misfits: list[MisfitError] = []
+        for shapes, gained_batch in dict.fromkeys(spellings(given, self._RANKS)):
+            fitting = {}
+            layout = "nhwc" if all(len(shape) == 5 for shape in shapes) else self.layout  # five axes have one layout
+            for channels_first in {"auto": (True, False), "nchw": (True,), "nhwc": (False,)}[layout]:
+                try:
+                    fitting[channels_first] = self._runs(shapes, channels_first)
+                except MisfitError as misfit:
+                    misfits.append(misfit)
+            # A batch of flattened heads must not pass for one image's long, thin grid.
+            if fitting and not (gained_batch and all(map(_is_thin, fitting.values()))):
+                return self._reading(shapes, fitting)
+        raise max(misfits, key=lambda misfit: misfit.fitting)
+
+    def _reading(self, shapes: Sequence[Shape], fitting: dict[bool, list[Run]]) -> Reading:
         (channels_first, runs), *others = fitting.items()
         if others and others[0][1] != runs and all(map(math.prod, shapes)):
             raise ValueError(f'heads of the shapes {list(shapes)} fit both layouts; set layout to "nchw" or "nhwc"')
@@ -81,14 +110,7 @@ class Reader(Options):
         if len({shapes[index][0] for index in used}) > 1:
             raise ValueError(f"all heads must have the same batch size, not {[shapes[index][0] for index in used]}")
         anchors = sum(run.anchors for run in runs)
-        return Reading(runs, channels_first, anchors, self._output_size(shapes, shapes[used[0]][0], anchors))
-
-    def _other_causes(self, shapes: Sequence[Shape]) -> str:
-        for (name, value), channels_first in product(self._alternatives().items(), (True, False)):
-            with suppress(ValueError):
-                replace(self, **{name: value})._runs(shapes, channels_first)
-                return f". The heads also fit with {name} = {json.dumps(value)}"
-        return ""
+        return Reading(runs, channels_first, anchors, self._output_size(shapes, shapes[used[0]][0], anchors), shapes)
 
     def _output_size(self, shapes: Sequence[Shape], images: int, anchors: int) -> OutputSize:
         check_limit("the number of heads", len(shapes), MAX_TENSORS)
@@ -104,11 +126,15 @@ class Reader(Options):
         return OutputSize(batch_size(images), rows, self.keypoints, self.keypoint_values, self.extra_channels)
 
 
+def _is_thin(runs: Sequence[Run]) -> bool:
+    return any(run.width**2 > 16 * max(run.anchors, 1) for run in runs)
+
+
 def _used(runs: Sequence[Run]) -> list[int]:
     """The tensors that are read."""
     return sorted({place.tensor for run in runs for place in run.places.values()})
 
 
 def is_empty(heads: Sequence[Stored], reading: Reading) -> bool:
-    sizes = (heads[index].array.size for index in _used(reading.runs))
+    sizes = (heads[index].array.size for index in reading.tensors)
     return not all((*reading.output_size[:2], reading.anchors, *sizes))

@@ -12,11 +12,14 @@ from tvm_detops.spec.plans.heads import ROLES
 
 
 class MisfitError(ValueError):
-    """The tensors do not fit in one layout. `fitting` counts the checks that they passed, to pick the best message."""
+    """The tensors do not fit in one layout. `fitting` counts the checks that they passed, to pick the best message.
 
-    def __init__(self, message: str, fitting: int = 0) -> None:
+    They would fit with as many `classes`, if that is given.
+    """
+
+    def __init__(self, message: str, fitting: int = 0, classes: int | None = None) -> None:
         super().__init__(message)
-        self.fitting = fitting
+        self.fitting, self.classes = fitting, classes
 
 
 class Place(NamedTuple):
@@ -64,27 +67,18 @@ def view(index: int, shape: Shape, expected: Expected, channels_first: bool) -> 
         return View(Place(index, 0, math.prod(shape[1:]), *steps), grid)
     positions = "H, W" if (len(shape) if len(shape) in expected.ranks else expected.ranks[0]) == 4 else "anchors"
     wanted = f"{expected.channels}, {positions}" if channels_first else f"{positions}, {expected.channels}"
-    cause, weight = _cause(shape, expected, channels_first)
-    message = f"head {index} must have the shape (N, {wanted}) {expected.reason}, not {shape}{cause}"
-    raise MisfitError(message, index * 4 + weight)
-
-
-def _cause(shape: Shape, expected: Expected, channels_first: bool) -> tuple[str, int]:
-    """And how well it explains the shape, from 0 to 3."""
+    message = f"head {index} must have the shape (N, {wanted}) {expected.reason}, not {shape}"
     if len(shape) not in expected.ranks:
-        lacks_batch = len(shape) + 1 in expected.ranks and expected.channels in shape
-        return "; it seems to lack the batch axis" * lacks_batch, 0
+        raise MisfitError(message, index * 4)
     given, other = (shape[1], shape[-1]) if channels_first else (shape[-1], shape[1])
     if other == expected.channels:
-        return (
-            f"; it seems to be {'NHWC' if channels_first else 'NCHW'}, so check `layout`, which holds for all heads",
-            0,
-        )
+        cause = f"it seems to be {'NHWC' if channels_first else 'NCHW'}, so check `layout`, which holds for all heads"
+        raise MisfitError(f"{message}; {cause}", index * 4)
     count = float(expected.classes_for(given)) if expected.classes_for else 0.0
     if count >= 1 and count.is_integer():
         is_likelier = given <= other if len(shape) == 3 else shape[2] != given
-        return f"; that fits num_classes = {count:.0f}", 2 + is_likelier
-    return "; check the class count and the order of the heads", 1
+        raise MisfitError(message, index * 4 + 2 + is_likelier, int(count))
+    raise MisfitError(f"{message}; check the class count and the order of the heads", index * 4 + 1)
 
 
 def check_grids(grids: Sequence[Shape], strides: Sequence[int]) -> None:

@@ -1,9 +1,10 @@
 """The pipeline for SSD and its relatives."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from tvm_detops.pipelines._ssd_priors import Priors
 from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.tensors import Shape, Tensor, shape_of
 from tvm_detops.spec.plans.heads import ACTIVATIONS
+
+if TYPE_CHECKING:
+    from tvm_detops.pipelines._checks.evidence import Contradiction, Evidence, Size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +102,8 @@ class SsdPipeline(Pipeline):
         bits, *quantisation = as_bytes(read, "priors")
         if not type(read.array) is type(unwrapped(heads[0])) is np.ndarray:
             gpu_of(**{"head 0": heads[0], "priors": heads[2]})
-        return self._detect(heads[:2], geometry, (bits.reshape(*bits.shape[-2:]), *quantisation))
+        rows = bits if bits.ndim == 2 else bits.reshape(bits.size // bits.shape[-1], bits.shape[-1])
+        return self._detect(heads[:2], geometry, (rows, *quantisation), heads[2:])
 
     def output_shapes(self, *heads: Shape) -> tuple[Shape, ...]:
         self._check_count(len(heads))
@@ -128,13 +133,16 @@ class SsdPipeline(Pipeline):
     def _check_priors(self, priors: Shape, deltas: Shape, scores: Shape) -> None:
         if (key := (priors, deltas, scores)) not in self._checked_priors:
             count = self._read((deltas, scores)).anchors
-            if priors not in ((count, 4), (1, count, 4)):
+            if priors[-1:] != (4,) or math.prod(priors) != 4 * count:
                 raise ValueError(f"priors must have the shape {(count, 4)}, one for each anchor, not {priors}")
             self._checked_priors.keep(key, True)
 
     @cached_property
     def _checked_priors(self) -> Memo[tuple[Shape, ...], bool]:
         return Memo()
+
+    def _channels(self) -> dict[str, int]:
+        return {"boxes": 4, "extras": self._extra_width, "classes": self._columns}
 
     def _runs(self, shapes: Sequence[Shape], channels_first: bool) -> list[Run]:
         if len(shapes) != 2:
@@ -153,6 +161,16 @@ class SsdPipeline(Pipeline):
                 f"the heads have {deltas.cells} anchors, but priors and input_size give {self._prior_count}", 99
             )
         return [Run(deltas.cells, in_sequence(deltas.place, sizes) | {"classes": scores.place})]
+
+    def _contradictions(self, evidence: "Evidence", is_mapped: bool) -> Iterator["Contradiction"]:
+        from tvm_detops.pipelines._checks import ssd
+
+        return ssd.contradictions(self, evidence)
+
+    def _size_contradictions(self, evidence: "Evidence", size: "Size") -> Iterator["Contradiction"]:
+        from tvm_detops.pipelines._checks import sizes
+
+        return sizes.against_fractions(self._size, size)
 
     def _settings(self) -> dict[str, Any]:
         y_first = self.axis_order == "yx"

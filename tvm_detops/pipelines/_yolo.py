@@ -1,9 +1,9 @@
 """The pipeline for anchor-based YOLO."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.pipelines._geometry import pair
@@ -12,6 +12,9 @@ from tvm_detops.pipelines._options import instance_of, positive_integer
 from tvm_detops.pipelines._runs import Expected, MisfitError, Place, Run, check_grids, in_sequence, view
 from tvm_detops.runtime.tensors import Shape
 from tvm_detops.spec.plans.heads import ACTIVATIONS, MAX_TENSORS
+
+if TYPE_CHECKING:
+    from tvm_detops.pipelines._checks.evidence import Contradiction, Evidence
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class YoloPipeline(GridPipeline):
     """
 
     _FAMILY = "yolo"
+    _RANKS = (4, 5)
 
     heads: Sequence[YoloHead]
     box_coding: str = "yolov3"
@@ -79,15 +83,14 @@ class YoloPipeline(GridPipeline):
     def _objectness_is_score(self) -> bool:
         return self.ignores_lone_class and self._classes == 1
 
+    def _channels(self) -> dict[str, int]:
+        return {"boxes": 4, "objectness": 1, "classes": self._classes, "extras": self._extra_width}
+
     def _runs(self, shapes: Sequence[Shape], channels_first: bool) -> list[Run]:
         strides = [head.stride for head in self.heads]
         if len(shapes) != len(strides):
             raise MisfitError(f"the pipeline takes {len(strides)} heads, with strides {strides}, not {len(shapes)}")
-        sizes, runs, grids = (
-            {"boxes": 4, "objectness": 1, "classes": self._classes, "extras": self._extra_width},
-            [],
-            [],
-        )
+        sizes, runs, grids = self._channels(), [], []
         for index, (head, shape) in enumerate(zip(self.heads, shapes, strict=True)):
             (height, width), starts, first = self._anchor_starts(index, shape, sum(sizes.values()), channels_first)
             scale_x_y = head.scale_x_y or (2.0 if self.box_coding == "yolov5" else 1.0)
@@ -108,12 +111,11 @@ class YoloPipeline(GridPipeline):
         reason = f"for {count} anchors and {self._classes} classes"
         if len(shape) == 5 and not has_iou:
             if (shape[1], shape[4]) != (count, each):
-                fits = f"; that fits num_classes = {shape[4] - each + self._classes}" * (
-                    shape[1] == count and shape[4] > each - self._classes
-                )
+                classes = shape[4] - each + self._classes
                 raise MisfitError(
-                    f"head {index} must have the shape (N, {count}, H, W, {each}) {reason}, not {shape}{fits}",
-                    index * 4 + 2,
+                    f"head {index} must have the shape (N, {count}, H, W, {each}) {reason}, not {shape}",
+                    index * 4 + 2 * (shape[1] == count),
+                    classes if shape[1] == count and classes > 0 else None,
                 )
             if channels_first:
                 raise MisfitError(
@@ -126,6 +128,11 @@ class YoloPipeline(GridPipeline):
         )
         first, grid = view(index, shape, expected, channels_first)
         return grid, [first.moved(channels=count * has_iou + anchor * each) for anchor in range(count)], first
+
+    def _contradictions(self, evidence: "Evidence", is_mapped: bool) -> Iterator["Contradiction"]:
+        from tvm_detops.pipelines._checks import grids
+
+        return grids.yolo(self, evidence)
 
     def _settings(self) -> dict[str, Any]:
         return {

@@ -54,6 +54,10 @@ class Gpu:
         """It has arrived when this returns."""
         raise NotImplementedError
 
+    def download(self, tensor: Any) -> Any:
+        """As a NumPy array, for which it waits."""
+        raise NotImplementedError
+
     def is_capturing(self) -> bool:
         raise NotImplementedError
 
@@ -95,6 +99,9 @@ class _Torch(Gpu):
     def upload(self, table: Any) -> Any:
         return self.library.from_numpy(table).to(self._device)
 
+    def download(self, tensor: Any) -> Any:
+        return tensor.cpu().numpy()
+
     def is_capturing(self) -> bool:
         return bool(self.library.cuda.is_current_stream_capturing())
 
@@ -124,6 +131,9 @@ class _Cupy(Gpu):
         tensor.set(np.asarray(table, order="C"))
         self.library.cuda.get_current_stream().synchronize()
         return tensor
+
+    def download(self, tensor: Any) -> Any:
+        return tensor.get()
 
     def is_capturing(self) -> bool:
         return bool(self.library.cuda.get_current_stream().is_capturing())

@@ -1,0 +1,1 @@
+"""Signs that a model's outputs contradict its pipeline. Nothing here computes a result, so it may use NumPy."""

@@ -1,0 +1,192 @@
+"""What the outputs of an export that decodes its own boxes must look like."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tvm_detops.pipelines._checks.evidence import (
+    MANY,
+    Contradiction,
+    Evidence,
+    Size,
+    Values,
+    correlation,
+    quantile,
+    spelt,
+)
+from tvm_detops.pipelines._checks.finished_rows import finished_rows
+from tvm_detops.pipelines._checks.pyramids import (
+    USUAL_STRIDES,
+    Pyramid,
+    are_near,
+    centres_of,
+    pyramids_at,
+    pyramids_with,
+)
+from tvm_detops.pipelines._checks.scores import ready_scores
+from tvm_detops.pipelines._checks.sizes import GEOMETRY, SMALLEST_INPUT, against_fractions, wrong_size
+from tvm_detops.spec.plans.sources import BOX_FORMATS
+
+if TYPE_CHECKING:
+    from tvm_detops.pipelines._decoded import DecodedPipeline
+
+LARGEST_FRACTION = 2.0
+SMALLEST_IN_PIXELS = 4.0
+FEWEST_OF_A_GRID = 1000  # anchors; a shorter list that has a pyramid's length may well have been filtered
+
+
+def contradictions(pipeline: "DecodedPipeline", evidence: Evidence, is_mapped: bool) -> Iterator[Contradiction]:
+    yield from finished_rows(evidence.outputs, pipeline.box_format == "xyxy")
+    yield from ready_scores(pipeline, evidence, [])
+    yield from _objectness(pipeline, evidence)
+    if not len(evidence.live):
+        return
+    yield from _units(pipeline, evidence, is_mapped)
+    yield from _format(pipeline, evidence)
+    yield from _keypoint_units(pipeline, evidence)
+    if pipeline.box_units == "fractions":
+        yield from _size(pipeline, evidence, pipeline._units(), "input_size is")
+
+
+def _objectness(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Contradiction]:
+    """Beside an objectness, the classes say what an object would be, and so add up to about 1 even where none is."""
+    scores = evidence.scores
+    if not evidence.is_dense("classes") or scores.shape[1] < 2:
+        return
+    if pipeline.objectness:
+        if quantile(scores[:, 1:].ravel()) < 1e-5 and not pipeline._objectness_is_score:
+            both = np.c_[evidence.first("objectness", 1), evidence.first("classes", pipeline._classes).max(axis=1)]
+            confident = both[both.max(axis=1) > 0.5]
+            if len(confident) >= 3 and confident.min(axis=1).max() < 0.02:
+                yield Contradiction(
+                    "the objectness and the class scores are never high together, so the fifth channel is a class",
+                    [{"objectness": False, "num_classes": pipeline._classes + 1}],
+                )
+    elif (scores[:, 0] == 1).all() or (quantile(scores[:, 0]) < 2e-3 and _are_conditional(scores[:, 1:])):
+        yield Contradiction(
+            "most anchors would pass, because the fifth channel is an objectness",
+            [{"objectness": True, "num_classes": pipeline._classes - 1}],
+        )
+
+
+def _are_conditional(classes: Values) -> bool:
+    return bool(0.3 < quantile(classes.sum(axis=1)) < 3 and quantile(classes.ravel()) > 1e-4)
+
+
+def _units(pipeline: "DecodedPipeline", evidence: Evidence, is_mapped: bool) -> Iterator[Contradiction]:
+    boxes = evidence.boxes[evidence.live]
+    reach = quantile(np.abs(boxes).max(axis=1))
+    # As fractions, many would lie outside the input and most would fill it.
+    are_raw = (np.abs(boxes[:, :2] - 0.5) > 0.6).mean() > 0.02 and quantile(boxes[:, 2]) > 0.7
+    are_raw = are_raw and reach < SMALLEST_IN_PIXELS and evidence.is_dense("boxes")
+    if are_raw and not _own_pyramid(pipeline, evidence, True):
+        yield Contradiction(
+            "the boxes are small offsets around 0, so they have not been decoded",
+            otherwise='if the model is a YOLOX, start from the preset yolox, which has family = "yolox"',
+        )
+    if pipeline.box_units == "fractions":
+        if reach > SMALLEST_IN_PIXELS:
+            yield Contradiction(f"the boxes reach {reach:.0f}, so they are no fractions", [{"box_units": "pixels"}])
+        return
+    # A short list with no sizes given may be meant to stay in fractions, and a box of whole numbers is in pixels.
+    matters = is_mapped or pipeline.input_size or evidence.anchors >= MANY
+    if matters and max(reach, np.abs(boxes[:, :2]).max()) <= LARGEST_FRACTION and (boxes != np.round(boxes)).any():
+        yield Contradiction(
+            "every box lies within 2 pixels of the corner, so the boxes are fractions of the input",
+            [{"box_units": "fractions"}],
+            'set box_units = "fractions", and input_size to the network\'s width and height',
+        )
+
+
+def _own_pyramid(pipeline: "DecodedPipeline", evidence: Evidence, in_fractions: bool) -> Pyramid | None:
+    """The one on whose cells the boxes lie, in any format."""
+    centres = [centres_of(evidence.sample("boxes"), name) for name in (pipeline.box_format, *BOX_FORMATS)]
+    usual = pyramids_at(pipeline.input_size, evidence.anchors) if pipeline.input_size else ()
+    for pyramid in chain(usual, pyramids_with(evidence.anchors)):
+        if any(are_near(pyramid.offsets(evidence.sampled, one, in_fractions)) for one in centres):
+            return pyramid
+    return None
+
+
+def _format(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Contradiction]:
+    in_fractions, own = pipeline.box_units == "fractions", pipeline.box_format
+    if evidence.is_dense("boxes") and (pyramid := _own_pyramid(pipeline, evidence, in_fractions)):
+        boxes = evidence.sample("boxes")
+        shifts = {
+            name: np.abs(quantile(pyramid.offsets(evidence.sampled, centres_of(boxes, name), in_fractions))).max()
+            for name in BOX_FORMATS
+        }
+        best = min(shifts, key=shifts.__getitem__)
+        if shifts[own] > max(0.75, 3 * shifts[best]) and shifts[best] < 0.6:
+            yield Contradiction(f'read as "{own}", the boxes lie off their anchors\' cells', [{"box_format": best}])
+    elif own == "xyxy":
+        boxes = evidence.boxes[evidence.live]
+        flipped = (boxes[:, 2:] < boxes[:, :2]).any(axis=1).mean()
+        if (len(boxes) >= 8 and flipped > 0.8) or (evidence.anchors >= MANY and flipped == 1):
+            yield Contradiction(
+                'read as "xyxy", the boxes end before they begin',
+                otherwise='set box_format to "cxcywh" if they start with their centres, or "xywh" if with a corner',
+            )
+
+
+def _keypoint_units(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Contradiction]:
+    if not pipeline.keypoints:
+        return
+    points = np.abs(evidence.first("extras", 2)[evidence.live])
+    if not len(points := points[points.any(axis=1) & np.isfinite(points).all(axis=1)]):
+        return
+    if pipeline.box_units == "fractions" and quantile(points.max(axis=1)) > SMALLEST_IN_PIXELS:
+        yield Contradiction(
+            "the boxes are fractions and the keypoints pixels, but box_units holds for both",
+            otherwise="divide the keypoints' x and y by the input's width and height first",
+        )
+    if pipeline.box_units == "pixels" and points.max() <= LARGEST_FRACTION and _follow_the_boxes(evidence):
+        yield Contradiction(
+            "the boxes are pixels and the keypoints fractions, but box_units holds for both",
+            otherwise="multiply the keypoints' x and y by the input's width and height first",
+        )
+
+
+def _follow_the_boxes(evidence: Evidence) -> bool:
+    points, boxes = evidence.sample("extras")[:, 0], evidence.sample("boxes")[:, 0]
+    return evidence.is_dense("extras") and quantile(boxes) > SMALLEST_IN_PIXELS and correlation(points, boxes) > 0.9
+
+
+def geometry_contradictions(pipeline: "DecodedPipeline", evidence: Evidence, size: Size) -> Iterator[Contradiction]:
+    yield from _size(pipeline, evidence, size, GEOMETRY)
+    if pipeline.box_units == "fractions":
+        yield from against_fractions(pipeline._units(), size)
+
+
+def _size(pipeline: "DecodedPipeline", evidence: Evidence, size: Size, subject: str) -> Iterator[Contradiction]:
+    """Boxes that were filtered, or come from grids that we do not know, contradict no size."""
+    if evidence.anchors < MANY or max(size) < SMALLEST_INPUT:
+        return
+    is_dense, in_fractions = evidence.is_dense("boxes"), pipeline.box_units == "fractions"
+    anchors = evidence.sampled if is_dense else evidence.live
+    centres = centres_of(evidence.boxes[anchors], pipeline.box_format)
+
+    def has_boxes(pyramid: Pyramid) -> bool:
+        return bool(len(anchors)) and are_near(pyramid.offsets(anchors, centres, in_fractions), 2.5 if is_dense else 1)
+
+    def holds_centres(room: Size) -> bool:
+        return in_fractions or bool((centres <= room).all())
+
+    stated = list(pyramids_at(size, evidence.anchors))
+    if any(map(has_boxes, stated)):
+        return
+    others = [one for one in pyramids_with(evidence.anchors) if tuple(one.size) != tuple(size)]
+    found, turned = [one.size for one in others if has_boxes(one)], tuple(size[::-1])
+    if not is_dense and stated:  # a box made by hand may be on any anchor, and so be on another grid's by chance
+        found = [one for one in found if one == turned or not holds_centres(size)]
+        found += [turned] * (holds_centres(turned) and not holds_centres(size))
+    elif not is_dense and evidence.anchors < FEWEST_OF_A_GRID:
+        found = []
+    elif not is_dense and not (len(anchors) > 1 and anchors[-1] == len(anchors) - 1):  # or it is a padded list
+        usual = [one.size for one in others if one.strides in USUAL_STRIDES]
+        found += [one for one in usual if one[0] * size[1] == one[1] * size[0]]
+    if found:
+        cause = f"{subject} {spelt(size)}, but the {evidence.anchors} anchors are those of {spelt(found[0])}"
+        yield wrong_size(cause, size, found[0])

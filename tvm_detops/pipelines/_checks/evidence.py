@@ -1,0 +1,122 @@
+"""One image's outputs, as a pipeline reads them."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from tvm_detops.pipelines._runs import Run
+
+Values: TypeAlias = NDArray[Any]
+Keys: TypeAlias = Mapping[str, Any]
+Size: TypeAlias = Sequence[float]  # width and height
+
+SAMPLED = 509  # anchors; a prime, so that they fall in no one column of a grid
+MANY = 256  # anchors; fewer may have been made by hand, and have no statistics
+
+
+class Contradiction(NamedTuple):
+    cause: str
+    mends: Sequence[Keys] = ()  # one is advised only if the outputs agree with it
+    otherwise: str = ""  # what to say if none is
+
+
+class Output(NamedTuple):
+    """A tensor on the host."""
+
+    array: Values
+    scale: float | None = None  # if it is quantised
+    zero_point: int = 0
+    had_integers: bool = False  # and so was converted
+
+    def real(self, codes: Values) -> Values:
+        values = codes.astype(np.float32, copy=False)
+        return values if self.scale is None else (values - self.zero_point) * np.float32(self.scale)
+
+
+class Evidence:
+    """A role's values are [anchors, channels]."""
+
+    def __init__(self, runs: Sequence[Run], channels: Mapping[str, int], outputs: Sequence[Output], image: int) -> None:
+        self.runs, self.outputs, self.image, self._channels = runs, outputs, image, channels
+        self.anchors = sum(run.anchors for run in runs)
+        self.sampled = np.linspace(0, self.anchors - 1, min(self.anchors, SAMPLED)).astype(int)
+        self._samples: dict[str, Values] = {}
+
+    def _stored(self, role: str) -> list[tuple[Output, Values]]:
+        views = []
+        for run in self.runs if self._channels.get(role) else ():
+            tensor, start, image_step, *steps = run.places[role]
+            flat = self.outputs[tensor].array.reshape(-1)[start + self.image * image_step :]
+            view = as_strided(flat, (run.anchors, self._channels[role]), [step * flat.itemsize for step in steps])
+            views.append((self.outputs[tensor], view))
+        return views
+
+    def tensors(self, role: str) -> list[Output]:
+        return [output for output, _ in self._stored(role)]
+
+    def first(self, role: str, channels: int) -> Values:
+        """Of every anchor."""
+        return np.concatenate([output.real(view[:, :channels]) for output, view in self._stored(role)])
+
+    def sample(self, role: str) -> Values:
+        """Of anchors that are spread evenly over all."""
+        if role not in self._samples:
+            parts, first = [np.empty((0, self._channels.get(role, 0)), np.float32)], 0
+            for output, view in self._stored(role):
+                own = self.sampled[(self.sampled >= first) & (self.sampled < first + len(view))]
+                parts.append(output.real(view[own - first]))
+                first += len(view)
+            self._samples[role] = np.concatenate(parts) if first else np.empty((len(self.sampled), 0), np.float32)
+        return self._samples[role]
+
+    def is_dense(self, role: str) -> bool:
+        """Whether most anchors have values of their own, as they do from a network."""
+        sample = self.sample(role)
+        return self.anchors >= MANY and (np.abs(np.diff(sample, axis=0)) > 0).any(axis=1).mean() > 0.5
+
+    @cached_property
+    def scores(self) -> Values:
+        """A sample of any objectness, and then the classes."""
+        return np.hstack([self.sample("objectness"), self.sample("classes")])
+
+    @cached_property
+    def score_range(self) -> Values:
+        """The least and the greatest finite value in each channel of `scores`, over every anchor; or else NaN."""
+        roles = [stored for role in ("objectness", "classes") if (stored := self._stored(role))]
+        return np.hstack(
+            [_extremes(np.concatenate([output.real(_extremes(view)) for output, view in stored])) for stored in roles]
+        )
+
+    @cached_property
+    def boxes(self) -> Values:
+        """The first four channels of every anchor's box."""
+        return self.first("boxes", 4)
+
+    @cached_property
+    def live(self) -> Values:
+        """The anchors that have a box, and are no padding."""
+        return np.flatnonzero(self.boxes.any(axis=1) & np.isfinite(self.boxes).all(axis=1))
+
+
+def _extremes(values: Values) -> Values:
+    values = values.astype(np.float32) if values.dtype == np.float16 else values  # in which NumPy compares slowly
+    extremes = np.stack([np.fmin.reduce(values), np.fmax.reduce(values)])
+    return _extremes(np.where(np.isinf(values), np.nan, values)) if np.isinf(extremes).any() else extremes
+
+
+def quantile(values: Values, share: float = 0.5) -> Any:
+    """Along the first axis, with NaN as the greatest. NumPy's own takes longer to import than a whole check."""
+    return np.sort(values, axis=0)[int(len(values) * share)]
+
+
+def correlation(first: Values, second: Values) -> float:
+    """NaN if either is constant."""
+    return float(((first - first.mean()) * (second - second.mean())).mean() / (first.std() * second.std()))
+
+
+def spelt(size: Size) -> str:
+    return f"{size[0]:g} x {size[1]:g}"

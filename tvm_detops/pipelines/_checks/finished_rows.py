@@ -1,0 +1,39 @@
+"""The output of an end-to-end export: a few hundred rows of box, score and class, best first."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tvm_detops.pipelines._checks.evidence import Contradiction, Output
+from tvm_detops.runtime.tensors import Shape
+
+USUAL_ROWS = range(100, 1001)
+USUAL_COLUMNS = (6, 7, 38, 57)  # alone, or with an angle, mask coefficients or 17 keypoints
+REMEDY = "no pipeline reads those, and they need none: keep the rows whose score is high enough"
+WHAT = "end-to-end rows (box, score, class), as YOLO26, YOLOv10 and exports with NMS give"
+
+
+def may_be_finished(shapes: Sequence[Shape]) -> bool:
+    return len(shapes) == 1 and len(shape := shapes[0]) > 1 and shape[-2] in USUAL_ROWS and shape[-1] in USUAL_COLUMNS
+
+
+def finished_rows(outputs: Sequence[Output], reads_corners: bool) -> Iterator[Contradiction]:
+    """If all are of class 0, such rows are what two classes' scores would be. Corners then tell them apart."""
+    output = outputs[0]
+    shape = [side for side in output.array.shape if side != 1]
+    if len(outputs) != 1 or len(shape) < 2 or shape[-1] < 6 or shape[-2] > max(USUAL_ROWS):
+        return
+    images = output.array.reshape(-1, *shape[-2:])
+    rows = output.real(next((image for image in images if image.any()), images[0])[:, :6])
+    is_used = np.count_nonzero(rows, axis=1) > 0
+    boxes, scores, classes = rows[is_used, :4], rows[is_used, 4], rows[is_used, 5]
+    if not len(scores) or not is_used[: len(scores)].all() or (np.diff(scores) > 0).any():
+        return
+    if scores.max() > 1 or scores.max() <= 0 or scores.min() < 0 or classes.min() < 0:
+        return
+    if (np.abs(classes - np.round(classes)) > min((output.scale or 0) / 2, 0.25)).any():
+        return
+    are_corners = (boxes[:, 2:] >= boxes[:, :2]).all()
+    is_usual = may_be_finished([tuple(shape)])
+    if classes.max() > 1.5 or (is_usual and (classes.max() > 0.5 or (are_corners and not reads_corners))):
+        yield Contradiction(f"these are {WHAT}", otherwise=REMEDY)

@@ -1,0 +1,88 @@
+"""What an SSD's scores, deltas and priors must look like."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tvm_detops.pipelines._checks.evidence import Contradiction, Evidence, Values, correlation, quantile
+from tvm_detops.pipelines._checks.scores import adds_up_to_one, logits, ready_scores
+from tvm_detops.pipelines._checks.sizes import SMALLEST_INPUT
+
+if TYPE_CHECKING:
+    from tvm_detops.pipelines._ssd import SsdPipeline
+
+FEWEST_PRIORS = 32
+
+
+def contradictions(pipeline: "SsdPipeline", evidence: Evidence) -> Iterator[Contradiction]:
+    yield from _order(pipeline, evidence)
+    yield from _scores(pipeline, evidence)
+    yield from _deltas(pipeline, evidence)
+    if not pipeline.priors and evidence.anchors >= FEWEST_PRIORS:
+        priors = evidence.outputs[2]
+        yield from _priors(pipeline, evidence, priors.real(priors.array.reshape(-1, 4)))
+
+
+def _order(pipeline: "SsdPipeline", evidence: Evidence) -> Iterator[Contradiction]:
+    """Where both tensors have one shape. Deltas lie around 0, and a softmax's background does not."""
+    deltas, scores = evidence.sample("boxes"), evidence.sample("classes")
+    if deltas.shape != scores.shape or pipeline.size_coding != "exp" or not evidence.is_dense("classes"):
+        return
+    are_ready = deltas.min() >= 0 and deltas.max() <= 1 and scores.min() < -0.1 and pipeline.activation == "none"
+    are_logits = quantile(deltas)[1:].max() < -2.5 and np.abs(quantile(scores)).max() < 1.5
+    if evidence.is_dense("boxes") and (are_ready or are_logits):
+        yield Contradiction("the first tensor holds the scores", otherwise="pass the deltas first, and then the scores")
+
+
+def _scores(pipeline: "SsdPipeline", evidence: Evidence) -> Iterator[Contradiction]:
+    scores, is_dense = evidence.sample("classes"), evidence.is_dense("classes")
+    first_leads = scores.shape[1] > 1 and (scores.argmax(axis=1) == 0).mean() > 0.8
+    if pipeline.activation == "none":
+        yield from ready_scores(pipeline, evidence, [{"activation": "softmax" if first_leads else "sigmoid"}])
+    else:
+        yield from logits(pipeline, evidence, {"activation": "none"}, 0.5 * (pipeline.activation == "sigmoid"))
+    if pipeline.activation == "softmax":
+        if scores.shape[1] == 1:
+            yield Contradiction("the softmax of a single column is always 1", [{"activation": "sigmoid"}])
+        if is_dense and not first_leads and quantile(scores.max(axis=1)) < -2:
+            yield Contradiction(
+                "every column of logits is far below 0, and none stands out as a softmax's background",
+                [{"activation": "sigmoid"}],
+            )
+    is_softmax = pipeline.activation == "softmax" or adds_up_to_one(evidence)
+    if pipeline.background == "none" and is_dense and first_leads and is_softmax:
+        yield Contradiction(
+            "class 0 would pass on nearly every anchor, so it is the background", [{"background": "class_0"}]
+        )
+
+
+def _deltas(pipeline: "SsdPipeline", evidence: Evidence) -> Iterator[Contradiction]:
+    if pipeline.size_coding == "exp" and evidence.is_dense("boxes"):
+        growth = quantile(evidence.sample("boxes")[:, 2:] * pipeline.variances[2:])
+        if growth.min() > 3:
+            yield Contradiction(
+                f"most boxes would be over {np.exp(min(growth.min(), 20)):.0f} times as long as their priors",
+                otherwise="check variances and size_coding against the model's; the preset mediapipe-face has its own",
+            )
+
+
+def _priors(pipeline: "SsdPipeline", evidence: Evidence, priors: Values) -> Iterator[Contradiction]:
+    if quantile(np.abs(priors).max(axis=1)) > 4 and max(pipeline._size) >= SMALLEST_INPUT:
+        yield Contradiction(
+            "the priors are in pixels", otherwise="divide them by the input's width and height, or give their scale"
+        )
+    is_ordered = (priors[:, 2:] > priors[:, :2]).all(axis=1).mean()
+    if pipeline.prior_format == "corners" and is_ordered < 0.5:
+        yield Contradiction("read as corners, the priors end before they begin", [{"prior_format": "centres"}])
+    if pipeline.prior_format == "centres" and is_ordered == 1 and correlation(priors[:, 0], priors[:, 2]) > 0.5:
+        yield Contradiction("the priors' sizes grow with their places, as corners do", [{"prior_format": "corners"}])
+    centres = priors[:, :2] if pipeline.prior_format == "centres" else (priors[:, :2] + priors[:, 2:]) / 2
+    # A network flattens its maps row by row, so x moves far more often than y.
+    moves = (np.abs(np.diff(centres, axis=0)) > 2e-3).sum(axis=0)
+    x_moves, y_moves = moves if pipeline.axis_order == "xy" else moves[::-1]
+    if evidence.is_dense("boxes") and evidence.is_dense("classes") and y_moves > 4 * x_moves > 0:
+        yield Contradiction(
+            "the priors would run down columns and not along rows, so every box would be transposed",
+            [{"axis_order": pipeline.axis_order[::-1]}],
+        )
