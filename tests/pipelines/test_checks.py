@@ -15,6 +15,7 @@ from references.stages import sigmoid
 import tvm_detops as detops
 from tvm_detops import Geometry, Quantized
 from tvm_detops.pipelines._presets import presets
+from tvm_detops.runtime.gpu.libraries import gpu_holding
 
 FRACTIONS, V5 = {"box_units": "fractions"}, {"objectness": True, "per_cell": 3}
 EXPORTS = [
@@ -298,6 +299,45 @@ def test_a_running_stream_is_never_stopped(backend):
 def test_nor_is_one_whose_scale_changes():
     pipeline, codes = detops.DecodedPipeline(num_classes=1), np.uint8([[[200], [200], [90], [90], [9]]])
     assert [pipeline(Quantized(codes, scale))[0].scores[0] for scale in (1 / 16, 1)] == [9 / 16, 9]
+
+
+def test_the_command_refuses_too(command):
+    command("init", "yolov8", "model.toml")
+    np.savez("heads.npz", one_box(BOX, unit=(640, 640)))
+    output = command("detect", "model.toml", "heads.npz", status=1)
+    assert 'box_units = "fractions"' in output and output.endswith("start from it: yolov8-tflite\n")
+    assert "1 detection" in command("detect", "model.toml", "heads.npz", "--no-check")
+    np.savez("heads.npz", one_box(BOX, size=WIDE)[0])
+    assert "input_size = [640, 384]" in command(
+        "detect", "model.toml", "heads.npz", "--picture-size", "99x99", status=1
+    )
+
+
+def test_a_gpu_is_waited_for_once_and_not_in_a_capture(gpu, monkeypatch):
+    pipeline, good = detops.DecodedPipeline(num_classes=2, padded=True), one_box(BOX, 0.9, WIDE, 2)
+    blank, bad, good = map(gpu.send, (good * 0, good * 5, good))
+    pipeline(blank)
+    gpu.capture(lambda: pipeline(bad))
+    assert "logits" in refusal(pipeline, bad)
+    pipeline(good)
+    monkeypatch.setattr(type(gpu_holding(good)), "download", None)
+    assert gpu.fetch(pipeline(bad).counts).tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("head", "words"),
+    [
+        (one_box(BOX, unit=(640, 640)), 'box_units = "fractions"'),
+        (one_box(BOX, size=WIDE), "input_size = [640, 384]"),
+        (np.zeros((1, 84, 2100), "f"), "input_size = [320, 320]"),
+        (np.zeros((1, 84, 5040), "f"), "input_size"),
+    ],
+    ids=["units", "size", "blank", "blank and oblong"],
+)
+def test_the_sample_for_a_c_header_is_examined(command, head, words):
+    command("init", "yolov8", "model.toml")
+    np.savez("heads.npz", head)
+    assert words in command("build", "-n", "--pipeline", "model.toml", "--heads", "heads.npz", status=1)
 
 
 def test_one_bad_frame_in_a_batch_is_no_mistake():

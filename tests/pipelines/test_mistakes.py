@@ -41,7 +41,7 @@ def test_each_scale_counts_for_a_subclass_too(cpu):
     class Own(detops.Quantized):
         pass
 
-    data = one_box([9, 9, 4, 4], score=200).astype(np.uint8)
+    data = one_box([9, 9, 4, 4], score=200, anchors=9).astype(np.uint8)
     assert [DECODED(Own(data, scale))[0].scores[0] for scale in (1 / 256, 1 / 512)] == [200 / 256, 200 / 512]
 
 

@@ -36,7 +36,7 @@ def test_a_nan_does_not_hide_the_best_class(cpu):
 
 
 def test_objectness_must_pass_too(cpu):
-    assert pairs(detect([*BOX, 0.25, 2, 0], [*APART, 0.5, 0, 0.6], objectness=True)) == [(1, 1)]
+    assert pairs(detect([*BOX, 0.25, 2, 0], [*APART, 0.5, 0, 0.6], objectness=True, check=False)) == [(1, 1)]
 
 
 @pytest.mark.parametrize(("kind", "decayed"), [("linear", 0.8 * 0.5), ("gaussian", 0.8 * np.exp(-0.25 / 0.5))])

@@ -85,7 +85,7 @@ def test_a_later_call_leaves_a_result_alone():
 def test_a_used_pipeline_can_be_pickled(cpu, family):
     for seed in range(4):
         call = random_call(np.random.default_rng(seed), {}, family, "float32", soft=False)
-        pipeline, tensors = create(**call.settings), [public(tensor) for tensor in call.tensors]
+        pipeline, tensors = create(**call.settings, check=False), [public(tensor) for tensor in call.tensors]
         before = pipeline(*tensors)[0]
         copy, geometry = pickle.loads(pickle.dumps((pipeline, Geometry.stretch((9, 9), (3, 3)))))
         assert (copy, hash(copy), geometry.offset) == (pipeline, hash(pipeline), (0, 0))

@@ -21,7 +21,9 @@ def planted(classes, anchors, dtype):
 @pytest.mark.parametrize("classes", [1, 7, 8, 9, 83, 512, 517, 1203])
 def test_no_class_is_passed_over(cpu, classes, dtype, multi_label):
     head, best, second = planted(classes, max(classes, 150), dtype)
-    pipeline = detops.DecodedPipeline(num_classes=classes, layout="nchw", multi_label=multi_label, max_detections=2500)
+    pipeline = detops.DecodedPipeline(
+        num_classes=classes, layout="nchw", multi_label=multi_label, max_detections=2500, check=False
+    )
     [found] = pipeline(detops.Quantized(head, 1.0) if dtype == "uint8" else head)
     runners_up = [(anchor, label) for anchor, label in enumerate(second) if multi_label and label != best[anchor]]
     assert pairs(found) == [*enumerate(best), *runners_up]
@@ -30,7 +32,10 @@ def test_no_class_is_passed_over(cpu, classes, dtype, multi_label):
 @pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
 def test_no_anchor_is_passed_over_at_any_address(dtype):
     head, best, _ = planted(9, 192, dtype)
-    pipeline, memory = detops.DecodedPipeline(num_classes=9, layout="nchw"), np.zeros(head.size + 64, dtype)
+    pipeline, memory = (
+        detops.DecodedPipeline(num_classes=9, layout="nchw", check=False),
+        np.zeros(head.size + 64, dtype),
+    )
     for offset in range(64):
         (moved := memory[offset : offset + head.size].reshape(head.shape))[...] = head
         assert pairs(pipeline(detops.Quantized(moved, 1.0) if dtype == "uint8" else moved)[0]) == [*enumerate(best)]

@@ -82,18 +82,17 @@ def detect(
         )
     heads, canvas = read_heads(heads_file), open_picture(picture) if picture else None
     size = canvas.size if canvas else _parse_size(picture_size) if picture_size else None
-    shapes = [head.shape for head in heads]
     try:
-        pipeline.output_shapes(*shapes)
-    except ValueError as error:
-        fitting = ", ".join(presets_that_fit(shapes))
-        hint = f"\nThese presets of `detops init` take such heads: {fitting}" * bool(fitting)
-        raise ValueError(f"{heads_file} does not fit {pipeline_file}: {error}{hint}") from None
-    try:
-        geometry = pipeline._geometry(size, shapes) if size else None
-        images = pipeline(*heads, geometry=geometry)
+        images, geometry = pipeline(*heads), None  # first, since a geometry cannot be made for heads that do not fit
     except (ValueError, TypeError) as error:
-        raise ValueError(f"{heads_file} does not fit {pipeline_file}: {error}") from None
+        fitting = ", ".join(presets_that_fit(heads))
+        hint = f"\nIf one of these presets of `detops init` names your model, start from it: {fitting}" * bool(fitting)
+        raise ValueError(f"{heads_file} does not fit {pipeline_file}: {error}{hint}") from None
+    if size:
+        try:
+            images = pipeline(*heads, geometry=(geometry := pipeline._geometry(size, [head.shape for head in heads])))
+        except ValueError as error:
+            raise ValueError(f"{heads_file} does not fit {pipeline_file}: {error}") from None
     if (draw or coco is not None) and len(images) != 1:
         raise ValueError(
             f"--{'draw' if draw else 'coco'} needs the heads of one image, and {heads_file} holds {len(images)}"

@@ -49,10 +49,10 @@ def named_models(pipelines: Sequence[Path], heads_files: Sequence[Path] = ()) ->
     for index, path in enumerate(pipelines):
         heads, export, name, file = None, None, identifier(path.stem), str(path.absolute())
         if heads_files:
-            pipeline = load_pipeline(path)
-            heads = [Head(array.dtype.name, array.shape) for array in read_heads(heads_files[index])]
+            pipeline, arrays = load_pipeline(path), read_heads(heads_files[index])
+            heads = [Head(array.dtype.name, array.shape) for array in arrays]
             try:
-                export = _export(pipeline, fixed_call(pipeline, heads))
+                export = _export(pipeline, fixed_call(pipeline, heads, arrays))
             except ValueError as error:
                 raise ValueError(f"{heads_files[index]} does not fit {path}: {error}") from None
         if name in models and not path.samefile(models[name].file):

@@ -13,6 +13,7 @@ from tvm_detops.pipelines._runs import MisfitError
 from tvm_detops.runtime.gpu.libraries import gpu_holding
 from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.tensors import Shape, Tensor, as_array
+from tvm_detops.spec.forks import delaying_forks
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -65,6 +66,7 @@ class Examiner(Reader):
     def _stated_size(self, shapes: Sequence[Shape]) -> Sequence[int] | None:
         return self.input_size
 
+    @delaying_forks()
     def _examine(
         self, tensors: Sequence[Tensor], arrays: Sequence[Any], sizes: Sequence["Size"], only_sizes: bool
     ) -> None:
@@ -72,6 +74,7 @@ class Examiner(Reader):
 
         examine(self, self._outputs(tensors, arrays), sizes, only_sizes)
 
+    @delaying_forks()
     def _advice(self, misfit: MisfitError, shapes: Sequence[Shape], heads: Sequence[Tensor]) -> str:
         from tvm_detops.pipelines._checks.examination import misfit_advice
 

@@ -11,16 +11,21 @@ from tvm_detops.pipelines._grids import GridPipeline
 from tvm_detops.pipelines._pipeline import Pipeline
 from tvm_detops.pipelines._ssd import SsdPipeline
 from tvm_detops.pipelines._yolo import YoloPipeline
-from tvm_detops.runtime.tensors import Shape
+from tvm_detops.runtime.tensors import Shape, Tensor
 from tvm_detops.spec.fixed_call import FixedCall, FixedPriors, Head
 from tvm_detops.spec.registry import KERNELS
 
 _STORAGES = {"float32": "float32", "float16": "float16", "uint8": "q8", "int8": "q8"}
 
 
-def fixed_call(pipeline: Pipeline, heads: Sequence[Head]) -> FixedCall:
-    """Raises `ValueError` if the heads do not fit. Their batch size does not matter."""
+def fixed_call(pipeline: Pipeline, heads: Sequence[Head], sample: Sequence[Tensor] = ()) -> FixedCall:
+    """Raises `ValueError` if the heads do not fit, or a `sample` of them contradicts the pipeline.
+
+    Their batch size does not matter.
+    """
     pipeline, is_ssd = replace(pipeline, padded=False), isinstance(pipeline, SsdPipeline)
+    if sample and not is_ssd:
+        pipeline._read([head.shape for head in heads], sample)  # whose advice is surer
     pipeline.output_shapes(*(head.shape for head in heads))
     slots = 2 if is_ssd else len(heads)
     batched = pipeline._read([head.shape for head in heads[:slots]]).shapes
@@ -33,13 +38,16 @@ def fixed_call(pipeline: Pipeline, heads: Sequence[Head]) -> FixedCall:
     kernel, reading = pipeline._kernel(storage).name, pipeline._read(shapes)
     values = pipeline._all_settings(reading, [_quantisation(pipeline, *one) for one in enumerate(heads[:slots])])
     names = (one.name for one in KERNELS[kernel].plan.settings)
+    priors = _priors(pipeline, heads) if isinstance(pipeline, SsdPipeline) else None
+    if sample:
+        pipeline._examine_sample(sample)
     return FixedCall(
         kernel,
         storage,
         heads,
         slots,
         settings=dict(zip(names, settings_of(kernel, values), strict=False)),
-        priors=_priors(pipeline, heads) if isinstance(pipeline, SsdPipeline) else None,
+        priors=priors,
         rows=reading.output_size.rows,
         classes=pipeline._classes,
         class_names=pipeline.class_names,

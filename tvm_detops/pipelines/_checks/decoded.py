@@ -187,6 +187,11 @@ def _size(pipeline: "DecodedPipeline", evidence: Evidence, size: Size, subject: 
     elif not is_dense and not (len(anchors) > 1 and anchors[-1] == len(anchors) - 1):  # or it is a padded list
         usual = [one.size for one in others if one.strides in USUAL_STRIDES]
         found += [one for one in usual if one[0] * size[1] == one[1] * size[0]]
+        if not found and (oblongs := [one for one in usual if max(one) == max(size)]):  # padded only to the stride
+            yield Contradiction(
+                f"{subject} {spelt(size)}, but the {evidence.anchors} anchors are those of another size",
+                otherwise=f"give input_size and any geometry the network's own, such as {spelt(oblongs[0])}",
+            )
     if found:
         cause = f"{subject} {spelt(size)}, but the {evidence.anchors} anchors are those of {spelt(found[0])}"
         yield wrong_size(cause, size, found[0])

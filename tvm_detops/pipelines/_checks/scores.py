@@ -21,7 +21,8 @@ ROTATED = "no pipeline reads rotated boxes"
 def ready_scores(options: Options, evidence: Evidence, as_logits: Sequence[Keys]) -> Iterator[Contradiction]:
     """For outputs that are said to have had their sigmoid or softmax."""
     (low, high), scale = evidence.score_range, max(one.scale or 0 for one in evidence.tensors("classes"))
-    if scale > COARSEST_SCALE and not (quantile(evidence.scores.ravel()) < -2 and as_logits):
+    is_coarse = scale > (COARSEST_SCALE if evidence.is_dense("boxes") else 0.5)  # by hand, a score may be a round one
+    if is_coarse and not (quantile(evidence.scores.ravel()) < -2 and as_logits):
         yield Contradiction(
             f"the quantisation's scale of {scale:g} is too coarse to hold a score from 0 to 1",
             otherwise=f"{CHECK_SCALE}. If boxes in pixels share that tensor, export them apart or as fractions",
