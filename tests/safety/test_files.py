@@ -100,7 +100,7 @@ def test_a_key_of_many_parts_is_refused_unread(load, part, line, tmp_path, monke
         load(str(path))
 
 
-@pytest.mark.parametrize("line", ["[a{}]", "[[a{}.b]]", "a{}.b = 1"])
+@pytest.mark.parametrize("line", ["[a{}]", "[[a{}.b]]", "a{}.b = 1", "a{} = []"])
 def test_too_many_tables_are_refused(line, tmp_path):
     (path := tmp_path / "wide.toml").write_text("\n".join(map(line.format, range(40_000))))
     with pytest.raises(ValueError, match=r"wide\.toml: it has 40,000 tables"):

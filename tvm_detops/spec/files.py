@@ -1,12 +1,11 @@
 """Reading the TOML files that people type, and writing files that must never be seen half done."""
 
+import encodings.utf_8_sig  # noqa: F401, since a fork could cut short its import on first use
 import io
 import re
 import tomllib
 from pathlib import Path
 from typing import Any
-
-from tvm_detops.spec.forks import delaying_forks
 
 MAX_TOML_BYTES = 4 << 20
 # tomllib's memory grows with the square of a key's parts, and by a kilobyte for each table.
@@ -17,10 +16,9 @@ _STRING_OR_COMMENT = (
     r"|(#.*)"
 )
 _LONG_KEY = rf"\.(?:[\w \t-]++\.){{{MAX_KEY_PARTS - 1}}}"
-_TABLE_OR_DOTTED_KEY = r"(?m)^[ \t]*+(?:\[++[\w. \t-]++\]++[ \t]*+$|[\w \t-]++\.[\w. \t-]++=)"
+_NESTING = r"(?m)^[ \t]*+\[++[\w. \t-]++\]++[ \t]*+$|\.[\w \t-]++=|=[ \t]*+[\[{]"  # a header, a dotted key, [ or {
 
 
-@delaying_forks()  # its encoding is imported when first used
 def read_toml(path: Path, newest_format: int) -> dict[str, Any]:
     """The file's table, without its `format_version`. A file that cannot be taken raises a `ValueError` naming it."""
     with path.open("rb") as file:
@@ -43,14 +41,14 @@ def read_toml(path: Path, newest_format: int) -> dict[str, Any]:
 
 
 def _check_keys(path: Path, text: str) -> None:
-    if text.count(".") < 100 and text.count("[") < 100:  # too few to matter, and the patterns are slow to compile
+    if sum(map(text.count, ".[{")) < 200:  # too few to matter, and the patterns are slow to compile
         return
     bare = re.sub(_STRING_OR_COMMENT, lambda found: "" if found[1] else "s" + "\n" * found[0].count("\n"), text)
     if long := re.search(_LONG_KEY, bare):
         line = bare.count("\n", 0, long.start()) + 1
         raise ValueError(f"{path}: line {line} has a dotted key of over {MAX_KEY_PARTS} parts, which is the limit")
-    if (count := len(re.findall(_TABLE_OR_DOTTED_KEY, bare))) > MAX_TABLES:
-        raise ValueError(f"{path}: it has {count:,} tables and dotted keys, and the limit is {MAX_TABLES:,}")
+    if (count := len(re.findall(_NESTING, bare))) > MAX_TABLES:
+        raise ValueError(f"{path}: it has {count:,} tables, arrays and dotted keys, and the limit is {MAX_TABLES:,}")
 
 
 def publish(path: Path, content: bytes) -> None:
