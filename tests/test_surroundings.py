@@ -51,6 +51,27 @@ def test_a_fork_during_another_threads_first_call(condition, python, tmp_path):
     assert python(FORK_AT_AN_EVENT.format(condition=condition), DETOPS_CACHE=tmp_path, **given) == "5 0.5"
 
 
+def test_a_fork_while_another_thread_computes_a_property(python):
+    code = """
+import os, signal, sys, threading, tvm_detops as detops
+def pause(frame, event, _):
+    if frame.f_code.co_name == "_launches":
+        reached.set(), forked.wait()
+def first():
+    sys.setprofile(pause)
+    detops.Nms()._launches
+reached, forked = threading.Event(), threading.Event()
+threading.Thread(target=first).start()
+assert reached.wait(100)
+if not os.fork():
+    signal.alarm(20)
+    os._exit(7 + len(detops.Nms()._launches))
+forked.set()
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert python(code) == "7"
+
+
 def test_first_calls_import_nothing_that_a_fork_could_cut_short(python):
     code = f"""
 import sys, numpy as np, tvm_detops as detops
