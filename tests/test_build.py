@@ -15,7 +15,7 @@ from tvm_detops.compiler.build import bundle_files
 from tvm_detops.compiler.first_use import build_in_cache
 from tvm_detops.compiler.link import Linker
 from tvm_detops.spec import places
-from tvm_detops.spec.manifest import read_manifest, write_manifest
+from tvm_detops.spec.manifest import CFile, read_manifest, write_manifest
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.targets import target_names
 
@@ -85,9 +85,14 @@ def test_a_build_renews_another_releases_bundle(command, tmp_path):
     folder = shutil.copytree(STORED / "bundle" / PLAINEST, tmp_path / "build" / PLAINEST)
     old = read_manifest(folder)
     general, small = (replace(one, signature="0") for one in old.variants)
-    write_manifest(folder, replace(old, variants=[general, small, replace(small, kernel="gone")]))
+    headers = {"detops_old.h": "nms", "detops_other.h": "box_iou"}  # of models whose files have gone
+    for name, kernel in headers.items():
+        (folder / name).write_text(f"detops_kernel_{kernel}_args args;")
+    c_files = tuple(CFile(name, "", "") for name in headers)
+    write_manifest(folder, replace(old, variants=[general, small, replace(small, kernel="gone")], c_files=c_files))
     assert built(command("build", PLAINEST, "-j", 1)) == ["nms.general", "nms.small"]
     assert [one.is_outdated for one in read_manifest(folder).variants] == [False, False]
+    assert [file.name for file in folder.glob("detops_*.h")] == ["detops_other.h"]
 
 
 def test_a_bundle_keeps_its_logs(command, tmp_path, monkeypatch):

@@ -19,6 +19,7 @@ from tvm_detops.cli.shared import (
 )
 from tvm_detops.compiler.build import Builder
 from tvm_detops.compiler.c.files import LIBRARY, CFiles
+from tvm_detops.compiler.c.header import HEADER, entry
 from tvm_detops.compiler.link import find_linker
 from tvm_detops.compiler.own_logs import OwnLogs
 from tvm_detops.spec.errors import DetopsError
@@ -145,7 +146,10 @@ class _GoalWithC(_Goal):
     def __init__(self, builder: Builder, wanted: Sequence[Variant], models: dict[str, Model]) -> None:
         self._headers = ModelHeaders(builder.folder, models)
         super().__init__(builder, [*wanted, *self._headers.variants])
-        self._c_files = CFiles(builder, self._headers.sources)
+        orphans = [name for name in _outdated_headers(builder) if name not in self._headers.sources]
+        self._c_files = CFiles(builder, self._headers.sources | dict.fromkeys(orphans))
+        for name in orphans:
+            click.echo(f"{name} passes another release's arguments, so it goes; for a new one, give its --pipeline")
         for note in self._headers.notes:
             click.echo(note)
 
@@ -169,6 +173,15 @@ class _GoalWithC(_Goal):
 
     def remember(self) -> None:
         self._headers.remember()
+
+
+def _outdated_headers(builder: Builder) -> list[str]:
+    """The models' headers that call a kernel whose arguments this build changes."""
+    if not (manifest := builder.manifest()):
+        return []
+    structs = {f"{entry(one.kernel)}_args".encode() for one in manifest.variants if one.is_outdated}
+    headers = [builder.folder / file.name for file in manifest.c_files if file.name not in (HEADER, LIBRARY)]
+    return [one.name for one in headers if one.is_file() and any(struct in one.read_bytes() for struct in structs)]
 
 
 def _goal(builder: Builder, wanted: Sequence[Variant], models: dict[str, Model]) -> _Goal:
