@@ -3,7 +3,6 @@
 import numpy as np
 
 F = np.float32
-MOST_SAMPLES = 4096
 
 
 def _taps(start, extent, bins, samples, size):
@@ -20,7 +19,7 @@ def _pool(features, roi, bins, spatial_scale, sampling_ratio, aligned, mode):
     start, end = (roi * F(spatial_scale) - F(0.5 if aligned else 0)).reshape(2, 2)[:, ::-1]
     extent = end - start if aligned else np.maximum(end - start, 1)
     samples = np.full(2, sampling_ratio) if sampling_ratio > 0 else np.ceil(extent / F(bins))
-    if not np.isfinite(roi).all() or samples.max() > MOST_SAMPLES:
+    if not np.isfinite(roi).all():
         return np.nan
     if samples.min() <= 0:
         return 0

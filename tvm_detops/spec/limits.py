@@ -9,7 +9,7 @@ MAX_CLASSES = 2**20
 MAX_CANDIDATES = 2**26  # (anchor, class) pairs that can pass in one image
 MAX_CELLS = 2**22  # of one grid
 MAX_PARTS = 256  # threads that share one call
-MAX_SAMPLES = 4096  # along one side of a bin of roi_align, and bins along one side of a box
+MAX_SAMPLES = 4096  # as roi_align's sampling_ratio, and bins along one side of a box
 
 
 def check_limit(what: str, count: int, limit: int) -> None:

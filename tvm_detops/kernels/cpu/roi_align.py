@@ -28,7 +28,7 @@ from tvm_detops.kernels.ir import (
     vectors,
     when,
 )
-from tvm_detops.kernels.real import Real, where
+from tvm_detops.kernels.real import Real, larger, where
 from tvm_detops.kernels.sampling import Axis, box_axes, with_sample
 from tvm_detops.kernels.storage import open_stored
 from tvm_detops.spec.limits import MAX_SAMPLES
@@ -47,18 +47,20 @@ class RoiSchedule(NamedTuple):
 class _Taps:
     """The samples of one axis that lie inside the map, bin by bin: two pixel offsets and two weights for each."""
 
-    def __init__(self, frame: Frame, bins: Expr) -> None:
+    def __init__(self, frame: Frame, bins: Expr, pixels: Expr) -> None:
+        # Where a bin has more than MAX_SAMPLES they are about a pixel apart, though rounding may heap some up.
         samples = frame.scalars["samples"]
-        room = bins * choose(samples > 0, samples, MAX_SAMPLES)
-        self.offsets, self.weights = frame.scratch("int32", room, 2), frame.scratch("float32", room, 2)
+        self._room = choose(samples > 0, bins * samples, bins * MAX_SAMPLES + 2 * pixels)
+        self.offsets, self.weights = (frame.scratch(dtype, self._room, 2) for dtype in ("int32", "float32"))
         self.bins, self.starts = bins, frame.scratch("int32", bins + 1)
 
     def fill(self, axis: Axis, samples: Expr, stride: Expr) -> None:
         count = Cell(0)
         with loop(self.bins) as place:
             self.starts[place] = count.value
-            with loop(samples) as step:
-                sample, slot = axis.sample(place, step), let(count.value)
+            first, steps = axis.steps(place, samples)
+            with loop(T.min(steps, self._room - count.value)) as step:
+                sample, slot = axis.sample(place, first + step), let(count.value)
                 for end in range(2):
                     self.offsets[slot, end], self.weights[slot, end] = (
                         sample.pixels[end] * stride,
@@ -72,7 +74,10 @@ class RoiAlign:
     def __init__(self, plan: RoiAlignPlan, schedule: RoiSchedule, frame: Frame) -> None:
         self.plan, self.frame, (self.primitives, self.lanes, self.block) = plan, frame, schedule
         self.images, self.channels, self.height, self.width = frame.arrays["features"].shape
-        self.rows, self.columns = (_Taps(frame, frame.size(name)) for name in ("bin_rows", "bin_columns"))
+        self.rows, self.columns = (
+            _Taps(frame, frame.size("bin_rows"), self.height),
+            _Taps(frame, frame.size("bin_columns"), self.width),
+        )
         self.pixels, self.bins = self.height * self.width, self.rows.bins * self.columns.bins
         self.features = open_stored(frame, "features", plan.storage).reshaped(self.images, self.channels, self.pixels)
         self.pooled = open_stored(frame, "pooled", plan.storage).reshaped(1, self.channels, self.bins)
@@ -131,7 +136,7 @@ class RoiAlign:
                 samples_each = [let(choose(is_defined, axis.samples, 0)) for axis in (down, across)]
                 self.rows.fill(down, samples_each[0], let(self.width * pixel_step))
                 self.columns.fill(across, samples_each[1], pixel_step)
-                samples, if_no_samples = let(samples_each[0] * samples_each[1]), where(is_defined, 0.0, math.nan)
+                samples, if_no_samples = Real(samples_each[0]) * Real(samples_each[1]), where(is_defined, 0.0, math.nan)
                 for is_turned in either(turns_all > 0):
                     if is_turned:
                         self._pool_turned(let((box * self.channels + channel) * self.bins), samples, if_no_samples)
@@ -146,7 +151,7 @@ class RoiAlign:
                     ),
                 )
 
-    def _pool_in_place(self, image: Expr, channel: Expr, samples: Expr, if_no_samples: Real) -> None:
+    def _pool_in_place(self, image: Expr, channel: Expr, samples: Real, if_no_samples: Real) -> None:
         """A few channels at a time, which share the arithmetic of the taps."""
         with vectors(self.used, FEW_CHANNELS) as group:
             own = [let(T.min(group.start + offset, self.used - 1)) for offset in range(FEW_CHANNELS)]
@@ -158,7 +163,7 @@ class RoiAlign:
                 [Lanes(one, 1) for one in own], lambda pixel, index: planes[index][pixel], samples, if_no_samples
             )
 
-    def _pool_turned(self, output: Expr, samples: Expr, if_no_samples: Real) -> None:
+    def _pool_turned(self, output: Expr, samples: Real, if_no_samples: Real) -> None:
         parts = [Lanes(start, self.lanes) for start in range(0, self.block, self.lanes)]
         self._pool(
             parts, lambda pixel, index: Real(self.turned[parts[index].at(pixel)]), samples, if_no_samples, output
@@ -168,7 +173,7 @@ class RoiAlign:
         self,
         parts: list[Lanes],
         read: Callable[[Expr, int], Real],
-        samples: Expr,
+        samples: Real,
         if_no_samples: Real,
         output: Expr = None,
     ) -> None:
@@ -176,7 +181,7 @@ class RoiAlign:
 
         Meanwhile it fetches the lines from `output` on, which turning back would otherwise wait for.
         """
-        is_max = self.plan.pooling == "max"
+        is_max, samples = self.plan.pooling == "max", larger(samples, 1.0)
         with loop(self.rows.bins) as bin_row, loop(self.columns.bins) as bin_column:
             place = let(bin_row * self.columns.bins + bin_column)
             if output is not None:
@@ -186,7 +191,9 @@ class RoiAlign:
                 let(self.rows.starts[bin_row + 1] - first_row),
                 let(self.columns.starts[bin_column + 1] - first_column),
             )
-            initial = where(rows * columns < T.max(samples, 1), if_no_samples, -math.inf) if is_max else if_no_samples
+            initial = if_no_samples
+            if is_max:
+                initial = where(Real(rows) * Real(columns) < samples, if_no_samples, -math.inf)
             totals = [Cell(spread(initial.expr, at.count)) for at in parts]
             with loop(rows) as row, loop(columns) as column:
                 taps = self._taps(first_row + row, first_column + column)
@@ -194,7 +201,7 @@ class RoiAlign:
                     terms = [weight * read(pixel, index) for pixel, weight in taps]
                     total.value = with_sample(Real(total.value), terms, is_max).expr
             for total, at in zip(totals, parts, strict=True):
-                pooled = Real(total.value) if is_max else Real(total.value) / Real(T.max(samples, 1))
+                pooled = Real(total.value) if is_max else Real(total.value) / samples
                 self.tile[place, at] = pooled.expr
 
     def _taps(self, row: Expr, column: Expr) -> list[tuple[Expr, Real]]:

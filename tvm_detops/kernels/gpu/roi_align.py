@@ -39,9 +39,13 @@ def roi_align(plan: RoiAlignPlan, schedule: GpuSchedule, frame: Frame) -> Expr:
         if_no_samples, inside = where(is_defined, 0.0, math.nan), Cell(0)
         own = [let(T.min(group * each + offset, channels - 1)) for offset in range(each)]
         totals = [Cell(-math.inf if is_max else if_no_samples.expr) for _ in own]
-        with loop(rows) as row:
-            y = down.sample(bin_row, row)
-            with loop(columns) as column, when((x := across.sample(bin_column, column)).is_inside & y.is_inside):
+        (top, row_steps), (left, column_steps) = down.steps(bin_row, rows), across.steps(bin_column, columns)
+        with loop(row_steps) as row:
+            y = down.sample(bin_row, top + row)
+            with (
+                loop(column_steps) as column,
+                when((x := across.sample(bin_column, left + column)).is_inside & y.is_inside),
+            ):
                 inside.value += 1
                 taps = [
                     (let(y.pixels[i] * width + x.pixels[j]), y.weights[i] * x.weights[j])
@@ -51,11 +55,11 @@ def roi_align(plan: RoiAlignPlan, schedule: GpuSchedule, frame: Frame) -> Expr:
                 for channel, total in zip(own, totals, strict=True):
                     terms = [weight * features[image, channel, pixel] for pixel, weight in taps]
                     total.value = with_sample(Real(total.value), terms, is_max).expr
-        samples = let(T.max(rows * columns, 1))
+        samples = larger(Real(rows) * Real(columns), 1.0)
         for offset, (channel, total) in enumerate(zip(own, totals, strict=True)):
             value = Real(total.value)
             value = (
-                where(inside.value < samples, larger(value, if_no_samples), value) if is_max else value / Real(samples)
+                where(Real(inside.value) < samples, larger(value, if_no_samples), value) if is_max else value / samples
             )
             with when(group * each + offset < channels):
                 pooled.array[box, channel, place] = pooled.encode(value)
