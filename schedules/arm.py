@@ -25,11 +25,15 @@ class ArmPrimitives(PortablePrimitives):
     screens_blocks = True
 
     def highest(self, first: Expr, second: Expr) -> Expr:
+        if element_type(first) == "float64":  # for which ARMv7 has none
+            return super().highest(first, second)
         if element_type(first) != "float32":
             return let(T.max(first, second))
         return _call("llvm.maximum", first, second)
 
     def lowest(self, first: Expr, second: Expr) -> Expr:
+        if element_type(first) == "float64":
+            return super().lowest(first, second)
         return _call("llvm.minimum", first, second)
 
     def may_reach(self, codes: Expr, cut: Expr) -> Expr:
@@ -91,7 +95,7 @@ def with_normal_thresholds(body: Callable[[Frame], Expr], frame: Frame) -> Expr:
     `score > 0` reaches a kernel as `score >= the smallest subnormal`, which a score of 0 must not pass.
     """
     for name in THRESHOLDS:
-        if name in frame.scalars:
+        if name in frame.scalars and frame.precision == "float32":
             bits = reinterpret(frame.scalars[name], "int32")
             magnitude = bits & 0x7FFFFFFF
             raised = choose(magnitude > 0, T.max(magnitude, SMALLEST_NORMAL), 0)

@@ -15,7 +15,7 @@ from tvm_detops.kernels.gpu.order_check import first_unordered
 from tvm_detops.kernels.gpu.roi_align import roi_align
 from tvm_detops.kernels.gpu.survivors import GuardedSurvivors
 from tvm_detops.kernels.gpu.threads import GpuSchedule
-from tvm_detops.kernels.ir import Array, Expr, cast, let
+from tvm_detops.kernels.ir import Array, Expr, cast, element_type, let
 from tvm_detops.kernels.real import Operation, rounding_by
 from tvm_detops.schedules.passes import compile_function
 from tvm_detops.schedules.spaces import Knobs
@@ -24,14 +24,17 @@ from tvm_detops.spec.plans.detection import DetectionPlan
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.variants import Variant
 
-ROUNDED = {"add": "__fadd_rn", "sub": "__fsub_rn", "mul": "__fmul_rn", "truediv": "__fdiv_rn"}
+ROUNDED = {
+    "float32": {"add": "__fadd_rn", "sub": "__fsub_rn", "mul": "__fmul_rn", "truediv": "__fdiv_rn"},
+    "float64": {"add": "__dadd_rn", "sub": "__dsub_rn", "mul": "__dmul_rn", "truediv": "__ddiv_rn"},
+}
 WHOLE_WARP = T.uint32(0xFFFFFFFF)
 SECTOR = 8  # floats in the least that a GPU reads or writes
 
 
 def _rounded(operation: Operation, left: Expr, right: Expr) -> Expr:
     """nvcc never fuses these, whatever its flags."""
-    return T.call_pure_extern("float32", ROUNDED[operation], left, right)
+    return T.call_pure_extern(left.ty, ROUNDED[element_type(left)][operation], left, right)
 
 
 class CudaPrimitives:

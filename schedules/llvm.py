@@ -58,7 +58,7 @@ class PortablePrimitives:
         dtype = element_type(vector)
         if lane_count(vector) == 1:
             return vector
-        if dtype == "float32":
+        if dtype.startswith("float"):
             return _reduce_floats(operation, vector)
         name = operation if operation == "add" else ("u" if dtype.startswith("u") else "s") + operation
         return T.call_llvm_pure_intrin(dtype, f"llvm.vector.reduce.{name}", vector)

@@ -105,7 +105,7 @@ def _detection_space(plan: DetectionPlan, variant: Variant, lanes: Knob) -> Spac
         space["pair_lanes"] = Knob(8, (4, 8, 16))
     if isinstance(plan.suppression, Greedy) and variant.shapes.get("boxes", (0, LARGEST))[1] > MOST_BOXES_WITHOUT_GRID:
         space |= {"grid_after": Knob(32, (16, 32, 64)), "cell_percent": Knob(100, (70, 100, 140, 200))}
-        if plan.only_suppresses:
+        if plan.only_suppresses and plan.precision == "float32":  # in float64, ranking has sorted them already
             space["wave_growth"] = Knob(4, (2, 3, 4, 16))
     return space
 

@@ -57,10 +57,13 @@ class Box(NamedTuple):
         """Flipped if there is none."""
         return Box(*map(larger, self[:2], other[:2]), *map(smaller, self[2:], other[2:]))
 
+    def shared_area(self, other: "Box") -> Real:
+        overlap = self.overlap(other)
+        return larger(overlap.width(), 0.0) * larger(overlap.height(), 0.0)
+
     def iou(self, other: "Box") -> Real:
         """Zero or NaN, and so above no threshold, if either box is flipped, empty, infinite or holds a NaN."""
-        overlap = self.overlap(other)
-        shared = larger(overlap.width(), 0.0) * larger(overlap.height(), 0.0)
+        shared = self.shared_area(other)
         return shared / (self.area() + other.area() - shared)
 
     def is_apart_from(self, other: "Box") -> Expr:

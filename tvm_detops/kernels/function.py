@@ -8,6 +8,7 @@ from tvm import tirx
 from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
+from tvm_detops.kernels.candidates import Ranks
 from tvm_detops.kernels.ir import Array, Expr, Lanes, cast, choose, variables_in
 from tvm_detops.kernels.split import Split
 from tvm_detops.spec.signature import SCRATCH, Signature, Tensor
@@ -21,6 +22,9 @@ class Frame:
 
     def __init__(self, signature: Signature, fixed: Mapping[str, int], is_for_gpu: bool) -> None:
         self.is_for_gpu = is_for_gpu
+        self.precision = "float64" if any(argument.dtype == "float64" for argument in signature) else "float32"
+        self.ranks: Ranks | None = None  # of float64 scores
+        self.unrounded: Array | None = None  # float64 scores that are not ranked, but rounded for the other stages
         self._sizes: dict[str, Expr] = {name: T.int32(size) for name, size in fixed.items()}
         self.scalars: dict[str, Expr] = {}
         buffers = {}

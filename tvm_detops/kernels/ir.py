@@ -41,10 +41,15 @@ def _vector_type(dtype: str, lanes: int) -> str:
     return dtype if lanes == 1 else f"{dtype}x{lanes}"
 
 
-def spread(value: Expr, lanes: int) -> Expr:
-    """The value with this many lanes."""
-    if not hasattr(value, "ty"):
-        value = T.float32(float(np.float32(value))) if isinstance(value, float) else T.int32(value)
+def spread(value: Expr, lanes: int, precision: str = "float32") -> Expr:
+    """The value with this many lanes. A Python float gets that precision."""
+    if isinstance(value, float) and precision == "float64":  # by its bits, since TVM gives CUDA only 15 decimals
+        bits = int(np.float64(value).view(np.int64))
+        value = T.reinterpret("float64", T.int64(bits)) if bits else T.float64(0)  # it takes 0 for a null pointer
+    elif isinstance(value, float):
+        value = T.float32(float(np.float32(value)))
+    elif not hasattr(value, "ty"):
+        value = T.int32(value)
     return value if lane_count(value) == lanes else T.Broadcast(value, lanes)
 
 

@@ -1,4 +1,4 @@
-"""float32 arithmetic that gives the same bits on every target, for scalars, vectors and GPU threads alike.
+"""Arithmetic that gives the same bits on every target, for scalars, vectors and GPU threads alike.
 
 TVM rewrites float expressions as if they were real numbers, and LLVM and nvcc fuse multiply with add. Either can move
 an IoU across its threshold. So each operation on a `Real` goes through the target's own rounding primitive.
@@ -8,15 +8,18 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from decimal import Decimal
 from typing import Literal, Protocol, TypeAlias
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.ir import Expr, cast, choose, lane_count, let, reinterpret, spread
+from tvm_detops.kernels.ir import Expr, cast, choose, element_type, lane_count, let, reinterpret, spread
 
 Operation: TypeAlias = Literal["add", "sub", "mul", "truediv"]
 Rounding: TypeAlias = Callable[[Operation, Expr, Expr], Expr]
 Number: TypeAlias = "Real | float"
+
+WIDE_MAGNITUDE = T.int64(2**63 - 1)  # the bits of a float64 but its sign
 
 
 class Extremes(Protocol):
@@ -42,8 +45,10 @@ def rounding_by(primitive: Rounding, extremes: Extremes | None = None) -> Iterat
 
 
 def _operands(left: Number, right: Number) -> list[Expr]:
-    values = [value.expr if isinstance(value, Real) else float(value) for value in (left, right)]
-    return [spread(value, max(map(lane_count, values))) for value in values]
+    is_wide = any(isinstance(value, Real) and value.is_wide for value in (left, right))
+    precision = "float64" if is_wide else "float32"
+    values = [cast(value.expr, precision) if isinstance(value, Real) else float(value) for value in (left, right)]
+    return [spread(value, max(map(lane_count, values)), precision) for value in values]
 
 
 def _apply(operation: Operation, left: Number, right: Number) -> "Real":
@@ -51,18 +56,26 @@ def _apply(operation: Operation, left: Number, right: Number) -> "Real":
 
 
 class Real:
-    """A float32 value, evaluated where it is made. Comparisons give TIR conditions, which are false for NaN."""
+    """A value, evaluated where it is made. Comparisons give TIR conditions, which are false for NaN.
+
+    It is float32 unless it is made from a float64, or by an operation on one.
+    """
 
     def __init__(self, value: Expr) -> None:
-        self.expr = let(cast(value, "float32"))
+        self.is_wide = hasattr(value, "ty") and element_type(value) == "float64"
+        self.expr = let(value if self.is_wide else cast(value, "float32"))
+
+    @property
+    def narrowed(self) -> "Real":
+        return Real(cast(self.expr, "float32")) if self.is_wide else self
 
     @property
     def bits(self) -> Expr:
-        return reinterpret(self.expr, "int32")
+        return reinterpret(self.expr, "int64" if self.is_wide else "int32")
 
     @classmethod
     def from_bits(cls, bits: Expr) -> "Real":
-        return cls(reinterpret(bits, "float32"))
+        return cls(reinterpret(bits, "float64" if element_type(bits) == "int64" else "float32"))
 
     def __add__(self, other: Number) -> "Real":
         return _apply("add", self, other)
@@ -83,10 +96,10 @@ class Real:
         return _apply("truediv", other, self)
 
     def __neg__(self) -> "Real":
-        return Real.from_bits(self.bits ^ T.int32(-(2**31)))
+        return Real.from_bits(self.bits ^ (~WIDE_MAGNITUDE if self.is_wide else T.int32(-(2**31))))
 
     def __abs__(self) -> "Real":
-        return Real.from_bits(self.bits & 0x7FFFFFFF)
+        return Real.from_bits(self.bits & (WIDE_MAGNITUDE if self.is_wide else 0x7FFFFFFF))
 
     def __gt__(self, other: Number) -> Expr:
         return T.GT(*_operands(self, other))
@@ -129,7 +142,7 @@ def sqrt(value: Real) -> Real:
 
 # ln 2 in two parts. The first has so few bits that its product with any exponent is exact.
 _LN2_HIGH = round(math.log(2) * 4096) / 4096
-_LN2_LOW = math.log(2) - _LN2_HIGH
+_LN2_LOW = float(Decimal(2).ln() - Decimal(_LN2_HIGH))
 # Adding it rounds to a whole number n, and leaves the exponent field of 2 ** (n - 1) in the low bits.
 _ROUNDER = 1.5 * 2**23 + 126
 # (exp(r) - 1 - r) / r ** 2 for |r| <= ln(2) / 2, lowest power first: a minimax fit, to 3.1e-9 of exp(r).
@@ -158,9 +171,18 @@ def _half_exp(x: Real, sign: int) -> Real:
     return ((curve + rest if sign > 0 else curve - rest) + 1.0) * Real.from_bits(shifted.bits << 23)
 
 
+def _wide_half_exp(x: Real) -> Real:
+    """The same steps in float64, with Taylor's series. It is 0 under exp(-708) and infinite over exp(710)."""
+    x, rounder = smaller(710.5, larger(-708.5, x)), 1.5 * 2**52 + 1022
+    shifted = x * math.log2(math.e) + rounder
+    twos = shifted - rounder
+    rest = x - twos * _LN2_HIGH - twos * _LN2_LOW
+    return _polynomial(rest, [1 / math.factorial(power) for power in range(14)]) * Real.from_bits(shifted.bits << 52)
+
+
 def exp(x: Real) -> Real:
-    """Within 2 units in the last place, in vector code. A result under 2e-38 becomes 0, and NaN stays NaN."""
-    return _half_exp(x, 1) * 2.0
+    """In vector code; NaN stays NaN. In float32 it is within 2 units in the last place, and under 2e-38 it is 0."""
+    return (_wide_half_exp(x) if x.is_wide else _half_exp(x, 1)) * 2.0
 
 
 def sigmoid(x: Real) -> Real:
@@ -169,13 +191,15 @@ def sigmoid(x: Real) -> Real:
 
 def _log_parts(x: Real) -> tuple[Real, Real]:
     """The nearest power of two, and the natural logarithm of the rest."""
-    is_tiny = x < 2.0**-126
-    bits = where(is_tiny, x * 2.0**24, x).bits
-    exponent = let((bits - 0x3F3504F3) >> 23)  # those are the bits of the root of 1/2, where the mantissa starts
-    mantissa = Real.from_bits(bits - (exponent << 23))
-    twos = Real(exponent - choose(is_tiny, 24, 0))
+    digits, least, terms = (52, -1022, 11) if x.is_wide else (23, -126, 5)
+    root = T.int64(0x3FE6A09E667F3BCD) if x.is_wide else 0x3F3504F3  # of 1/2, where the mantissa starts
+    is_tiny = x < 2.0**least
+    bits = where(is_tiny, x * 2.0 ** (digits + 1), x).bits
+    exponent = let((bits - root) >> digits)
+    mantissa = Real.from_bits(bits - (exponent << digits))
+    twos = Real(cast(cast(exponent, "int32") - choose(is_tiny, digits + 1, 0), element_type(x.expr)))
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
-    return twos, ratio * _polynomial(ratio * ratio, [2 / power for power in range(1, 10, 2)])
+    return twos, ratio * _polynomial(ratio * ratio, [2 / (2 * term + 1) for term in range(terms)])
 
 
 def _unless_extreme(x: Real, logarithm: Real) -> Real:

@@ -59,7 +59,7 @@ class Rivals:
     """Storage for blocks of boxes, side by side, so that one load takes the same side of several boxes."""
 
     def __init__(self, frame: Frame, blocks: Expr, block_length: Expr, group_dtype: str | None, rows: int = 4) -> None:
-        self.sides = frame.scratch("float32", blocks, rows, block_length)  # rows after the fourth are the owner's
+        self.sides = frame.scratch(frame.precision, blocks, rows, block_length)  # rows from 4 on are the owner's
         self.groups: Array | None = frame.scratch(group_dtype, blocks, block_length) if group_dtype else None
 
     def load(self, at: Expr, block: Expr = 0) -> Rival:

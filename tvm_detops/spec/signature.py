@@ -1,6 +1,6 @@
 """The arguments of a compiled kernel."""
 
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 import msgspec
 
@@ -32,6 +32,15 @@ RESULT = Tensor("result", "int32", (), is_output=True)
 # kernel serves signed and unsigned integers.
 Storage: TypeAlias = Literal["float32", "float16", "q8", "q16", "float32_or_q8"]
 STORED_DTYPES = {"float32": "float32", "float16": "uint16", "q8": "uint8", "q16": "uint16", "float32_or_q8": "uint8"}
+
+
+# A float64 plan takes, computes and returns in that type whatever it otherwise would in float32.
+Precision: TypeAlias = Literal["float32", "float64"]
+_Argument = TypeVar("_Argument", bound=Tensor | Scalar)
+
+
+def in_precision(precision: Precision, *arguments: _Argument) -> tuple[_Argument, ...]:
+    return tuple(cast(_Argument, one._replace(dtype=precision)) if one.dtype == "float32" else one for one in arguments)
 
 
 def floats(*names: str) -> Signature:

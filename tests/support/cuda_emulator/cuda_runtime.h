@@ -16,6 +16,8 @@
 #define alignas(bytes)
 #define CUDART_INF_F INFINITY
 #define CUDART_NAN_F NAN
+#define CUDART_INF ((double)INFINITY)
+#define CUDART_NAN ((double)NAN)
 
 extern char __start_emulated_shared[] __attribute__((weak)), __stop_emulated_shared[] __attribute__((weak));
 
@@ -46,11 +48,17 @@ static const char* cudaGetErrorString(cudaError_t) { return "invalid configurati
 #define __fsub_rn(a, b) ((float)(a) - (float)(b))
 #define __fmul_rn(a, b) ((float)(a) * (float)(b))
 #define __fdiv_rn(a, b) ((float)(a) / (float)(b))
+#define __dadd_rn(a, b) ((double)(a) + (double)(b))
+#define __dsub_rn(a, b) ((double)(a) - (double)(b))
+#define __dmul_rn(a, b) ((double)(a) * (double)(b))
+#define __ddiv_rn(a, b) ((double)(a) / (double)(b))
 #define __popc __builtin_popcount
 template <class A, class B> static std::common_type_t<A, B> min(A a, B b) { return b < a ? b : a; }
 template <class A, class B> static std::common_type_t<A, B> max(A a, B b) { return a < b ? b : a; }
 static float min(float a, float b) { return fminf(a, b); }  // as in CUDA, these leave NaN out
 static float max(float a, float b) { return fmaxf(a, b); }
+static double min(double a, double b) { return fmin(a, b); }
+static double max(double a, double b) { return fmax(a, b); }
 static int __clzll(int64_t bits) { return bits ? __builtin_clzll(bits) : 64; }
 static int atomicAdd(int* counter, int step) { return (*counter += step) - step; }
 

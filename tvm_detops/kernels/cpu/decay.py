@@ -5,11 +5,12 @@ import math
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.boxes import Box
-from tvm_detops.kernels.candidates import key_score, score_key
+from tvm_detops.kernels.candidates import exact_score, key_score, rough_key, score_key
 from tvm_detops.kernels.cpu.candidates import SLACK, Candidates, collect, in_turn, regroup
 from tvm_detops.kernels.cpu.decode import decode
 from tvm_detops.kernels.cpu.job import Job
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
+from tvm_detops.kernels.cpu.ranks import sort_by_rank
 from tvm_detops.kernels.cpu.select import EVERY_CANDIDATE, ranked, select, sort_by_number
 from tvm_detops.kernels.decays import GONE, is_gaussian_soft, matrix_decay, softened
 from tvm_detops.kernels.ir import (
@@ -27,6 +28,7 @@ from tvm_detops.kernels.ir import (
     vectors,
     when,
 )
+from tvm_detops.kernels.ranks import only_positive_scores_pass
 from tvm_detops.kernels.real import Real, exp, larger, smaller, where
 
 NOTE = 4  # the row under the four sides: a box's current score in soft NMS, and its largest overlap in matrix NMS
@@ -97,8 +99,9 @@ def matrix_nms(job: Job) -> Candidates:
     classes, scalars = source.scores.classes, frame.scalars
     each_class = T.min(source.scores.anchors, scalars["class_top_k"])
     survivors, seen = Candidates(frame, classes * each_class), frame.scratch("int32", classes + schedule.lanes)
-    boxes = frame.scratch("float32", classes, 5, each_class + schedule.pair_lanes)
-    next_check = Cell(choose(Real(scalars["lowest_score"]) > 0.0, limit, 2**31 - 1))
+    boxes = frame.scratch(frame.precision, classes, 5, each_class + schedule.pair_lanes)
+    decayed = frame.scratch("float64", source.scores.capacity) if frame.ranks else None
+    next_check = Cell(choose(only_positive_scores_pass(frame), limit, 2**31 - 1))
     with vectors(classes, schedule.lanes) as at:
         seen[at] = 0
     for batch in decode(ranked(job, EVERY_CANDIDATE), source, image, frame, schedule, "int32"):
@@ -106,21 +109,27 @@ def matrix_nms(job: Job) -> Candidates:
             box, label = batch.rivals.load(index)
             with when((rank := let(seen[label])) < scalars["class_top_k"]):
                 seen[label] = rank + 1
-                score = key_score(batch.ranked.key(index)) * _matrix_factor(box, boxes, label, rank, job)
+                score = exact_score(batch.ranked.key(index), frame.ranks) * _matrix_factor(box, boxes, label, rank, job)
                 with when(score >= Real(scalars["later_score"])):
-                    survivors.append(score_key(score), batch.ranked.number(index))
+                    survivors.append(score_key(score.narrowed), batch.ranked.number(index))
+                    if decayed:
+                        decayed[batch.ranked.number(index)] = score.expr
         with when((survivors.count >= next_check.value) & (batch.ranked.length > 0)):
             next_check.value = survivors.count + T.truncdiv(survivors.count, 8)  # so that checking stays linear
-            break_if(survivors.count_under(let(batch.ranked.key(batch.ranked.length - 1)), schedule) >= limit)
+            last_key = rough_key(batch.ranked.key(batch.ranked.length - 1), frame.ranks)
+            break_if(survivors.count_under(last_key, schedule) >= limit)
+    if decayed:
+        sort_by_rank(survivors, lambda number: Real(decayed[number]), image, frame, schedule, is_decayed=True)
     return survivors
 
 
 def _matrix_factor(box: Box, boxes: Array, label: Expr, rank: Expr, job: Job) -> Real:
     """What the better boxes of its class leave of a box's score. It then joins them."""
     lanes, scalars, reduce = job.schedule.pair_lanes, job.frame.scalars, job.schedule.primitives.reduce
-    factor, largest = Cell(1.0), Cell(spread(0.0, lanes))
+    precision = job.frame.precision
+    factor, largest = Cell(spread(1.0, 1, precision)), Cell(spread(0.0, lanes, precision))
     for is_gaussian in either(scalars["gaussian"] > 0):
-        least = Cell(spread(0.0 if is_gaussian else 1.0, lanes))  # of the exponents, or of the factors
+        least = Cell(spread(0.0 if is_gaussian else 1.0, lanes, precision))  # of the exponents, or of the factors
         with vectors(rank, lanes) as at:
             iou = box.paddle_iou(Box.load(boxes, at, label), Real(scalars["pixel_offset"]))
             iou, own = where(at.positions < rank, iou, math.nan), Real(boxes[label, NOTE, at])

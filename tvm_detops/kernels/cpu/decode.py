@@ -33,7 +33,7 @@ def decode(
     """With a dtype for `groups`, each box comes with its group."""
     # Fetched values lie in fours, so that four which are neighbours in the input move as one vector.
     fours, room, lanes = math.ceil(source.boxes.raw_values / 4), schedule.batch_room, schedule.lanes
-    raw, rivals = frame.scratch("float32", fours, room * 4), Rivals(frame, 1, room, groups)
+    raw, rivals = frame.scratch(frame.precision, fours, room * 4), Rivals(frame, 1, room, groups)
     for ranked in batches:
         with loop(ranked.length) as index:
             candidate = let(ranked.number(index))

@@ -14,6 +14,7 @@ from tvm_detops.kernels.cpu.decode import decode
 from tvm_detops.kernels.cpu.job import Job
 from tvm_detops.kernels.cpu.order import order
 from tvm_detops.kernels.cpu.primitives import CpuSchedule
+from tvm_detops.kernels.cpu.ranks import narrow_scores
 from tvm_detops.kernels.cpu.screen import open_screen
 from tvm_detops.kernels.cpu.select import ranked, screen, sort_by_label, sort_by_number
 from tvm_detops.kernels.cpu.suppress import suppress
@@ -28,6 +29,8 @@ from tvm_detops.spec.plans.detection import DetectionPlan, Greedy, Matrix, Soft
 def detect(plan: DetectionPlan, schedule: CpuSchedule, frame: Frame) -> Expr:
     split, counts, rows = frame.split, frame.arrays["counts"], frame.size("rows")
     frame.parts_are_apart = counts.shape[0] > 1
+    if plan.precision == "float64":
+        narrow_scores(plan, frame, schedule)
     source = open_source(plan.source, frame)
     table, images = Table(plan.table, frame, source), source.scores.images
     is_whole = True if split is None else T.Not(split.is_shared)

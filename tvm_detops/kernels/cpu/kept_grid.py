@@ -36,6 +36,7 @@ from tvm_detops.kernels.ir import (
     loop,
     reinterpret,
     repeat_while,
+    spread,
     vectors,
     when,
 )
@@ -47,11 +48,19 @@ ANYWHERE = -1  # the cell of a candidate that a box in any cell may suppress
 MAX_CELLS_PER_BOX = 128
 ENTRIES_PER_BOX = 12  # the pool's size; when it runs out, boxes go to the list
 SMALLEST_TABLE = 64
-HUGE = 1e15  # beyond it, and its inverse, an area could overflow or underflow, and IoU would not obey the bound
-FARTHEST_CELL = 2.0**22
+MOST_COLUMNS = 1 << 22  # between one row's cells in the table and the next one's
 LEVEL_BITS = 3  # from one level to the next, a cell's side doubles this often
 CACHED_BLOCKS = 12_000  # beyond them, blocks are prefetched
 SHARE = 4  # the last row of a block, which holds `_share`
+
+
+class _Bounds(NamedTuple):
+    huge: float  # beyond it, and its inverse, an area could overflow or underflow, and IoU would not obey the bound
+    farthest_cell: float
+    rounding: float  # of two centres, as a share of either
+
+
+_BOUNDS = {"float32": _Bounds(1e15, 2.0**22, 2.0**-21), "float64": _Bounds(1e30, 2.0**29, 2.0**-50)}
 
 
 class _Footprint(NamedTuple):
@@ -70,23 +79,27 @@ class KeptGrid:
         self, frame: Frame, capacity: Expr, group_dtype: str | None, loosest: Rule, schedule: CpuSchedule
     ) -> None:
         self._schedule, self._lanes, self._loosest = schedule, schedule.pair_lanes, loosest
+        self._precision, self._bounds = frame.precision, _BOUNDS[frame.precision]
         self._capacity, threshold = capacity, smaller(loosest.threshold, 1.0)
         self._blocks = T.truncdiv(capacity, self._lanes) * ENTRIES_PER_BOX + 2 * MAX_CELLS_PER_BOX
         self._rivals = Rivals(frame, self._blocks, self._lanes, group_dtype, rows=SHARE + 1)
         self._next = frame.scratch("int32", self._blocks)  # block 0 stays empty, and ends every chain
         # For each cell: its oldest block, and the pool slot of its newest box.
         self._first, self._last = (frame.scratch("int32", T.truncdiv(capacity, 2) + SMALLEST_TABLE) for _ in range(2))
-        self._cells, self._shares = (frame.scratch(dtype, schedule.batch_room) for dtype in ("int32", "float32"))
+        self._cells, self._shares = (frame.scratch(dtype, schedule.batch_room) for dtype in ("int32", frame.precision))
         self._footprints = frame.scratch("int32", len(_Footprint._fields), schedule.batch_room)
         self._places = frame.scratch("int32", 2, schedule.batch_room)  # each centre's column and row
         self._used, self._table, self._columns = Cell(1), Cell(0), Cell(0)
         self._coarse_levels = Cell(0)  # a bit for each that is in use
-        self._origin, self._scale = [Cell(0.0), Cell(0.0)], [Cell(0.0), Cell(0.0)]
+        self._origin, self._scale = self._for_each_axis(0.0), self._for_each_axis(0.0)
         safe = threshold * 0.999  # the computed IoU may exceed the true one by a few roundings
-        self._is_loose, self._widest = threshold < LOOSE_UNDER, [Cell(0.0), Cell(0.0)]
+        self._is_loose, self._widest = threshold < LOOSE_UNDER, self._for_each_axis(0.0)
         self._reach = where(self._is_loose, 1.001, (1.0 - safe) / safe)
         self._share_factor = where(self._is_loose, 0.0, share_factor(threshold))
         self._clear_factor = where(self._is_loose, math.nan, 1 + 2 * MARGIN)  # an IoU near 0 may underflow
+
+    def _for_each_axis(self, initial: float) -> list[Cell]:
+        return [Cell(spread(initial, 1, self._precision)) for _ in range(2)]
 
     def _axes(self, box: Box) -> list[tuple[Real, Real]]:
         """Doubled centre and side, along x and along y."""
@@ -122,14 +135,16 @@ class KeptGrid:
 
     def _measure(self, listed: KeptList, candidates: Expr) -> None:
         """A cell should hold a few vectors' worth of candidates, but stays near the size of the typical reach."""
-        lows, highs, log_sums = ([Cell(start), Cell(start)] for start in (HUGE, -HUGE, 0.0))
+        huge = self._bounds.huge
+        lows, highs, log_sums = self._for_each_axis(huge), self._for_each_axis(-huge), [Cell(0.0), Cell(0.0)]
         with loop(listed.length.value) as index:
             for axis, (centre, side) in enumerate(self._axes(listed.rivals.load(index).box)):
-                centre = clamp(centre, -HUGE, HUGE)
+                centre = clamp(centre, -huge, huge)
                 lows[axis].value = smaller(centre, Real(lows[axis].value)).expr
                 highs[axis].value = larger(centre, Real(highs[axis].value)).expr
-                log_sums[axis].value += cast(clamp(side, 1 / HUGE, HUGE).bits, "float32")  # bits are nearly a logarithm
-                widest = larger(smaller(side * 1.5, HUGE), Real(self._widest[axis].value))
+                bits = clamp(side, 1 / huge, huge).narrowed.bits  # which are nearly a logarithm
+                log_sums[axis].value += cast(bits, "float32")
+                widest = larger(smaller(side * 1.5, huge), Real(self._widest[axis].value))
                 self._widest[axis].value = where(self._is_loose, widest, 0.0).expr
         count = cast(listed.length.value, "float32")
         typical = [Real.from_bits(cast(total.value / count, "int32")) for total in log_sums]
@@ -139,7 +154,7 @@ class KeptGrid:
         zoom = clamp(sqrt(room * (3.0 * self._lanes)), 0.75, 6.0) * (self._schedule.cell_percent / 100)
         for axis in range(2):
             self._origin[axis].value, self._scale[axis].value = lows[axis].value, (1.0 / (spans[axis] * zoom)).expr
-        self._columns.value = (self._position(Real(highs[0].value), 0) + 4) | 1
+        self._columns.value = (T.min(self._position(Real(highs[0].value), 0), MOST_COLUMNS) + 4) | 1
 
     def _reach_of(self, side: Real, axis: int) -> Real:
         return (side + Real(self._widest[axis].value)) * self._reach
@@ -147,7 +162,7 @@ class KeptGrid:
     def _position(self, centre: Real, axis: int) -> Expr:
         """The column or row. It never falls as the centre grows, so a range of centres maps to a range of cells."""
         offset = (centre - Real(self._origin[axis].value)) * Real(self._scale[axis].value)
-        return let(cast(clamp(offset, -FARTHEST_CELL, FARTHEST_CELL).expr, "int32"))
+        return let(cast(clamp(offset, -self._bounds.farthest_cell, self._bounds.farthest_cell).expr, "int32"))
 
     def _cell(self, column: Expr, row: Expr, group: Expr | None, level: Expr = 0) -> Expr:
         def wrapping(value: Expr) -> Expr:
@@ -284,23 +299,20 @@ class KeptGrid:
     def _prepare_filing(self, at: Lanes, rival: Rival) -> None:
         axes = self._axes(rival.box)
         (column, columns), (row, rows) = (self._cells_reached(*sizes, axis) for axis, sizes in enumerate(axes))
-        fits = self._is_finite(axes) & (smaller(axes[0][1], axes[1][1]) > 1 / HUGE)
+        fits = self._is_finite(axes) & (smaller(axes[0][1], axes[1][1]) > 1 / self._bounds.huge)
         if self._loosest.pixel_offset is not None:
             fits &= smaller(rival.box.width(), rival.box.height()) >= 0.0
         for field, value in enumerate(_Footprint(column, row, columns, choose(fits, rows, 0))):
             self._footprints[field, at] = value
         self._shares[at] = self._share(rival.box).expr
 
-    @staticmethod
-    def _is_finite(axes: Sequence[tuple[Real, Real]]) -> Expr:
+    def _is_finite(self, axes: Sequence[tuple[Real, Real]]) -> Expr:
         (x, width), (y, height) = axes
-        return abs(x) + abs(y) + width + height < HUGE
+        return abs(x) + abs(y) + width + height < self._bounds.huge
 
     def _cells_reached(self, centre: Real, side: Real, axis: int) -> tuple[Expr, Expr]:
         """The first column or row, and how many."""
-        reach = (
-            self._reach_of(side, axis) + abs(centre) * 2.0**-21
-        )  # the second term covers the rounding of both centres
+        reach = self._reach_of(side, axis) + abs(centre) * self._bounds.rounding
         first = self._position(centre - reach, axis)
         return first, let(self._position(centre + reach, axis) - first + 1)
 

@@ -7,7 +7,7 @@ import math
 
 from tvm_detops.kernels.boxes import Box
 from tvm_detops.kernels.cpu.primitives import Primitives
-from tvm_detops.kernels.ir import lane_count, spread
+from tvm_detops.kernels.ir import element_type, lane_count, spread
 from tvm_detops.kernels.real import Real, where
 from tvm_detops.kernels.rivals import Rule
 
@@ -31,4 +31,4 @@ def shared_area(kept: Box, candidate: Box, rule: Rule, primitives: Primitives) -
     picks = (primitives.highest, primitives.highest, primitives.lowest, primitives.lowest)
     sides = zip(picks, kept, candidate, strict=True)
     width, height = rule.sides(Box(*(Real(pick(one.expr, spread(other.expr, lanes))) for pick, one, other in sides)))
-    return Real(primitives.highest(width.expr, spread(0.0, lanes))) * height
+    return Real(primitives.highest(width.expr, spread(0.0, lanes, element_type(width.expr)))) * height

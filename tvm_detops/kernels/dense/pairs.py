@@ -15,6 +15,7 @@ from tvm_detops.spec.plans.dense import TransformPlan
 from tvm_detops.spec.plans.sources import BOX_FORMATS
 
 FEWEST_COLUMNS_FOR_A_VECTOR = 16
+AREA = 4  # the row under the four sides
 
 
 def _each_pair(frame: Frame, rows: Expr, columns: Expr) -> Iterator[tuple[Expr, Expr]]:
@@ -72,10 +73,16 @@ def decode(frame: Frame) -> None:
 
 
 def iou(frame: Frame) -> None:
-    counts = frame.size("rows"), frame.size("columns")
-    corners = [frame.scratch("float32", 4, count) for count in counts]  # side by side, for whole vectors
-    for name, count, sides in zip(("first", "second"), counts, corners, strict=True):
-        with stage(f"{name}_corners", count) as (box,):
-            Box.in_format(_four(frame.arrays[name], box), frame.scalars["box_format"], BOX_FORMATS).store(sides, box)
+    """As in torchvision, a box that is given by its sides has their product for its area."""
+    counts, box_format = (frame.size("rows"), frame.size("columns")), frame.scalars["box_format"]
+    first, second = (frame.scratch(frame.precision, AREA + 1, count) for count in counts)  # for whole vectors
+    for name, count, sides in zip(("first", "second"), counts, (first, second), strict=True):
+        with stage(f"{name}_corners", count) as (index,):
+            values = _four(frame.arrays[name], index)
+            box = Box.in_format(values, box_format, BOX_FORMATS)
+            box.store(sides, index)
+            sides[AREA, index] = where(box_format > BOX_FORMATS.index("xyxy"), values[2] * values[3], box.area()).expr
     for row, column in _each_pair(frame, *counts):
-        frame.arrays["ious"][row, column] = Box.load(corners[0], row).iou(Box.load(corners[1], column)).expr
+        shared = Box.load(first, row).shared_area(Box.load(second, column))
+        union = Real(first[AREA, row]) + Real(second[AREA, column]) - shared
+        frame.arrays["ious"][row, column] = (shared / union).expr

@@ -6,14 +6,28 @@ from collections.abc import Iterator
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.candidates import key_score, score_key
+from tvm_detops.kernels.candidates import exact_score, key_score, rough_key, score_key
 from tvm_detops.kernels.decays import GONE, is_gaussian_soft, matrix_decay, softened
 from tvm_detops.kernels.gpu.job import Job
 from tvm_detops.kernels.gpu.ledger import Tally
-from tvm_detops.kernels.gpu.lists import FIRST_CODE, LAST_CODE, Lineup, key_of, number_of, pack
+from tvm_detops.kernels.gpu.lists import FIRST_CODE, LAST_CODE, key_of, number_of, pack
 from tvm_detops.kernels.gpu.order import Ranker
 from tvm_detops.kernels.gpu.threads import WARP, Block, Crew
-from tvm_detops.kernels.ir import Array, Cell, Expr, break_if, cast, choose, either, let, repeat_while, when
+from tvm_detops.kernels.ir import (
+    Array,
+    Cell,
+    Expr,
+    break_if,
+    cast,
+    choose,
+    either,
+    let,
+    loop,
+    repeat_while,
+    spread,
+    when,
+)
+from tvm_detops.kernels.ranks import only_positive_scores_pass
 from tvm_detops.kernels.real import Real, exp, larger, smaller, where
 
 
@@ -22,7 +36,7 @@ def soft_nms(survivors: Array, ranker: Ranker, job: Job, block: Block) -> Expr:
     image, capacity, scalars = block.image, job.scores.capacity, job.scalars
     pool, scores = job.lineups(capacity).of(image), job.lists("float32", capacity).of(image)
     taken, count = job.tallies("int32").of(image), let(job.found_counts[image])
-    chosen = Lineup.made_by(lambda dtype: block.shared(dtype, 1), job.scores.group_dtype)
+    chosen = job.shared_lineup(block, 1)
     best, best_slot, length, positives = Cell(LAST_CODE), Cell(0), Cell(0), Cell(0)
 
     def note(slot: Expr, score: Real) -> None:
@@ -69,10 +83,10 @@ class MatrixNms:
         self.survivors, self.job, self.block, self.size = survivors, job, block, job.schedule.tile
         self.depth = T.min(job.scores.anchors, job.scalars["class_top_k"])
         self.listed = job.lineups(job.scores.classes * self.depth).of(block.image)
-        self.largest = job.lists("float32", job.scores.classes * self.depth).of(
-            block.image
-        )  # overlap with a better box
-        self.tile = Lineup.made_by(lambda dtype: block.shared(dtype, self.size), "int32")
+        # Each box's largest overlap with a better one.
+        self.largest = job.lists(job.frame.precision, job.scores.classes * self.depth).of(block.image)
+        self.decayed = job.lists("float64", job.scores.capacity).of(block.image) if job.frame.ranks else None
+        self.tile = job.shared_lineup(block, self.size)
         self.ranks, self.length, self.seen = (
             block.shared("int32", self.size),
             block.shared("int32", 1),
@@ -94,9 +108,23 @@ class MatrixNms:
                 self._note_overlaps(used)
                 self._decay(used)
                 done.value += used
-                beating = self._count_under(key_of(ranker.sorted[done.value - 1]))
-                is_ended.value = (beating >= job.limit) & (Real(job.scalars["lowest_score"]) > 0.0)
+                beating = self._count_under(rough_key(key_of(ranker.sorted[done.value - 1]), job.frame.ranks))
+                is_ended.value = (beating >= job.limit) & only_positive_scores_pass(job.frame)
+        if self.decayed:
+            self._rank_survivors(self.decayed)
         return let(self.length[0])
+
+    def _rank_survivors(self, decayed: Array) -> None:
+        """Until now their keys were those of their scores in float32. Their numbers, which others read, stay."""
+        assert self.job.frame.ranks
+        length = let(self.length[0])
+        with self.block.share(length) as slot:
+            score, better = Real(decayed[number := number_of(self.survivors[slot])]), Cell(0)
+            with loop(length) as other:
+                better.value += cast(Real(decayed[number_of(self.survivors[other])]) > score, "int32")
+            key = self.job.frame.ranks.key_for(score, self.block.image, better.value, is_decayed=True)
+            self.survivors[slot] = pack(key, number)
+        self.block.barrier()
 
     def _enter(self, codes: Array, start: Expr, used: Expr) -> None:
         block, own = self.block, self.block.thread
@@ -121,7 +149,7 @@ class MatrixNms:
 
     def _note_overlaps(self, used: Expr) -> None:
         for own in self._each_listed(used):
-            largest = Cell(0.0)
+            largest = Cell(spread(0.0, 1, self.job.frame.precision))
             for _, iou in self._each_better(own):
                 largest.value = larger(iou, Real(largest.value)).expr
             of_warp = self.block.across_lanes(T.max, largest.value)
@@ -132,15 +160,18 @@ class MatrixNms:
     def _decay(self, used: Expr) -> None:
         scalars, is_gaussian = self.job.scalars, self.job.scalars["gaussian"] > 0
         for own in self._each_listed(used):
-            least = Cell(choose(is_gaussian, 0.0, 1.0))  # of the exponents, or of the factors
+            least = Cell(cast(choose(is_gaussian, 0.0, 1.0), self.job.frame.precision))  # of exponents, or of factors
             for place, iou in self._each_better(own):
                 for gaussian in either(is_gaussian):
                     decay = matrix_decay(iou, Real(self.largest[place]), gaussian, scalars)
                     least.value = smaller(decay, Real(least.value)).expr
             lowest, code = Real(self.block.across_lanes(T.min, least.value)), let(self.tile.codes[own])
-            score = key_score(key_of(code)) * where(is_gaussian, exp(lowest), lowest)
+            score = exact_score(key_of(code), self.job.frame.ranks) * where(is_gaussian, exp(lowest), lowest)
             with when((self.block.lane < 1) & (score >= Real(scalars["later_score"]))):
-                self.survivors[self.block.primitives.add(self.length, 0)] = pack(score_key(score), number_of(code))
+                slot = self.block.primitives.add(self.length, 0)
+                self.survivors[slot] = pack(score_key(score.narrowed), number_of(code))
+                if self.decayed:
+                    self.decayed[number_of(code)] = score.expr
         self.block.barrier()
 
     def _count_under(self, key: Expr) -> Expr:

@@ -13,6 +13,7 @@ from tvm_detops.kernels.gpu.emit import emit_own_rows, emit_packed
 from tvm_detops.kernels.gpu.job import Job
 from tvm_detops.kernels.gpu.lists import Lineup, number_of, pack
 from tvm_detops.kernels.gpu.order import Ranker
+from tvm_detops.kernels.gpu.ranks import narrow_scores
 from tvm_detops.kernels.gpu.select import select
 from tvm_detops.kernels.gpu.sweep import sweep
 from tvm_detops.kernels.gpu.threads import Block, GpuSchedule, launch
@@ -21,6 +22,8 @@ from tvm_detops.spec.plans.detection import DetectionPlan, Greedy, Soft
 
 
 def detect(plan: DetectionPlan, schedule: GpuSchedule, frame: Frame) -> Expr:
+    if plan.precision == "float64":
+        narrow_scores(plan, frame, schedule)
     job = Job(plan, schedule, frame)
     kept = job.lineups(job.limit)
     in_table_order = kept.codes if plan.table.order == "score" else job.lists("int64", job.limit)

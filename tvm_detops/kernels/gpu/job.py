@@ -3,8 +3,8 @@
 from functools import partial
 
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.gpu.lists import Lineups, PerImage, key_of, number_of, pack
-from tvm_detops.kernels.gpu.threads import GpuSchedule
+from tvm_detops.kernels.gpu.lists import Lineup, Lineups, PerImage, key_of, number_of, pack
+from tvm_detops.kernels.gpu.threads import Block, GpuSchedule
 from tvm_detops.kernels.ir import Expr, cast, choose, divide, let
 from tvm_detops.kernels.real import Real
 from tvm_detops.kernels.rivals import Rival
@@ -27,7 +27,10 @@ class Job:
         return PerImage(self.frame, dtype, self.scores.room_for(each), partial(self.scores.room_before, each))
 
     def lineups(self, each: Expr) -> Lineups:
-        return Lineups(lambda dtype: self.lists(dtype, each), self.scores.group_dtype)
+        return Lineups(lambda dtype: self.lists(dtype, each), self.scores.group_dtype, self.frame.precision)
+
+    def shared_lineup(self, block: Block, size: int) -> Lineup:
+        return Lineup.made_by(lambda dtype: block.shared(dtype, size), self.scores.group_dtype, self.frame.precision)
 
     def tallies(self, dtype: str) -> PerImage:
         """An entry for each class."""

@@ -2,7 +2,7 @@
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.candidates import key_score
+from tvm_detops.kernels.candidates import exact_score
 from tvm_detops.kernels.gpu.job import Job
 from tvm_detops.kernels.gpu.lists import Lineup, key_of
 from tvm_detops.kernels.gpu.threads import WARP, Block
@@ -41,9 +41,9 @@ class Tally:
 
 class Ledger:
     def __init__(self, rule: Rule, job: Job, block: Block) -> None:
-        self._rule, self._scalars, self._block = rule, job.scalars, block
+        self._rule, self._scalars, self._ranks, self._block = rule, job.scalars, job.frame.ranks, block
         self._seen, self._kept = Tally(job, block), Tally(job, block)
-        self._thresholds = job.tallies("float32").of(block.image)
+        self._thresholds = job.tallies(job.frame.precision).of(block.image)
         with block.share(job.scores.classes) as label:
             self._thresholds[label] = rule.threshold.expr
         block.barrier()
@@ -62,7 +62,7 @@ class Ledger:
         block, own, eta = self._block, self._block.thread, Real(self._scalars["eta"])
         rank, is_kept, end = self._kept.before(tile.lineup, survives), Cell(0), Cell(tile.length)
         with when(survives & (rank < self._scalars["class_limit"])):
-            score = key_score(key_of(tile.lineup.codes[own]))
+            score = exact_score(key_of(tile.lineup.codes[own]), self._ranks)
             with when((rank < 1) | (score >= Real(self._scalars["later_score"]))):
                 is_kept.value = 1
                 end.value = choose(

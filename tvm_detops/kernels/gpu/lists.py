@@ -50,8 +50,8 @@ class Lineup(NamedTuple):
     groups: Array | None
 
     @classmethod
-    def made_by(cls, make: Callable[[str], Array], group_dtype: str | None) -> "Lineup":
-        return cls(make("int64"), tuple(make("float32") for _ in range(4)), make(group_dtype) if group_dtype else None)
+    def made_by(cls, make: Callable[[str], Array], group_dtype: str | None, precision: str) -> "Lineup":
+        return cls(make("int64"), tuple(make(precision) for _ in range(4)), make(group_dtype) if group_dtype else None)
 
     def group(self, at: Expr) -> Expr:
         return let(self.groups[at]) if self.groups else 0
@@ -73,8 +73,8 @@ class Lineup(NamedTuple):
 class Lineups:
     """One for each image."""
 
-    def __init__(self, make: Callable[[str], PerImage], group_dtype: str | None) -> None:
-        self.codes, self._sides = make("int64"), [make("float32") for _ in range(4)]
+    def __init__(self, make: Callable[[str], PerImage], group_dtype: str | None, precision: str) -> None:
+        self.codes, self._sides = make("int64"), [make(precision) for _ in range(4)]
         self._groups = make(group_dtype) if group_dtype else None
 
     def of(self, image: Expr) -> Lineup:

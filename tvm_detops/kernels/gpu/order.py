@@ -6,7 +6,7 @@ from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.gpu.lists import FIRST_CODE, LAST_CODE, key_of, number_of, pack
 from tvm_detops.kernels.gpu.threads import Block
-from tvm_detops.kernels.ir import Cell, Expr, cast, let, loop, repeat_while, when
+from tvm_detops.kernels.ir import Array, Cell, Expr, cast, choose, let, loop, repeat_while, when
 
 BIN_BITS = 8
 CodeAt = Callable[[Expr], Expr]
@@ -94,3 +94,23 @@ class Ranker:
                 with when(T.NE(cast(first > second, "int32"), falls)):
                     codes[near], codes[near + gap] = second, first
             block.barrier()
+
+
+def sort_stretch(codes: Array, count: Expr, room: int, block: Block) -> None:
+    """This block's `room` codes of a list, in place."""
+    start, ranker = block.part * room, Ranker(block, room)
+    with when((length := let(T.min(count - start, room))) > 0):
+        with block.share(length) as slot:
+            ranker.sorted[slot] = codes[start + slot]
+        ranker.sort(length)
+        with block.share(length) as slot:
+            codes[start + slot] = ranker.sorted[slot]
+
+
+def first_not_under(codes: Array, start: Expr, end: Expr, code: Expr) -> Expr:
+    low, high = Cell(start), Cell(end)
+    with repeat_while(low.value < high.value):
+        middle = let((low.value + high.value) >> 1)
+        is_under = let(choose(codes[middle] < code, 1, 0)) > 0
+        low.value, high.value = choose(is_under, middle + 1, low.value), choose(is_under, high.value, middle)
+    return let(low.value)

@@ -15,7 +15,7 @@ from tvm_detops.spec.plans.detection import Greedy
 def sweep(plan: Greedy, kept: Lineup, ranker: Ranker, job: Job, block: Block) -> Expr:
     """Fills `kept`, best first, and returns its length."""
     size, rule, kept_count = job.schedule.tile, tiles.rule_of(job), Cell(0)
-    lineup = Lineup.made_by(lambda dtype: block.shared(dtype, size), job.scores.group_dtype)
+    lineup = job.shared_lineup(block, size)
     verdicts = block.shared("uint32", tiles.Tile.verdict_count(size))
     ledger = Ledger(rule, job, block) if plan.per_class else None
     found, count, has_room = job.found.of(block.image), let(job.found_counts[block.image]), kept_count.value < job.limit

@@ -9,9 +9,9 @@ from tvm.script.ir_builder import tirx as T
 from tvm_detops.kernels.gpu import tiles
 from tvm_detops.kernels.gpu.job import Job
 from tvm_detops.kernels.gpu.lists import Lineups, PerImage
-from tvm_detops.kernels.gpu.order import Ranker
+from tvm_detops.kernels.gpu.order import first_not_under, sort_stretch
 from tvm_detops.kernels.gpu.threads import Block, blocks_for, launch, launch_wide
-from tvm_detops.kernels.ir import Array, Cell, Expr, choose, divide, let, loop, repeat_while, when
+from tvm_detops.kernels.ir import Cell, Expr, choose, divide, let, loop, when
 from tvm_detops.spec.plans.detection import Greedy
 
 MOST_IMAGES = 16  # a block for each of more keeps the GPU busy anyway
@@ -61,13 +61,7 @@ def _order(ranked: Lineups, job: Job) -> None:
     """Blocks sort stretches of the list. A candidate's rank is then the sum of its places in all of them."""
     schedule, room = job.schedule, job.schedule.room
     with launch(schedule, job.images, blocks_for(job.scores.capacity, room), schedule.image_threads) as block:
-        found, start, ranker = job.found.of(block.image), block.part * room, Ranker(block, room)
-        with when((length := let(T.min(job.found_counts[block.image] - start, room))) > 0):
-            with block.share(length) as slot:
-                ranker.sorted[slot] = found[start + slot]
-            ranker.sort(length)
-            with block.share(length) as slot:
-                found[start + slot] = ranker.sorted[slot]
+        sort_stretch(job.found.of(block.image), job.found_counts[block.image], room, block)
     with launch_wide(schedule, job.images, job.scores.capacity * schedule.team) as block:
         found, count = job.found.of(block.image), let(job.found_counts[block.image])
         member, stretches = block.lane & (schedule.team - 1), let(blocks_for(count, room))
@@ -76,16 +70,7 @@ def _order(ranked: Lineups, job: Job) -> None:
             code, better = let(found[T.min(slot, count - 1)]), Cell(0)
             with loop(T.truncdiv(stretches - member + (schedule.team - 1), schedule.team)) as turn:
                 start = let((turn * schedule.team + member) * room)
-                better.value += _first_not_under(found, start, T.min(start + room, count), code) - start
+                better.value += first_not_under(found, start, T.min(start + room, count), code) - start
             rank = block.across_lanes(lambda one, other: one + other, better.value, schedule.team)
             with when((slot < count) & (member < 1) & (rank < job.scalars["top_k"])):
                 ranked.of(block.image).store(rank, code, job.decode(block.image, code))
-
-
-def _first_not_under(codes: Array, start: Expr, end: Expr, code: Expr) -> Expr:
-    low, high = Cell(start), Cell(end)
-    with repeat_while(low.value < high.value):
-        middle = let((low.value + high.value) >> 1)
-        is_under = let(choose(codes[middle] < code, 1, 0)) > 0
-        low.value, high.value = choose(is_under, middle + 1, low.value), choose(is_under, high.value, middle)
-    return let(low.value)

@@ -68,6 +68,9 @@ class ClassesFirst(_Layout):
             end = choose(after_background > 0, self.classes, background) * self.anchors
             yield FlatScores(self.stored, let(image * self.capacity + first), let(end - first), first)
 
+    def describe(self, image: Expr, number: Expr) -> dict[str, Expr]:
+        return super().describe(image, number) | {"place_of_score": image * self.capacity + number}
+
 
 class ClassesApart(_OneClass):
     def __init__(self, plan: plans.ClassesApart, frame: Frame) -> None:
@@ -152,7 +155,13 @@ class Ragged(_Layout):
     def describe(self, image: Expr, number: Expr) -> dict[str, Expr]:
         anchor, label = self.split(number)
         index = (self._spans[image, 0] + anchor) * self.classes + label
-        return {"image": self._spans[image, 2], "label": label, "anchor": anchor, "index": index}
+        return {
+            "image": self._spans[image, 2],
+            "label": label,
+            "anchor": anchor,
+            "index": index,
+            "place_of_score": index,
+        }
 
 
 class FeatureMap(_OneClass):

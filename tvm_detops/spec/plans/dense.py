@@ -2,7 +2,20 @@
 
 from typing import Literal, TypeAlias
 
-from tvm_detops.spec.signature import STORED_DTYPES, Part, Signature, Storage, Tensor, floats, integers, output, stored
+from tvm_detops.spec.signature import (
+    STORED_DTYPES,
+    Part,
+    Precision,
+    Scalar,
+    Signature,
+    Storage,
+    Tensor,
+    floats,
+    in_precision,
+    integers,
+    output,
+    stored,
+)
 
 
 class _Splittable(Part, frozen=True):
@@ -79,28 +92,31 @@ class CoderPlan(_Splittable, frozen=True):
     """Paddle's deltas of each box from each prior, or the boxes that deltas give. `variances` has 1 row or all."""
 
     direction: Literal["encode", "decode"]
+    precision: Precision = "float32"
 
     @property
     def inputs(self) -> Signature:
         targets = ("rows", 4) if self.direction == "encode" else ("rows", "columns", 4)
         priors, variances = Tensor("priors", "float32", ("priors", 4)), Tensor("variances", "float32", ("variances", 4))
-        return priors, variances, Tensor("targets", "float32", targets)
+        return in_precision(self.precision, priors, variances, Tensor("targets", "float32", targets))
 
     @property
     def settings(self) -> Signature:
-        return (*floats("pixel_offset"), *integers("prior_of_row") * (self.direction == "decode"))
+        return (Scalar("pixel_offset", self.precision), *integers("prior_of_row") * (self.direction == "decode"))
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
-        return (output("coded", "float32", "rows", "columns", 4),)
+        return (output("coded", self.precision, "rows", "columns", 4),)
 
 
 class IouPlan(_Splittable, frozen=True):
     """The IoU of every pair. `box_format` is a position in `BOX_FORMATS`."""
 
+    precision: Precision = "float32"
+
     @property
     def inputs(self) -> Signature:
-        return Tensor("first", "float32", ("rows", 4)), Tensor("second", "float32", ("columns", 4))
+        return Tensor("first", self.precision, ("rows", 4)), Tensor("second", self.precision, ("columns", 4))
 
     @property
     def settings(self) -> Signature:
@@ -108,7 +124,7 @@ class IouPlan(_Splittable, frozen=True):
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
-        return (output("ious", "float32", "rows", "columns"),)
+        return (output("ious", self.precision, "rows", "columns"),)
 
 
 class RoiAlignPlan(_Splittable, frozen=True):
@@ -138,9 +154,11 @@ class RoiAlignPlan(_Splittable, frozen=True):
 class LevelPlan(Part, frozen=True):
     """Boxes sorted by the pyramid level that their size gives, where each went, and each level's count by image."""
 
+    precision: Precision = "float32"
+
     @property
     def inputs(self) -> Signature:
-        return Tensor("boxes", "float32", ("boxes", 4)), Tensor("image_of", "int32", ("boxes",))
+        return Tensor("boxes", self.precision, ("boxes", 4)), Tensor("image_of", "int32", ("boxes",))
 
     @property
     def settings(self) -> Signature:
@@ -149,7 +167,7 @@ class LevelPlan(Part, frozen=True):
     @property
     def outputs(self) -> tuple[Tensor, ...]:
         places, counts = output("places", "int32", "boxes", 1), output("counts", "int32", "levels", "images")
-        return output("sorted", "float32", "boxes", 4), places, counts
+        return output("sorted", self.precision, "boxes", 4), places, counts
 
 
 class OrderCheckPlan(Part, frozen=True):

@@ -1,14 +1,25 @@
 """Detection plans: a source of candidates, a way to suppress them, and a table to write.
 
-A candidate scores at least `lowest_score`. A rule of `score > t` passes the next float32 above t for it, and a rule
-of `IoU >= t` passes the next float32 below t as `iou_threshold`.
+A candidate scores at least `lowest_score`. A rule of `score > t` passes the next number above t for it, and a rule
+of `IoU >= t` passes the next number below t as `iou_threshold`.
 """
 
 from typing import Literal, NamedTuple
 
 from tvm_detops.spec.plans.heads import HeadsPlan
 from tvm_detops.spec.plans.sources import ClassesApart, FeatureMap, OneEach, ScoresAndBoxes
-from tvm_detops.spec.signature import STORED_DTYPES, Part, Signature, Storage, Tensor, floats, integers, output
+from tvm_detops.spec.signature import (
+    STORED_DTYPES,
+    Part,
+    Precision,
+    Signature,
+    Storage,
+    Tensor,
+    floats,
+    in_precision,
+    integers,
+    output,
+)
 
 SOFT_DECAYS = ("hard", "linear", "gaussian")  # a kernel takes the position in this list
 COUNTS = output("counts", "int32", "images")
@@ -114,23 +125,26 @@ class DetectionPlan(Part, frozen=True):
     source: ScoresAndBoxes | HeadsPlan
     suppression: Greedy | Soft | Matrix | KeepAll
     table: Table
+    precision: Precision = "float32"
+    sorts_rounded: bool = False  # float64 scores that are equal in float32 tie, as in Paddle's multiclass_nms3
 
     @property
     def inputs(self) -> Signature:
-        return (*self.source.inputs, *self.table.inputs)
+        return in_precision(self.precision, *self.source.inputs, *self.table.inputs)
 
     @property
     def settings(self) -> Signature:
-        return tuple(dict.fromkeys((*self.source.settings, *self.suppression.settings, *self.table.settings)))
+        settings = dict.fromkeys((*self.source.settings, *self.suppression.settings, *self.table.settings))
+        return in_precision(self.precision, *settings)
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
-        return self.table.outputs
+        return in_precision(self.precision, *self.table.outputs)
 
     @property
     def can_split(self) -> bool:
-        """By images or, given one, by its scores."""
-        return self.table.counts.shape in (("images",), ("jobs",))
+        """By images or, given one, by its scores. Ranking float64 scores is not shared."""
+        return self.precision == "float32" and self.table.counts.shape in (("images",), ("jobs",))
 
     @property
     def has_result(self) -> bool:

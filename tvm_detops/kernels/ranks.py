@@ -1,0 +1,47 @@
+"""What both back ends do to a float64 plan, so that its stages scan and sort float32 as any others do."""
+
+import math
+
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.candidates import Ranks
+from tvm_detops.kernels.function import Frame
+from tvm_detops.kernels.ir import Expr
+from tvm_detops.kernels.real import Real, where
+from tvm_detops.spec.plans.detection import DetectionPlan, Matrix
+
+LOWEST_STAND_IN = 2.0**-126
+
+
+def open_ranks(plan: DetectionPlan, frame: Frame) -> Ranks:
+    """Puts the stand-ins in the place of the scores. The back end then fills them in."""
+    scores = frame.arrays["scores"]
+    pictures, *axes = scores.shape if len(scores.shape) > 2 else (1, *scores.shape)
+    shape, sets = (pictures, math.prod(axes)), 2 if isinstance(plan.suppression, Matrix) else 1
+    stand_ins, by_rank = frame.scratch("float32", *shape), frame.scratch("float64", sets, *shape)
+    frame.ranks = Ranks(scores.reshape(*shape), frame.scalars["lowest_score"], stand_ins, by_rank)
+    frame.arrays["scores"], frame.scalars["lowest_score"] = stand_ins.reshape(*scores.shape), T.float32(LOWEST_STAND_IN)
+    return frame.ranks
+
+
+def unranked(score: Real) -> Expr:
+    """The stand-in of a score that does not pass."""
+    return where(score >= -math.inf, 0.0, math.nan).expr
+
+
+def only_positive_scores_pass(frame: Frame) -> Expr:
+    return Real(frame.ranks.lowest if frame.ranks else frame.scalars["lowest_score"]) > 0.0
+
+
+class Rounding:
+    """For a plan that `sorts_rounded`, in place of ranks. A score that does not pass becomes NaN."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._given = frame.unrounded = frame.arrays["scores"]
+        self._rounded = frame.arrays["scores"] = frame.scratch("float32", *self._given.shape)
+        self._lowest, frame.scalars["lowest_score"] = frame.scalars["lowest_score"], T.float32(-math.inf)
+        self.count = math.prod(self._given.shape)
+
+    def round(self, index: Expr) -> None:
+        score = Real(self._given[index])
+        self._rounded[index] = where(score >= Real(self._lowest), score.narrowed, math.nan).expr
