@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.boxes import Box
-from tvm_detops.kernels.candidates import key_score, score_key
+from tvm_detops.kernels.candidates import exact_score, score_key
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Cell, Expr, cast, choose, either, let, loop, when
 from tvm_detops.kernels.real import Real, clamp, where
@@ -39,7 +39,12 @@ class Table:
     def write(self, row: Expr, image: Expr, kept: Kept) -> None:
         box = Box(*(self._in_picture(image, value, side % 2) for side, value in enumerate(kept.box)))
         corners = {name: value.expr for name, value in box._asdict().items()}
-        self._store(row, {**self._scores.describe(image, kept.number), **corners, "score": key_score(kept.key).expr})
+        fields = {**self._scores.describe(image, kept.number), **corners}
+        if self._frame.unrounded:
+            fields["score"] = self._frame.unrounded[fields["place_of_score"]]
+        elif any("score" in column.fields for column in self._plan.columns):
+            fields["score"] = exact_score(kept.key, self._frame.ranks).expr
+        self._store(row, fields)
         if self._plan.has_extras:
             self._write_extras(row, image, kept.number)
         if self._plan.runners_up:
