@@ -17,6 +17,8 @@ PRIORS = ["mnn_prior_box", "caffe_prior_box", "density_prior_box", "anchor_gener
 WITH_NUM = ["multiclass_nms", "multiclass_nms_per_class", "matrix_nms", "generate_proposals", "collect_fpn"]
 WITH_TOTAL = ["detection_output", "onnx_nms", "paddle_nms", "torchvision_nms", "torchvision_batched_nms"]
 WITH_TOTAL += [name for name in CASES if name.startswith(("nnapi_hard", "nnapi_soft", "nnapi_proposals"))]
+WITH_NUM += [f"{name}_float64" for name in WITH_NUM]
+WITH_TOTAL += [f"{name}_float64" for name in WITH_TOTAL if f"{name}_float64" in MAKERS]
 KEYWORD_TENSORS = ("rois_num", "scores", "category_idxs")
 
 
@@ -71,7 +73,7 @@ def test_output_shapes_need_no_kernel(name, monkeypatch):
         operator, tensors = as_object(case)
         bounds = flat_shapes(operator.output_shapes(*map(shape, tensors)))
         shapes = flat_shapes(map(shape, as_tuple(case.expected())))
-        if name in (*WITH_NUM, *WITH_TOTAL, "distribute_fpn"):
+        if name in (*WITH_NUM, *WITH_TOTAL, "distribute_fpn", "distribute_fpn_float64"):
             assert [one[1:] for one in bounds] == [one[1:] for one in shapes]
             assert all(bound[0] >= one[0] for bound, one in zip(bounds, shapes, strict=True))
         else:
@@ -100,8 +102,12 @@ def _unaligned_and_read_only(tensor):
     return np.frombuffer(b"." + tensor.tobytes(), tensor.dtype, offset=1).reshape(tensor.shape)
 
 
-def _widened(tensor):
-    return tensor.astype({"float32": np.float64, "int32": np.int64}.get(tensor.dtype.name, tensor.dtype))
+def _with_wide_integers(tensor):
+    return tensor.astype(np.int64) if tensor.dtype == np.int32 else tensor
+
+
+def _with_wide_floats(tensor):
+    return tensor.astype(np.float64) if tensor.dtype == np.float32 else tensor
 
 
 def _disguised(tensor, disguise):
@@ -116,7 +122,9 @@ def _disguised(tensor, disguise):
 def test_any_array(cpu, name):
     [case] = cases(name, 1)
     expected = case.expected()
-    for disguise in _strided, _unaligned_and_read_only, _widened, np.asfortranarray:
+    has_float64 = case.operator.startswith(("paddle", "torchvision", "onnx.roi_align"))
+    disguises = _strided, _unaligned_and_read_only, _with_wide_integers, np.asfortranarray
+    for disguise in disguises if has_float64 else (*disguises, _with_wide_floats):
         tensors = tuple(_disguised(tensor, disguise) for tensor in case.tensors)
         case.compare(replace(case, tensors=tensors).actual(), expected)
 
@@ -146,7 +154,7 @@ def test_priors_are_computed_once_for_a_shape_and_handed_out_as_copies(cpu, name
     monkeypatch.delattr(Kernel, "run")
     for case in calls:
         shapes = [(7, 5, *shape(tensor)[2:]) for tensor in case.tensors]
-        for tensors in shapes, [np.broadcast_to(0.0, one) for one in shapes]:
+        for tensors in shapes, [np.broadcast_to(np.float32(0), one) for one in shapes]:
             case.compare(replace(case, tensors=tensors).actual(), case.expected())
 
 

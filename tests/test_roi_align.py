@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from references import onnx as onnx_reference
 
 from tvm_detops.ops import onnx, paddle, torchvision
 
@@ -35,11 +36,43 @@ def test_a_roi_with_no_sample_on_the_map_is_zero(pool, roi):
     assert_array_equal(pool(roi), np.zeros((1, 2, 2, 2), F), strict=True)
 
 
-@pytest.mark.parametrize("roi", [[np.nan, 0, 2, 2], [0, 0, np.inf, 2], [0, -np.inf, 2, 2], [0, 0, 1e9, 2]])
+@pytest.mark.parametrize("roi", [[np.nan, 0, 2, 2], [0, 0, np.inf, 2], [0, -np.inf, 2, 2], [-3e38, 0, 3e38, 2]])
 def test_a_roi_that_cannot_be_sampled_is_nan_and_harms_no_other(pool, roi):
     bad, good = pool([roi, [1, 1, 3, 3]])
     assert np.isnan(bad).all()
     assert_array_equal(good, RAMP[0, :, 1:3, 1:3])
+
+
+@pytest.mark.parametrize("framework", ALIGNED)
+@pytest.mark.parametrize("is_tall", [False, True])
+def test_a_bin_of_thousands_of_pixels(backend, framework, is_tall):
+    """The second roi lies two thirds outside the map, which counts as zeros."""
+    ones, rois = np.ones((1, 1, 4, 8400), F), F([[0, 0, 8400, 4], [-8400, 0, 16800, 4]])
+    if is_tall:
+        ones, rois = ones.swapaxes(2, 3), rois[:, [1, 0, 3, 2]]
+    whole, beyond = ALIGNED[framework](ones, rois, 0)
+    assert_array_equal(whole, 1)
+    assert_allclose(beyond, 1 / 3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("mode", ["avg", "max"])
+@pytest.mark.parametrize("roi", [[0, 0, 4200, 4], [-5000.5, 1, 9000, 3], [2, -20_000, 5, 3], [-9e5, 0, 9e5, 1]])
+def test_a_long_roi_equals_the_reference(backend, mode, roi):
+    tensors = np.random.default_rng(0).normal(1, 1, (1, 2, 4, 4200)).astype(F), F([roi]), np.int64([0])
+    expected = onnx_reference.roi_align(*tensors, mode=mode)
+    assert_allclose(onnx.roi_align(*tensors, mode=mode), expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("roi", [[0, 0, 1e9, 2], [-1e9, -1e9, 1e9, 1e9], [-1e30, 0, 1e30, 2]])
+def test_a_roi_that_dwarfs_the_map_is_nearly_zero(backend, roi):
+    assert_allclose(ALIGNED["onnx"](RAMP, F([roi]), 0), 0, atol=1e-4)
+
+
+@pytest.mark.parametrize("framework", ["torchvision", "onnx"])
+def test_float16_features_take_float32_boxes(backend, framework):
+    features, rois = np.float16(np.random.default_rng(0).random((1, 3, 4, 3000))), F([[2049.3, 0.1, 2055.7, 3.3]])
+    expected = ALIGNED[framework](F(features), rois, 0).astype(np.float16)
+    assert_array_equal(ALIGNED[framework](features, rois, 0), expected, strict=True)
 
 
 def test_a_huge_roi_with_a_fixed_ratio_reads_nothing(pool):

@@ -104,3 +104,16 @@ def test_a_negative_size_fails_even_under_the_score_threshold(cpu, dtype):
 )
 def test_bad_input_is_named(cpu, change):
     postprocess.assert_rejects(change)
+
+
+def test_the_converters_own_options_are_taken():
+    options = {
+        "_output_quantized": True,
+        "_support_output_type_float_in_quantized_op": True,
+        "_output_types": [1, 1, 1, 1],
+        "_output_shapes": [],
+    }
+    operator = tflite.DetectionPostprocess(**postprocess.attributes, **options)
+    assert operator in {tflite.DetectionPostprocess(**postprocess.attributes)}
+    for found in postprocess(**options), operator(*postprocess.tensors.values()):
+        assert found.scores.tolist() == [[0.875, 0, 0]]

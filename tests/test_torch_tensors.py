@@ -58,3 +58,23 @@ def test_no_gradient_is_needed_under_no_grad(cpu):
 
 def test_float16_features_give_float16(cpu):
     assert ours.roi_align(FEATURES.half(), [BOXES.half()], 2).dtype == torch.float16
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_roi_align_under_autocast(cpu, dtype):
+    theirs = pytest.importorskip("torchvision.ops")
+    features = torch.rand(1, 3, 8, 3000, generator=torch.manual_seed(0)).to(dtype)
+    boxes = torch.tensor([[0, 2049.3, 0.1, 2055.7, 6.3]])
+    with torch.autocast("cpu", dtype):
+        torch.testing.assert_close(ours.roi_align(features, boxes, 3), theirs.roi_align(features, boxes, 3))
+
+
+@pytest.mark.parametrize("fmt", ["xyxy", "xywh", "cxcywh"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64])
+def test_box_iou_on_a_map_is_torchvisions(cpu, dtype, fmt):
+    theirs = pytest.importorskip("torchvision.ops")
+    boxes = torch.rand(40, 4, generator=torch.manual_seed(0), dtype=torch.float64) * 20 + torch.tensor([0, 0, 22, 22])
+    boxes[:, : 4 if fmt == "xyxy" else 2] += 2**30 if (dtype, fmt) == (torch.int64, "xyxy") else 5_400_000
+    boxes = boxes.to(dtype)
+    assert torch.equal(found := ours.box_iou(boxes, boxes, fmt), expected := theirs.box_iou(boxes, boxes, fmt))
+    assert found.dtype == expected.dtype

@@ -1,26 +1,26 @@
 from functools import partial
 
 import pytest
-from cases import roi_align
+from cases import roi_align, wide
 from cases.paddle import dense, regions, suppression
 from frameworks.agreement import assert_agreement
 
 
-def _distribute(rng):
+def _distribute(rng, cases=regions):
     """Paddle emits a lone RoI once per image."""
-    case = regions.distribute_fpn_proposals(rng)
+    case = cases.distribute_fpn_proposals(rng)
     return case if len(case.tensors[0]) > 1 else None
 
 
-def _collect(rng):
+def _collect(rng, cases=regions):
     """Paddle's counts are undefined when an image gets no RoI."""
-    case = regions.collect_fpn_proposals(rng, tame=True)
+    case = cases.collect_fpn_proposals(rng, tame=True)
     return case if case.expected()[1].all() else None
 
 
-def _nms(rng):
+def _nms(rng, make=suppression.nms):
     """Paddle fails on top_k when no box is of a listed category."""
-    case = suppression.nms(rng, tame=True)
+    case = make(rng, tame=True)
     return case if len(case.expected()) else None
 
 
@@ -40,6 +40,15 @@ MAKERS = {
     "distribute_fpn_proposals": _distribute,
     "collect_fpn_proposals": _collect,
     "roi_align": partial(roi_align.paddle, tame=True),
+    "box_encode_float64": partial(wide.box_coder, encodes=True),
+    "box_decode_float64": partial(wide.box_coder, encodes=False),
+    "multiclass_nms_float64": wide.multiclass_nms,
+    "multiclass_nms_per_class_float64": partial(wide.multiclass_nms, per_class=True),
+    "matrix_nms_float64": partial(wide.matrix_nms, tame=True),
+    "nms_float64": partial(_nms, make=wide.paddle_nms),
+    "generate_proposals_float64": partial(wide.generate_proposals, tame=True),
+    "distribute_fpn_proposals_float64": partial(_distribute, cases=wide),
+    "collect_fpn_proposals_float64": partial(_collect, cases=wide),
 }
 
 

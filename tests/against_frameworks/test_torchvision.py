@@ -1,7 +1,7 @@
 from functools import partial
 
 import pytest
-from cases import roi_align, torchvision
+from cases import roi_align, torchvision, wide
 from frameworks.agreement import assert_agreement
 
 MAKERS = {
@@ -9,6 +9,8 @@ MAKERS = {
     "batched_nms": partial(torchvision.batched_nms, tame=True),
     "box_iou": torchvision.box_iou,
     "roi_align": partial(roi_align.torchvision, tame=True),
+    "nms_float64": wide.torchvision_nms,
+    "box_iou_float64": wide.box_iou,
 }
 
 

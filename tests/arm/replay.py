@@ -59,7 +59,7 @@ def replay(target, variant, library, arguments, qemu_options=()):
     request, outputs = [], []
     for declared, value in zip(KERNELS[variant.kernel].plan.arguments[:-1], arguments, strict=True):
         if not isinstance(declared, Tensor):
-            is_float = declared.dtype == "float32"
+            is_float = declared.dtype.startswith("float")
             request.append(struct.pack("<qd88x", FLOAT, value) if is_float else struct.pack("<qq88x", INTEGER, value))
             continue
         array = value if isinstance(value, np.ndarray) else np.from_dlpack(value)

@@ -5,7 +5,7 @@
 
 from functools import partial
 
-from cases import caffe, core, mnn, nnapi, onnx, pipelines, roi_align, tflite, torchvision
+from cases import caffe, core, mnn, nnapi, onnx, pipelines, roi_align, tflite, torchvision, wide
 from cases.paddle import dense, regions, suppression
 
 STORAGES = ("float32", "float16", "q8")
@@ -50,6 +50,16 @@ CASES = {
     "roi_align_avg_float16": partial(roi_align.onnx, mode="avg", dtype="float16"),
     "roi_align_max_float32": partial(roi_align.onnx, mode="max", dtype="float32"),
     "roi_align_max_float16": partial(roi_align.onnx, mode="max", dtype="float16"),
+    "multiclass_nms_float64": wide.multiclass_nms,
+    "multiclass_nms_per_class_float64": partial(wide.multiclass_nms, per_class=True),
+    "matrix_nms_float64": wide.matrix_nms,
+    "generate_proposals_float64": wide.generate_proposals,
+    "collect_fpn_float64": wide.collect_fpn_proposals,
+    "distribute_fpn_float64": wide.distribute_fpn_proposals,
+    "box_encode_float64": partial(wide.box_coder, encodes=True),
+    "box_decode_float64": partial(wide.box_coder, encodes=False),
+    "onnx_nms_float64": wide.onnx_nms,
+    "box_iou_float64": wide.box_iou,
 }
 
 # These have no kernel of their own, so the tests of variants do not reach them.
@@ -59,11 +69,15 @@ BORROWERS = {
     "paddle_nms": suppression.nms,
     "torchvision_nms": torchvision.nms,
     "torchvision_batched_nms": torchvision.batched_nms,
+    "paddle_nms_float64": wide.paddle_nms,
+    "torchvision_nms_float64": wide.torchvision_nms,
+    "torchvision_batched_nms_float64": wide.torchvision_batched_nms,
 }
 
 CHECKS = {
     "nms": core.check_nms,
     "nms_classes": partial(core.check_nms, labelled=True),
+    "nms_float64": wide.check_nms,
     "yolo_box": lambda rng, bands: dense.yolo_box(rng, bands).check(),
     "yolo_box_iou_aware": lambda rng, bands: dense.yolo_box(rng, bands, iou_aware=True).check(),
     **{

@@ -27,7 +27,16 @@ from tvm_detops.spec.targets import GpuTarget, load_target
 
 BOX_IOU = KERNELS["box_iou"].variants[0]
 # One for each kind of suppression, scan and dense stage.
-KINDS = ["nms", "generate_proposals", "multiclass_nms", "matrix_nms", "nnapi_soft_nms_float32", "ssd_pipeline_float32"]
+KINDS = [
+    "nms_float64",
+    "matrix_nms_float64",
+    "nms",
+    "generate_proposals",
+    "multiclass_nms",
+    "matrix_nms",
+    "nnapi_soft_nms_float32",
+    "ssd_pipeline_float32",
+]
 KINDS += ["dfl_pipeline_soft_q8", "tflite_postprocess_fast_q8", "roi_align_max_float32", "yolo_box"]
 
 
@@ -71,7 +80,9 @@ def test_a_full_size_call_gives_the_cpus_bits(emulated, kernel):
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
-@pytest.mark.parametrize("kernel", ["generate_proposals", "ssd_pipeline_soft_float16", "yolo_box"])
+@pytest.mark.parametrize(
+    "kernel", ["generate_proposals", "generate_proposals_float64", "ssd_pipeline_soft_float16", "yolo_box"]
+)
 def test_nvcc_builds_the_largest_knobs_into_a_library_that_needs_no_toolkit(kernel, tmp_path, monkeypatch):
     use_knobs_at(-1, monkeypatch)
     (target := tmp_path / "mine.toml").write_text('extends = "cuda"\ncuda.architectures = [75]')

@@ -1,12 +1,12 @@
-"""Greedy NMS, one kept box at a time, in float32."""
+"""Greedy NMS, one kept box at a time, in float32 or the given `precision`."""
 
 import numpy as np
 
 F = np.float32
 
 
-def to_corners(boxes, box_format):
-    boxes = np.asarray(boxes, F).reshape(-1, 4)
+def to_corners(boxes, box_format, precision=F):
+    boxes = np.asarray(boxes, precision).reshape(-1, 4)
     position, size = boxes[:, :2], boxes[:, 2:]
     if box_format == "xywh":
         return np.hstack([position, position + size])
@@ -23,14 +23,23 @@ def iou(box, others):
 
 
 @np.errstate(all="ignore")
-def nms(boxes, scores, iou_threshold=0.5, classes=None, score_threshold=None, max_detections=None, box_format="xyxy"):
-    boxes, scores = to_corners(boxes, box_format), np.asarray(scores, F)
+def nms(
+    boxes,
+    scores,
+    iou_threshold=0.5,
+    classes=None,
+    score_threshold=None,
+    max_detections=None,
+    box_format="xyxy",
+    precision=F,
+):
+    boxes, scores = to_corners(boxes, box_format, precision), np.asarray(scores, precision)
     classes = np.zeros(len(scores)) if classes is None else np.asarray(classes)
-    passing = np.flatnonzero(~np.isnan(scores) if score_threshold is None else scores > F(score_threshold))
+    passing = np.flatnonzero(~np.isnan(scores) if score_threshold is None else scores > precision(score_threshold))
     waiting, kept = passing[np.argsort(-scores[passing], kind="stable")], []
     while len(waiting) and len(kept) != max_detections:
         best, waiting = waiting[0], waiting[1:]
         kept.append(best)
-        beaten = (iou(boxes[best], boxes[waiting]) > F(iou_threshold)) & (classes[waiting] == classes[best])
+        beaten = (iou(boxes[best], boxes[waiting]) > precision(iou_threshold)) & (classes[waiting] == classes[best])
         waiting = waiting[~beaten]
     return np.array(kept, np.int64)

@@ -18,8 +18,10 @@ def non_max_suppression(
     rows = []
     for image, label in np.ndindex(scores.shape[:2]):
         column = scores[image, label]
-        order = best_first(column, score_threshold is None or column > F(score_threshold))
-        kept = greedy(boxes[image], order, F(iou_threshold or 0))[: max(max_output_boxes_per_class or 0, 0)]
+        order = best_first(column, score_threshold is None or column > column.dtype.type(score_threshold))
+        kept = greedy(boxes[image], order, boxes.dtype.type(iou_threshold or 0))[
+            : max(max_output_boxes_per_class or 0, 0)
+        ]
         rows += [(image, label, index) for index in kept]
     return np.array(rows, np.int64).reshape(-1, 3)
 

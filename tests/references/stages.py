@@ -49,7 +49,7 @@ def greedy(boxes, order, threshold, suppresses=np.greater, iou=iou_matrix, eta=1
     for rank, overlaps in enumerate(iou(boxes[order], boxes[order])):
         kept[rank] = not suppresses(overlaps[kept], threshold).any()
         if kept[rank] and eta < 1 and threshold > 0.5:
-            threshold = threshold * F(eta)
+            threshold = boxes.dtype.type(threshold) * F(eta)
     return order[kept]
 
 

@@ -28,11 +28,13 @@ VARIANTS = [*all_variants(), load_pipeline(EXAMPLE)._variant()]
 def sampled(variants, turn):
     """A kernel's forms for the three storages share their stages, so where building is slow a test takes one of them.
 
-    Which one moves on with the kernel and with `turn`. With TEST_ALL set, as by `make test-all`, it takes them all.
+    Which one moves on with the kernel and with `turn`. The float64 kernels count as the forms of three kernels.
+    With TEST_ALL set, as by `make test-all`, it takes them all.
     """
-    forms = {}
+    forms, wide_groups = {}, cycle(range(3))
     for variant in variants:
-        forms.setdefault((re.sub(r"_(float32|float16|q8)$", "", variant.kernel), variant.label), []).append(variant)
+        stem = re.sub(r"_(float32|float16|q8)$", "", variant.kernel)
+        forms.setdefault((next(wide_groups) if stem.endswith("float64") else stem, variant.label), []).append(variant)
     return variants if TEST_ALL else [some[(turn + index) % len(some)] for index, some in enumerate(forms.values())]
 
 

@@ -151,7 +151,8 @@ def run_calls_on(gpu, monkeypatch):
             if depth:
                 return call(operator, *tensors, **named)
             if tensors and isinstance(operator, PriorOperator):
-                tensors = np.empty((1, 1, *height_and_width(tensors[0], "input")), np.float32), *tensors[1:]
+                dtype = getattr(tensors[0], "dtype", np.float32)
+                tensors = np.empty((1, 1, *height_and_width(tensors[0], "input")), dtype), *tensors[1:]
             elif tensors and isinstance(tensors[0], list):
                 tensors = np.array(tensors[0]), *tensors[1:]
             there = sent(gpu, (tensors, named))

@@ -16,6 +16,7 @@ from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.signature import Tensor
 
 EXTREMES = np.float32([*SPECIAL, 1e-45, -1e-40, 3.4e38, -3.4e38, 2**31, -(2**31), 2**24 + 2, 1e10, 65504])
+WIDE_EXTREMES = np.r_[EXTREMES, 5e-324, -1e-310, 1e-160, 1e160, 1.7e308, -1.7e308, 2.0**53]
 
 
 def around(*boundaries):
@@ -25,8 +26,8 @@ def around(*boundaries):
 def wild(rng, array):
     """A copy with extreme values, random bits, or its last axis reversed, which flips boxes."""
     noise = np.frombuffer(rng.bytes(array.nbytes), array.dtype).reshape(array.shape)
-    if array.dtype == np.float32 and rng.random() < 0.8:
-        noise = rng.choice(EXTREMES, array.shape)
+    if array.dtype in (np.float32, np.float64) and rng.random() < 0.8:
+        noise = rng.choice(EXTREMES if array.dtype == np.float32 else WIDE_EXTREMES, array.shape)
     if array.ndim and rng.random() < 0.2:
         array = array[..., ::-1]
     return np.where(rng.random(array.shape) < rng.choice([0, 0.02, 0.3, 1]), noise, array)

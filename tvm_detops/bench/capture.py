@@ -54,7 +54,7 @@ def spoil(call: Call, rng: np.random.Generator) -> Call:
             return [*map(spoiled, tensor)]
         if not isinstance(tensor, np.ndarray) or tensor.dtype.kind != "f":
             return tensor
-        array = np.round(tensor.astype(np.float32), 1).astype(tensor.dtype)
+        array = np.round(tensor.astype(np.promote_types(tensor.dtype, np.float32)), 1).astype(tensor.dtype)
         array.flat[rng.integers(array.size, size=3 + array.size // 200)] = [np.nan, np.inf, -np.inf]
         return array
 

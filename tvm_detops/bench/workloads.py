@@ -164,4 +164,6 @@ CALLS: dict[str, Calls] = {
 
 def tuning_calls(variant: Variant, rng: Generator) -> list[Call]:
     stem, _, ending = variant.kernel.rpartition("_")
+    if ending == "float64":
+        return [call.in_float64() for call in CALLS[stem](variant, rng)]
     return list(CALLS[stem if ending in STORAGES else variant.kernel](variant, rng))

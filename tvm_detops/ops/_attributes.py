@@ -11,6 +11,7 @@ import numpy as np
 
 from tvm_detops.runtime.tensors import Shape
 from tvm_detops.spec.errors import suggestion
+from tvm_detops.spec.signature import Precision
 
 Made = TypeVar("Made")
 Check: TypeAlias = Callable[[str, Any], Any]  # from an attribute's name and value
@@ -134,10 +135,12 @@ def as_stored(value: float) -> float:
         return float(np.float32(value))
 
 
-def lowest_score_above(threshold: float | None) -> float:
+def lowest_score_above(threshold: float | None, precision: Precision = "float32") -> float:
     """What a kernel takes for `score > threshold`. It keeps `score >= lowest`, which no score is if that is NaN."""
     if threshold is None:
         return -math.inf
+    if precision == "float64":
+        return math.nan if threshold == math.inf else math.nextafter(threshold, math.inf)
     stored = as_stored(threshold)
     with np.errstate(over="ignore"):
         return math.nan if stored == math.inf else float(np.nextafter(np.float32(stored), np.float32(math.inf)))

@@ -38,7 +38,9 @@ def refuse_gpu(operator: str, **tensors: Tensor) -> None:
 def joined(gpu: Gpu | None, arrays: Sequence[Array]) -> Array:
     if gpu is None:
         return np.concatenate(arrays)
-    return GpuArray(gpu, gpu.library.concatenate([*map(gpu.tensor_of, arrays)]), arrays[0].dtype)
+    return GpuArray(
+        gpu, gpu.library.concatenate([*map(gpu.tensor_of, arrays)]), np.result_type(*(one.dtype for one in arrays))
+    )
 
 
 def image_of_each_row(gpu: Gpu | None, counts: Array, rows: int) -> Array:
@@ -60,7 +62,7 @@ def kept_where_listed(gpu: Gpu | None, scores: Array, labels: Array, listed: Seq
     """The scores, with NaN for those whose labels are not listed."""
     if gpu is None:
         return np.where(np.isin(labels, listed), scores, np.float32("nan"))
-    nothing = gpu.tensor_of(np.full(1, np.nan, np.float32))
+    nothing = gpu.tensor_of(np.full(1, np.nan, scores.dtype))
     known, own = gpu.tensor_of(np.array(sorted(listed) or [0], INT64)), gpu.tensor_of(labels)
     nearest = known[gpu.library.searchsorted(known, own).clip(0, len(known) - 1)]  # `isin` may wait for the GPU
     return GpuArray(

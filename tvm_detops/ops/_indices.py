@@ -1,8 +1,7 @@
 """What the operators share that take one image's boxes and return the indices of those kept."""
 
-import math
 import threading
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._operator import Operator
-from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.ops._precision import IOU_ERROR, compares_exactly, holds_boxes, holds_scores, in_precision
 from tvm_detops.runtime.kernel import Choice, Kernel, prepared
 from tvm_detops.runtime.tensors import (
     FLOAT32,
@@ -19,7 +18,8 @@ from tvm_detops.runtime.tensors import (
     Array,
     Shape,
     Tensor,
-    as_float32,
+    as_float64,
+    as_floats,
     as_integers,
     as_real,
     like,
@@ -29,7 +29,7 @@ from tvm_detops.spec.plans.sources import BOX_FORMATS
 from tvm_detops.spec.registry import KERNELS
 
 REUSED_ROWS = 8192
-_AGNOSTIC, _BY_CLASS = Kernel("nms", "boxes"), Kernel("nms_classes", "boxes")
+_AGNOSTIC, _BY_CLASS, _WIDE = (Kernel(name, "boxes") for name in ("nms", "nms_classes", "nms_float64"))
 
 
 class PaddedIndices(NamedTuple):
@@ -37,24 +37,47 @@ class PaddedIndices(NamedTuple):
     count: Tensor  # int32 []
 
 
+class _Rules(NamedTuple):
+    iou_threshold: float
+    score_threshold: float | None
+    box_format: str
+    keeps_nan: bool
+
+
+_Kept: TypeAlias = tuple[Array, Array, int]  # room for the indices, and their number as an array and as itself
+
+
 class IndexOperator(Operator):
     _CLASSES: ClassVar[str] = "classes"  # what the framework calls that argument
     padded: bool
     _limit: int | None
     _settings: tuple[float, ...]
+    _rules: _Rules
 
     def _configure(
         self,
         iou_threshold: float,
-        lowest_score: float = -math.inf,
+        score_threshold: float | None = None,
         limit: int | None = None,
         box_format: str = "xyxy",
         keeps_nan: bool = False,
     ) -> None:
         if self.padded:
             check_limit("with padded=True, max_detections or top_k", limit or 0, MAX_BOXES)
-        source, most = (keeps_nan, BOX_FORMATS.index(box_format)), MAX_BOXES if limit is None else min(limit, MAX_BOXES)
-        check.settle(self, _limit=limit, _settings=(*source, lowest_score, iou_threshold, MAX_BOXES, most, self.padded))
+        check.settle(self, _limit=limit, _rules=_Rules(iou_threshold, score_threshold, box_format, keeps_nan))
+        lowest_score = check.lowest_score_above(score_threshold)
+        check.settle(self, _settings=self._settings_with(lowest_score, self._iou_for_float32(iou_threshold)))
+
+    def _settings_with(self, lowest_score: float, iou_threshold: float) -> tuple[float, ...]:
+        source = self._rules.keeps_nan, BOX_FORMATS.index(self._rules.box_format)
+        most = MAX_BOXES if self._limit is None else min(self._limit, MAX_BOXES)
+        return *source, lowest_score, iou_threshold, MAX_BOXES, most, self.padded
+
+    def _iou_for_float32(self, threshold: float) -> float:
+        return threshold
+
+    def _iou_for_float64(self, threshold: float, boxes: Tensor) -> float:
+        return threshold
 
     def output_shapes(
         self, boxes: Shape, scores: Shape | None = None, classes: Shape | None = None
@@ -80,33 +103,56 @@ class IndexOperator(Operator):
             spare.append(taken)
             return kept
         self._check_if_large(boxes, scores, classes)
-        corners, values = as_float32(boxes, "boxes"), as_real(scores, "scores")
+        corners, values = as_floats(boxes, "boxes"), as_floats(scores, "scores", as_real)
         labels = None if classes is None else as_integers(classes, self._CLASSES, INT64, whole_floats=True)
-        count = self._count(corners.shape, values.shape, None if labels is None else labels.shape)
+        count, gpu = self._count(corners.shape, values.shape, None if labels is None else labels.shape), None
+        if corners is not boxes or values is not scores or labels is not classes:
+            gpu = gpu_of(boxes=boxes, scores=scores, **{self._CLASSES: classes})
         inputs = (values, corners) if labels is None else (values, labels, corners)
-        if (corners is not boxes or values is not scores or labels is not classes) and (
-            gpu := gpu_of(boxes=boxes, scores=scores, **{self._CLASSES: classes})
-        ):
-            return self._run_on(gpu, count, inputs)
-        if count and (rows := self._rows(count)):
-            indices, counts = np.empty(rows, INT64), np.empty((), INT32)
-            kept = (_AGNOSTIC if labels is None else _BY_CLASS).run(
-                (count,), (*inputs, *self._settings, indices, counts)
-            )
-        else:
-            indices, counts, kept = np.zeros(self._rows(count), INT64), np.zeros((), INT32), 0
+        kernel, settings, found = _AGNOSTIC if labels is None else _BY_CLASS, self._settings, None
+        if count and not corners.dtype is values.dtype is FLOAT32:
+            iou = self._iou_for_float64(self._rules.iou_threshold, boxes)
+            if gpu or not (found := self._run_if_float32_is_right(kernel, inputs, iou)):
+                lowest_score = check.lowest_score_above(self._rules.score_threshold, values.dtype.name)  # in their type
+                labels = (gpu or np).zeros((count,), INT64) if labels is None else labels
+                kernel, settings = _WIDE, self._settings_with(lowest_score, iou)
+                inputs = as_float64(values), labels, as_float64(corners)
+        if gpu:
+            (indices, _), total = self._launch(count, kernel.name, settings).run(gpu, *inputs)
+            return PaddedIndices(indices.tensor, total.tensor) if self.padded else indices.tensor
+        indices, total, length = found or self._run(kernel, count, inputs, settings)
         if self.padded:
-            return PaddedIndices(like(boxes, indices), like(boxes, counts))
-        return like(boxes, indices[:kept].copy())
+            return PaddedIndices(like(boxes, indices), like(boxes, total))
+        return like(boxes, indices[:length].copy())
 
-    def _run_on(self, gpu: Gpu, count: int, inputs: tuple[Array, ...]) -> Tensor:
-        (indices, _), kept = self._launch(count, len(inputs) > 2).run(gpu, *inputs)
-        return PaddedIndices(indices.tensor, kept.tensor) if self.padded else indices.tensor
+    def _run(self, kernel: Kernel, count: int, inputs: tuple[Array, ...], settings: tuple[float, ...]) -> _Kept:
+        if not (count and (rows := self._rows(count))):
+            return np.zeros(self._rows(count), INT64), np.zeros((), INT32), 0
+        indices, total = np.empty(rows, INT64), np.empty((), INT32)
+        return indices, total, kernel.run((count,), (*inputs, *settings, indices, total))
 
-    def _prepare(self, count: int, by_class: bool) -> Launch:
-        kernel = (_BY_CLASS if by_class else _AGNOSTIC).name
+    def _run_if_float32_is_right(self, kernel: Kernel, inputs: tuple[Array, ...], iou: float) -> _Kept | None:
+        """A bundle may have only the float32 kernels, so they take all 64-bit input that they can answer for."""
+        (scores, *labels, boxes), (_, score_threshold, box_format, _) = inputs, self._rules
+        if not (holds_boxes(boxes, box_format) and holds_scores(scores, score_threshold)):
+            return None
+        inputs = in_precision("float32", scores), *labels, in_precision("float32", boxes)
+        if boxes.dtype == FLOAT32:
+            return self._run(kernel, len(boxes), inputs, self._settings)
+
+        def run_at(threshold: float) -> _Kept:
+            settings = self._settings_with(check.lowest_score_above(score_threshold), threshold)
+            return self._run(kernel, len(boxes), inputs, settings)
+
+        if compares_exactly(boxes, box_format, iou):
+            return run_at(iou)
+        # If the same boxes are kept on both sides of the threshold, no rounding has decided anything.
+        (under, _, under_length), (over, total, length) = (run_at(iou * (1 + side * IOU_ERROR)) for side in (-1, 1))
+        return (over, total, length) if np.array_equal(under[:under_length], over[:length]) else None
+
+    def _prepare(self, count: int, kernel: str, settings: tuple[float, ...]) -> Launch:
         names = (one.name for one in KERNELS[kernel].plan.settings)
-        return Launch(kernel, {"rows": self._rows(count)}, not count, **dict(zip(names, self._settings, strict=True)))
+        return Launch(kernel, {"rows": self._rows(count)}, not count, **dict(zip(names, settings, strict=True)))
 
     def _rows(self, count: int) -> int:
         if self._limit is None:

@@ -133,7 +133,7 @@ def settings_of(kernel: str, values: Mapping[str, Any]) -> tuple[Any, ...]:
 def _as_passed(declared: Any, value: Any) -> Any:
     if not isinstance(declared, Scalar):
         return value
-    return float(value) if declared.dtype == "float32" else min(int(value), NO_LIMIT)
+    return float(value) if declared.dtype.startswith("float") else min(int(value), NO_LIMIT)
 
 
 def total_like(given: Tensor, total: int | GpuArray) -> Tensor:

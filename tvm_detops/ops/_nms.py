@@ -27,8 +27,7 @@ class Nms(IndexOperator):
             box_format=check.among(*BOX_FORMATS),
             padded=check.flag,
         )
-        lowest = check.lowest_score_above(self.score_threshold)
-        self._configure(self.iou_threshold, lowest, self.max_detections, self.box_format)
+        self._configure(self.iou_threshold, self.score_threshold, self.max_detections, self.box_format)
 
 
 _operator = check.cached(Nms)

@@ -9,10 +9,11 @@ import numpy as np
 
 from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch
+from tvm_detops.ops._precision import in_precision
 from tvm_detops.ops._stored import Quantized, unwrapped
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.memo import Memo
-from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, shape_of
+from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, as_float64, as_floats, shape_of
 
 LARGE = 2**22  # elements; no limit on a tensor's size is lower
 
@@ -97,8 +98,17 @@ class PackedOperator(Operator):
             return self._launches.get(key) or self._launch(*key), None, tensors, True
         self._check_if_large(*tensors)
         named = {name: tensor for (name, _), tensor in zip(self._READERS, tensors, strict=True)}
-        gpu, arrays = gpu_of(**named), [read(named[name], name) for name, read in self._READERS]
-        return self._launch(*(array.shape for array in arrays)), gpu, arrays, False
+        gpu, arrays = gpu_of(**named), [as_floats(named[name], name, read) for name, read in self._READERS]
+        launch = self._launch(*(shapes := [array.shape for array in arrays]))
+        if all(array.dtype is FLOAT32 for array in arrays):
+            return launch, gpu, arrays, False
+        if more := self._key_in_float64(tensors, arrays):
+            return self._launch(*shapes, *more), gpu, [*map(as_float64, arrays)], False
+        return launch, gpu, [in_precision("float32", array) for array in arrays], False
+
+    def _key_in_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[Hashable, ...]:
+        """What `_prepare` takes after the shapes if these need float64, and otherwise nothing."""
+        return ()
 
     def _shapes(self, launch: Launch) -> tuple[Shape, ...]:
         """For an operator that has no counts of its own, and so gains one when padded."""

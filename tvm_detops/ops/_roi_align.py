@@ -3,15 +3,24 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._operator import Operator
+from tvm_detops.ops._precision import widened_like
 from tvm_detops.ops._tensor_checks import Sizes
-from tvm_detops.runtime.gpu.arrays import GpuArray
 from tvm_detops.runtime.gpu.libraries import Gpu
-from tvm_detops.runtime.tensors import FLOAT16, Array, Shape, Tensor, as_array, as_float32, contiguous, like
+from tvm_detops.runtime.tensors import (
+    FLOAT16,
+    FLOAT32,
+    Array,
+    Shape,
+    Tensor,
+    as_array,
+    as_float32,
+    contiguous,
+    is_torch,
+    like,
+)
 from tvm_detops.spec.limits import MAX_CELLS, MAX_SAMPLES, check_limit
 
 bins = check.whole(1, MAX_SAMPLES)
@@ -37,29 +46,26 @@ class RoiOperator(Operator):
         settings["samples"] = max(settings["samples"], 0)
         check.settle(self, _names=names, _pooling=pooling, _bins=size, _settings={"paddle_rounding": False} | settings)
 
-    def _boxes_like(self, features: Array, boxes: Tensor) -> Array:
-        """In the features' type. Boxes are not rounded to float16 unless that changes none of them."""
+    def _read_boxes(self, features: Array, boxes: Tensor) -> Array:
+        """In float32, unless both they and the features are float16."""
         array = as_array(boxes, self._names[1])
-        if array.dtype == features.dtype:
-            return contiguous(array, array.dtype)
-        array = as_float32(array, self._names[1])
-        if features.dtype != FLOAT16:
-            return array
-        if isinstance(array, GpuArray):
-            raise TypeError(f"on a GPU, {self._names[1]} must be float16, as {self._names[0]} is")
-        with np.errstate(over="ignore"):
-            halves = array.astype(FLOAT16)
-        if not np.array_equal(halves, array, equal_nan=True):
-            raise TypeError(f"{self._names[1]} must be float16, as {self._names[0]} is, and these would be rounded")
-        return halves
+        return contiguous(array, array.dtype) if array.dtype == features.dtype else as_float32(array, self._names[1])
 
     def _pool(self, gpu: Gpu | None, given: Tensor, features: Array, boxes: Array, image_of: Array) -> Tensor:
+        """As under torch's autocast, float32 boxes widen float16 features, and the result is float16 again."""
+        if is_mixed := features.dtype != boxes.dtype:
+            features = contiguous(features, FLOAT32)
         launch = self._launch(storage_of(features), features.shape, boxes.shape)
         if features.dtype == FLOAT16 and boxes.size:
             (pooled,), _ = launch.run(gpu, features.view("uint16"), boxes.view("uint16"), image_of)
         else:
             (pooled,), _ = launch.run(gpu, features, boxes, image_of)
-        return like(given, pooled.view(features.dtype))
+        pooled = contiguous(pooled, FLOAT16) if is_mixed else pooled.view(features.dtype)
+        if features is given:
+            return like(given, pooled)
+        if is_torch(given) and given.is_floating_point():  # which may be bfloat16
+            return like(given, pooled).to(given.dtype)
+        return like(given, widened_like(given, pooled))
 
     def _prepare(self, storage: str, features: Shape, boxes: Shape) -> Launch:
         sizes, name = Sizes(), self._names[0]

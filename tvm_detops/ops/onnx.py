@@ -1,5 +1,6 @@
 """ONNX's detection operators, as ONNX Runtime computes them."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +10,22 @@ from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._indices import PaddedIndices
 from tvm_detops.ops._launch import Launch, total_like
 from tvm_detops.ops._operator import PackedOperator
+from tvm_detops.ops._precision import holds_boxes, holds_scores
 from tvm_detops.ops._roi_align import RoiOperator, bins, storage_of
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, check_image_indices
-from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_float32, as_integers, as_real, like
+from tvm_detops.runtime.tensors import (
+    INT32,
+    Array,
+    Shape,
+    Tensor,
+    as_float32,
+    as_integers,
+    as_real,
+    like,
+)
 from tvm_detops.spec.limits import MAX_BOXES, MAX_SAMPLES, check_limit
+from tvm_detops.spec.registry import kernel_in
+from tvm_detops.spec.signature import Precision
 
 __all__ = ["NonMaxSuppression", "RoiAlign", "non_max_suppression", "roi_align"]
 
@@ -52,18 +65,27 @@ class NonMaxSuppression(PackedOperator):
         (kept, _), total = launch.run(gpu, values, corners)
         return PaddedIndices(like(boxes, kept), total_like(boxes, total)) if self.padded else like(boxes, kept)
 
-    def _prepare(self, boxes: Shape, scores: Shape) -> Launch:
+    def _key_in_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[Hashable, ...]:
+        """ONNX has only float32, so what that holds gets ONNX's answer, and the rest that of float64."""
+        (boxes, scores), box_format = arrays, "cxcywh" if self.center_point_box else "xyxy"
+        if holds_boxes(boxes, box_format) and holds_scores(scores, self.score_threshold):
+            return ()
+        return "float64", scores.dtype.name  # scores meet their threshold in their own type
+
+    def _prepare(
+        self, boxes: Shape, scores: Shape, precision: Precision = "float32", of_scores: Precision = "float32"
+    ) -> Launch:
         sizes = Sizes()
         sizes.match("boxes", boxes, "B", "N", 4)
         images, classes, count = sizes.match("scores", scores, "B", "C", "N")
         check_limit("the number of images times classes", plan.batch_size(images) * classes, MAX_BOXES)
         limit = plan.rows_for_each_image("boxes", count, max(self.max_output_boxes_per_class or 0, 0))
         return Launch(
-            "onnx_nms",
+            kernel_in(precision, "onnx_nms"),
             {"jobs": images * classes, "rows": images * classes * limit},
             False,
             box_format=self.center_point_box,
-            lowest_score=check.lowest_score_above(self.score_threshold),
+            lowest_score=check.lowest_score_above(self.score_threshold, of_scores),
             iou_threshold=self.iou_threshold or 0.0,
             top_k=plan.NO_LIMIT,
             limit=limit,
@@ -107,7 +129,7 @@ class RoiAlign(RoiOperator):
         self._check_if_large(X, rois, batch_indices)
         gpu = gpu_of(X=X, rois=rois, batch_indices=batch_indices)
         features, image_of = as_real(X, "X", keeps_float16=True), as_integers(batch_indices, "batch_indices", INT32)
-        boxes = box_rows(self._boxes_like(features, rois))
+        boxes = box_rows(self._read_boxes(features, rois))
         self._launch(storage_of(features), features.shape, boxes.shape)
         if image_of.shape != boxes.shape[:1]:
             raise ValueError(
@@ -158,11 +180,11 @@ def roi_align(
     spatial_scale: float = 1.0,
     coordinate_transformation_mode: str = "half_pixel",
 ) -> Tensor:
-    """Pooled features [R, C, output_height, output_width], in float32 or float16, as `X` is.
+    """Pooled features [R, C, output_height, output_width], in the type of `X`.
 
     Args:
         X: [N, C, H, W].
-        rois: [R, 4]: x1, y1, x2, y2, in the type of `X`.
+        rois: [R, 4]: x1, y1, x2, y2.
         batch_indices: integers [R], the image of each roi.
         mode: "avg", or "max", which takes the largest single weighted pixel of any sample.
         output_height, output_width: the number of bins.

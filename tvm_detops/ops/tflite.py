@@ -1,6 +1,6 @@
 """TFLite's detection operator, TFLite_Detection_PostProcess."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._postprocess import postprocess_launch
+from tvm_detops.ops._precision import refuse_rounding
 from tvm_detops.ops._stored import Stored, as_bytes, stored, unwrapped
 from tvm_detops.ops._tensor_checks import Sizes
 from tvm_detops.runtime.tensors import Shape, Tensor, like
@@ -39,7 +40,10 @@ class DetectionPostprocess(Operator):
     use_regular_nms: bool = False
     max_classes_per_detection: int = 1
     detections_per_class: int = 100
-    _output_quantized: bool = False
+    _output_quantized: bool = field(default=False, compare=False)
+    _support_output_type_float_in_quantized_op: bool = field(default=False, compare=False)
+    _output_types: object = field(default=None, compare=False)
+    _output_shapes: object = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         check.fields(self, use_regular_nms=check.flag)
@@ -63,6 +67,8 @@ class DetectionPostprocess(Operator):
         deltas, priors = stored(box_encodings, "box_encodings", False), stored(anchors, "anchors", False)
         scores = stored(class_predictions, "class_predictions", False)
         launch = self._launch(scores.storage, deltas.array.shape, scores.array.shape, priors.array.shape)
+        if priors.array is not anchors:
+            refuse_rounding(anchors, "anchors", has_sides=True)
         coding = as_bytes(deltas, "box_encodings") + as_bytes(priors, "anchors")
         gpu = None
         if not type(deltas.array) is type(scores.array) is type(priors.array) is np.ndarray:
@@ -132,6 +138,9 @@ def detection_postprocess(
     max_classes_per_detection: int = 1,
     detections_per_class: int = 100,
     _output_quantized: bool = False,
+    _support_output_type_float_in_quantized_op: bool = False,
+    _output_types: object = None,
+    _output_shapes: object = None,
 ) -> Postprocessed:
     """SSD's `boxes` [1, M, 4] (y1, x1, y2, x2), `classes` [1, M], `scores` [1, M] and `count` [1], all float32.
 
@@ -150,7 +159,8 @@ def detection_postprocess(
         use_regular_nms: suppress within each class. In fast mode an anchor has its best score, and suppresses any.
         max_classes_per_detection: in fast mode, each kept anchor takes this many rows, for its best classes.
         detections_per_class: in regular mode.
-        _output_quantized: ignored, as in TFLite; converted models have it among their options.
+        _output_quantized, _support_output_type_float_in_quantized_op, _output_types, _output_shapes: ignored, as in
+            TFLite. They are meant for the converter, which leaves them among a model's options.
     """
     operator = _operator(
         num_classes,

@@ -1,6 +1,7 @@
 """Any array in, as a contiguous one that a kernel accepts; results out, as the caller's kind of array."""
 
 import sys
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -14,7 +15,7 @@ Tensor: TypeAlias = Any  # a NumPy array, a torch tensor, anything with DLPack, 
 Array: TypeAlias = Any  # what an operator makes of one: a NumPy array or a `GpuArray`
 Shape: TypeAlias = tuple[int, ...]
 
-FLOAT16, FLOAT32, INT32, INT64 = map(np.dtype, ("float16", "float32", "int32", "int64"))
+FLOAT16, FLOAT32, FLOAT64, INT32, INT64 = map(np.dtype, ("float16", "float32", "float64", "int32", "int64"))
 
 
 def as_float32(value: Tensor, name: str) -> Array:
@@ -37,6 +38,25 @@ def as_real(value: Tensor, name: str, keeps_float16: bool = False) -> Array:
     if array.dtype.kind in "iu" and array.itemsize <= 2:
         raise TypeError(f"{name} holds {array.dtype} with no scale; give real numbers or, where taken, a Quantized")
     return contiguous(array, FLOAT16) if keeps_float16 and array.dtype.char == "e" else as_float32(array, name)
+
+
+def as_floats(value: Tensor, name: str, read: Callable[[Tensor, str], Array] = as_float32) -> Array:
+    """float64 if float32 cannot hold every number of its type, and otherwise as `read` gives it."""
+    if type(value) is np.ndarray and value.dtype is FLOAT32 and value.flags.carray:
+        return value
+    array = as_array(value, name)
+    if array.dtype == FLOAT32:
+        return contiguous(array, FLOAT32)
+    return as_float64(array) if is_wide(array.dtype) else read(array, name)
+
+
+def is_wide(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "iuf" and not np.can_cast(dtype, FLOAT32)
+
+
+@np.errstate(over="ignore")
+def as_float64(array: Array) -> Array:
+    return contiguous(array, FLOAT64)
 
 
 def as_integers(value: Tensor, name: str, dtype: np.dtype[Any], whole_floats: bool = False) -> Array:

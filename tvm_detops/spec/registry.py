@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple, get_args
 
+from msgspec.structs import replace
+
 from tvm_detops.spec.plans import Plan, dense, sources
 from tvm_detops.spec.plans.detection import CORNERS, Column, DetectionPlan, Greedy, KeepAll, Matrix, Soft, Table
 from tvm_detops.spec.plans.heads import Family, HeadsPlan
 from tvm_detops.spec.plans.sources import GivenBoxes, ScoresAndBoxes
-from tvm_detops.spec.signature import Storage, output
+from tvm_detops.spec.signature import Precision, Storage, output
 from tvm_detops.spec.variants import LARGEST, Variant, exact
 
 
@@ -24,7 +26,7 @@ class Kernel(NamedTuple):
 
     @property
     def runs_on_gpu(self) -> bool:
-        return not self.name.endswith("_fpn")  # those split or join lists of tensors, whose lengths the host must know
+        return "_fpn" not in self.name  # those split or join lists of tensors, whose lengths the host must know
 
 
 def _nms() -> Iterator[Kernel]:
@@ -68,8 +70,8 @@ def _paddle() -> Iterator[Kernel]:
     per_class = ScoresAndBoxes(sources.Ragged("float32", "rows_each_image"), GivenBoxes(("all_anchors", "classes")))
     greedy, served = Greedy(paddle_overlap=True, per_class=True), ("paddle.multiclass_nms",)
     by_score, by_anchor = Table(rows, order="label_then_score"), Table(rows, order="label_then_anchor")
-    yield Kernel("multiclass_nms", served, DetectionPlan(shared, greedy, by_score))
-    yield Kernel("multiclass_nms_per_class", served, DetectionPlan(per_class, greedy, by_anchor))
+    yield Kernel("multiclass_nms", served, DetectionPlan(shared, greedy, by_score, sorts_rounded=True))
+    yield Kernel("multiclass_nms_per_class", served, DetectionPlan(per_class, greedy, by_anchor, sorts_rounded=True))
     yield Kernel("matrix_nms", ("paddle.matrix_nms",), DetectionPlan(shared, Matrix(), Table(rows)))
 
     source = ScoresAndBoxes(sources.FeatureMap("float32"), sources.PaddleProposals())
@@ -164,6 +166,22 @@ KERNELS = {
     )
     for kernel in family
 }
+
+
+def _in_float64(name: str, like: str = "") -> Kernel:
+    kernel = KERNELS[like or name]
+    operators = tuple(dict.fromkeys((*KERNELS[name].operators, *kernel.operators)))
+    return Kernel(f"{name}_float64", operators, replace(kernel.plan, precision="float64"))
+
+
+_WIDENED = ["onnx_nms", "multiclass_nms", "multiclass_nms_per_class", "matrix_nms", "generate_proposals"]
+_WIDENED += ["collect_fpn", "distribute_fpn", "box_encode", "box_decode", "box_iou"]
+# One kernel serves plain NMS with classes and without.
+KERNELS |= {kernel.name: kernel for kernel in (_in_float64("nms", like="nms_classes"), *map(_in_float64, _WIDENED))}
+
+
+def kernel_in(precision: Precision, name: str) -> str:
+    return name if precision == "float32" else f"{name}_{precision}"
 
 
 def all_variants(for_gpu: bool = False) -> list[Variant]:

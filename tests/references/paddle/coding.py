@@ -44,13 +44,15 @@ def _centres_and_sizes(priors, plus):
 
 def decode(priors, scaled_deltas, plus, largest_exponent=np.inf):
     centres, sizes = _centres_and_sizes(priors, plus)
-    halves = exp(np.minimum(scaled_deltas[..., 2:], F(largest_exponent))) * sizes / F(2)
+    exponents = np.minimum(scaled_deltas[..., 2:], sizes.dtype.type(largest_exponent))
+    halves = (np.exp if sizes.dtype == np.float64 else exp)(exponents) * sizes / F(2)
     return corners(scaled_deltas[..., :2] * sizes + centres, halves) - F([0, 0, plus, plus])
 
 
 @np.errstate(all="ignore")
 def box_coder(prior_box, prior_box_var, target_box, code_type="encode_center_size", box_normalized=True, axis=0):
-    plus, variances = not box_normalized, np.broadcast_to(F(prior_box_var), prior_box.shape)
+    plus, variances = not box_normalized, prior_box_var if hasattr(prior_box_var, "dtype") else F(prior_box_var)
+    variances = np.broadcast_to(variances, prior_box.shape)
     if code_type == "decode_center_size":
         return decode(np.expand_dims(prior_box, axis), np.expand_dims(variances, axis) * target_box, plus)
     centres, sizes = _centres_and_sizes(prior_box, plus)

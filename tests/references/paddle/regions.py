@@ -40,7 +40,11 @@ def generate_proposals(
         kept = kept[fits[kept]]
         if nms_thresh > 0:
             kept = first(suppress(boxes, kept, nms_thresh, plus, eta), post_nms_top_n or -1)
-        found = (boxes[kept], flat[kept, None]) if len(kept) else (np.zeros((1, 4), F), np.zeros((1, 1), F))
+        found = (
+            (boxes[kept], flat[kept, None])
+            if len(kept)
+            else (np.zeros((1, 4), flat.dtype), np.zeros((1, 1), flat.dtype))
+        )
         images.append((*found, np.int32([len(found[0])])))
     rois, probs, num = join(images)
     return rois, probs, num if return_rois_num else None
@@ -51,7 +55,9 @@ def distribute_fpn_proposals(
     fpn_rois, min_level, max_level, refer_level, refer_scale, pixel_offset=False, rois_num=None
 ):
     ratios = np.sqrt(areas(fpn_rois, pixel_offset)) / F(refer_scale) + F(1e-6)
-    levels = np.floor(F(np.log2(ratios, dtype=np.float64)) + F(refer_level)).clip(min_level, max_level)
+    levels = np.floor(np.log2(ratios, dtype=np.float64).astype(ratios.dtype) + F(refer_level)).clip(
+        min_level, max_level
+    )
     members = [np.flatnonzero(levels == level) for level in range(min_level, max_level + 1)]
     restore, counts = np.argsort(np.concatenate(members)).astype(np.int32)[:, None], None
     if rois_num is not None:

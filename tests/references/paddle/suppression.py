@@ -25,16 +25,16 @@ def suppress(boxes, order, threshold, plus, eta):
     return greedy(boxes, order, F(threshold), lambda iou, most: ~(iou <= most), partial(_iou, plus=plus), eta)
 
 
-def _candidates(table, background_label, score_threshold, nms_top_k):
+def _candidates(table, background_label, score_threshold, nms_top_k, as_sorted=np.asarray):
     return {
-        label: first(best_first(column, column > F(score_threshold)), nms_top_k)
+        label: first(best_first(as_sorted(column), column > F(score_threshold)), nms_top_k)
         for label, column in enumerate(table.T)
         if label != background_label
     }
 
 
 def _rows(labels, scores, boxes, indices):
-    return np.c_[labels, scores, boxes].astype(F), indices.astype(np.int32)[:, None], np.int32([len(labels)])
+    return np.c_[labels, scores, boxes].astype(boxes.dtype), indices.astype(np.int32)[:, None], np.int32([len(labels)])
 
 
 @np.errstate(all="ignore")
@@ -57,11 +57,11 @@ def multiclass_nms(
     images = []
     for rows in np.split(np.arange(len(scores)), np.cumsum(rois_num)[:-1]):
         kept = {}
-        for label, order in _candidates(scores[rows], background_label, score_threshold, nms_top_k).items():
+        for label, order in _candidates(scores[rows], background_label, score_threshold, nms_top_k, F).items():
             survivors = rows[suppress(bboxes[rows, label], order, nms_threshold, not normalized, nms_eta)]
             kept[label] = survivors if is_shared else np.sort(survivors)
         labels, indices = pool(kept)
-        best = best_in_place(scores[indices, labels], keep_top_k)
+        best = best_in_place(F(scores[indices, labels]), keep_top_k)
         labels, indices = labels[best], indices[best]
         numbers = indices if is_shared else indices * scores.shape[1] + labels
         images.append(_rows(labels, scores[indices, labels], bboxes[indices, labels], numbers))
@@ -91,7 +91,7 @@ def matrix_nms(
     return_rois_num=True,
     exp=exp,
 ):
-    images = []
+    images, exp = [], np.exp if scores.dtype == np.float64 else exp
     for image, (boxes, table) in enumerate(zip(bboxes, scores, strict=True)):
         decayed = np.full_like(table, np.nan)
         for label, order in _candidates(table.T, background_label, score_threshold, nms_top_k).items():
@@ -105,7 +105,8 @@ def matrix_nms(
 
 
 def nms(boxes, iou_threshold=0.3, scores=None, category_idxs=None, categories=None, top_k=None):
+    plain_nms = partial(plain.nms, iou_threshold=F(iou_threshold), precision=boxes.dtype.type)
     if scores is None:
-        return plain.nms(boxes, np.zeros(len(boxes)), iou_threshold)
-    kept = plain.nms(boxes, scores, iou_threshold, category_idxs)
+        return plain_nms(boxes, np.zeros(len(boxes)))
+    kept = plain_nms(boxes, scores, classes=category_idxs)
     return kept if category_idxs is None else kept[np.isin(category_idxs[kept], categories)][:top_k]

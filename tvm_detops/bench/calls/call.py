@@ -28,6 +28,16 @@ class Call(NamedTuple):
         """Each tensor whose first axis is 1, repeated."""
         return self._replace(tensors=[np.repeat(one, images, 0) if len(one) == 1 else one for one in self.tensors])
 
+    def in_float64(self) -> "Call":
+        """With values that float32 does not hold."""
+
+        def widened(tensor: Any) -> Any:
+            if isinstance(tensor, list):
+                return [*map(widened, tensor)]
+            return tensor * np.float64(1 + 2**-30) if getattr(tensor, "dtype", None) == np.float32 else tensor
+
+        return self._replace(tensors=widened(self.tensors))
+
     def but(self, **attributes: Any) -> "Call":
         return self._replace(attributes=self.attributes | attributes)
 

@@ -41,6 +41,7 @@ _MAIN = (
     Row("yolov8 dfl", 5, pipelines.yolov8_dfl),
 )
 _OTHERS = (
+    Row("nms 6,000 float64", None, boxes.map_nms),
     Row("yolov5 decoded", None, pipelines.yolov5_decoded),
     Row("yolov5 int8 nhwc", None, pipelines.yolov5_int8),
     Row("yolox deploy", None, pipelines.yolox_deploy),

@@ -33,6 +33,14 @@ def nms_race(boxes: Floats, scores: Floats, iou: float) -> Race:
     return Race(Contender(lambda: plain_nms(boxes, scores, iou)), _nms_peers(boxes, scores, iou), indices_differ)
 
 
+def map_nms() -> Race:
+    """In float64, at the coordinates of a UTM zone."""
+    boxes, scores = calls.nms(seeded(), 6000).in_float64().tensors
+    boxes = boxes / 10 + [500_000, 5_400_000] * 2
+    peers = {name: peer for name, peer in _nms_peers(boxes, scores).items() if name in ("Paddle", "torchvision")}
+    return Race(Contender(lambda: plain_nms(boxes, scores)), peers, indices_differ)
+
+
 def paddle_nms() -> Race:
     boxes, scores = calls.nms(seeded(), 1000).tensors
     call = Call("paddle.nms", [boxes], {"iou_threshold": 0.5, "scores": scores})

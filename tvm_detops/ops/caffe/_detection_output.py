@@ -10,9 +10,10 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
 from tvm_detops.ops._launch import Launch, total_like
 from tvm_detops.ops._operator import PackedOperator
+from tvm_detops.ops._precision import refuse_rounding
 from tvm_detops.ops._stored import stored
 from tvm_detops.ops._tensor_checks import Sizes, check_ordered
-from tvm_detops.runtime.tensors import Shape, Tensor, as_real, like
+from tvm_detops.runtime.tensors import Shape, Tensor, as_array, as_real, like
 from tvm_detops.spec.plans.sources import CAFFE_CODE_TYPES
 
 LOWEST_FLOAT32 = float(np.finfo(np.float32).min)
@@ -61,6 +62,8 @@ class DetectionOutput(PackedOperator):
 
     def __call__(self, loc: Tensor, conf: Tensor, priors: Tensor) -> Tensor:
         launch, gpu, (deltas, scores, boxes), _ = self._read(loc, conf, priors)
+        if boxes is not priors:
+            refuse_rounding(as_array(priors, "priors")[0, 0], "priors")
         images, count = len(scores), boxes.shape[2] // 4
         boxes = boxes.reshape(boxes.shape[1], count, 4)
         if self.code_type != "corner":

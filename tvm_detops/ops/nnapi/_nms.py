@@ -10,6 +10,7 @@ from tvm_detops.ops import _launch as plan
 from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch, total_like
 from tvm_detops.ops._operator import PackedOperator
+from tvm_detops.ops._precision import refuse_rounding
 from tvm_detops.ops._stored import stored_like, unwrapped
 from tvm_detops.ops._tensor_checks import Sizes, check_ordered
 from tvm_detops.ops.nnapi._signatures import check_classes, coordinates, in_signature, leading, positive_in_signature
@@ -67,6 +68,8 @@ class BoxWithNmsLimit(PackedOperator):
         values, labels = leading(scores, "scores"), as_integers(batch_index, "batch_index", INT32)
         boxes, runs = coordinates(rois, "rois", values, "scores"), _count_runs(labels.ravel(), waits=not self.padded)
         launch = self._launch(values.storage, values.array.shape, boxes.array.shape, labels.shape, runs)
+        if boxes.array is not rois:
+            refuse_rounding(rois, "rois")
         check_ordered(gpu, boxes, "rois", waits=not self.padded)
         corners, *quantisation = boxes.arguments
         outputs, total = launch.run(

@@ -8,6 +8,7 @@ from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._postprocess import postprocess_launch
+from tvm_detops.ops._precision import refuse_rounding
 from tvm_detops.ops._stored import stored, stored_like
 from tvm_detops.ops._tensor_checks import Sizes
 from tvm_detops.ops.nnapi._signatures import check_classes, in_signature, positive_in_signature, refuse_empty, same_type
@@ -58,6 +59,8 @@ class DetectionPostprocessing(Operator):
             raise TypeError("scores must be float32 or float16; tflite.detection_postprocess takes quantised tensors")
         moves, priors = same_type(deltas, "deltas", values, "scores"), same_type(anchors, "anchors", values, "scores")
         launch = self._launch(values.storage, values.array.shape, moves.array.shape, priors.array.shape)
+        if priors.array is not anchors:
+            refuse_rounding(anchors, "anchors", has_sides=True)
         (kept_scores, boxes, classes, count), _ = launch.run(
             gpu, *values.arguments, *moves.arguments, *priors.arguments
         )

@@ -9,6 +9,7 @@ from tvm_detops.ops import _launch as plan
 from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch, total_like
 from tvm_detops.ops._operator import PackedOperator
+from tvm_detops.ops._precision import refuse_rounding
 from tvm_detops.ops._stored import stored_like, unwrapped
 from tvm_detops.ops._tensor_checks import Sizes, check_ordered
 from tvm_detops.ops.nnapi._signatures import coordinates, in_signature, leading, refuse_empty, same_type
@@ -67,6 +68,8 @@ class GenerateProposals(PackedOperator):
         )
         sizes = coordinates(image_size, "image_size", values, "scores")
         launch = self._launch(values.storage, *(one.array.shape for one in (values, moves, priors, sizes)))
+        if priors.array is not anchors:
+            refuse_rounding(anchors, "anchors")
         check_ordered(gpu, priors, "anchors", waits=not self.padded)
         outputs, total = launch.run(gpu, *values.arguments, *moves.arguments, *priors.arguments, *sizes.arguments)
         (kept_scores, boxes, images, _), given = outputs, unwrapped(scores)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._operator import Operator
+from tvm_detops.ops._precision import refuse_rounding
 from tvm_detops.ops._stored import stored_like
 from tvm_detops.ops._tensor_checks import Sizes, check_image_indices, check_ordered
 from tvm_detops.ops.nnapi._signatures import coordinates, leading, refuse_empty
@@ -28,6 +29,8 @@ class AxisAlignedBboxTransform(Operator):
         )
         launch = self._launch(moves.storage, boxes.array.shape, moves.array.shape, images.shape, sizes.array.shape)
         check_image_indices(images, "batch_index", len(sizes.array))
+        if boxes.array is not rois:
+            refuse_rounding(rois, "rois")
         check_ordered(gpu, boxes, "rois", waits=False)
         (moved,), _ = launch.run(gpu, *boxes.arguments, *moves.arguments, images, *sizes.arguments)
         return stored_like(rois, boxes, moved)

@@ -7,8 +7,11 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._operator import Operator
+from tvm_detops.ops._precision import holds_exactly, in_precision, is_float64, precision_for
 from tvm_detops.ops._tensor_checks import Sizes, box_rows
-from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, as_real, like
+from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor, as_float32, as_floats, as_real, like
+from tvm_detops.spec.registry import kernel_in
+from tvm_detops.spec.signature import Precision
 
 
 @dataclass(frozen=True)
@@ -34,14 +37,25 @@ class BoxCoder(Operator):
     def __call__(self, prior_box: Tensor, prior_box_var: Tensor | Sequence[float], target_box: Tensor) -> Tensor:
         self._check_if_large(prior_box, prior_box_var, target_box)
         gpu = gpu_of(prior_box=prior_box, prior_box_var=prior_box_var, target_box=target_box)
-        priors, variances = box_rows(as_float32(prior_box, "prior_box")), as_float32(prior_box_var, "prior_box_var")
-        targets = box_rows((as_float32 if self.code_type.startswith("encode") else as_real)(target_box, "target_box"))
-        (coded,), _ = self._launch(priors.shape, variances.shape, targets.shape).run(
+        encodes = self.code_type.startswith("encode")
+        priors, variances = box_rows(as_floats(prior_box, "prior_box")), as_float32(prior_box_var, "prior_box_var")
+        targets = box_rows(as_floats(target_box, "target_box", as_float32 if encodes else as_real))
+        precision: Precision = "float32"
+        if not priors.dtype is targets.dtype is FLOAT32:
+            precision = (
+                "float64" if encodes and not holds_exactly(targets) else precision_for(priors, prior_box, target_box)
+            )
+            if is_float64(prior_box_var):  # a list of them is float32 in Paddle, like its other attributes
+                variances = as_floats(prior_box_var, "prior_box_var")
+            priors, variances, targets = (in_precision(precision, one) for one in (priors, variances, targets))
+        (coded,), _ = self._launch(priors.shape, variances.shape, targets.shape, precision).run(
             gpu, priors, variances.reshape(variances.size // 4, 4), targets
         )
         return like(target_box, coded)
 
-    def _prepare(self, prior_box: Shape, prior_box_var: Shape, target_box: Shape) -> Launch:
+    def _prepare(
+        self, prior_box: Shape, prior_box_var: Shape, target_box: Shape, precision: Precision = "float32"
+    ) -> Launch:
         sizes, direction = Sizes(), self.code_type.partition("_")[0]
         sizes.match("prior_box", prior_box, "M", 4)
         if prior_box_var != (4,):
@@ -51,7 +65,13 @@ class BoxCoder(Operator):
         else:
             rows, columns, _ = sizes.match("target_box", target_box, *("MN" if self.axis else "NM"), 4)
         shape = {"rows": rows, "columns": columns}
-        return Launch(f"box_{direction}", shape, False, pixel_offset=not self.box_normalized, prior_of_row=self.axis)
+        return Launch(
+            kernel_in(precision, f"box_{direction}"),
+            shape,
+            False,
+            pixel_offset=not self.box_normalized,
+            prior_of_row=self.axis,
+        )
 
 
 _operator = check.cached(BoxCoder)

@@ -13,9 +13,12 @@ from tvm_detops.ops import _launch as plan
 from tvm_detops.ops._devices import image_of_each_row, refuse_gpu
 from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._operator import Operator, PackedOperator
+from tvm_detops.ops._precision import in_precision, precision_for
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, counts_of
-from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_array, as_float32, as_real, like, shape_of
+from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_array, as_floats, as_real, like, shape_of
 from tvm_detops.spec.limits import MAX_BOXES, check_limit
+from tvm_detops.spec.registry import kernel_in
+from tvm_detops.spec.signature import Precision
 
 MOST_LEVELS = 99
 
@@ -60,8 +63,11 @@ class DistributeFpnProposals(Operator):
     def __call__(self, fpn_rois: Tensor, rois_num: Tensor | None = None) -> Distributed:
         self._check_if_large(fpn_rois, rois_num)
         refuse_gpu("distribute_fpn_proposals", fpn_rois=fpn_rois, rois_num=rois_num)
-        boxes = box_rows(as_float32(fpn_rois, "fpn_rois"))
-        launch = self._launch(boxes.shape, (1,) if rois_num is None else shape_of(rois_num, "rois_num"))
+        boxes = box_rows(as_floats(fpn_rois, "fpn_rois"))
+        precision: Precision = "float32"
+        if boxes.dtype is not FLOAT32:
+            boxes = in_precision(precision := precision_for(boxes, fpn_rois), boxes)
+        launch = self._launch(boxes.shape, (1,) if rois_num is None else shape_of(rois_num, "rois_num"), precision)
         counts = counts_of([len(boxes)] if rois_num is None else rois_num, "rois_num", len(boxes), "fpn_rois")
         (in_order, places, per_level), _ = launch.run(None, boxes, image_of_each_row(None, counts, len(boxes)))
         bounds = pairwise(accumulate(map(sum, per_level.tolist()), initial=0))
@@ -71,7 +77,7 @@ class DistributeFpnProposals(Operator):
             None if rois_num is None else [like(fpn_rois, level) for level in per_level],
         )
 
-    def _prepare(self, fpn_rois: Shape, rois_num: Shape) -> Launch:
+    def _prepare(self, fpn_rois: Shape, rois_num: Shape, precision: Precision = "float32") -> Launch:
         sizes = Sizes()
         check_limit("the number of fpn_rois", sizes.match("fpn_rois", fpn_rois, "R", 4)[0], MAX_BOXES)
         sizes.match("rois_num", rois_num, "N")
@@ -80,7 +86,7 @@ class DistributeFpnProposals(Operator):
             "images": plan.batch_size(sizes["N"]),
             "levels": self.max_level - self.min_level + 1,
         }
-        return Launch("distribute_fpn", shape, False, **vars(self))
+        return Launch(kernel_in(precision, "distribute_fpn"), shape, False, **vars(self))
 
 
 @dataclass(frozen=True)
@@ -97,7 +103,7 @@ class CollectFpnProposals(PackedOperator):
         self, multi_rois: Sequence[Shape], multi_scores: Sequence[Shape], rois_num_per_level: Sequence[Shape]
     ) -> tuple[Shape, ...]:
         """Without `padded`, the number of rows is an upper bound."""
-        return self._prepare(*_levels(multi_rois, multi_scores, rois_num_per_level)).shapes
+        return self._prepare("float32", *_levels(multi_rois, multi_scores, rois_num_per_level)).shapes
 
     def __call__(
         self, multi_rois: Sequence[Tensor], multi_scores: Sequence[Tensor], rois_num_per_level: Sequence[Tensor]
@@ -112,18 +118,23 @@ class CollectFpnProposals(PackedOperator):
             )
             for level, (rois, values, counts) in enumerate(_levels(*lists.values()))
         ]
-        launch = self._launch(*((rois.shape, values.shape, counts.shape) for rois, values, counts in levels))
+        shapes = [(rois.shape, values.shape, counts.shape) for rois, values, counts in levels]
+        launch = self._launch("float32", *shapes)
         boxes, scores, images = [], [], []
         for level, (rois, values, counts) in enumerate(levels):
-            boxes.append(as_float32(rois, f"multi_rois[{level}]"))
-            scores.append(as_real(values, f"multi_scores[{level}]"))
+            boxes.append(as_floats(rois, f"multi_rois[{level}]"))
+            scores.append(as_floats(values, f"multi_scores[{level}]", as_real))
             counts = counts_of(counts, f"rois_num_per_level[{level}]", len(rois), f"multi_rois[{level}]")
             images.append(image_of_each_row(None, counts, len(rois)))
         last_first = np.concatenate([level.ravel()[::-1] for level in reversed(scores)])
-        (kept, num), _ = launch.run(None, last_first, np.concatenate(images, dtype=INT32), np.concatenate(boxes))
+        joined = np.concatenate(boxes)
+        if not joined.dtype is last_first.dtype is FLOAT32:
+            launch = self._launch(precision := precision_for(joined, *multi_rois, *multi_scores), *shapes)
+            joined, last_first = in_precision(precision, joined), in_precision(precision, last_first)
+        (kept, num), _ = launch.run(None, last_first, np.concatenate(images, dtype=INT32), joined)
         return Collected(like(multi_rois[0], kept), like(multi_rois[0], num))
 
-    def _prepare(self, *levels: tuple[Shape, Shape, Shape]) -> Launch:
+    def _prepare(self, precision: Precision, *levels: tuple[Shape, Shape, Shape]) -> Launch:
         sizes = Sizes()
         for level, (rois, scores, counts) in enumerate(levels):
             sizes.match(f"multi_rois[{level}]", rois, f"R{level}", 4)
@@ -131,7 +142,9 @@ class CollectFpnProposals(PackedOperator):
             sizes.match(f"rois_num_per_level[{level}]", counts, "N")
         limit = plan.rows_for_each_image("multi_scores", sum(rois[0] for rois, _, _ in levels), self.post_nms_top_n)
         shape = {"rows": limit, "classes": sizes["N"]}
-        return Launch("collect_fpn", shape, False, lowest_score=-math.inf, limit=limit, padded=self.padded)
+        return Launch(
+            kernel_in(precision, "collect_fpn"), shape, False, lowest_score=-math.inf, limit=limit, padded=self.padded
+        )
 
 
 def _levels(*lists: Sequence[Any]) -> list[tuple[Any, Any, Any]]:

@@ -1,5 +1,6 @@
 """Paddle's matrix_nms."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,8 +8,11 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
 from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._operator import PackedOperator
+from tvm_detops.ops._precision import precision_for
 from tvm_detops.ops._tensor_checks import Sizes
-from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, as_real, like
+from tvm_detops.runtime.tensors import Array, Shape, Tensor, as_float32, as_real, like
+from tvm_detops.spec.registry import kernel_in
+from tvm_detops.spec.signature import Precision
 
 
 class MatrixNmsResult(NamedTuple):
@@ -56,7 +60,10 @@ class MatrixNms(PackedOperator):
         asked = out, num if self.return_rois_num or self.padded else None, index if self.return_index else None
         return tuple.__new__(MatrixNmsResult, asked)
 
-    def _prepare(self, bboxes: Shape, scores: Shape) -> Launch:
+    def _key_in_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[Hashable, ...]:
+        return ("float64",) if precision_for(arrays[0], *tensors) == "float64" else ()
+
+    def _prepare(self, bboxes: Shape, scores: Shape, precision: Precision = "float32") -> Launch:
         sizes, top_k = Sizes(), plan.unless_negative(self.nms_top_k)
         sizes.match("bboxes", bboxes, "N", "M", 4)
         images, classes, count = sizes.match("scores", scores, "N", "K", "M")
@@ -68,14 +75,14 @@ class MatrixNms(PackedOperator):
             max(self.score_threshold, self.post_threshold) if self.score_threshold >= 0 else self.score_threshold
         )
         return Launch(
-            "matrix_nms",
+            kernel_in(precision, "matrix_nms"),
             {"images": plan.batch_size(images), "rows": images * limit},
             False,
             background=plan.background_column(self.background_label, classes),
-            lowest_score=check.lowest_score_above(threshold),
-            later_score=check.lowest_score_above(self.post_threshold),
+            lowest_score=check.lowest_score_above(check.as_stored(threshold), precision),
+            later_score=check.lowest_score_above(check.as_stored(self.post_threshold), precision),
             pixel_offset=not self.normalized,
-            sigma=self.gaussian_sigma,
+            sigma=check.as_stored(self.gaussian_sigma),
             class_top_k=top_k,
             gaussian=self.use_gaussian,
             limit=limit,

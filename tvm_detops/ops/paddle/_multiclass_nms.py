@@ -1,5 +1,6 @@
 """Paddle's multiclass_nms3."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,8 +9,21 @@ from tvm_detops.ops import _launch as plan
 from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._operator import PackedOperator
+from tvm_detops.ops._precision import in_precision, precision_for
 from tvm_detops.ops._tensor_checks import Sizes, counts_of
-from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, as_real, like, shape_of
+from tvm_detops.runtime.tensors import (
+    FLOAT32,
+    Array,
+    Shape,
+    Tensor,
+    as_float32,
+    as_floats,
+    as_real,
+    like,
+    shape_of,
+)
+from tvm_detops.spec.registry import kernel_in
+from tvm_detops.spec.signature import Precision
 
 
 class MulticlassNmsResult(NamedTuple):
@@ -53,13 +67,22 @@ class MulticlassNms(PackedOperator):
             results, _ = launch.run(gpu, values, boxes)
             return tuple.__new__(MulticlassNmsResult, results if is_plain else [like(bboxes, one) for one in results])
         self._check_if_large(bboxes, scores, rois_num)
-        boxes, values = as_float32(bboxes, "bboxes"), as_real(scores, "scores")
+        boxes, values = as_floats(bboxes, "bboxes"), as_floats(scores, "scores", as_real)
+        precision: Precision = "float32"
+        if not boxes.dtype is values.dtype is FLOAT32:
+            precision = precision_for(boxes, bboxes, scores)
+            boxes, values = in_precision(precision, boxes), in_precision(precision, values)
         gpu = gpu_of(bboxes=bboxes, scores=scores, rois_num=rois_num)
-        launch = self._launch(boxes.shape, values.shape, shape_of(rois_num, "rois_num"))
+        launch = self._launch(boxes.shape, values.shape, shape_of(rois_num, "rois_num"), precision)
         counts = counts_of(rois_num, "rois_num", len(values), "scores", waits=not self.padded)
         return MulticlassNmsResult(*(like(bboxes, one) for one in launch.run(gpu, values, counts, boxes)[0]))
 
-    def _prepare(self, bboxes: Shape, scores: Shape, rois_num: Shape | None = None) -> Launch:
+    def _key_in_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[Hashable, ...]:
+        return (None, "float64") if precision_for(arrays[0], *tensors) == "float64" else ()
+
+    def _prepare(
+        self, bboxes: Shape, scores: Shape, rois_num: Shape | None = None, precision: Precision = "float32"
+    ) -> Launch:
         sizes, top_k = Sizes(), plan.unless_negative(self.nms_top_k)
         if rois_num is None:
             sizes.match("scores, without rois_num,", scores, "N", "K", "M")
@@ -71,16 +94,16 @@ class MulticlassNms(PackedOperator):
         count = sizes["K"] * sizes["M"]
         limit = plan.rows_for_each_image("scores", count, plan.unless_negative(self.keep_top_k), top_k * sizes["K"])
         return Launch(
-            "multiclass_nms" if rois_num is None else "multiclass_nms_per_class",
+            kernel_in(precision, "multiclass_nms" if rois_num is None else "multiclass_nms_per_class"),
             {
                 "images": plan.batch_size(sizes["N"]),
                 "rows": sizes["N"] * limit if rois_num is None else min(sizes["N"] * limit, count),
             },
             False,
-            **plan.GREEDY_DEFAULTS | {"class_top_k": top_k, "eta": self.nms_eta},
+            **plan.GREEDY_DEFAULTS | {"class_top_k": top_k, "eta": check.as_stored(self.nms_eta)},
             background=plan.background_column(self.background_label, sizes["K"]),
-            lowest_score=check.lowest_score_above(self.score_threshold),
-            iou_threshold=self.nms_threshold,
+            lowest_score=check.lowest_score_above(check.as_stored(self.score_threshold), precision),
+            iou_threshold=check.as_stored(self.nms_threshold),
             pixel_offset=not self.normalized,
             limit=limit,
             padded=self.padded,

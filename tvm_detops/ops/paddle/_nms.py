@@ -10,7 +10,8 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of, kept_where_listed
 from tvm_detops.ops._indices import IndexOperator
 from tvm_detops.ops._operator import Configured
-from tvm_detops.runtime.tensors import FLOAT32, INT64, Shape, Tensor, as_integers, as_real, shape_of
+from tvm_detops.ops._precision import is_float64
+from tvm_detops.runtime.tensors import FLOAT32, INT64, Shape, Tensor, as_floats, as_integers, as_real, shape_of
 
 
 class _Pass(IndexOperator):
@@ -19,6 +20,10 @@ class _Pass(IndexOperator):
     def __init__(self, iou_threshold: float, limit: int | None, padded: bool) -> None:
         self.padded = padded
         self._configure(iou_threshold, limit=limit)
+
+    def _iou_for_float64(self, threshold: float, boxes: Tensor) -> float:
+        """Paddle's attributes are float32, even beside float64 tensors."""
+        return check.as_stored(threshold) if is_float64(boxes) else threshold
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,7 @@ class Nms(Configured):
         if self.categories is None:
             raise ValueError("categories must list the categories to keep, since category_idxs is given")
         values, labels = (
-            as_real(scores, "scores"),
+            as_floats(scores, "scores", as_real),
             as_integers(category_idxs, "category_idxs", INT64, whole_floats=True),
         )
         if self.top_k is not None and self.top_k > values.size:

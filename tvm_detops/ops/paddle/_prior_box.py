@@ -8,11 +8,10 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _priors as priors
+from tvm_detops.ops._precision import widened_like
 from tvm_detops.ops._priors import Grid, PriorOperator, height_and_width
 from tvm_detops.runtime.gpu.libraries import gpu_holding
-from tvm_detops.runtime.tensors import Array, Shape, Tensor, like
-
-_PLAIN = (np.ndarray, tuple, list)
+from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, like
 
 
 class Priors(NamedTuple):
@@ -21,7 +20,10 @@ class Priors(NamedTuple):
 
 
 def priors_like(given: Tensor, both: Array) -> Priors:
-    return Priors(both[0], both[1]) if type(given) in _PLAIN else Priors(like(given, both[0]), like(given, both[1]))
+    if (given.dtype is FLOAT32) if type(given) is np.ndarray else type(given) is tuple:
+        return Priors(both[0], both[1])
+    both = widened_like(given, both)
+    return Priors(like(given, both[0]), like(given, both[1]))
 
 
 @dataclass(frozen=True)

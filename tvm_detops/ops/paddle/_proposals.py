@@ -1,6 +1,7 @@
 """Paddle's generate_proposals."""
 
 import math
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,8 +9,11 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _launch as plan
 from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._operator import PackedOperator
+from tvm_detops.ops._precision import precision_for
 from tvm_detops.ops._tensor_checks import Sizes
-from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, as_real, like
+from tvm_detops.runtime.tensors import Array, Shape, Tensor, as_float32, as_real, like
+from tvm_detops.spec.registry import kernel_in
+from tvm_detops.spec.signature import Precision
 
 
 class Proposals(NamedTuple):
@@ -62,7 +66,18 @@ class GenerateProposals(PackedOperator):
         rois, probs, num = results if is_plain else [like(scores, one) for one in results]
         return tuple.__new__(Proposals, (rois, probs, num if self.return_rois_num or self.padded else None))
 
-    def _prepare(self, scores: Shape, bbox_deltas: Shape, img_size: Shape, anchors: Shape, variances: Shape) -> Launch:
+    def _key_in_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[Hashable, ...]:
+        return ("float64",) if precision_for(arrays[3], *tensors[:2], tensors[3]) == "float64" else ()
+
+    def _prepare(
+        self,
+        scores: Shape,
+        bbox_deltas: Shape,
+        img_size: Shape,
+        anchors: Shape,
+        variances: Shape,
+        precision: Precision = "float32",
+    ) -> Launch:
         sizes = Sizes()
         images, *axes = sizes.match("scores", scores, "N", "A", "H", "W")
         sizes |= {"4A": 4 * sizes["A"], "HWA": math.prod(axes)}
@@ -75,15 +90,15 @@ class GenerateProposals(PackedOperator):
         limit = self.post_nms_top_n if suppresses and self.post_nms_top_n > 0 else plan.NO_LIMIT
         limit = plan.rows_for_each_image("scores", sizes["HWA"], top_k, limit)
         return Launch(
-            "generate_proposals",
+            kernel_in(precision, "generate_proposals"),
             {"images": plan.batch_size(images), "rows": images * max(limit, 1)},
             not limit,
-            **plan.GREEDY_DEFAULTS | {"top_k": top_k, "eta": self.eta if suppresses else 1.0},
+            **plan.GREEDY_DEFAULTS | {"top_k": top_k, "eta": check.as_stored(self.eta) if suppresses else 1.0},
             channels_first=True,
-            min_size=max(self.min_size, 1.0),
+            min_size=max(check.as_stored(self.min_size), 1.0),
             pixel_offset=self.pixel_offset,
             lowest_score=-math.inf,
-            iou_threshold=self.nms_thresh if suppresses else math.inf,
+            iou_threshold=check.as_stored(self.nms_thresh) if suppresses else math.inf,
             limit=limit,
             padded=self.padded,
         )

@@ -13,6 +13,7 @@ from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._effort import dense_parts
 from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._operator import Operator
+from tvm_detops.ops._precision import widened_like
 from tvm_detops.runtime.kernel import Choice, Kernel
 from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_integers, as_real, like
@@ -74,13 +75,15 @@ class YoloBox(Operator):
         head, sizes = as_real(x, "x"), as_integers(img_size, "img_size", INT32)
         key = head.shape, sizes.shape
         if (head is not x or sizes is not img_size) and (gpu := gpu_of(x=x, img_size=img_size)):
-            return BoxesAndScores(*(one.tensor for one in self._launch(*key).run(gpu, head, sizes)[0]))
+            return BoxesAndScores(*(widened_like(x, one).tensor for one in self._launch(*key).run(gpu, head, sizes)[0]))
         layout = self._layouts.get(key) or self._layouts.keep(key, self._layout(*key))
         boxes_shape, scores_shape, dimensions, parts = layout
         boxes, scores = np.empty(boxes_shape, FLOAT32), np.empty(scores_shape, FLOAT32)
         if boxes.size:
             _KERNELS[self.iou_aware].run(dimensions, (head, sizes, *self._settings, *WHOLE, boxes, scores), parts)
-        return BoxesAndScores(boxes, scores) if head is x else BoxesAndScores(like(x, boxes), like(x, scores))
+        if head is x:
+            return BoxesAndScores(boxes, scores)
+        return BoxesAndScores(like(x, widened_like(x, boxes)), like(x, widened_like(x, scores)))
 
     def _layout(self, x: Shape, img_size: Shape) -> tuple[Shape, Shape, Shape, int]:
         # With no threshold every score takes a sigmoid, which costs several times what a zero does.

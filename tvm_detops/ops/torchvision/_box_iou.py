@@ -9,10 +9,14 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._operator import Operator
+from tvm_detops.ops._precision import holds_boxes, holds_exactly, in_precision, is_float64
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, refuse_gradients
-from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, as_float32, like
+from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, as_floats, like
 from tvm_detops.spec.limits import MAX_BOXES, MAX_ELEMENTS, check_limit
 from tvm_detops.spec.plans.sources import BOX_FORMATS
+from tvm_detops.spec.registry import kernel_in
+from tvm_detops.spec.signature import Precision
 
 
 @dataclass(frozen=True)
@@ -39,21 +43,36 @@ class BoxIou(Operator):
     def __call__(self, boxes1: Tensor, boxes2: Tensor) -> Tensor:
         self._check_if_large(boxes1, boxes2)
         refuse_gradients("box_iou", boxes1=boxes1, boxes2=boxes2)
-        first, second = box_rows(as_float32(boxes1, "boxes1")), box_rows(as_float32(boxes2, "boxes2"))
+        first, second = box_rows(as_floats(boxes1, "boxes1")), box_rows(as_floats(boxes2, "boxes2"))
         gpu, launch = gpu_of(boxes1=boxes1, boxes2=boxes2), self._launch(first.shape[-2:], second.shape[-2:])
+        if first.dtype is second.dtype is FLOAT32:
+            return like(boxes1, self._run(launch, gpu, first, second))
+        gives_float64 = _gives_float64(boxes1, first) or _gives_float64(boxes2, second)
+        is_held = not gives_float64 and holds_boxes(first, self.fmt) and holds_boxes(second, self.fmt)
+        precision: Precision = "float32" if is_held else "float64"
+        launch = self._launch(first.shape[-2:], second.shape[-2:], precision)
+        ious = self._run(launch, gpu, in_precision(precision, first), in_precision(precision, second))
+        return like(boxes1, ious if gives_float64 else in_precision("float32", ious))
+
+    def _run(self, launch: Launch, gpu: Gpu | None, first: Array, second: Array) -> Array:
         if first.ndim == second.ndim == 2:
-            return like(boxes1, launch.run(gpu, first, second)[0][0])
+            return launch.run(gpu, first, second)[0][0]
         (shape,) = self.output_shapes(first.shape, second.shape)
-        ious = (gpu or np).empty(shape, FLOAT32)
+        ious = (gpu or np).empty(shape, first.dtype)
         for index in np.ndindex(shape[:-2]) if math.prod(shape) else ():
             ious[index] = launch.run(gpu, _broadcast_item(first, index), _broadcast_item(second, index))[0][0]
-        return like(boxes1, ious)
+        return ious
 
-    def _prepare(self, boxes1: Shape, boxes2: Shape) -> Launch:
+    def _prepare(self, boxes1: Shape, boxes2: Shape, precision: Precision = "float32") -> Launch:
         sizes = Sizes()
         sizes.match("boxes1", boxes1, "rows", 4)
         sizes.match("boxes2", boxes2, "columns", 4)
-        return Launch("box_iou", sizes, False, box_format=BOX_FORMATS.index(self.fmt))
+        return Launch(kernel_in(precision, "box_iou"), sizes, False, box_format=BOX_FORMATS.index(self.fmt))
+
+
+def _gives_float64(given: Tensor, read: Array) -> bool:
+    """As in torchvision, integers give float32. A list has no type, and does so if float32 holds it."""
+    return is_float64(given) if hasattr(given, "dtype") else not holds_exactly(read)
 
 
 def _broadcast_item(batch: Array, index: Shape) -> Array:
@@ -65,7 +84,7 @@ _operator = check.cached(BoxIou)
 
 
 def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
-    """The IoU of every pair, [..., N, M], in float32. Two empty boxes give NaN.
+    """The IoU of every pair, [..., N, M], in float64 if either is and otherwise in float32. Two empty boxes give NaN.
 
     Args:
         boxes1: [..., N, 4].

@@ -20,11 +20,12 @@ class Nms(IndexOperator):
     def __post_init__(self) -> None:
         check.fields(self, iou_threshold=check.lone)
         check.fields(self, iou_threshold=check.number, padded=check.flag)
-        # torchvision compares a float32 IoU with the double. So the threshold is rounded down, and not to the nearest.
-        threshold = check.as_stored(self.iou_threshold)
-        if threshold > self.iou_threshold:
-            threshold = float(np.nextafter(np.float32(threshold), np.float32(-math.inf)))
-        self._configure(threshold, keeps_nan=True)
+        self._configure(self.iou_threshold, keeps_nan=True)
+
+    def _iou_for_float32(self, threshold: float) -> float:
+        """torchvision compares a float32 IoU with the double. So it is rounded down, and not to the nearest."""
+        stored = check.as_stored(threshold)
+        return float(np.nextafter(np.float32(stored), np.float32(-math.inf))) if stored > threshold else stored
 
 
 @dataclass(frozen=True)

@@ -55,11 +55,11 @@ class RoiAlign(RoiOperator):
     def _split(self, gpu: Gpu | None, features: Array, boxes: Any) -> tuple[Array, Array]:
         """The corners, and the image of each box."""
         if isinstance(boxes, list):
-            arrays = [box_rows(self._boxes_like(features, one)) for one in boxes]
+            arrays = [box_rows(self._read_boxes(features, one)) for one in boxes]
             counts = [Sizes().match(f"boxes[{index}]", one.shape, "L", 4)[0] for index, one in enumerate(arrays)]
             corners = joined(gpu, arrays) if arrays else np.empty((0, 4), features.dtype)
             return corners, image_of_each_row(gpu, np.array(counts, INT32), len(corners))
-        rows = box_rows(self._boxes_like(features, boxes), 5)
+        rows = box_rows(self._read_boxes(features, boxes), 5)
         if rows.shape[1:] != (5,):
             Sizes().match("boxes", rows.shape, "K", 5)
         return rows[:, 1:].copy(), as_integers(rows[:, 0], "the first column of boxes", INT32, whole_floats=True)
@@ -81,11 +81,11 @@ def roi_align(
     sampling_ratio: int = -1,
     aligned: bool = False,
 ) -> Tensor:
-    """Averaged features [K, C, height, width], in float32 or float16, as `input` is.
+    """Averaged features [K, C, height, width], in the type of `input`.
 
     Args:
         input: [N, C, H, W].
-        boxes: [K, 5]: image, x1, y1, x2, y2; or a list with an [L, 4] tensor for each image. In the type of `input`.
+        boxes: [K, 5]: image, x1, y1, x2, y2; or a list with an [L, 4] tensor for each image.
         output_size: the number of bins: (height, width), or one for both.
         spatial_scale: multiplies the boxes.
         sampling_ratio: samples along a side of a bin; 0 or negative for about one a pixel.

@@ -1,0 +1,117 @@
+"""Whether a call computes in float32 or in float64. Values on a GPU are not looked at, since that means waiting."""
+
+from fractions import Fraction
+from functools import lru_cache
+
+import numpy as np
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._stored import Quantized
+from tvm_detops.runtime.gpu.arrays import GpuArray
+from tvm_detops.runtime.tensors import FLOAT32, FLOAT64, Array, Tensor, as_array, as_float64, contiguous, is_wide
+from tvm_detops.spec.signature import Precision
+
+IOU_ERROR = 2.0**-19  # twice the relative error of a float32 IoU, of boxes that `holds_boxes`
+SMALLEST, LARGEST = 2.0**-20, 2.0**24  # of corners whose IoU neither underflows nor overflows in float32
+MOST_ROUNDING = 1e-3  # of a box's side, where the framework has only float32
+
+
+def is_float64(given: Tensor) -> bool:
+    """By its own type, which a list does not have."""
+    dtype = getattr(given, "dtype", None)
+    return dtype.kind == "f" and dtype.itemsize >= 8 if isinstance(dtype, np.dtype) else "float64" in str(dtype)
+
+
+def widened_like(given: Tensor, result: Array) -> Array:
+    """For an operator that computes in float32, and whose framework answers in the type that it is given."""
+    return as_float64(result) if is_float64(given) else result
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def in_precision(precision: Precision, array: Array) -> Array:
+    return contiguous(array, FLOAT32 if precision == "float32" else FLOAT64)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def holds_exactly(array: Array) -> bool:
+    """Whether float32 does. The array is float32 or float64."""
+    if array.dtype == FLOAT32 or isinstance(array, GpuArray):
+        return bool(array.dtype == FLOAT32)
+    return not (abs(array.astype(FLOAT32) - array) > 0).any()
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _corners(boxes: Array, box_format: str) -> Array:
+    if box_format == "xyxy":
+        return boxes
+    position, size = boxes[..., :2], boxes[..., 2:]
+    sides = (position, position + size) if box_format == "xywh" else (position - size / 2, position + size / 2)
+    return np.concatenate(sides, -1)
+
+
+def holds_boxes(boxes: Array, box_format: str = "xyxy") -> bool:
+    """Whether float32 holds them and their corners exactly, and has the range for their areas."""
+    if boxes.dtype == FLOAT32 or not holds_exactly(boxes):
+        return bool(boxes.dtype == FLOAT32)
+    corners = _corners(boxes, box_format)
+    sizes = abs(corners)
+    is_extreme = (sizes > LARGEST) & (sizes < np.inf) | (sizes < SMALLEST) & (sizes > 0)
+    return not is_extreme.any() and (corners is boxes or holds_exactly(corners))
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def holds_scores(scores: Array, threshold: float | None) -> bool:
+    """Whether rounding them to float32 makes no new tie, and takes none across the threshold."""
+    if scores.dtype == FLOAT32 or isinstance(scores, GpuArray):
+        return bool(scores.dtype == FLOAT32)
+    rounded = scores.astype(FLOAT32)
+    if threshold is not None and ((scores > threshold) != (rounded > check.as_stored(threshold))).any():
+        return False
+    if (rounded == scores).all():
+        return True
+    rounded = (ordered := np.sort(scores, axis=None)).astype(FLOAT32)
+    return not ((rounded[1:] == rounded[:-1]) & (ordered[1:] > ordered[:-1])).any()
+
+
+@np.errstate(invalid="ignore")
+def compares_exactly(boxes: Array, box_format: str, iou_threshold: float) -> bool:
+    """Whether no IoU of these held boxes can round to the threshold, unless it is the threshold.
+
+    With whole corners an IoU is a fraction, and two fractions differ by at least 1 over their denominators' product.
+    """
+    corners = _corners(boxes, box_format)
+    areas = abs((corners[:, 2] - corners[:, 0]) * (corners[:, 3] - corners[:, 1]))
+    return bool(2 * areas.max() * _denominator(iou_threshold) < 2**24 and (np.floor(corners) == corners).all())
+
+
+@lru_cache
+def _denominator(threshold: float) -> float:
+    """Infinite unless the threshold is the float nearest to a simple fraction."""
+    if 0 <= threshold <= 1 and float(fraction := Fraction(threshold).limit_denominator(100)) == threshold:
+        return fraction.denominator
+    return np.inf
+
+
+def precision_for(boxes: Array, *given: Tensor) -> Precision:
+    """For an operator that answers in the type of the `given` tensors. Lists and integers have no such type."""
+    return "float64" if any(map(is_float64, given)) or not holds_exactly(boxes) else "float32"
+
+
+def refuse_rounding(given: Tensor, name: str, has_sides: bool = False) -> None:
+    """For an operator that has only float32. Every four values are a box's corners, or its centre and its sides."""
+    if type(given) is Quantized or not is_wide((array := as_array(given, name)).dtype):
+        return
+    if not array.size or (isinstance(array, GpuArray) and array.gpu.is_capturing()):
+        return
+    with np.errstate(over="ignore", invalid="ignore"):
+        boxes = np.asarray(array.tolist() if isinstance(array, GpuArray) else array, FLOAT64).reshape(-1, 4)
+        sides = abs(boxes[:, 2:] if has_sides else boxes[:, 2:] - boxes[:, :2])
+        if not (usual := sides[(sides > 0) & (sides < np.inf)]).size:
+            return
+        errors = abs(boxes.astype(FLOAT32) - boxes)  # a sliver among usual boxes is no reason to refuse them all
+        is_moved = errors > MOST_ROUNDING * np.tile(np.maximum(sides, np.median(usual)), 2)
+    if (moved := is_moved.nonzero()[0]).size:
+        raise ValueError(
+            f"{name} has the box {boxes[moved[0]].tolist()}, which would change shape in float32, the widest type "
+            "that this operator has; measure the boxes from an origin that is near to them"
+        )
