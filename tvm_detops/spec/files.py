@@ -3,9 +3,10 @@
 import encodings.utf_8_sig  # noqa: F401, since a fork could cut short its import on first use
 import io
 import re
-import tomllib
 from pathlib import Path
 from typing import Any
+
+from tvm_detops.spec.forks import delaying_forks
 
 MAX_TOML_BYTES = 4 << 20
 # tomllib's memory grows with the square of a key's parts, and by a kilobyte for each table.
@@ -19,8 +20,11 @@ _LONG_KEY = rf"\.(?:[\w \t-]++\.){{{MAX_KEY_PARTS - 1}}}"
 _NESTING = r"(?m)^[ \t]*+\[++[\w. \t-]++\]++[ \t]*+$|\.[\w \t-]++=|=[ \t]*+[\[{]"  # a header, a dotted key, [ or {
 
 
+@delaying_forks()
 def read_toml(path: Path, newest_format: int) -> dict[str, Any]:
     """The file's table, without its `format_version`. A file that cannot be taken raises a `ValueError` naming it."""
+    import tomllib  # slow to import, and a call on a given bundle reads no TOML
+
     with path.open("rb") as file:
         if len(content := file.read(MAX_TOML_BYTES + 1)) > MAX_TOML_BYTES:
             raise ValueError(f"{path}: larger than {MAX_TOML_BYTES >> 20} MiB, which is the limit for a TOML file")
