@@ -82,10 +82,11 @@ detops.nms([[0, 0, 2, 2]], [1])
 heads = [rng.normal(-6, 1, (1, 255, side, side)).astype("f") for side in (10, 20)]
 [found] = detops.load_pipeline({str(EXAMPLE)!r})(*heads, geometry=detops.Geometry.letterbox((640, 480), (320, 320)))
 found.to_coco(1)
+detops.ops.paddle.nms([[0, 0, 2, 2]] * 40, 0.5, [1] * 40, ids := [10**6 * i for i in range(40)], ids)
 detops.get_threads()
 print(bare)
 """
-    bundle(CPU_TARGETS[-1], "nms")
+    bundle(CPU_TARGETS[-1], "nms"), bundle(CPU_TARGETS[-1], "nms_classes")
     assert python(code, DETOPS_BUNDLE=bundle(CPU_TARGETS[-1], "yolo_pipeline_float32")) == "[]"
 
 

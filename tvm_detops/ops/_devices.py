@@ -9,6 +9,7 @@ from tvm_detops.ops._stored import unwrapped
 from tvm_detops.runtime.gpu.arrays import GpuArray
 from tvm_detops.runtime.gpu.libraries import Gpu, gpu_holding
 from tvm_detops.runtime.tensors import INT32, INT64, Array, Tensor, as_integers
+from tvm_detops.spec.forks import delaying_forks
 
 
 def gpu_of(**tensors: Tensor) -> Gpu | None:
@@ -61,7 +62,8 @@ def image_of_each_row(gpu: Gpu | None, counts: Array, rows: int) -> Array:
 def kept_where_listed(gpu: Gpu | None, scores: Array, labels: Array, listed: Sequence[int]) -> Array:
     """The scores, with NaN for those whose labels are not listed."""
     if gpu is None:
-        return np.where(np.isin(labels, listed), scores, np.float32("nan"))
+        with delaying_forks():  # `isin` may import numpy.ma
+            return np.where(np.isin(labels, listed), scores, np.float32("nan"))
     nothing = gpu.tensor_of(np.full(1, np.nan, scores.dtype))
     known, own = gpu.tensor_of(np.array(sorted(listed) or [0], INT64)), gpu.tensor_of(labels)
     nearest = known[gpu.library.searchsorted(known, own).clip(0, len(known) - 1)]  # `isin` may wait for the GPU

@@ -9,6 +9,7 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._stored import Quantized
 from tvm_detops.runtime.gpu.arrays import GpuArray
 from tvm_detops.runtime.tensors import FLOAT32, FLOAT64, Array, Tensor, as_array, as_float64, contiguous, is_wide
+from tvm_detops.spec.forks import delaying_forks
 from tvm_detops.spec.signature import Precision
 
 IOU_ERROR = 2.0**-19  # twice the relative error of a float32 IoU, of boxes that `holds_boxes`
@@ -103,7 +104,7 @@ def refuse_rounding(given: Tensor, name: str, has_sides: bool = False) -> None:
         return
     if not array.size or (isinstance(array, GpuArray) and array.gpu.is_capturing()):
         return
-    with np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"), delaying_forks():  # `median` imports numpy.ma
         boxes = np.asarray(array.tolist() if isinstance(array, GpuArray) else array, FLOAT64).reshape(-1, 4)
         sides = abs(boxes[:, 2:] if has_sides else boxes[:, 2:] - boxes[:, :2])
         if not (usual := sides[(sides > 0) & (sides < np.inf)]).size:
