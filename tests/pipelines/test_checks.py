@@ -148,6 +148,10 @@ def test_a_head_made_by_hand_is_taken_at_any_size(size):
         (ssd, {"prior_format": "corners"}, {"prior_format": "centres"}),
         (ssd, {"prior_format": "centres"}, {"prior_format": "corners"}),
         (ssd, {"axis_order": "yx"}, {"axis_order": "xy"}),
+        (ssd, {}, {"variances": [10, 10, 5, 5]}),
+        (ssd, {}, {"size_coding": "linear"}),
+        (dfl, {"num_classes": 80}, {"bins": 17}),
+        (dfl, {"num_classes": 80}, {"bins": 8}),
     ],
 )
 def test_the_advice_gives_the_right_answer(make, keys, mistake):
@@ -170,6 +174,11 @@ def _nan_in(channels):
     return lambda model: [
         np.where(np.isin(np.arange(one.shape[1]), channels)[:, None], np.nan, one) for one in model.tensors
     ]
+
+
+def _with_a_lower_zero_point(tensor):
+    right = eight_bits(tensor)
+    return Quantized(right.data, right.scale, right.zero_point - 160)
 
 
 def _keypoints_times(factor):
@@ -195,15 +204,24 @@ def _keypoints_times(factor):
         (dfl, {"num_classes": 80}, lambda model: [np.roll(one, 80, 1) for one in model.tensors], {}, "come before"),
         (yolox, {}, lambda model: model.tensors, {"family": "yolo_decoded", "objectness": True}, "preset yolox"),
         (decoded, {"objectness": True}, lambda model: model.tensors, {"family": "yolox"}, "yolov5-decoded"),
-        (decoded, {"num_classes": 80}, lambda model: model.tensors, {"family": "yolo_dfl"}, "preset yolov8"),
+        (decoded, {"num_classes": 80}, lambda model: model.tensors, {"family": "yolo_dfl"}, "yolov8"),
         (
             decoded,
             FRACTIONS | {"num_classes": 80},
             lambda model: model.tensors,
             {"family": "yolo_dfl"},
-            "preset yolov8",
+            "yolov8",
         ),
         (ssd, {}, lambda model: [*model.tensors[:2], model.tensors[2] * 320], {}, "priors are in pixels"),
+        (decoded, {}, lambda model: [model.tensors[0].reshape(1, -1, 9)], {}, "do not reshape"),
+        (dfl, {}, lambda model: [one.reshape(1, *one.shape[2:], 69) for one in model.tensors], {}, "do not reshape"),
+        (decoded, {}, lambda model: [model.tensors[0][:, [1, 0, 3, 2, *range(4, 9)]]], {}, "y before x"),
+        (decoded, {}, lambda one: [np.hstack([one.tensors[0][:, :4], sigmoid(one.tensors[0][:, 4:])])], {}, "twice"),
+        (dfl, {"num_classes": 80}, lambda model: [*map(_with_a_lower_zero_point, model.tensors)], {}, "zero point"),
+        (dfl, {"num_classes": 80}, lambda model: model.tensors, {"family": "yolox"}, "start from it: yolov8-raw"),
+        (ssd, {}, lambda model: [model.tensors[0], model.tensors[1][..., ::-1], model.tensors[2]], {}, "to the front"),
+        (ssd, {}, lambda model: [model.tensors[2][None], model.tensors[1], model.tensors[0]], {}, "negative side"),
+        (ssd, {"prior_format": "corners"}, lambda one: [one.tensors[2][None], *one.tensors[1:]], {}, "yolo_decoded"),
         (ssd, {}, lambda model: [model.tensors[0] + 40, *model.tensors[1:]], {}, "variances"),
         (
             ssd,
@@ -274,6 +292,36 @@ def test_finished_rows(classes, columns, used):
 
 
 @pytest.mark.parametrize(
+    ("keys", "row"),
+    [
+        ({"num_classes": 1, "objectness": True}, [100, 100, 50, 50, 0.9, 1]),
+        ({"num_classes": 2}, [50, 50, 100, 100, 0.9, 0]),
+        ({"num_classes": 2}, [50, 50, 100, 100, 0.9, -1]),
+    ],
+)
+@pytest.mark.parametrize("length", [300, 2100])
+def test_a_padded_list_is_taken(keys, row, length):
+    head = np.zeros((1, length, 6), "f")
+    head[0, 0] = row
+    assert len(detops.DecodedPipeline(**keys)(head, geometry=Geometry.stretch((9, 9), 640))[0]) == 1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("make", [dfl, anchored, ssd])
+@pytest.mark.parametrize("spread", [1e-14, 1e-3, 1])
+def test_logits_of_any_size_are_taken(make, spread):
+    model = make(rng())
+    heads = [np.float32(rng().normal(0, spread, one.shape)) if one.ndim > 2 else one for one in model.tensors]
+    assert len(model.pipeline(score_threshold=0.01)(*heads)[0]) > 50
+
+
+def test_a_frame_with_no_box_does_not_count():
+    pipeline, blank = preset("yolov8"), np.zeros((1, 84, 8400), "f")
+    blank[:, 4:] = 1e-4
+    assert not len(pipeline(blank)[0]) and "box_units" in refusal(pipeline, one_box(BOX, unit=(640, 640)))
+
+
+@pytest.mark.parametrize(
     ("shape", "advice"),
     [((1, 300, 6), {}), ((1, 116, 8400), {"extra_channels": 32}), ((1, 56, 8400), {"num_classes": 1, "keypoints": 17})],
 )
@@ -305,7 +353,7 @@ def test_the_command_refuses_too(command):
     command("init", "yolov8", "model.toml")
     np.savez("heads.npz", one_box(BOX, unit=(640, 640)))
     output = command("detect", "model.toml", "heads.npz", status=1)
-    assert 'box_units = "fractions"' in output and output.endswith("start from it: yolov8-tflite\n")
+    assert 'box_units = "fractions"' in output
     assert "1 detection" in command("detect", "model.toml", "heads.npz", "--no-check")
     np.savez("heads.npz", one_box(BOX, size=WIDE)[0])
     assert "input_size = [640, 384]" in command(

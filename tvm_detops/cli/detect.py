@@ -16,7 +16,6 @@ from tvm_detops.pipelines._archives import read_heads
 from tvm_detops.pipelines._detections import printable
 from tvm_detops.pipelines._files import label_file
 from tvm_detops.pipelines._pictures import draw_detections, open_picture, save_picture
-from tvm_detops.pipelines._presets import presets_that_fit
 
 
 @click.command()
@@ -84,15 +83,10 @@ def detect(
     size = canvas.size if canvas else _parse_size(picture_size) if picture_size else None
     try:
         images, geometry = pipeline(*heads), None  # first, since a geometry cannot be made for heads that do not fit
-    except (ValueError, TypeError) as error:
-        fitting = ", ".join(presets_that_fit(heads))
-        hint = f"\nIf one of these presets of `detops init` names your model, start from it: {fitting}" * bool(fitting)
-        raise ValueError(f"{heads_file} does not fit {pipeline_file}: {error}{hint}") from None
-    if size:
-        try:
+        if size:
             images = pipeline(*heads, geometry=(geometry := pipeline._geometry(size, [head.shape for head in heads])))
-        except ValueError as error:
-            raise ValueError(f"{heads_file} does not fit {pipeline_file}: {error}") from None
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{heads_file} does not fit {pipeline_file}: {error}") from None
     if (draw or coco is not None) and len(images) != 1:
         raise ValueError(
             f"--{'draw' if draw else 'coco'} needs the heads of one image, and {heads_file} holds {len(images)}"

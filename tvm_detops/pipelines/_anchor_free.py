@@ -101,8 +101,8 @@ class _AnchorFree(GridPipeline):
             )
         return list(zip(heads, grids, firsts, strict=True))
 
-    def _alternatives(self) -> dict[str, Any]:
-        return {"grouped_by": "part" if self.grouped_by == "head" else "head"}
+    def _alternatives(self) -> list[dict[str, Any]]:
+        return [{"grouped_by": "part" if self.grouped_by == "head" else "head"}]
 
     def _settings(self) -> dict[str, Any]:
         return {"activation": ACTIVATIONS.index("none" if self.activated else "sigmoid"), "point_shift": 0.0}
@@ -137,13 +137,18 @@ class DflPipeline(_AnchorFree):
     def _channels(self) -> dict[str, int]:
         return {"boxes": 4 * self.bins, "classes": self._classes, "extras": self._extra_width}
 
-    def _alternatives(self) -> dict[str, Any]:
-        return super()._alternatives() | {"bins": 16 if self.bins == 1 else 1}
+    def _alternatives(self) -> list[dict[str, Any]]:
+        return [*super()._alternatives(), *({"bins": bins} for bins in (16, 1, 17, 8))]
 
     def _contradictions(self, evidence: "Evidence", is_mapped: bool) -> Iterator["Contradiction"]:
         from tvm_detops.pipelines._checks import grids
 
         return grids.dfl(self, evidence)
+
+    def _seems_trained(self, evidence: "Evidence") -> bool:
+        from tvm_detops.pipelines._checks import grids
+
+        return grids.dfl_seems_trained(self, evidence)
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"point_gain": 2.0}
@@ -168,6 +173,11 @@ class YoloxPipeline(_AnchorFree):
         from tvm_detops.pipelines._checks import grids
 
         return grids.yolox(self, evidence)
+
+    def _seems_trained(self, evidence: "Evidence") -> bool:
+        from tvm_detops.pipelines._checks import grids
+
+        return grids.seems_trained(self, evidence)
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {

@@ -58,7 +58,8 @@ class DecodedPipeline(Pipeline):
 
     def _runs(self, shapes: Sequence[Shape], channels_first: bool) -> list[Run]:
         if len(shapes) != 1:
-            raise MisfitError(f"the pipeline takes 1 head, with all the boxes, not {len(shapes)}")
+            masks = "; leave out the masks' prototypes" * (sorted(map(len, shapes)) == [3, 4])
+            raise MisfitError(f"the pipeline takes 1 head, with all the boxes, not {len(shapes)}{masks}")
         sizes = self._channels()
         channels, reason = (
             sum(sizes.values()),
@@ -75,13 +76,21 @@ class DecodedPipeline(Pipeline):
             places["classes"] = places["objectness"]
         return [Run(whole.cells, places)]
 
-    def _alternatives(self) -> dict[str, Any]:
-        return {"objectness": not self.objectness}
+    def _alternatives(self) -> list[dict[str, Any]]:
+        return [{"objectness": not self.objectness}]
 
     def _contradictions(self, evidence: "Evidence", is_mapped: bool) -> Iterator["Contradiction"]:
         from tvm_detops.pipelines._checks import decoded
 
         return decoded.contradictions(self, evidence, is_mapped)
+
+    def _seems_trained(self, evidence: "Evidence") -> bool:
+        from tvm_detops.pipelines._checks import decoded
+
+        return decoded.seems_trained(self, evidence)
+
+    def _is_telling(self, evidence: "Evidence") -> bool:
+        return bool(len(evidence.live))
 
     def _size_contradictions(self, evidence: "Evidence", size: "Size") -> Iterator["Contradiction"]:
         from tvm_detops.pipelines._checks import decoded

@@ -34,6 +34,14 @@ class Examiner(Reader):
         """With a geometry that was made for an input of this size."""
         raise NotImplementedError
 
+    def _seems_trained(self, evidence: "Evidence") -> bool:
+        """Few anchors pass. This is no proof, either way."""
+        raise NotImplementedError
+
+    def _is_telling(self, evidence: "Evidence") -> bool:
+        """Whether a contradiction could have shown."""
+        return True
+
     @cached_property
     def _examined_shapes(self) -> Memo[Hashable, Examined]:
         return Memo(4096)
@@ -53,8 +61,11 @@ class Examiner(Reader):
         arrays = self._on_host(tensors)
         if all(map(is_constant, arrays[: len(arrays) - self._other_tensors])):
             return
-        self._examine(tensors, arrays, sorted(size for size in sizes - examined if size), only_sizes=bool(examined))
-        examined |= sizes
+        if (
+            self._examine(tensors, arrays, sorted(size for size in sizes - examined if size), bool(examined))
+            or examined
+        ):
+            examined |= sizes
 
     def _examine_sample(self, tensors: Sequence[Tensor]) -> None:
         """For a header, whose geometries are made for `input_size`. Even constant tensors tell by their shapes."""
@@ -69,14 +80,14 @@ class Examiner(Reader):
     @delaying_forks()
     def _examine(
         self, tensors: Sequence[Tensor], arrays: Sequence[Any], sizes: Sequence["Size"], only_sizes: bool
-    ) -> None:
+    ) -> bool:
         from tvm_detops.pipelines._checks.examination import examine
 
-        examine(self, self._outputs(tensors, arrays), sizes, only_sizes)
+        return examine(self, self._outputs(tensors, arrays), sizes, only_sizes)
 
     @delaying_forks()
     def _advice(self, misfit: MisfitError, shapes: Sequence[Shape], heads: Sequence[Tensor]) -> str:
-        from tvm_detops.pipelines._checks.examination import misfit_advice
+        from tvm_detops.pipelines._checks.misfits import misfit_advice
 
         gpu = gpu_holding(unwrapped(heads[0])) if heads else None
         arrays = [] if self._other_tensors or (gpu and gpu.is_capturing()) else self._on_host(heads)

@@ -42,9 +42,9 @@ class Reader(Options):
         """Raises `MisfitError` if the shapes do not fit in this layout."""
         raise NotImplementedError
 
-    def _alternatives(self) -> dict[str, Any]:
+    def _alternatives(self) -> list[dict[str, Any]]:
         """Other values of options that are often set wrongly, to try when the heads do not fit."""
-        return {}
+        return []
 
     def _advice(self, misfit: MisfitError, shapes: Sequence[Shape], heads: Sequence[Tensor]) -> str:
         raise NotImplementedError
@@ -89,6 +89,7 @@ class Reader(Options):
 
     def _fit(self, given: Sequence[Shape]) -> Reading:
         misfits: list[MisfitError] = []
+        has_odd_ranks = any(len(shape) not in self._RANKS for shape in given)
         for shapes, gained_batch in dict.fromkeys(spellings(given, self._RANKS)):
             fitting = {}
             layout = "nhwc" if all(len(shape) == 5 for shape in shapes) else self.layout  # five axes have one layout
@@ -96,7 +97,9 @@ class Reader(Options):
                 try:
                     fitting[channels_first] = self._runs(shapes, channels_first)
                 except MisfitError as misfit:
-                    misfits.append(misfit)
+                    # A message should show the shapes as they were given, unless their ranks are what is wrong.
+                    is_shown = shapes == tuple(given) or gained_batch or has_odd_ranks
+                    misfits += [misfit] * is_shown
             # A batch of flattened heads must not pass for one image's long, thin grid.
             if fitting and not (gained_batch and all(map(_is_thin, fitting.values()))):
                 return self._reading(shapes, fitting)

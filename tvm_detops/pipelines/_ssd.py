@@ -167,6 +167,14 @@ class SsdPipeline(Pipeline):
 
         return ssd.contradictions(self, evidence)
 
+    def _seems_trained(self, evidence: "Evidence") -> bool:
+        from tvm_detops.pipelines._checks import ssd
+
+        return ssd.seems_trained(self, evidence)
+
+    def _alternatives(self) -> list[dict[str, Any]]:
+        return [{"background": "extra"}]
+
     def _size_contradictions(self, evidence: "Evidence", size: "Size") -> Iterator["Contradiction"]:
         from tvm_detops.pipelines._checks import sizes
 

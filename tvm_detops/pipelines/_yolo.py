@@ -134,6 +134,14 @@ class YoloPipeline(GridPipeline):
 
         return grids.yolo(self, evidence)
 
+    def _seems_trained(self, evidence: "Evidence") -> bool:
+        from tvm_detops.pipelines._checks import grids
+
+        return grids.seems_trained(self, evidence)
+
+    def _alternatives(self) -> list[dict[str, Any]]:
+        return [{"iou_aware_factor": None}]
+
     def _settings(self) -> dict[str, Any]:
         return {
             "activation": ACTIVATIONS.index("none" if self.activated else "sigmoid"),

@@ -36,7 +36,8 @@ def _logits(rng, anchors, classes, scene, usual=-12):
     """A scene is "usual", "empty", "crowded", or that of a network with "random" weights."""
     if scene == "random":
         return F(rng.uniform(-0.1, 0.1, classes) + rng.normal(0, 0.01, (anchors, classes)))
-    logits = rng.normal(usual, 1.2, (anchors, classes))
+    waves = np.sin(np.arange(anchors)[:, None] * rng.uniform(0.05, 0.1, classes))
+    logits = usual + 1.6 * waves + rng.normal(0, 0.3, (anchors, classes))
     found = rng.permutation(anchors)[: {"usual": 30, "empty": 0, "crowded": anchors * 9 // 10}[scene]]
     logits[found, rng.integers(classes, size=len(found))] = rng.normal(1.5, 1, len(found))
     return F(logits)

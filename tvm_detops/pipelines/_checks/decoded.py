@@ -8,16 +8,17 @@ import numpy as np
 
 from tvm_detops.pipelines._checks.evidence import (
     MANY,
+    QUIET,
     Contradiction,
     Evidence,
     Size,
-    Values,
     correlation,
     quantile,
     spelt,
 )
 from tvm_detops.pipelines._checks.finished_rows import finished_rows
 from tvm_detops.pipelines._checks.pyramids import (
+    NEAR,
     USUAL_STRIDES,
     Pyramid,
     are_near,
@@ -35,10 +36,12 @@ if TYPE_CHECKING:
 LARGEST_FRACTION = 2.0
 SMALLEST_IN_PIXELS = 4.0
 FEWEST_OF_A_GRID = 1000  # anchors; a shorter list that has a pyramid's length may well have been filtered
+LONGEST_LIST = 8000  # of filtered boxes
 
 
 def contradictions(pipeline: "DecodedPipeline", evidence: Evidence, is_mapped: bool) -> Iterator[Contradiction]:
     yield from finished_rows(evidence.outputs, pipeline.box_format == "xyxy")
+    yield from _undecoded(pipeline, evidence)
     yield from ready_scores(pipeline, evidence, [])
     yield from _objectness(pipeline, evidence)
     if not len(evidence.live):
@@ -48,6 +51,26 @@ def contradictions(pipeline: "DecodedPipeline", evidence: Evidence, is_mapped: b
     yield from _keypoint_units(pipeline, evidence)
     if pipeline.box_units == "fractions":
         yield from _size(pipeline, evidence, pipeline._units(), "input_size is")
+
+
+def seems_trained(pipeline: "DecodedPipeline", evidence: Evidence) -> bool:
+    """Its objectness is no class, with an angle for the last."""
+    classes = evidence.sample("classes")
+    has_objectness = quantile(classes[:, :-1].sum(axis=1)) > 0.1 if classes.shape[1] > 1 else quantile(classes) > 0.6
+    are_scores = not (evidence.scores > 2).any()
+    return are_scores and evidence.passing("none") < QUIET and bool(has_objectness or not pipeline.objectness)
+
+
+def _undecoded(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Contradiction]:
+    """As fractions, many such boxes would lie outside the input, and most would fill it."""
+    boxes = evidence.sample("boxes")
+    are_small = evidence.is_dense("boxes") and quantile(np.abs(boxes).max(axis=1)) < 2 * SMALLEST_IN_PIXELS
+    are_raw = are_small and (np.abs(boxes[:, :2] - 0.5) > 0.6).mean() > 0.02 and quantile(boxes[:, 2]) > 0.7
+    if are_raw and not _own_pyramid(pipeline, evidence, True):
+        yield Contradiction(
+            "the first channels are small numbers around 0, so the boxes have not been decoded",
+            otherwise="start from the preset yolox for a YOLOX, or yolov8-raw for a YOLOv8 or YOLO11",
+        )
 
 
 def _objectness(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Contradiction]:
@@ -64,28 +87,24 @@ def _objectness(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Con
                     "the objectness and the class scores are never high together, so the fifth channel is a class",
                     [{"objectness": False, "num_classes": pipeline._classes + 1}],
                 )
-    elif (scores[:, 0] == 1).all() or (quantile(scores[:, 0]) < 2e-3 and _are_conditional(scores[:, 1:])):
+    elif (scores[:, 0] == 1).all() or _are_conditional(evidence):
         yield Contradiction(
             "most anchors would pass, because the fifth channel is an objectness",
             [{"objectness": True, "num_classes": pipeline._classes - 1}],
         )
 
 
-def _are_conditional(classes: Values) -> bool:
+def _are_conditional(evidence: Evidence) -> bool:
+    """A crowd that was made by hand may look the same, but has no three anchors a cell on the usual grids."""
+    first, classes = evidence.scores[:, 0], evidence.scores[:, 1:]
+    if quantile(first) > 2e-3 or not (evidence.anchors % (3 * 21) == 0 or evidence.is_smooth):
+        return False
     return bool(0.3 < quantile(classes.sum(axis=1)) < 3 and quantile(classes.ravel()) > 1e-4)
 
 
 def _units(pipeline: "DecodedPipeline", evidence: Evidence, is_mapped: bool) -> Iterator[Contradiction]:
     boxes = evidence.boxes[evidence.live]
     reach = quantile(np.abs(boxes).max(axis=1))
-    # As fractions, many would lie outside the input and most would fill it.
-    are_raw = (np.abs(boxes[:, :2] - 0.5) > 0.6).mean() > 0.02 and quantile(boxes[:, 2]) > 0.7
-    are_raw = are_raw and reach < SMALLEST_IN_PIXELS and evidence.is_dense("boxes")
-    if are_raw and not _own_pyramid(pipeline, evidence, True):
-        yield Contradiction(
-            "the boxes are small offsets around 0, so they have not been decoded",
-            otherwise='if the model is a YOLOX, start from the preset yolox, which has family = "yolox"',
-        )
     if pipeline.box_units == "fractions":
         if reach > SMALLEST_IN_PIXELS:
             yield Contradiction(f"the boxes reach {reach:.0f}, so they are no fractions", [{"box_units": "pixels"}])
@@ -100,9 +119,10 @@ def _units(pipeline: "DecodedPipeline", evidence: Evidence, is_mapped: bool) -> 
         )
 
 
-def _own_pyramid(pipeline: "DecodedPipeline", evidence: Evidence, in_fractions: bool) -> Pyramid | None:
-    """The one on whose cells the boxes lie, in any format."""
-    centres = [centres_of(evidence.sample("boxes"), name) for name in (pipeline.box_format, *BOX_FORMATS)]
+def _own_pyramid(pipeline: "DecodedPipeline", evidence: Evidence, in_fractions: bool, order: int = 1) -> Pyramid | None:
+    """The one on whose cells the boxes lie, in any format. An `order` of -1 takes y first."""
+    formats = dict.fromkeys((pipeline.box_format, *BOX_FORMATS))
+    centres = [centres_of(evidence.sample("boxes"), name)[:, ::order] for name in formats]
     usual = pyramids_at(pipeline.input_size, evidence.anchors) if pipeline.input_size else ()
     for pyramid in chain(usual, pyramids_with(evidence.anchors)):
         if any(are_near(pyramid.offsets(evidence.sampled, one, in_fractions)) for one in centres):
@@ -121,6 +141,11 @@ def _format(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Contrad
         best = min(shifts, key=shifts.__getitem__)
         if shifts[own] > max(0.75, 3 * shifts[best]) and shifts[best] < 0.6:
             yield Contradiction(f'read as "{own}", the boxes lie off their anchors\' cells', [{"box_format": best}])
+    elif evidence.is_dense("boxes") and _own_pyramid(pipeline, evidence, in_fractions, order=-1):
+        yield Contradiction(
+            "the boxes lie on their anchors' cells only with y before x",
+            otherwise="swap their first two channels, and the next two",
+        )
     elif own == "xyxy":
         boxes = evidence.boxes[evidence.live]
         flipped = (boxes[:, 2:] < boxes[:, :2]).any(axis=1).mean()
@@ -169,7 +194,9 @@ def _size(pipeline: "DecodedPipeline", evidence: Evidence, size: Size, subject: 
     centres = centres_of(evidence.boxes[anchors], pipeline.box_format)
 
     def has_boxes(pyramid: Pyramid) -> bool:
-        return bool(len(anchors)) and are_near(pyramid.offsets(anchors, centres, in_fractions), 2.5 if is_dense else 1)
+        return bool(len(anchors)) and are_near(
+            pyramid.offsets(anchors, centres, in_fractions), NEAR if is_dense else 0.51
+        )
 
     def holds_centres(room: Size) -> bool:
         return in_fractions or bool((centres <= room).all())
@@ -179,12 +206,13 @@ def _size(pipeline: "DecodedPipeline", evidence: Evidence, size: Size, subject: 
         return
     others = [one for one in pyramids_with(evidence.anchors) if tuple(one.size) != tuple(size)]
     found, turned = [one.size for one in others if has_boxes(one)], tuple(size[::-1])
+    is_padded_list = 0 < len(anchors) == anchors[-1] + 1 and evidence.anchors < LONGEST_LIST
     if not is_dense and stated:  # a box made by hand may be on any anchor, and so be on another grid's by chance
         found = [one for one in found if one == turned or not holds_centres(size)]
         found += [turned] * (holds_centres(turned) and not holds_centres(size))
     elif not is_dense and evidence.anchors < FEWEST_OF_A_GRID:
         found = []
-    elif not is_dense and not (len(anchors) > 1 and anchors[-1] == len(anchors) - 1):  # or it is a padded list
+    elif not is_dense and not is_padded_list:
         usual = [one.size for one in others if one.strides in USUAL_STRIDES]
         found += [one for one in usual if one[0] * size[1] == one[1] * size[0]]
         if not found and (oblongs := [one for one in usual if max(one) == max(size)]):  # padded only to the stride

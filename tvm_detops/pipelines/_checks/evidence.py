@@ -15,6 +15,8 @@ Keys: TypeAlias = Mapping[str, Any]
 Size: TypeAlias = Sequence[float]  # width and height
 
 SAMPLED = 509  # anchors; a prime, so that they fall in no one column of a grid
+MOST_PER_CELL = 9  # anchors
+QUIET = 0.2  # a trained network passes fewer of its anchors, even in a crowd
 MANY = 256  # anchors; fewer may have been made by hand, and have no statistics
 
 
@@ -77,6 +79,25 @@ class Evidence:
         """Whether most anchors have values of their own, as they do from a network."""
         sample = self.sample(role)
         return self.anchors >= MANY and (np.abs(np.diff(sample, axis=0)) > 0).any(axis=1).mean() > 0.5
+
+    @cached_property
+    def is_smooth(self) -> bool:
+        """Whether neighbouring cells have like scores, as they do from a network and not from random numbers."""
+        values = np.nan_to_num(self.first("classes", 1)[:, 0], posinf=0, neginf=0)
+        if len(values) < MANY:
+            return False
+        values = np.log(values + 1e-9) if values.min() >= 0 else values  # or a few high scores would decide
+        nearest = min(np.abs(values[lag:] - values[:-lag]).mean() for lag in range(1, MOST_PER_CELL + 1))
+        return bool(nearest < 0.7 * np.abs(values - np.roll(values, len(values) // 3)).mean())
+
+    def passing(self, activation: str, first_column: int = 0) -> float:
+        """The share of anchors whose best score is over the usual threshold. It is small for a trained network."""
+        objectness, classes = self.sample("objectness"), self.sample("classes")
+        if activation == "sigmoid":
+            objectness, classes = (1 / (1 + np.exp(-values)) for values in (objectness, classes))
+        if activation == "softmax":
+            classes = (powers := np.exp(classes - classes.max(axis=1, keepdims=True))) / powers.sum(1, keepdims=True)
+        return float((objectness.prod(axis=1) * classes[:, first_column:].max(axis=1) > 0.25).mean())
 
     @cached_property
     def scores(self) -> Values:

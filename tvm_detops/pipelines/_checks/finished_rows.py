@@ -33,7 +33,8 @@ def finished_rows(outputs: Sequence[Output], reads_corners: bool) -> Iterator[Co
         return
     if (np.abs(classes - np.round(classes)) > min((output.scale or 0) / 2, 0.25)).any():
         return
-    are_corners = (boxes[:, 2:] >= boxes[:, :2]).all()
-    is_usual = may_be_finished([tuple(shape)])
-    if classes.max() > 1.5 or (is_usual and (classes.max() > 0.5 or (are_corners and not reads_corners))):
+    # With only the classes 0 and 1, rows that were made by hand could be anything. A network's corners are not whole.
+    are_corners = (boxes[:, 2:] >= boxes[:, :2]).all() and (boxes != np.round(boxes)).any()
+    is_misread = classes.max() > 0.5 or not reads_corners
+    if classes.max() > 1.5 or (may_be_finished([tuple(shape)]) and are_corners and is_misread):
         yield Contradiction(f"these are {WHAT}", otherwise=REMEDY)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tvm_detops.pipelines._checks.evidence import Contradiction, Evidence, Size, Values, quantile, spelt
+from tvm_detops.pipelines._checks.evidence import QUIET, Contradiction, Evidence, Size, Values, quantile, spelt
 from tvm_detops.pipelines._checks.pyramids import are_near, centres_of
 from tvm_detops.pipelines._checks.scores import SLACK, logits, ready_scores
-from tvm_detops.pipelines._checks.sizes import GEOMETRY, wrong_size
+from tvm_detops.pipelines._checks.sizes import GEOMETRY
 from tvm_detops.pipelines._runs import Run
 from tvm_detops.spec.plans.sources import BOX_FORMATS
 
@@ -20,10 +20,14 @@ if TYPE_CHECKING:
 
 FEWEST_CELLS = 64  # of a network's heads; fewer were made by hand
 LARGEST_LOG_SIDE = 8  # of a YOLOX box, which would be 3,000 cells long
+_DECODED = Contradiction(
+    "the network has decoded its boxes",
+    otherwise="start from the preset yolov8 or, if the model has an objectness, yolov5-decoded",
+)
 
 
 def yolo(pipeline: "YoloPipeline", evidence: Evidence) -> Iterator[Contradiction]:
-    yield from _scores(pipeline, evidence, 0.25)
+    yield from _scores(pipeline, evidence)
     bounded = evidence.sample("boxes")[:, : 4 if pipeline.box_coding == "yolov5" else 2]
     if pipeline.activated and evidence.is_dense("boxes") and (np.abs(bounded - 0.5) > 0.5 + SLACK).mean() > 0.05:
         yield Contradiction(
@@ -35,16 +39,16 @@ def yolo(pipeline: "YoloPipeline", evidence: Evidence) -> Iterator[Contradiction
 def yolox(pipeline: "YoloxPipeline", evidence: Evidence) -> Iterator[Contradiction]:
     sides = evidence.boxes[evidence.live, 2:].min(axis=1)
     if _are_decoded(evidence) or (len(sides) and quantile(sides) > LARGEST_LOG_SIDE):
-        yield _decoded("yolov5-decoded")
-    yield from _scores(pipeline, evidence, 0.25)
+        yield _DECODED
+    yield from _scores(pipeline, evidence)
     yield from _flattening(pipeline, evidence)
 
 
 def dfl(pipeline: "DflPipeline", evidence: Evidence) -> Iterator[Contradiction]:
     if _are_decoded(evidence):
-        yield _decoded("yolov8")
+        yield _DECODED
     yield from _order(pipeline, evidence)
-    yield from _scores(pipeline, evidence, 0.5)
+    yield from _scores(pipeline, evidence)
     if pipeline.bins > 1 and evidence.is_dense("boxes"):
         bins = evidence.sample("boxes").reshape(-1, pipeline.bins)
         if bins.min() >= 0 and (np.abs(bins.sum(axis=1) - 1) < 0.05).mean() > 0.95:
@@ -52,17 +56,10 @@ def dfl(pipeline: "DflPipeline", evidence: Evidence) -> Iterator[Contradiction]:
     yield from _flattening(pipeline, evidence)
 
 
-def _scores(pipeline: "YoloPipeline | _AnchorFree", evidence: Evidence, zero_scores: float) -> Iterator[Contradiction]:
+def _scores(pipeline: "YoloPipeline | _AnchorFree", evidence: Evidence) -> Iterator[Contradiction]:
     if pipeline.activated:
         return ready_scores(pipeline, evidence, [{"activated": False}])
-    return logits(pipeline, evidence, {"activated": True}, zero_scores)
-
-
-def _decoded(preset: str) -> Contradiction:
-    return Contradiction(
-        "the network has decoded its boxes",
-        otherwise=f'start from the preset {preset}, which has family = "yolo_decoded"',
-    )
+    return logits(pipeline, evidence, "sigmoid", {"activated": True})
 
 
 def _are_decoded(evidence: Evidence) -> bool:
@@ -120,11 +117,25 @@ def _roughness(values: Values, runs: Sequence[Run]) -> float:
 
 
 def size_contradictions(evidence: Evidence, size: Size) -> Iterator[Contradiction]:
-    finest, slack = min(evidence.runs, key=lambda run: run.geometry[2]), max(run.geometry[2] for run in evidence.runs)
+    finest = min(evidence.runs, key=lambda run: run.geometry[2])
     true = [cells * finest.geometry[2] for cells in _grid(finest)]
-    if evidence.anchors >= FEWEST_CELLS and np.abs(np.subtract(true, size)).max() >= slack:
-        cause = f"{GEOMETRY} {spelt(size)}, but the heads' grids and the strides give {spelt(true)}"
-        yield wrong_size(cause, size, true)
+    if evidence.anchors >= FEWEST_CELLS and np.abs(np.subtract(true, size)).max() >= finest.geometry[2]:
+        yield Contradiction(
+            f"{GEOMETRY} {spelt(size)}, but the heads' grids and the strides give {spelt(true)}",
+            otherwise="make it for the network's input_size, width first; if it is, the strides are wrong",
+        )
+
+
+def dfl_seems_trained(pipeline: "DflPipeline", evidence: Evidence) -> bool:
+    """No class lies among the boxes' channels either."""
+    boxes, classes = quantile(evidence.sample("boxes")), quantile(evidence.sample("classes"))
+    is_class = (boxes >= 0) & (boxes < 0.002) if pipeline.activated else boxes < max(classes.max(), -8)
+    return seems_trained(pipeline, evidence) and not is_class[-1]
+
+
+def seems_trained(pipeline: "YoloPipeline | _AnchorFree", evidence: Evidence) -> bool:
+    is_quiet = evidence.passing("none" if pipeline.activated else "sigmoid") < QUIET
+    return is_quiet and bool(quantile(evidence.sample("boxes")[:, :4]).min() > -3)
 
 
 def _grid(run: Run) -> tuple[int, int]:

@@ -6,7 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from tvm_detops.pipelines._checks.evidence import Contradiction, Evidence, Keys, Output, Values, correlation, quantile
+from tvm_detops.pipelines._checks.evidence import (
+    QUIET,
+    Contradiction,
+    Evidence,
+    Keys,
+    Output,
+    Values,
+    correlation,
+    quantile,
+)
 from tvm_detops.pipelines._options import Options
 
 SLACK = 0.1  # by which quantisation, or an NPU's sigmoid, may put a score outside 0 to 1
@@ -14,7 +23,10 @@ COARSEST_SCALE = 0.2
 MASK_COEFFICIENTS = 32
 FEWEST_ANCHORS = 32  # whose logits would not all lie in 0 to 1 by chance
 GIVE_SCALE = "give each tensor's scale and zero point from the model, in `quantization` or a Quantized"
-CHECK_SCALE = "check each tensor's scale and zero point against the model's, in `quantization` or its Quantized"
+CHECK_SCALE = (
+    "check each tensor's scale and zero point against the model's, in `quantization` or its Quantized, and "
+    "whether it is int8 or uint8"
+)
 ROTATED = "no pipeline reads rotated boxes"
 
 
@@ -27,18 +39,20 @@ def ready_scores(options: Options, evidence: Evidence, as_logits: Sequence[Keys]
             f"the quantisation's scale of {scale:g} is too coarse to hold a score from 0 to 1",
             otherwise=f"{CHECK_SCALE}. If boxes in pixels share that tensor, export them apart or as fractions",
         )
-    is_padding = (low == np.round(low)) & (len(set(evidence.scores[evidence.scores < 0].tolist())) < 3)  # such as -1
-    is_wrong = (high > 1 + SLACK + scale) | ((low < -SLACK - scale) & ~is_padding)
+    is_padding = (low == -1) | (low < -1000)
+    is_wrong = (high > 1 + SLACK + scale) | ((low < -0.01 - scale) & ~is_padding)
     first_class = evidence.sample("objectness").shape[1]
     if not is_wrong[:first_class].any():
         yield from _trailing_channels(options, evidence, is_wrong[first_class:])
     if not is_wrong.any():
+        yield from _raised_background(evidence, scale)
         return
-    found = f"the scores run from {np.nanmin(low):.3g} to {np.nanmax(high):.3g}, and not from 0 to 1"
+    least, greatest = _overall_range(evidence)
+    found = f"the scores run from {least:.3g} to {greatest:.3g}, and not from 0 to 1"
     if any(one.had_integers for one in evidence.tensors("classes")):
         yield Contradiction(f"{found}: they are integers with no scale", otherwise=_as_eight_bits())
     yield from _codes(evidence)
-    if quantile(evidence.scores.ravel()) < -2 or (np.nanmin(low) < -2 and not scale):
+    if quantile(evidence.scores.ravel()) < -2 or (least < -2 and not scale):
         remedy = "" if as_logits else "apply the sigmoid to them first, or export the model with it"
         yield Contradiction(f"{found}, so they are logits", as_logits, remedy)
     if scale:
@@ -48,6 +62,22 @@ def ready_scores(options: Options, evidence: Evidence, as_logits: Sequence[Keys]
         as_logits,
         f"apply the sigmoid to logits first; for codes, {GIVE_SCALE}",
     )
+
+
+def _overall_range(evidence: Evidence) -> tuple[float, float]:
+    return np.fmin.reduce(evidence.score_range[0]), np.fmax.reduce(evidence.score_range[1])
+
+
+def _raised_background(evidence: Evidence, scale: float) -> Iterator[Contradiction]:
+    """Nearly every anchor has one and the same score, as where nothing is found, but that is far from 0."""
+    (least, greatest), usual = _overall_range(evidence), quantile(evidence.scores.ravel())
+    is_level = (np.abs(evidence.scores - usual).max(axis=1) < 0.002).mean() > 1 - QUIET
+    if not (is_level and usual > 0.2 and evidence.is_dense("boxes")):
+        return
+    if scale and greatest - least > 0.2:
+        yield Contradiction(f"nearly every score is {usual:.2f}, so all would pass", otherwise=CHECK_SCALE)
+    if 0.5 <= least <= usual < 0.502 and 0.51 < greatest < 0.732:
+        yield Contradiction("the scores run from 0.5 up, so they have had the sigmoid twice", (), "apply it only once")
 
 
 def _as_eight_bits() -> str:
@@ -102,24 +132,34 @@ def _masks(options: Options) -> Contradiction:
     )
 
 
-def logits(options: Options, evidence: Evidence, as_ready: Keys, zero_scores: float) -> Iterator[Contradiction]:
-    """For outputs that are said to need an activation. If all were 0, it would give scores of `zero_scores`."""
-    low, high = np.nanmin(evidence.score_range[0]), np.nanmax(evidence.score_range[1])
+def logits(options: Options, evidence: Evidence, activation: str, as_ready: Keys) -> Iterator[Contradiction]:
+    """For outputs that are said to need this activation."""
+    (low, high), tensors = _overall_range(evidence), evidence.tensors("classes")
     yield from _codes(evidence)
     # Made by hand, logits may well be 0 but for a few, if the threshold keeps the rest out.
-    is_telling = evidence.is_dense("classes") or zero_scores >= options.score_threshold
-    if evidence.anchors >= FEWEST_ANCHORS and low > -0.02:
-        usual = np.sort(quantile(evidence.scores))[evidence.scores.shape[1] // 2]
-        usual = min([usual, *quantile(evidence.sample("objectness"))])
-        if high < 1 + SLACK and (adds_up_to_one(evidence) or (is_telling and usual < 0.1 and high > 5 * usual)):
+    of_zeros = 0.5 ** (1 + evidence.sample("objectness").shape[1]) * (activation == "sigmoid")
+    is_telling = evidence.is_dense("classes") or of_zeros > options.score_threshold
+    if evidence.anchors >= FEWEST_ANCHORS and low >= -(tensors[0].scale or 0):
+        usual = min([quantile(quantile(evidence.scores)), *quantile(evidence.sample("objectness"))])
+        has_peaks = usual < 0.1 and high > max(5 * usual, 1e-6)
+        if high < 1 + SLACK and (adds_up_to_one(evidence) or (is_telling and has_peaks)):
             yield Contradiction("every score lies in 0 to 1, so the network has applied its activation", [as_ready])
-        if is_telling and zero_scores and high > 2 and all(map(_holds_no_negative, evidence.tensors("classes"))):
+        if is_telling and of_zeros and high > 2 and all(map(holds_no_negative, tensors)):
             yield Contradiction("the quantisation can hold no negative logit, so all would pass", (), CHECK_SCALE)
+    # Random weights pass everywhere too, but with logits that hardly vary.
+    is_loud = of_zeros and tensors[0].scale and evidence.passing(activation) > 0.5
+    if is_loud and quantile(evidence.scores.std(axis=0)) > 1 and _is_quiet_nowhere(evidence) and evidence.is_smooth:
+        yield Contradiction("most anchors would pass, in many classes at once", otherwise=CHECK_SCALE)
     if evidence.is_dense("classes") and evidence.is_dense("boxes"):
         yield from _trailing_logits(options, quantile(evidence.sample("classes")))
 
 
-def _holds_no_negative(output: Output) -> bool:
+def _is_quiet_nowhere(evidence: Evidence) -> bool:
+    """In a crowd, an anchor still has only one class."""
+    return bool(quantile((evidence.sample("classes") > -1).sum(axis=1)) > 2)
+
+
+def holds_no_negative(output: Output) -> bool:
     return output.scale is not None and output.zero_point == np.iinfo(output.array.dtype).min
 
 
@@ -143,15 +183,20 @@ def adds_up_to_one(evidence: Evidence) -> bool:
 
 def not_a_number(evidence: Evidence) -> Iterator[Contradiction]:
     """A few may come from a working network. Those candidates are dropped."""
+    sizes = {place.tensor: place.image_step for run in evidence.runs for place in run.places.values()}
+    for index, size in sizes.items():
+        values = evidence.outputs[index].array.reshape(-1, size)[evidence.image]
+        if np.isnan(values[0]) and np.isnan(values).all():
+            yield all_nan(f"head {index}")
     for role in ("classes", "objectness", "boxes"):
         is_useless = partial(np.all if role == "classes" else np.any, axis=1)
         sample = evidence.sample(role)
-        may_be = evidence.anchors >= FEWEST_ANCHORS and sample.size and is_useless(np.isnan(sample)).all()
-        if may_be and is_useless(np.isnan(evidence.first(role, sample.shape[1]))).all():
-            yield all_nan(f"every anchor's {role}")
+        may_be = evidence.anchors >= FEWEST_ANCHORS and sample.size and is_useless(~(sample < np.inf)).all()
+        if may_be and is_useless(~(evidence.first(role, sample.shape[1]) < np.inf)).all():
+            yield all_nan(f"every anchor's {role}", "NaN" if np.isnan(sample).any() else "infinity")
 
 
-def all_nan(where: str) -> Contradiction:
+def all_nan(where: str, what: str = "NaN") -> Contradiction:
     return Contradiction(
-        f"NaN fills {where}", otherwise="check the network's input, and whether the network overflows in float16"
+        f"{what} fills {where}", otherwise="check the network's input, and whether the network overflows in float16"
     )

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tvm_detops.pipelines._checks.evidence import Contradiction, Evidence, Values, correlation, quantile
-from tvm_detops.pipelines._checks.scores import adds_up_to_one, logits, ready_scores
+from tvm_detops.pipelines._checks.evidence import QUIET, Contradiction, Evidence, Values, correlation, quantile
+from tvm_detops.pipelines._checks.scores import CHECK_SCALE, adds_up_to_one, holds_no_negative, logits, ready_scores
 from tvm_detops.pipelines._checks.sizes import SMALLEST_INPUT
 
 if TYPE_CHECKING:
@@ -17,6 +17,8 @@ FEWEST_PRIORS = 32
 
 def contradictions(pipeline: "SsdPipeline", evidence: Evidence) -> Iterator[Contradiction]:
     yield from _order(pipeline, evidence)
+    if evidence.is_dense("boxes") and pipeline.size_coding == "exp" and holds_no_negative(evidence.outputs[0]):
+        yield Contradiction("the deltas' quantisation can hold no negative value", otherwise=CHECK_SCALE)
     yield from _scores(pipeline, evidence)
     yield from _deltas(pipeline, evidence)
     if not pipeline.priors and evidence.anchors >= FEWEST_PRIORS:
@@ -36,16 +38,16 @@ def _order(pipeline: "SsdPipeline", evidence: Evidence) -> Iterator[Contradictio
 
 
 def _scores(pipeline: "SsdPipeline", evidence: Evidence) -> Iterator[Contradiction]:
-    scores, is_dense = evidence.sample("classes"), evidence.is_dense("classes")
+    scores, is_dense = evidence.sample("classes"), evidence.is_dense("classes") and evidence.is_dense("boxes")
     first_leads = scores.shape[1] > 1 and (scores.argmax(axis=1) == 0).mean() > 0.8
     if pipeline.activation == "none":
         yield from ready_scores(pipeline, evidence, [{"activation": "softmax" if first_leads else "sigmoid"}])
     else:
-        yield from logits(pipeline, evidence, {"activation": "none"}, 0.5 * (pipeline.activation == "sigmoid"))
+        yield from logits(pipeline, evidence, pipeline.activation, {"activation": "none"})
     if pipeline.activation == "softmax":
         if scores.shape[1] == 1:
             yield Contradiction("the softmax of a single column is always 1", [{"activation": "sigmoid"}])
-        if is_dense and not first_leads and quantile(scores.max(axis=1)) < -2:
+        if is_dense and not first_leads and quantile(scores.max(axis=1)) < -2 and evidence.is_smooth:
             yield Contradiction(
                 "every column of logits is far below 0, and none stands out as a softmax's background",
                 [{"activation": "sigmoid"}],
@@ -55,16 +57,44 @@ def _scores(pipeline: "SsdPipeline", evidence: Evidence) -> Iterator[Contradicti
         yield Contradiction(
             "class 0 would pass on nearly every anchor, so it is the background", [{"background": "class_0"}]
         )
+    if is_dense and is_softmax and scores.shape[1] > 1 and evidence.is_smooth:
+        last = np.exp(scores[:, -1]) / np.exp(scores).sum(axis=1) if pipeline.activation == "softmax" else scores[:, -1]
+        if quantile(last) > 0.9 and quantile(last, 0.1) > 0.5:
+            yield Contradiction(
+                "the last class would pass on nearly every anchor, so it is the background",
+                otherwise="move that column to the front",
+            )
+
+
+def seems_trained(pipeline: "SsdPipeline", evidence: Evidence) -> bool:
+    return evidence.passing(pipeline.activation, int(pipeline.background != "none")) < QUIET
 
 
 def _deltas(pipeline: "SsdPipeline", evidence: Evidence) -> Iterator[Contradiction]:
-    if pipeline.size_coding == "exp" and evidence.is_dense("boxes"):
-        growth = quantile(evidence.sample("boxes")[:, 2:] * pipeline.variances[2:])
-        if growth.min() > 3:
-            yield Contradiction(
-                f"most boxes would be over {np.exp(min(growth.min(), 20)):.0f} times as long as their priors",
-                otherwise="check variances and size_coding against the model's; the preset mediapipe-face has its own",
-            )
+    """A trained network moves most priors by a fraction of their size. Random weights may do anything."""
+    if not (evidence.is_dense("boxes") and evidence.is_dense("classes") and seems_trained(pipeline, evidence)):
+        return
+    deltas = evidence.sample("boxes")
+    if _are_corners(deltas):
+        yield Contradiction(
+            "the deltas are corners, so the network has decoded its boxes",
+            otherwise='join them to the scores, without any background, for a pipeline of family = "yolo_decoded"',
+        )
+    moves = deltas * pipeline.variances
+    usual, spread = quantile(moves), quantile(moves, 0.85) - quantile(moves, 0.15)
+    if pipeline.size_coding == "linear" and (moves[:, 2:] < 0).mean() > 0.25 and evidence.is_smooth:
+        yield Contradiction("many boxes would have a negative side", [{"size_coding": "exp"}])
+    if np.abs(usual[:2]).max() > 1 or np.abs(usual[2:]).max() > 2.5 or spread.max() > 4:
+        inverses = [round(1 / variance, 6) for variance in pipeline.variances]
+        yield Contradiction(
+            "most boxes would lie far from their priors, or be many times their size",
+            [{"variances": inverses}] * (min(pipeline.variances) > 1),
+            "check variances, size_coding and any quantization against the model's",
+        )
+
+
+def _are_corners(boxes: Values) -> bool:
+    return bool((boxes[:, 2:] > boxes[:, :2]).mean() > 0.99) and correlation(boxes[:, 0], boxes[:, 2]) > 0.5
 
 
 def _priors(pipeline: "SsdPipeline", evidence: Evidence, priors: Values) -> Iterator[Contradiction]:
@@ -72,16 +102,19 @@ def _priors(pipeline: "SsdPipeline", evidence: Evidence, priors: Values) -> Iter
         yield Contradiction(
             "the priors are in pixels", otherwise="divide them by the input's width and height, or give their scale"
         )
-    is_ordered = (priors[:, 2:] > priors[:, :2]).all(axis=1).mean()
-    if pipeline.prior_format == "corners" and is_ordered < 0.5:
+    if pipeline.prior_format == "corners" and (priors[:, 2:] > priors[:, :2]).all(axis=1).mean() < 0.5:
         yield Contradiction("read as corners, the priors end before they begin", [{"prior_format": "centres"}])
-    if pipeline.prior_format == "centres" and is_ordered == 1 and correlation(priors[:, 0], priors[:, 2]) > 0.5:
+    if pipeline.prior_format == "centres" and _are_corners(priors):
         yield Contradiction("the priors' sizes grow with their places, as corners do", [{"prior_format": "corners"}])
+    if pipeline.prior_format == "centres" and (priors[:, 2:] < 0).mean() > 0.1:
+        yield Contradiction(
+            "many priors have a negative side", otherwise="pass the deltas, the scores, then the priors"
+        )
     centres = priors[:, :2] if pipeline.prior_format == "centres" else (priors[:, :2] + priors[:, 2:]) / 2
     # A network flattens its maps row by row, so x moves far more often than y.
     moves = (np.abs(np.diff(centres, axis=0)) > 2e-3).sum(axis=0)
     x_moves, y_moves = moves if pipeline.axis_order == "xy" else moves[::-1]
-    if evidence.is_dense("boxes") and evidence.is_dense("classes") and y_moves > 4 * x_moves > 0:
+    if evidence.is_dense("boxes") and evidence.is_smooth and y_moves > 4 * x_moves > 0:
         yield Contradiction(
             "the priors would run down columns and not along rows, so every box would be transposed",
             [{"axis_order": pipeline.axis_order[::-1]}],
