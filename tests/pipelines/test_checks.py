@@ -315,6 +315,12 @@ def test_logits_of_any_size_are_taken(make, spread):
     assert len(model.pipeline(score_threshold=0.01)(*heads)[0]) > 50
 
 
+def test_boxes_that_float32_would_deform():
+    pipeline = detops.DecodedPipeline(num_classes=1, box_format="xyxy")
+    assert "float32" in refusal(pipeline, np.array([[[500_000, 5_400_000, 500_001, 5_400_000.2, 0.9]] * 2]))
+    assert len(pipeline(np.array([[[5, 54, 6, 54.2, 0.9]] * 2]))[0]) == 1
+
+
 def test_a_frame_with_no_box_does_not_count():
     pipeline, blank = preset("yolov8"), np.zeros((1, 84, 8400), "f")
     blank[:, 4:] = 1e-4

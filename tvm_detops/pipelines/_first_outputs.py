@@ -105,8 +105,7 @@ class Examiner(Reader):
         for index, (tensor, array) in enumerate(zip(tensors, arrays, strict=True)):
             is_plain = not isinstance(tensor, Quantized)
             read = self._stored(array if is_plain else Quantized(array, tensor.scale, tensor.zero_point), index)
-            quantisation = read.arguments[1:3] or (None, 0)
-            outputs.append(Output(read.array, *quantisation, array.dtype.kind in "iu" and array.itemsize > 2))  # type: ignore[call-arg]
+            outputs.append(Output(read.array, array, *read.arguments[1:3]))
         return outputs
 
 

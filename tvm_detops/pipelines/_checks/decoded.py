@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tvm_detops.ops._precision import refuse_rounding
 from tvm_detops.pipelines._checks.evidence import (
     MANY,
     QUIET,
@@ -28,6 +29,7 @@ from tvm_detops.pipelines._checks.pyramids import (
 )
 from tvm_detops.pipelines._checks.scores import ready_scores
 from tvm_detops.pipelines._checks.sizes import GEOMETRY, SMALLEST_INPUT, against_fractions, wrong_size
+from tvm_detops.runtime.tensors import is_wide
 from tvm_detops.spec.plans.sources import BOX_FORMATS
 
 if TYPE_CHECKING:
@@ -46,6 +48,7 @@ def contradictions(pipeline: "DecodedPipeline", evidence: Evidence, is_mapped: b
     yield from _objectness(pipeline, evidence)
     if not len(evidence.live):
         return
+    yield from _rounding(pipeline, evidence)
     yield from _units(pipeline, evidence, is_mapped)
     yield from _format(pipeline, evidence)
     yield from _keypoint_units(pipeline, evidence)
@@ -100,6 +103,14 @@ def _are_conditional(evidence: Evidence) -> bool:
     if quantile(first) > 2e-3 or not (evidence.anchors % (3 * 21) == 0 or evidence.is_smooth):
         return False
     return bool(0.3 < quantile(classes.sum(axis=1)) < 3 and quantile(classes.ravel()) > 1e-4)
+
+
+def _rounding(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Contradiction]:
+    try:
+        if is_wide(evidence.outputs[0].given.dtype):
+            refuse_rounding(evidence.as_given("boxes"), "head 0", has_sides=pipeline.box_format != "xyxy")
+    except ValueError as error:
+        yield Contradiction(str(error))
 
 
 def _units(pipeline: "DecodedPipeline", evidence: Evidence, is_mapped: bool) -> Iterator[Contradiction]:

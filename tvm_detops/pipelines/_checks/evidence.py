@@ -29,10 +29,14 @@ class Contradiction(NamedTuple):
 class Output(NamedTuple):
     """A tensor on the host."""
 
-    array: Values
+    array: Values  # as a kernel reads it
+    given: Values  # before any conversion
     scale: float | None = None  # if it is quantised
     zero_point: int = 0
-    had_integers: bool = False  # and so was converted
+
+    @property
+    def had_integers(self) -> bool:
+        return self.scale is None and self.given.dtype.kind in "iu"
 
     def real(self, codes: Values) -> Values:
         values = codes.astype(np.float32, copy=False)
@@ -48,17 +52,21 @@ class Evidence:
         self.sampled = np.linspace(0, self.anchors - 1, min(self.anchors, SAMPLED)).astype(int)
         self._samples: dict[str, Values] = {}
 
-    def _stored(self, role: str) -> list[tuple[Output, Values]]:
+    def _stored(self, role: str, as_given: bool = False) -> list[tuple[Output, Values]]:
         views = []
         for run in self.runs if self._channels.get(role) else ():
             tensor, start, image_step, *steps = run.places[role]
-            flat = self.outputs[tensor].array.reshape(-1)[start + self.image * image_step :]
+            output = self.outputs[tensor]
+            flat = (output.given if as_given else output.array).ravel()[start + self.image * image_step :]
             view = as_strided(flat, (run.anchors, self._channels[role]), [step * flat.itemsize for step in steps])
-            views.append((self.outputs[tensor], view))
+            views.append((output, view))
         return views
 
     def tensors(self, role: str) -> list[Output]:
         return [output for output, _ in self._stored(role)]
+
+    def as_given(self, role: str) -> Values:
+        return np.concatenate([view for _, view in self._stored(role, as_given=True)])
 
     def first(self, role: str, channels: int) -> Values:
         """Of every anchor."""

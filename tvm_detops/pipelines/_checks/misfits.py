@@ -39,15 +39,12 @@ def misfit_advice(pipeline: Examiner, misfit: MisfitError, shapes: Sequence[Shap
     mends = [keys for keys in _misfit_mends(pipeline, misfit.classes) if _takes(pipeline, shapes, keys=keys)]
     keys, obstacle = mended(pipeline, outputs, (), mends, is_dense) if outputs else (next(iter(mends), None), None)
     if keys is None:
-        return hint or (
-            f". And {in_words(obstacle)}" if obstacle else ". Check the family and num_classes" * bool(mends)
-        )
+        cause = f". And {in_words(obstacle)}" if obstacle else ". Check the family and num_classes" * bool(mends)
+        return hint or cause
     if is_dense:
-        return (
-            hint
-            if hint and {"num_classes"} <= keys.keys() <= {"num_classes", "activated"}
-            else f". {advice_for(keys)}{hint}"
-        )
+        # A class count can be made to fit nearly any heads, so a preset that fits as it is comes first.
+        only_recounts = "num_classes" in keys and keys.keys() <= {"num_classes", "activated"}
+        return hint if hint and only_recounts else f". {advice_for(keys)}{hint}"
     if misfit.classes == pipeline._classes + 1 and len(shapes[0]) < 4 and shapes[0][-1] > shapes[0][-2]:
         return f". If the channel too many is an angle, {ROTATED}; if not, check num_classes and any objectness{hint}"
     return f". {advice_for(keys)}, if that describes the model{hint}"
