@@ -49,7 +49,7 @@ def test_it_overwrites_only_when_forced(command):
     assert file.read_text() == (presets()["yolox"]).read_text()
 
 
-@pytest.mark.parametrize(("given", "meant"), [("yolov8pose", "yolov8-pose"), ("ssd30", "ssd300")])
+@pytest.mark.parametrize(("given", "meant"), [("mediapipe_face", "mediapipe-face"), ("ssd30", "ssd300")])
 def test_an_unknown_name_gets_the_nearest(command, given, meant):
     assert f"did you mean {meant!r}?" in command("init", given, status=1)
     assert not list(Path().iterdir())
@@ -75,9 +75,11 @@ def test_a_models_own_name_chooses_its_preset(command, model, preset):
     assert Path(f"{model}.toml").read_text() == presets()[preset].read_text()
 
 
-@pytest.mark.parametrize("model", ["yolov6", "yolov2", "yolov10", "yolo26", "yolov2-tiny"])
+@pytest.mark.parametrize("model", ["yolov10", "yolox-tiny", "yolov8n-obb", "yolov5su", "yolov4-csp", "ppyoloe"])
 def test_another_version_of_yolo_is_not_advised(command, model):
-    assert "lists the models" in command("init", model, status=1)
+    message = command("init", model, status=1)
+    assert "did you mean" not in message
+    assert all(name in message for name in presets() if "yolo" in name)
 
 
 def test_yolox_tells_how_to_read_a_decoded_export(tmp_path):

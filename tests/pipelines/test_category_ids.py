@@ -80,6 +80,14 @@ def test_ids_that_cannot_be_known_are_asked_for(names):
     assert ids_of(names, "numbers")[:2] == [0, 1]
 
 
+@pytest.mark.parametrize("form", ["{}", "class{}", "LABEL_{}", "???"])
+@pytest.mark.parametrize("first", [[], ["background"]])
+def test_placeholders_are_as_good_as_no_names(form, first):
+    with pytest.raises(ValueError, match="no class names"):
+        ids_of([*first, *map(form.format, range(80))])
+    assert ids_of([*map(form.format, range(10))]) == list(range(10))
+
+
 @pytest.mark.parametrize(("classes", "keypoints"), [(80, 0), (1, 17)])
 def test_a_pipeline_without_names_that_may_be_cocos(classes, keypoints):
     found = detect(
@@ -101,6 +109,9 @@ def test_a_pipeline_without_names_that_may_be_cocos(classes, keypoints):
         (80, "coco", IDS),
         (90, "coco", range(1, 91)),
         (90, "coco90", range(1, 91)),
+        (COCO90, "coco90", range(1, 91)),
+        ([*COCO, *["???"] * 10], "coco90", [*IDS, *[0] * 10]),
+        (["class0"], "coco", [1]),
         (["cat", "dog"], {"dog": 5, "cat": 9}, [9, 5]),
         (2, {1: 5, 0: 9}, [9, 5]),
         (2, np.array([9, 5]), [9, 5]),
@@ -113,7 +124,12 @@ def test_given_ids(names, given, ids):
 @pytest.mark.parametrize(
     ("names", "given", "message"),
     [
-        (["cat", "dog"], [17], "none for class 1"),
+        (["cat", "dog"], [17], "each of the 2 classes, not 1"),
+        (2, [0, 1, 2], "each of the 2 classes, not 3"),
+        (COCO, range(1, 91), "each of the 80 classes, not 90"),
+        (COCO, "coco90", "for 90 classes, not 80"),
+        (91, "coco90", "for 90 classes, not 91"),
+        (2, {0: 1, 1: 2, 2: 3}, "the key 2"),
         (["cat", "dog"], {"cat": 1}, "no id for class 1 .'dog'"),
         (["cat", "face"], "coco", "no id for class 1 .'face'"),
         (["face"], "coco", "COCO has no category"),

@@ -2,6 +2,8 @@
 
 import os
 import stat
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -44,6 +46,17 @@ def test_deep_greys(tmp_path, values, greys):
     assert_allclose(reopened(tmp_path, Image.fromarray(values)), np.dstack([greys] * 3), atol=1)
 
 
+@pytest.mark.parametrize("rows", [0, 3], ids=["a pixel", "an area"])
+@pytest.mark.parametrize(
+    ("values", "outlier"),
+    [(np.float32(RAMP / 255), -9999), (np.float32(RAMP), 3e38), (np.uint16(RAMP * 16), 65535)],
+)
+def test_outliers_leave_the_other_greys_alone(tmp_path, values, outlier, rows):
+    values = values.copy()
+    values[0, 0] = values[:rows] = outlier
+    assert_allclose(reopened(tmp_path, Image.fromarray(values))[3, :, 0], RAMP[3], atol=1)
+
+
 @pytest.mark.parametrize("suffix", ["png", "pgm"])
 def test_16_bits_in_other_formats(tmp_path, suffix):
     assert_allclose(reopened(tmp_path, Image.fromarray(np.uint16(RAMP * 257)), suffix)[..., 0], RAMP)
@@ -82,6 +95,20 @@ def test_a_name_is_respelt_only_if_no_font_has_its_letters(monkeypatch):
     monkeypatch.setattr("matplotlib.font_manager.findSystemFonts", list)
     written = legible(["кот", "café noir", "ねこ"], 14)
     assert [text for text, _ in written.values()] == ["кот", "café noir", "neko"]
+
+
+def test_looking_for_a_font_is_quiet_without_a_home():
+    keep = {name: value for name, value in os.environ.items() if not name.startswith(("XDG_", "MPL"))}
+    code = "from tvm_detops.pipelines._fonts import legible; legible(['\\u732b'], 14)"
+    done = subprocess.run([sys.executable, "-c", code], env=keep | {"HOME": os.devnull}, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_read_only_folder_is_named(tmp_path, monkeypatch):
+    (tmp_path / "old.png").write_text("old")
+    monkeypatch.setattr(os, "access", lambda path, mode: path != tmp_path.resolve())  # no mode would stop root
+    with pytest.raises(ValueError, match="read-only; use another folder"):
+        save_picture(PLAIN, tmp_path / "old.png")
 
 
 @pytest.mark.parametrize("name", ["old.xbm", "old.psd", "old.h5", "old.txt", "old"])

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import tvm_detops as detops
 from tvm_detops.cli.models import ModelHeaders, named_models
+from tvm_detops.pipelines._presets import presets
 
 ANIMALS = ("cat", "sea lion", "кот")
 
@@ -60,6 +61,10 @@ def test_a_label_file_as_people_save_it(tmp_path, names, line, start, newline, e
         ("2 wheeler", "4 door car"),
         ("1 way", "stop", "yield"),
         ("4:3", "16:9"),
+        ("type 1", "type 2"),
+        ("Airbus 320", "Boeing 737"),
+        ("stage 1", "stage 2", "grade 1"),
+        ("#", "-", "*", "C#", "[unknown]"),
         ("2", "0", "1"),
         ("tench, Tinca tinca", "goldfish"),
     ],
@@ -72,6 +77,7 @@ def test_digits_that_belong_to_the_names(tmp_path, names):
     ("text", "count", "names"),
     [
         ("0  person\n1  bicycle\n\n3  bus\n", None, ("person", "bicycle", "???", "bus")),
+        ("0 cat\n4 dog", 5, ("cat", "???", "???", "???", "dog")),
         ("1 dog\n0 cat", None, ("cat", "dog")),
         ("1. cat\n2. dog", 2, ("cat", "dog")),
         ("1 cat\n2 dog", 3, ("???", "cat", "dog")),
@@ -92,6 +98,16 @@ def test_numbers_place_the_names(tmp_path, text, count, names):
         ("0 cat\n999999999 dog", "limit"),
         ("cat,dog", "a name on each line"),
         ("# my classes\ncat", "line 1"),
+        ("#labels\ncat\ndog", "line 1, '#labels', has a comment"),
+        ("0 degrees\n90 left\n180 down", "most of 181 classes"),
+        *[(f"cat{mark}0\ndog{mark}1", "ends in a class number") for mark in (" ", ",", "\t", ": ", " = ")],
+        ("name,id\ncat,1\ndog,2", "line 2, 'cat,1', ends in a class number"),
+        ("- cat\n- dog", "bullet"),
+        ("[0] cat\n[1] dog", "brackets"),
+        ("0 cat 255 0 0\n1 dog 0 255 0", "columns"),
+        ("item {\n  id: 1\n  name: 'cat'\n}\n\nitem {", "pbtxt"),
+        ("names:\n  - cat", "line 2, '- cat'"),
+        ("['cat',\n'dog']", "JSON"),
         (" \n", "no names"),
         ("café".encode("latin-1"), "UTF-8"),
         ("cat".encode("utf-16"), "UTF-8"),
@@ -138,6 +154,23 @@ def test_an_edited_label_file_outdates_the_c_header(tmp_path):
         'family = "yolo_dfl"\nclass_names = "labels.txt"\ninput_size = 64\nlayout = "nchw"'
     )
     assert recipe("cat\ndog") == recipe("0 cat\n1 dog") != recipe("cat\ncow")
+
+
+@pytest.mark.parametrize("first", ["???", "background", "__background__"])
+def test_tensorflows_label_map(tmp_path, first):
+    preset = detops.load_pipeline(presets()["ssd-mobilenet"])
+    names, file = [first, *preset.class_names], tmp_path / "labelmap.txt"
+    file.write_text("\n".join(names))
+    assert replace(preset, class_names=file, num_classes=None) == replace(preset, class_names=file) == preset
+    for keys in {"num_classes": 91}, {"num_classes": None, "background": "class_0"}:
+        assert replace(preset, class_names=file, **keys).class_names == tuple(names)
+    with pytest.raises(ValueError, match="class_names must leave out"):
+        replace(preset, class_names=names, num_classes=None).output_shapes((1, 1917, 4), (1, 1917, 91))
+
+
+def test_views_and_iterators():
+    for names in dict(enumerate(ANIMALS)).values(), dict.fromkeys(ANIMALS).keys(), map(str.strip, ANIMALS):
+        assert detops.DecodedPipeline(class_names=names).class_names == ANIMALS
 
 
 def test_dicts(tmp_path):

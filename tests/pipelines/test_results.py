@@ -51,6 +51,12 @@ def test_keypoints_are_mapped_and_extras_are_not(cpu):
     assert (detect(*ROWS).keypoints, detect(*ROWS).extras) == (None, None)
 
 
+def test_a_nan_keypoint_is_unlabelled_in_cocos_format():
+    row = [*POSE[:9], np.nan, 5, 0.25]
+    [record] = detect(row, keypoints=2, geometry=Geometry((100, 100), (2, 2), (0, 10))).to_coco(1)
+    assert record["keypoints"] == [15, 20, 0.75, 0, 0, 0]
+
+
 def test_padded_keypoints_and_extras(cpu):
     keys = {"keypoints": 2, "extra_channels": 2, "max_detections": 2, "box_format": "xyxy", "padded": True}
     found = detops.DecodedPipeline(num_classes=2, **keys)(np.float32([[POSE, POSE]]))

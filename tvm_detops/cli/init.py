@@ -52,8 +52,7 @@ def _preset_for(model: str, names: list[str]) -> str:
         name = re.sub(rf"^{pattern}(?=-|$)", shared, name)
     if name in names:
         return name
-    # Another version's name is near in spelling, but its preset may take the same shapes and decode them wrongly.
-    version = re.match(r"yolo_?-?v?(\d+)", name)
-    related = [one for one in names if not version or re.match(rf"yolov{version[1]}\b", one)]
-    remedy = suggestion(name, related) if related else "`detops init` lists the models that have one"
-    raise ValueError(f"no preset is called {model!r}; {remedy}")
+    # Another YOLO is near in spelling, but its preset may take the same shapes and decode them wrongly.
+    yolos, others = [one for one in names if "yolo" in one], [one for one in names if "yolo" not in one]
+    remedy = f"choose from {', '.join(yolos)}" if "yolo" in name else suggestion(name, others)
+    raise ValueError(f"no preset is called {model!r} (`detops init` lists the models that each is for); {remedy}")

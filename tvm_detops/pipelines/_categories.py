@@ -54,26 +54,39 @@ def category_ids(given: Any, class_names: Sequence[str] | None, count: int | Non
     if given is None:
         return _implied(names, count, keypoints)
     if isinstance(given, str) and given in WORDS:
-        return _cocos(names, count) if given == "coco" else CATEGORY_IDS.get(given)
+        if given == "coco90" and count not in (None, 90):
+            raise ValueError(f'"coco90" is for 90 classes, not {count}; {_ASK}')
+        return None if given == "numbers" else _cocos(names, count) if count else CATEGORY_IDS[given]
     if isinstance(given, str | os.PathLike):
         return _from_annotations(Path(given), names, count)
     if isinstance(given, Mapping):
         return _from_dict(given, names, count)
-    return check.each("category_ids", given, check.whole())
+    ids = check.each("category_ids", given, check.whole())
+    if count not in (None, len(ids)):
+        raise ValueError(f"{_OPTION} must have an id for each of the {count} classes, not {len(ids)} ids")
+    return ids
+
+
+def _are_placeholders(names: Names) -> bool:
+    """Whether they say no more than numbers do, as "0" or "class_0". So it is if there are none."""
+    stems = {re.sub(r"\d+", "0", plain) for plain in map(_plain, names) if plain not in _NO_CLASS}
+    return len(stems) <= 1 and all("0" in stem for stem in stems)
 
 
 @lru_cache(maxsize=8)
 def _implied(names: Names, count: int | None, keypoints: int) -> Ids | None:
-    if not names:
+    if _are_placeholders(names):
         if count in (80, 81, 90) or (count, keypoints) == (1, 17):  # with 91 the class numbers are COCO's ids
-            raise ValueError(f"the model has no class names, and as many classes as COCO; set class_names, or {_ASK}")
+            raise ValueError(
+                f"the model has no class names, only numbers, and as many classes as COCO; set class_names, or {_ASK}"
+            )
         return None
     found = [_COCO.get(plain) for plain in map(_plain, names) if plain not in _NO_CLASS]
     known = {one for one in found if one}
     is_whole = len(known) == len(_COCO)
     if is_whole and (ids := _by_position(names)):
         return ids
-    if not found or None in found:
+    if None in found:
         if 2 * len(known) > max(len(found), len(_COCO)):
             other = next(name for name in names if _plain(name) not in {*_COCO, *_NO_CLASS})
             raise ValueError(f"most of the class names are COCO's, but {other!r} is not; {_ASK}")
@@ -97,7 +110,7 @@ def _by_position(names: Names) -> Ids | None:
 
 @lru_cache(maxsize=8)
 def _cocos(names: Names, count: int | None) -> Ids:
-    if not names:
+    if _are_placeholders(names):
         if (count or 0) <= len(_COCO):
             return CATEGORY_IDS["coco"]
         if count not in _LAYOUTS:
@@ -132,6 +145,8 @@ def _from_dict(given: Mapping[Any, Any], names: Names, count: int | None) -> Ids
     for key in given:
         if isinstance(key, str) and not names:
             raise ValueError(f"category_ids has the name {key!r}, but the classes have no names")
+        if count and not isinstance(key, str) and key not in range(count):
+            raise ValueError(f"category_ids has the key {key!r}, but the classes run from 0 to {count - 1}")
     ids = {key: check.whole()(f"category_ids[{key!r}]", one) for key, one in given.items()}
     labels = range(count or len(ids))
     return [ids.get(label, ids.get(names[label]) if names else None) for label in labels]

@@ -73,14 +73,10 @@ class Detections:
                 raise ValueError(
                     f"category_ids has no id for class {label}{name}; give one, or leave it out of `classes`"
                 )
-            box, flat = (
-                [x1, y1, x2 - x1, y2 - y1],
-                [value for point in (points[row] if points else ()) for value in [*point, 1][:3]],
-            )
-            if not all(map(math.isfinite, [score, *box, *flat])):
-                raise ValueError(
-                    f"detection {row} is not finite, which JSON cannot hold; pass a geometry to clip boxes"
-                )
+            box = [x1, y1, x2 - x1, y2 - y1]
+            if not all(map(math.isfinite, [score, *box])):
+                raise ValueError(f"detection {row} has the score {score} and the box {box}; JSON needs finite numbers")
+            flat = [value for point in (points[row] if points else ()) for value in _coco_keypoint(point)]
             record = {
                 "image_id": check.plain(image_id),
                 "category_id": ids[label] if ids else label,
@@ -89,6 +85,11 @@ class Detections:
             }
             records.append(record | {"keypoints": flat} if points else record)
         return records
+
+
+def _coco_keypoint(point: list[float]) -> list[float]:
+    """One that is not finite becomes COCO's mark for an unlabelled one."""
+    return [*point, 1][:3] if all(map(math.isfinite, point)) else [0, 0, 0]
 
 
 def printable(text: str) -> str:

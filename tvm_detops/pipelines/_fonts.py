@@ -1,5 +1,6 @@
 """A font that can write a class's name."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib import util
@@ -38,6 +39,7 @@ def _font_files(text: str) -> Iterator[str]:
     if not (package and package.origin and util.find_spec("anyascii")):
         raise DetopsError(f"drawing {text!r} needs a font: install the `draw` extra (pip install matplotlib anyascii)")
     yield str(Path(package.origin).with_name("mpl-data") / "fonts" / "ttf" / "DejaVuSans.ttf")
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # it warns of a home that cannot hold its cache
     from matplotlib.font_manager import findSystemFonts
 
     yield from sorted(findSystemFonts(), key=lambda file: ("Regular" not in file, file))

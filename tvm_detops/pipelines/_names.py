@@ -18,11 +18,24 @@ MAX_FILE_BYTES = 4 << 20
 _OTHER_FORMATS = (".yaml", ".yml", ".pbtxt", ".prototxt", ".toml", ".xml", ".cfg", ".data")
 # "0 cat", "0: cat", "0,cat" or "0. cat", and not "3d printer" or "1.5 litre".
 _NUMBERED = re.compile(r'"?(?P<number>[0-9]{1,9})"?(?P<mark>\s*[:,;=]|[.)](?![0-9])|\s+-\s|\s)\s*(?P<name>.+)')
+_NUMBER_LAST = re.compile(r'(?P<name>.*[^\s:,;=])[\s:,;=]+"?(?P<number>[0-9]{1,9})"?,?')
+# What a line holds if it is more than a name. "#" or "-" alone may be a class of a model that reads characters.
+_MARKS = {
+    r"^(#.|//)": "a comment",
+    r"^[-*•]\s": "a bullet",
+    r"^[\[(][0-9]+[\])]": "a number in brackets",
+    r"""^[\[{]\s*(["'0-9]|$)|^\w+\s*(\{|[:=]\s*\[|:$)""": "the syntax of JSON, YAML or pbtxt",
+    r"[^0-9\s,;]([\s,;]+[0-9]{1,3}){3}$": "columns of numbers",
+}
+_BACKGROUND = re.compile(r"\?+|_*background_*|bg|n/a|unlabell?ed", re.IGNORECASE)
 _AS_A_LIST = "if the numbers belong to the names, give class_names as a list"
 
 
-def class_names(value: Any, count: int | None) -> tuple[str, ...]:
-    """The name of each class. `count` is `num_classes`, if that is given."""
+def class_names(value: Any, count: int | None, has_extra_background: bool) -> tuple[str, ...]:
+    """The name of each class. `count` is `num_classes`, if that is given.
+
+    A label file may start with a background that is no class, as TensorFlow's labelmap.txt does.
+    """
     if isinstance(value, str) and value in NAME_LISTS:
         return NAME_LISTS[value]
     if not isinstance(value, str | os.PathLike):
@@ -30,6 +43,8 @@ def class_names(value: Any, count: int | None) -> tuple[str, ...]:
     path = Path(value)
     try:
         names = _from_file(path, count)
+        if has_extra_background and names[1:] and count in (None, len(names) - 1) and _BACKGROUND.fullmatch(names[0]):
+            names = names[1:]
         if count not in (None, len(names)):
             raise ValueError(f"it has {len(names)} names, but num_classes is {count}")
     except OSError as error:
@@ -112,17 +127,26 @@ def _from_file(path: Path, count: int | None) -> tuple[str, ...]:
 
 
 def _from_lines(lines: Sequence[str], count: int | None) -> tuple[str, ...]:
+    for mark, what in _MARKS.items():
+        fault = f"has {what}; leave just a name on each line or, if this is one, give class_names as a list"
+        _refuse(lines, filter(re.compile(mark).search, lines), fault)
     matches = {line: _NUMBERED.fullmatch(line) for line in lines if line}
     numbered = [match for line in lines if (match := matches.get(line))]
     if _counts_classes(numbered, len(matches)):
         _refuse(lines, (line for line in matches if not matches[line]), f"has no number, as others do; {_AS_A_LIST}")
         pairs = [(int(match["number"]), _unquoted(match["name"])) for match in numbered]
-        return _in_order(pairs, count, f"; {_AS_A_LIST}")
+        names = _in_order(pairs, count, f"; {_AS_A_LIST}")
+        if count is None and len(names) > 2 * len(pairs):
+            raise ValueError(
+                f"its numbers leave most of {len(names)} classes without a name; set num_classes if there are so "
+                f"many or, {_AS_A_LIST}"
+            )
+        return names
     if "" in lines:
         raise ValueError(
             f"line {lines.index('') + 1} is blank; delete it or, if it stands for a class, write {UNNAMED}"
         )
-    _refuse(lines, (line for line in lines if re.match(r"#\s|[\[{]$", line)), "does not look like a name; delete it")
+    _refuse(lines, _numbered_at_the_end(lines), f"ends in a class number; put the numbers first or, {_AS_A_LIST}")
     if len(lines) == 1 and count != 1:
         _refuse(
             lines, (line for line in lines if re.search("[,;\t]", line)), "seems to be a list; put a name on each line"
@@ -139,6 +163,14 @@ def _counts_classes(numbered: Sequence[re.Match[str]], lines: int) -> bool:
     units = {match["name"].removesuffix("s") for match in numbered}
     is_measure = len(numbered) > 1 and len(units) == 1 and all(match["mark"] == " " for match in numbered)
     return min(int(match["number"]) for match in numbered) <= 1 and not is_measure
+
+
+def _numbered_at_the_end(lines: Sequence[str]) -> list[str]:
+    """Such lines as "cat 0" and "dog 1", but not "type 1" and "type 2", or "Airbus 320" and "Boeing 737"."""
+    matches = [match for line in lines if (match := _NUMBER_LAST.fullmatch(line))]
+    names, numbers = {match["name"] for match in matches}, {int(match["number"]) for match in matches}
+    counts = len(lines) - 1 <= len(numbers) == len(matches) and len(names) > 1 and min(numbers) <= 1
+    return [match[0] for match in matches] if counts else []
 
 
 def _refuse(lines: Sequence[str], faulty: Iterable[str], fault: str) -> None:

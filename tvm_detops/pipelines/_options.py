@@ -1,6 +1,6 @@
 """The options that every family of pipelines has."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, KeysView, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -77,7 +77,9 @@ class Options:
             **dict.fromkeys(("multi_label", "class_agnostic", "check", "padded"), check.flag),
         )
         given = self.class_names
-        names = None if given is None else class_names(given, self.num_classes)
+        if isinstance(given, KeysView | ValuesView | Iterator):
+            given = tuple(given)
+        names = None if given is None else class_names(given, self.num_classes, self._has_extra_background)
         if self.num_classes is None and not names:
             raise ValueError("num_classes or class_names must be given")
         self._classes: int
@@ -109,6 +111,10 @@ class Options:
         given = [self.classes] if isinstance(self.classes, str) else self.classes
         groups = check.list_of(chosen)("classes", given)
         return tuple(dict.fromkeys(number for group in groups for number in group))
+
+    @property
+    def _has_extra_background(self) -> bool:
+        return False
 
     @property
     def _extra_width(self) -> int:

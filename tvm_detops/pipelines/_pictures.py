@@ -1,6 +1,7 @@
 """Opening a picture, and drawing detections on it. These need the `draw` extra."""
 
 import errno
+import math
 import os
 import shutil
 import tempfile
@@ -48,8 +49,7 @@ def open_picture(path: Path) -> Any:
 
 def _greys(values: NDArray[Any]) -> NDArray[np.uint8]:
     """Deep greys in 8 bits. No file says which value is white, so it is the lowest usual one that holds them all."""
-    finite = values[np.isfinite(values)]
-    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    low, high = _range_without_outliers(values)
     white = next((one for one in (1, *_WHITES)[values.dtype.kind != "f" :] if low >= 0 and high <= one), None)
     if white and not 0 < high - low < LEAST_CONTRAST * white:
         low, high = 0, white
@@ -58,6 +58,16 @@ def _greys(values: NDArray[Any]) -> NDArray[np.uint8]:
     scaled = (values.astype(np.float64) - low) * (255 / (high - low))
     greys: NDArray[np.uint8] = np.nan_to_num(scaled.clip(0, 255)).round().astype(np.uint8)
     return greys
+
+
+def _range_without_outliers(values: NDArray[Any]) -> tuple[float, float]:
+    """By percentiles of the distinct values, so that a mark for "no data" counts once, whatever area it covers."""
+    levels = np.unique(values[np.isfinite(values)]).astype(np.float64)
+    if not levels.size:
+        return 0, 0
+    low, high = np.percentile(levels, [5, 95], method="nearest")
+    near = levels[(levels >= low - (high - low)) & (levels <= high + (high - low))]
+    return float(near[0]), float(near[-1])
 
 
 def draw_detections(picture: Any, found: Detections) -> None:
@@ -78,7 +88,7 @@ def draw_detections(picture: Any, found: Detections) -> None:
         pen.rectangle([left, top, left + width, top + height + line], fill=colour)
         pen.text((left, top), text, "white", font)
         for x, y, *confidence in [] if found.keypoints is None else found.keypoints[row].tolist():
-            if not confidence or confidence[0] >= LEAST_DRAWN_CONFIDENCE:
+            if math.isfinite(x + y) and (not confidence or confidence[0] >= LEAST_DRAWN_CONFIDENCE):
                 pen.ellipse([x - 1.5 * line, y - 1.5 * line, x + 1.5 * line, y + 1.5 * line], "white", colour)
 
 
@@ -92,6 +102,8 @@ def save_picture(picture: Any, path: Path) -> None:
     try:
         if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
             raise OSError(errno.EACCES, "it is write-protected, or not a plain file")
+        if target.parent.is_dir() and not os.access(target.parent, os.W_OK):
+            raise OSError(errno.EACCES, f"a draft must go into {target.parent}, which is read-only; use another folder")
         with tempfile.TemporaryDirectory(prefix=".detops-", dir=target.parent) as folder:
             picture.save(draft := Path(folder, path.name))
             if target.exists():

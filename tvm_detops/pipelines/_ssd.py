@@ -78,8 +78,12 @@ class SsdPipeline(Pipeline):
             raise ValueError('background is "class_0", which is the only class; set it to "none" or "extra"')
 
     @property
+    def _has_extra_background(self) -> bool:
+        return self.background == "extra"
+
+    @property
     def _columns(self) -> int:
-        return self._classes + (self.background == "extra")
+        return self._classes + self._has_extra_background
 
     @property
     def _other_tensors(self) -> int:
@@ -151,6 +155,7 @@ class SsdPipeline(Pipeline):
         reason = f"for its deltas{' and keypoints' * bool(self.keypoints)}, which come before the scores"
         deltas = view(0, shapes[0], Expected(sum(sizes.values()), reason, None, (3,)), channels_first)
         reason = f"for {self._classes} classes and background {self.background!r}"
+        reason += ", which class_names must leave out" * bool(spare and self.class_names)
         scores = view(1, shapes[1], Expected(self._columns, reason, lambda given: given - spare, (3,)), channels_first)
         if scores.cells != deltas.cells:
             raise MisfitError(
