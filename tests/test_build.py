@@ -14,6 +14,7 @@ from support.c_bundles import whole_bundle
 from tvm_detops.compiler.build import bundle_files
 from tvm_detops.compiler.first_use import build_in_cache
 from tvm_detops.compiler.link import Linker
+from tvm_detops.compiler.own_logs import OwnLogs
 from tvm_detops.spec import places
 from tvm_detops.spec.manifest import CFile, read_manifest, write_manifest
 from tvm_detops.spec.registry import KERNELS
@@ -112,6 +113,15 @@ def test_a_bundle_keeps_its_logs(command, tmp_path, monkeypatch):
     assert built(command("build", PLAINEST, "--logs", "tuning_logs", "-j", 1)) == ["nms.small"]
     assert window() != 4
     assert "is up to date" in command("build", PLAINEST)
+
+
+@pytest.mark.parametrize("carry", [shutil.move, shutil.copytree])
+def test_its_logs_may_move_with_a_bundle(carry, tmp_path):
+    (tmp_path / "old" / "mine").mkdir(parents=True)
+    OwnLogs(str(tmp_path / "old" / "mine"), is_named=True).remember(tmp_path / "old" / "build" / HOST)
+    new = carry(tmp_path / "old", tmp_path / "new")
+    default = OwnLogs(str(new / "tuning_logs"), is_named=False)
+    assert default.for_bundle(new / "build" / HOST) == OwnLogs(str(new / "mine"), is_named=True)
 
 
 @pytest.mark.parametrize("words", [["package"], ["deploy", "--emulate"], ["bench", "nms", "--emulate", "--target"]])

@@ -1,7 +1,9 @@
 """The headers that `detops build --pipeline` writes."""
 
 import json
+import shutil
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +16,7 @@ from support.backends import EXAMPLE, ROOT, bundle
 from support.c_bundles import C99, CPP, HOST, compile_program, run, whole_bundle
 
 import tvm_detops as detops
-from tvm_detops.compiler.build import PARTS, Builder, object_file
+from tvm_detops.compiler.build import PARTS, Builder
 from tvm_detops.compiler.c.model import model_header
 from tvm_detops.pipelines._fixed_call import fixed_call, usual_heads
 from tvm_detops.spec.fixed_call import Head
@@ -172,7 +174,7 @@ def test_the_header_follows_its_file(build, command, tmp_path):
     file.write_text(original)
     build()
     file.unlink()
-    assert "up to date" in build() and header.exists()
+    assert "pipeline.toml has gone, so detops_pipeline.h stays" in build() and header.exists()
     command("clean")
     assert not header.parent.exists()
 
@@ -203,17 +205,11 @@ EXPORTS = {
 def headers(monkeypatch, build):
     """`detops build` of m.toml, with nothing compiled or linked. It returns its output, and the header or None."""
 
-    def leave_objects(builder, variants, *_):
-        (builder.folder / PARTS).mkdir(exist_ok=True)
-        for variant in variants:
-            object_file(builder.folder, variant).touch()
-        yield from ()
-
     monkeypatch.setattr("tvm_detops.compiler.c.files.CFiles._library", lambda files: {})
     header = Path("build", HOST, "detops_m.h")
-    header.parent.mkdir(parents=True)
+    (header.parent / PARTS).mkdir(parents=True)
     write_manifest(header.parent, replace_fields(read_manifest(bundle(HOST, "nms")), variants=[], c_files=()))
-    monkeypatch.setattr(Builder, "build", leave_objects)
+    monkeypatch.setattr(Builder, "build", lambda *_: (job for job in ()))
 
     def build_header(text, *arguments, status=0):
         Path("m.toml").write_text(text)
@@ -228,17 +224,15 @@ def _make_record_older():
 
 
 WITH_SAMPLE = ("--pipeline", "m.toml", "--heads", "heads.npz")
+NCHW = {"layout": "nchw"}
 
 
-@pytest.mark.parametrize("is_older_record", [False, True])
 @pytest.mark.parametrize("kind", EXPORTS)
-def test_another_input_size_needs_another_sample(headers, kind, is_older_record):
+def test_another_input_size_needs_another_sample(headers, kind):
     small, shapes = EXPORTS[kind]
     large = small.replace("input_size = 320", "input_size = 640")
     _save_heads(shapes(320))
     _, first = headers(small, *WITH_SAMPLE)
-    if is_older_record:
-        _make_record_older()
     for arguments in ((), ("--pipeline", "m.toml"), ("--pipeline", "build/../m.toml")):
         printed, header = headers(large, *arguments, status=1)
         assert header is None and "input_size" in printed and "m.toml --heads FILE.npz" in printed
@@ -255,11 +249,15 @@ def test_another_input_size_needs_another_sample(headers, kind, is_older_record)
     [
         ("float32", {}, {"strides": [16]}, "strides"),
         ("float32", {}, {"num_classes": 3}, "classes"),
-        ("float32", {}, {"quantization": [[0.1, -128]]}, "float32"),
-        ("int8", {"quantization": [[0.1, -128]]}, {"quantization": [[0.1, 0]]}, "int8"),
-        ("int8", {"quantization": [[0.1, -128]]}, {"quantization": [[0.2, -100]]}, None),
+        ("float32", {}, {"quantization": [[0.1, -128]]}, "quantization"),
+        ("float32", {}, {"activated": True}, "activated"),
+        ("int8", NCHW | {"quantization": [[0.1, -128]]}, NCHW | {"quantization": [[0.1, 0]]}, "quantization"),
+        ("int8", NCHW | {"quantization": [[0.1, -128]]}, NCHW | {"quantization": [[0.2, -100]]}, None),
         ("float32", {"input_size": 640}, {"input_size": 640, "iou_threshold": 0.1}, None),
-        ("float32", {"input_size": 640}, {"input_size": 320}, None),
+        ("float32", NCHW | {"input_size": 640}, NCHW, None),
+        ("float16", NCHW | {"input_size": 640}, NCHW, "input_size"),
+        ("float16", {}, {"class_names": ["a", "b"], "classes": ["b"], "resize": "stretch", "check": False}, None),
+        ("float16", {}, {"bins": 16, "input_size": [320, 320], "max_detections": 5, "soft_nms": "linear"}, None),
     ],
     ids=str,
 )
@@ -270,13 +268,80 @@ def test_an_edit_is_refused_only_if_the_sample_may_be_stale(headers, dtype, befo
     assert (header is None and cause in printed) if cause else "M_INPUT_WIDTH 320" in header
 
 
-@pytest.mark.parametrize(("kind", "side"), [("decoded", 320), ("dfl", 320), ("dfl", 416)])
-def test_an_older_record_still_serves(headers, kind, side):
+@pytest.mark.parametrize(
+    ("kind", "edit", "key"),
+    [
+        ("decoded", 'box_units = "fractions"', "box_units"),
+        ("decoded", 'box_format = "xyxy"', "box_format"),
+        ("anchors", "scale_x_y = 1.1", "heads"),
+        ("joined", "activated = false", "activated"),
+        ("ssd", 'axis_order = "yx"', "axis_order"),
+    ],
+)
+def test_another_reading_needs_another_sample(headers, kind, edit, key):
     text, shapes = EXPORTS[kind]
-    _save_heads(shapes(side), "float16")
+    _save_heads(shapes(320))
+    headers(text, *WITH_SAMPLE)
+    printed, header = headers(text + edit, status=1)
+    assert header is None and f"whose {key} changed" in printed
+    assert headers(text + edit, *WITH_SAMPLE)[1]
+
+
+@pytest.mark.parametrize("kind", EXPORTS)
+def test_an_older_bundle_is_left_whole_until_it_has_its_samples(headers, kind):
+    text, shapes = EXPORTS[kind]
+    _save_heads(shapes(320))
+    _, first = headers(text, *WITH_SAMPLE)
+    _make_record_older()
+    for arguments in ((), ("--pipeline", "m.toml")):
+        printed, header = headers("iou_threshold = 0.125\n" + text, *arguments, status=1)
+        assert header == first and "is left as it is" in printed and "m.toml --heads FILE.npz" in printed
+    headers(text, *WITH_SAMPLE)
+    assert headers(text)[1] == first
+
+
+def test_an_older_sample_that_the_file_implies_still_serves(headers):
+    text = _file("yolo_dfl", strides=[32], **NCHW)
+    _save_heads([(4, 66, 10, 10)])
     _, first = headers(text, *WITH_SAMPLE)
     _make_record_older()
     assert headers(text + "iou_threshold = 0.125\n")[1] == first.replace("0.45f", "0.125f")
+
+
+@pytest.mark.parametrize("carry", [shutil.move, shutil.copytree])
+def test_a_project_may_move_with_its_bundle(headers, carry, tmp_path, tmp_path_factory, monkeypatch):
+    text, shapes = EXPORTS["decoded"]
+    _save_heads(shapes(320))
+    headers(text, *WITH_SAMPLE)
+    monkeypatch.chdir(carry(tmp_path, tmp_path_factory.mktemp("moved") / "project"))
+    _, header = headers(text + "iou_threshold = 0.125\n")
+    assert "0.125f" in header and headers(text + "iou_threshold = 0.125\n", "--pipeline", "m.toml")[1] == header
+
+
+def test_a_file_or_a_bundle_may_move_alone(headers, build):
+    text, shapes = EXPORTS["decoded"]
+    _save_heads(shapes(320))
+    headers(text, *WITH_SAMPLE)
+    Path("out").mkdir()
+    header = Path("build").rename("out/build") / HOST / "detops_m.h"
+    Path("m.toml").write_text(text + "iou_threshold = 0.125\n")
+    build("--out", "out/build")
+    assert "0.125f" in header.read_text()
+    Path("m.toml").rename("out/m.toml").write_text(text)
+    assert "m.toml has gone" in build("--out", "out/build") and "0.125f" in header.read_text()
+    build("--out", "out/build", "--pipeline", "out/m.toml")
+    assert "0.45f" in header.read_text()
+
+
+def test_no_header_goes_without_a_failure(headers, build, monkeypatch):
+    text = _file("yolo_dfl", **NCHW)
+    assert headers(text, "--pipeline", "m.toml")[1]
+    printed, header = headers(_file("yolo_dfl"), status=1)
+    assert header is None and "layout" in printed
+    assert headers(text)[1]
+    Path("m.toml").unlink()
+    monkeypatch.setattr(import_module("tvm_detops.cli.build"), "_outdated_headers", lambda _: ["detops_m.h"])
+    assert "another release's arguments" in build(status=1) and not list(Path("build").rglob("detops_m.h"))
 
 
 def test_a_broken_file_fails_the_build(headers):

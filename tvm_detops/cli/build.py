@@ -144,12 +144,9 @@ class _Goal:
 
 class _GoalWithC(_Goal):
     def __init__(self, builder: Builder, wanted: Sequence[Variant], models: dict[str, Model]) -> None:
-        self._headers = ModelHeaders(builder.folder, models)
+        self._headers = ModelHeaders(builder.folder, models, _outdated_headers(builder))
         super().__init__(builder, [*wanted, *self._headers.variants])
-        orphans = [name for name in _outdated_headers(builder) if name not in self._headers.sources]
-        self._c_files = CFiles(builder, self._headers.sources | dict.fromkeys(orphans))
-        for name in orphans:
-            click.echo(f"{name} passes another release's arguments, so it goes; for a new one, give its --pipeline")
+        self._c_files = CFiles(builder, self._headers.sources)
         for note in self._headers.notes:
             click.echo(note)
 
@@ -167,8 +164,8 @@ class _GoalWithC(_Goal):
                 heads = self._headers.heads.get(name)
                 click.echo(f"wrote {self.builder.folder / name}" + (f" (heads: {heads})" if heads else ""))
             self.remember()
-            for refusal in self._headers.refusals:  # last, so that one stale model keeps no other from its header
-                fail(DetopsError(refusal))
+            if self._headers.refusals:  # last, so that one stale model keeps no other from its header
+                fail(DetopsError("\n".join(self._headers.refusals)))
         return is_whole and not self._headers.refusals
 
     def remember(self) -> None:

@@ -7,6 +7,7 @@ import click
 from click.core import ParameterSource
 
 from tvm_detops.compiler.build import Builder
+from tvm_detops.compiler.moves import full_path
 from tvm_detops.compiler.own_logs import OwnLogs
 from tvm_detops.pipelines import load_pipeline
 from tvm_detops.spec.registry import all_variants
@@ -40,7 +41,7 @@ def own_logs(folder: Path) -> OwnLogs:
     """The value of `--logs`, for a command that builds with them."""
     if (is_named := is_given("logs")) and not folder.is_dir():
         raise ValueError(f"--logs is {folder}, which is no folder")
-    return OwnLogs(str(folder.absolute()), is_named)
+    return OwnLogs(full_path(folder), is_named)
 
 
 def open_bundle(target: AnyTarget, out: Path, logs: OwnLogs, dry_run: bool = False) -> Builder:

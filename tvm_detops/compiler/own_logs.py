@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from tvm_detops.compiler.build import PARTS, Builder, locked
+from tvm_detops.compiler.moves import followed
 from tvm_detops.spec import places
 from tvm_detops.spec.files import publish
 from tvm_detops.spec.targets import AnyTarget
@@ -31,14 +32,23 @@ class OwnLogs(NamedTuple):
 
     def remember(self, bundle: Path) -> None:
         is_own = Path(self.folder).is_dir() and not Path(self.folder).samefile(places.SHIPPED_LOGS)
-        if (self.is_named or is_own) and self != _remembered(bundle):
+        record = self, str(bundle.resolve())
+        if (self.is_named or is_own) and record != _read_record(bundle):
             with locked(bundle):
                 (bundle / PARTS).mkdir(exist_ok=True)
-                publish(bundle / PARTS / RECORD, json.dumps(self).encode())
+                publish(bundle / PARTS / RECORD, json.dumps(record).encode())
 
 
 def _remembered(bundle: Path) -> OwnLogs | None:
+    if not (record := _read_record(bundle)):
+        return None
+    logs, old_bundle = record
+    return logs._replace(folder=followed(logs.folder, old_bundle, bundle))
+
+
+def _read_record(bundle: Path) -> tuple[OwnLogs, str] | None:
+    """The logs, and where the bundle was."""
     try:
-        return msgspec.convert(json.loads((bundle / PARTS / RECORD).read_bytes()), OwnLogs)
+        return msgspec.convert(json.loads((bundle / PARTS / RECORD).read_bytes()), tuple[OwnLogs, str])
     except (OSError, ValueError):
         return None
