@@ -1,5 +1,7 @@
 """Boxes and scores that float32 cannot hold, and the type of each result."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from cases import CASES, roi_align
@@ -13,6 +15,7 @@ from references import nms as reference
 import tvm_detops as detops
 from tvm_detops.bench.capture import record
 from tvm_detops.ops import caffe, nnapi, onnx, paddle, tflite, torchvision
+from tvm_detops.runtime import kernel
 from tvm_detops.spec import scenes
 
 ON_A_MAP = [500_000, 5_400_000, 500_001, 5_400_000.2]
@@ -45,9 +48,20 @@ WIDE_BOXES = {
     "int32": np.int32([[2**30, 0, 2**30 + 3, 3]] * 2),
     "uint32": np.uint32([[2**31, 0, 2**31 + 3, 3]] * 2),
     "int64": np.int64([[2**50, -(2**50), 2**50 + 3, 3 - 2**50]] * 2),
+    "held_int64": np.int64([[2**60, 0, 2**60 + 256, 10]] * 2),
     "huge": np.array([[0, 0, 2.0**70, 2.0**70]] * 2),
     "tiny": np.array([[0, 0, 2.0**-90, 2.0**-90]] * 2),
 }
+
+
+def _as_if(is_built):
+    """Whether the float64 kernel is built decides which kernel plain NMS tries."""
+    return mock.patch.object(kernel.Kernel, "is_built", return_value=is_built)
+
+
+@pytest.fixture(autouse=True)
+def float32_is_tried_first(monkeypatch):
+    monkeypatch.setattr(kernel, "find_bundle", lambda _: None)
 
 
 @each_nms
@@ -120,7 +134,62 @@ def test_whichever_kernel_runs_the_answer_is_that_of_float64(rows, scale, shift,
     boxes, scores = np.array(rows, np.float64)[:, :4] * scale, np.array(rows)[:, 4] / 10
     boxes[:, : 4 if box_format == "xyxy" else 2] += shift
     expected = reference.nms(boxes, scores, iou, box_format=box_format, precision=np.float64)
-    assert_array_equal(detops.nms(boxes, scores, iou, box_format=box_format), expected)
+    for is_built in False, True:
+        with _as_if(is_built):
+            assert_array_equal(detops.nms(boxes, scores, iou, box_format=box_format), expected)
+
+
+@given(
+    st.lists(st.tuples(*[st.sampled_from([0, 1, 3, 10, np.inf, np.nan])] * 4), min_size=6, max_size=6),
+    st.lists(st.sampled_from([0, -0.0, 1e-60, 0.1, 0.1 + 1e-12, 0.5, 1e60, np.inf, np.nan]), min_size=6, max_size=6),
+    st.sampled_from(["float32", "float64"]),
+    st.sampled_from([detops.Nms(0.3), detops.Nms(0.1, 0.1, 3), torchvision.Nms(0.3), paddle.Nms(0.3)]),
+)
+def test_what_is_built_changes_no_answer(boxes, scores, dtype, nms):
+    with _as_if(False):
+        expected = nms(np.array(boxes, dtype), np.array(scores, np.float64))
+    with _as_if(True):
+        assert_array_equal(nms(np.array(boxes, dtype), np.array(scores, np.float64)), expected)
+
+
+@pytest.mark.parametrize(("bundle", "expected"), [(None, "nms"), (object(), "nms_float64")])
+def test_the_float64_kernel_is_looked_for_once_and_runs_if_found(bundle, expected):
+    with mock.patch.object(kernel, "find_bundle", return_value=bundle) as find:
+        ran = record(lambda: [detops.nms(APART, [2, 1]) for _ in range(2)])
+    assert [choice.kernel for choice, _ in ran] == [expected] * 2
+    find.assert_called_once()
+
+
+def test_once_loaded_the_float64_kernel_takes_all_wide_boxes():
+    detops.nms([ON_A_MAP], [1])
+    assert [choice.kernel for choice, _ in record(lambda: detops.nms(APART, [2, 1]))] == ["nms_float64"]
+
+
+TOO_FAR = [2**60, 0, 2**60 + 10, 10]
+
+
+@each_nms
+@pytest.mark.parametrize(
+    "boxes", [np.int64([TOO_FAR]), np.uint64([TOO_FAR]), -np.int64([TOO_FAR]), [TOO_FAR], [[2**63, 0, 2**63 + 10, 0.5]]]
+)
+def test_integers_that_float64_cannot_hold_are_refused(nms, boxes):
+    with pytest.raises(ValueError, match=r"boxes holds the integer -?\d{19}, .* float64"):
+        nms(boxes, np.ones(1))
+
+
+def test_so_are_such_scores_and_corners(backend):
+    with pytest.raises(ValueError, match="scores holds the integer"):
+        detops.nms(np.float32(APART), np.int64([2**53, 2**53 + 1]))
+    sides = np.int64([[2**60, 0, 10, 10]])
+    for call in (
+        lambda: torchvision.box_iou(np.int64([TOO_FAR]), np.int64([TOO_FAR])),
+        lambda: torchvision.box_iou(sides, sides, "xywh"),
+        lambda: detops.nms(sides, np.ones(1), box_format="cxcywh"),
+        lambda: _batched(onnx.NonMaxSuppression(1, center_point_box=1), sides, [0.5]),
+        lambda: ONLY_FLOAT32["nnapi_transform"](TOO_FAR),
+    ):
+        with pytest.raises(ValueError, match="holds the integer"):
+            call()
 
 
 @pytest.mark.parametrize(

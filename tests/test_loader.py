@@ -21,7 +21,7 @@ CALL = "import sys, tvm_detops; print(tvm_detops.nms([[0, 0, 2, 2], [0, 0, 2, 2]
 
 
 def call_nms():
-    return detops.nms([[0, 0, 1, 1]], [1]).tolist()
+    return detops.nms(np.float32([[0, 0, 1, 1]]), np.float32([1])).tolist()
 
 
 @pytest.fixture
@@ -52,8 +52,8 @@ def _pipeline(side):
         (lambda: _yolo_box(255, 52), ["paddle.yolo_box", "1x255x52x52"], "yolo_box.3x80x52x52"),
         (lambda: _yolo_box(255, 51), ["paddle.yolo_box", "1x255x51x51"], "yolo_box.many_classes"),
         (lambda: _yolo_box(18, 52), ["paddle.yolo_box", "1x18x52x52"], "yolo_box.general"),
-        (lambda: detops.nms(np.zeros((192, 4)), np.zeros(192)), ["nms", "192x4"], "nms.small"),
-        (lambda: detops.nms(np.zeros((193, 4)), np.zeros(193)), ["nms", "193x4"], "nms.general"),
+        (lambda: detops.nms(np.zeros((192, 4), "f"), np.zeros(192, "f")), ["nms", "192x4"], "nms.small"),
+        (lambda: detops.nms(np.zeros((193, 4), "f"), np.zeros(193, "f")), ["nms", "193x4"], "nms.general"),
         (lambda: _pipeline(10), [EXAMPLE], "yolo_pipeline_float32.c80_a1500"),
         (lambda: _pipeline(11), [EXAMPLE, "1x255x11x11", "1x255x22x22"], "yolo_pipeline_float32.general"),
     ],

@@ -9,7 +9,7 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._operator import Operator
-from tvm_detops.ops._precision import IOU_ERROR, compares_exactly, holds_boxes, holds_scores, in_precision
+from tvm_detops.ops._precision import IOU_ERROR, compares_exactly, held_boxes, held_scores
 from tvm_detops.runtime.kernel import Choice, Kernel, prepared
 from tvm_detops.runtime.tensors import (
     FLOAT32,
@@ -27,6 +27,7 @@ from tvm_detops.runtime.tensors import (
 from tvm_detops.spec.limits import MAX_BOXES, check_limit
 from tvm_detops.spec.plans.sources import BOX_FORMATS
 from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.signature import Precision
 
 REUSED_ROWS = 8192
 _AGNOSTIC, _BY_CLASS, _WIDE = (Kernel(name, "boxes") for name in ("nms", "nms_classes", "nms_float64"))
@@ -103,7 +104,8 @@ class IndexOperator(Operator):
             spare.append(taken)
             return kept
         self._check_if_large(boxes, scores, classes)
-        corners, values = as_floats(boxes, "boxes"), as_floats(scores, "scores", as_real)
+        corners = as_floats(boxes, "boxes", has_sides=self._rules.box_format != "xyxy")
+        values = as_floats(scores, "scores", as_real)
         labels = None if classes is None else as_integers(classes, self._CLASSES, INT64, whole_floats=True)
         count, gpu = self._count(corners.shape, values.shape, None if labels is None else labels.shape), None
         if corners is not boxes or values is not scores or labels is not classes:
@@ -112,8 +114,12 @@ class IndexOperator(Operator):
         kernel, settings, found = _AGNOSTIC if labels is None else _BY_CLASS, self._settings, None
         if count and not corners.dtype is values.dtype is FLOAT32:
             iou = self._iou_for_float64(self._rules.iou_threshold, boxes)
-            if gpu or not (found := self._run_if_float32_is_right(kernel, inputs, iou)):
-                lowest_score = check.lowest_score_above(self._rules.score_threshold, values.dtype.name)  # in their type
+            # Proving float32 right for 64-bit boxes takes longer than `_WIDE` does. float32 boxes need no proof.
+            if not gpu and (corners.dtype is FLOAT32 or not _WIDE.is_built()):
+                found = self._run_if_float32_is_right(kernel, inputs, iou)
+            if not found:
+                precision: Precision = "float32" if values.dtype is FLOAT32 else "float64"
+                lowest_score = check.lowest_score_above(self._rules.score_threshold, precision)
                 labels = (gpu or np).zeros((count,), INT64) if labels is None else labels
                 kernel, settings = _WIDE, self._settings_with(lowest_score, iou)
                 inputs = as_float64(values), labels, as_float64(corners)
@@ -132,11 +138,12 @@ class IndexOperator(Operator):
         return indices, total, kernel.run((count,), (*inputs, *settings, indices, total))
 
     def _run_if_float32_is_right(self, kernel: Kernel, inputs: tuple[Array, ...], iou: float) -> _Kept | None:
-        """A bundle may have only the float32 kernels, so they take all 64-bit input that they can answer for."""
+        """A bundle may have only the float32 kernels, which answer for all the 64-bit input that they can."""
         (scores, *labels, boxes), (_, score_threshold, box_format, _) = inputs, self._rules
-        if not (holds_boxes(boxes, box_format) and holds_scores(scores, score_threshold)):
+        corners = held_boxes(boxes, box_format)
+        if corners is None or (values := held_scores(scores, score_threshold)) is None:
             return None
-        inputs = in_precision("float32", scores), *labels, in_precision("float32", boxes)
+        inputs = values, *labels, corners
         if boxes.dtype == FLOAT32:
             return self._run(kernel, len(boxes), inputs, self._settings)
 

@@ -8,11 +8,21 @@ import numpy as np
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._stored import Quantized
 from tvm_detops.runtime.gpu.arrays import GpuArray
-from tvm_detops.runtime.tensors import FLOAT32, FLOAT64, Array, Tensor, as_array, as_float64, contiguous, is_wide
+from tvm_detops.runtime.tensors import (
+    FLOAT32,
+    FLOAT64,
+    Array,
+    Tensor,
+    as_array,
+    as_float64,
+    as_floats,
+    contiguous,
+    is_wide,
+)
 from tvm_detops.spec.forks import delaying_forks
 from tvm_detops.spec.signature import Precision
 
-IOU_ERROR = 2.0**-19  # twice the relative error of a float32 IoU, of boxes that `holds_boxes`
+IOU_ERROR = 2.0**-19  # twice the relative error of a float32 IoU, of `held_boxes`
 SMALLEST, LARGEST = 2.0**-20, 2.0**24  # of corners whose IoU neither underflows nor overflows in float32
 MOST_ROUNDING = 1e-3  # of a box's side, where the framework has only float32
 
@@ -50,28 +60,35 @@ def _corners(boxes: Array, box_format: str) -> Array:
     return np.concatenate(sides, -1)
 
 
-def holds_boxes(boxes: Array, box_format: str = "xyxy") -> bool:
-    """Whether float32 holds them and their corners exactly, and has the range for their areas."""
-    if boxes.dtype == FLOAT32 or not holds_exactly(boxes):
-        return bool(boxes.dtype == FLOAT32)
-    corners = _corners(boxes, box_format)
-    sizes = abs(corners)
+@np.errstate(over="ignore", invalid="ignore")
+def held_boxes(boxes: Array, box_format: str) -> Array | None:
+    """In float32, if that holds them and their corners exactly, and has the range for their areas."""
+    if boxes.dtype == FLOAT32 or isinstance(boxes, GpuArray):
+        return boxes if boxes.dtype == FLOAT32 else None
+    if np.count_nonzero(differs := (rounded := boxes.astype(FLOAT32)) != boxes) and not np.isnan(boxes[differs]).all():
+        return None
+    sizes = abs(corners := rounded if box_format == "xyxy" else _corners(boxes, box_format))
     is_extreme = (sizes > LARGEST) & (sizes < np.inf) | (sizes < SMALLEST) & (sizes > 0)
-    return not is_extreme.any() and (corners is boxes or holds_exactly(corners))
+    return rounded if not np.count_nonzero(is_extreme) and holds_exactly(corners) else None
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def holds_scores(scores: Array, threshold: float | None) -> bool:
-    """Whether rounding them to float32 makes no new tie, and takes none across the threshold."""
+def held_scores(scores: Array, threshold: float | None) -> Array | None:
+    """In float32, if rounding makes no new tie, and takes none across the threshold."""
     if scores.dtype == FLOAT32 or isinstance(scores, GpuArray):
-        return bool(scores.dtype == FLOAT32)
+        return scores if scores.dtype == FLOAT32 else None
     rounded = scores.astype(FLOAT32)
-    if threshold is not None and ((scores > threshold) != (rounded > check.as_stored(threshold))).any():
-        return False
-    if (rounded == scores).all():
-        return True
-    rounded = (ordered := np.sort(scores, axis=None)).astype(FLOAT32)
-    return not ((rounded[1:] == rounded[:-1]) & (ordered[1:] > ordered[:-1])).any()
+    if threshold is not None and np.count_nonzero((scores > threshold) != (rounded > check.as_stored(threshold))):
+        return None
+    if not np.count_nonzero(rounded != scores):
+        return rounded
+    ties = _ties(rounded)
+    return None if ties and ties > _ties(scores) else rounded
+
+
+def _ties(scores: Array) -> int:
+    (ordered := scores.flatten()).sort()
+    return int(np.count_nonzero(ordered[1:] == ordered[:-1]))
 
 
 @np.errstate(invalid="ignore")
@@ -80,9 +97,10 @@ def compares_exactly(boxes: Array, box_format: str, iou_threshold: float) -> boo
 
     With whole corners an IoU is a fraction, and two fractions differ by at least 1 over their denominators' product.
     """
-    corners = _corners(boxes, box_format)
+    if np.count_nonzero(np.floor(corners := _corners(boxes, box_format)) != corners):
+        return False
     areas = abs((corners[:, 2] - corners[:, 0]) * (corners[:, 3] - corners[:, 1]))
-    return bool(2 * areas.max() * _denominator(iou_threshold) < 2**24 and (np.floor(corners) == corners).all())
+    return bool(2 * areas.max() * _denominator(iou_threshold) < 2**24)
 
 
 @lru_cache
@@ -104,8 +122,9 @@ def refuse_rounding(given: Tensor, name: str, has_sides: bool = False) -> None:
         return
     if not array.size or (isinstance(array, GpuArray) and array.gpu.is_capturing()):
         return
+    wide = as_floats(given, name)
     with np.errstate(over="ignore", invalid="ignore"), delaying_forks():  # `median` imports numpy.ma
-        boxes = np.asarray(array.tolist() if isinstance(array, GpuArray) else array, FLOAT64).reshape(-1, 4)
+        boxes = np.asarray(wide.tolist() if isinstance(wide, GpuArray) else wide).reshape(-1, 4)
         sides = abs(boxes[:, 2:] if has_sides else boxes[:, 2:] - boxes[:, :2])
         if not (usual := sides[(sides > 0) & (sides < np.inf)]).size:
             return

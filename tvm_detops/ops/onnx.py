@@ -10,7 +10,7 @@ from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._indices import PaddedIndices
 from tvm_detops.ops._launch import Launch, total_like
 from tvm_detops.ops._operator import PackedOperator
-from tvm_detops.ops._precision import holds_boxes, holds_scores
+from tvm_detops.ops._precision import held_boxes, held_scores
 from tvm_detops.ops._roi_align import RoiOperator, bins, storage_of
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, check_image_indices
 from tvm_detops.runtime.tensors import (
@@ -19,6 +19,7 @@ from tvm_detops.runtime.tensors import (
     Shape,
     Tensor,
     as_float32,
+    as_floats,
     as_integers,
     as_real,
     like,
@@ -68,7 +69,9 @@ class NonMaxSuppression(PackedOperator):
     def _key_in_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[Hashable, ...]:
         """ONNX has only float32, so what that holds gets ONNX's answer, and the rest that of float64."""
         (boxes, scores), box_format = arrays, "cxcywh" if self.center_point_box else "xyxy"
-        if holds_boxes(boxes, box_format) and holds_scores(scores, self.score_threshold):
+        if self.center_point_box:
+            as_floats(tensors[0], "boxes", has_sides=True)  # refuses integers whose corners would be rounded
+        if held_boxes(boxes, box_format) is not None and held_scores(scores, self.score_threshold) is not None:
             return ()
         return "float64", scores.dtype.name  # scores meet their threshold in their own type
 

@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tvm_detops.runtime.bundles import find_or_build_bundle
+from tvm_detops.runtime.bundles import find_bundle, find_or_build_bundle
 from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.threads import get_threads, run_parts
 from tvm_detops.spec.cards import Card
@@ -57,10 +58,11 @@ def loaded(kernel: str, card: Card | None = None) -> list[tuple[Any, Callable[..
 
 
 _chosen: dict[str, Memo[tuple[int, ...], Callable[..., int]]] = {}  # by kernel, and then by sizes
+_is_built: dict[str, bool] = {}
 
 
 def _function(kernel: "Kernel", sizes: tuple[int, ...]) -> Callable[..., int]:
-    functions = loaded(kernel.name)
+    functions, _is_built[kernel.name] = loaded(kernel.name), True
     best = best_variant([variant for variant, _ in functions], kernel.choice(sizes).sizes)
     return next(function for variant, function in functions if variant is best)
 
@@ -68,6 +70,7 @@ def _function(kernel: "Kernel", sizes: tuple[int, ...]) -> Callable[..., int]:
 def forget_kernels() -> None:
     """Makes the next call look its kernel up again, as the environment then says."""
     loaded.cache_clear()
+    _is_built.clear()
     for functions in _chosen.values():
         functions.clear()
 
@@ -92,6 +95,14 @@ class Kernel:
 
     def choice(self, sizes: tuple[int, ...]) -> Choice:
         return Choice(self.name, dict(zip(self._dimensions, sizes, strict=True)))
+
+    def is_built(self) -> bool:
+        """Whether it can run without being built first. The disk is searched only once."""
+        if (known := _is_built.get(self.name)) is not None:
+            return known
+        with delaying_forks(), suppress(DetopsError):  # a faulty bundle is reported by the call that needs it
+            known = find_bundle(self.name) is not None
+        return _is_built.setdefault(self.name, bool(known))
 
     def run(self, sizes: tuple[int, ...], arguments: tuple[Any, ...], most_parts: int = 1) -> int:
         """The arguments are those of the kernel's plan, without the scratch, and as for one thread."""

@@ -40,23 +40,49 @@ def as_real(value: Tensor, name: str, keeps_float16: bool = False) -> Array:
     return contiguous(array, FLOAT16) if keeps_float16 and array.dtype.char == "e" else as_float32(array, name)
 
 
-def as_floats(value: Tensor, name: str, read: Callable[[Tensor, str], Array] = as_float32) -> Array:
+def as_floats(
+    value: Tensor, name: str, read: Callable[[Tensor, str], Array] = as_float32, has_sides: bool = False
+) -> Array:
     """float64 if float32 cannot hold every number of its type, and otherwise as `read` gives it."""
     if type(value) is np.ndarray and value.dtype is FLOAT32 and value.flags.carray:
         return value
     array = as_array(value, name)
     if array.dtype == FLOAT32:
         return contiguous(array, FLOAT32)
-    return as_float64(array) if is_wide(array.dtype) else read(array, name)
+    if not is_wide(array.dtype):
+        return read(array, name)
+    wide = as_float64(array)
+    if array.itemsize == 8 and array.dtype.kind != "f":
+        _refuse_rounded_integers(array, wide, name, has_sides)
+    elif isinstance(value, list | tuple):  # NumPy reads integers as floats if one is a float, or over 2**63
+        _refuse_rounded_integers(value, wide, name, has_sides)
+    return wide
+
+
+def _refuse_rounded_integers(given: Tensor, wide: Array, name: str, has_sides: bool) -> None:
+    """Boxes with sides need two bits to spare, for the corners that are made from them."""
+    if isinstance(wide, GpuArray):
+        if wide.gpu.is_capturing():
+            return
+        wide = as_float64(given := wide.gpu.download(given.tensor))
+    if np.count_nonzero(is_far := abs(wide) >= (2.0**51 if has_sides else 2.0**53)):
+        for number in np.asarray(given, object)[is_far]:
+            if isinstance(number, int) and (has_sides or float(number) != number):
+                raise ValueError(
+                    f"{name} holds the integer {number}, which is too large for exact results in float64, the widest "
+                    "type that the kernels have; subtract an origin that is near to the values"
+                )
 
 
 def is_wide(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "iuf" and not np.can_cast(dtype, FLOAT32)
+    return dtype.kind in "iuf" and dtype.itemsize > (4 if dtype.kind == "f" else 2)
 
 
-@np.errstate(over="ignore")
 def as_float64(array: Array) -> Array:
-    return contiguous(array, FLOAT64)
+    if array.itemsize <= 8:
+        return contiguous(array, FLOAT64)
+    with np.errstate(over="ignore"):
+        return contiguous(array, FLOAT64)
 
 
 def as_integers(value: Tensor, name: str, dtype: np.dtype[Any], whole_floats: bool = False) -> Array:
@@ -131,6 +157,8 @@ def contiguous(array: Array, dtype: np.dtype[Any]) -> Array:
         return array.contiguous(dtype)
     if array.dtype is dtype and array.flags.carray:
         return array
+    if array.dtype != dtype:
+        return array.astype(dtype, order="C", subok=False)
     array = np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
     if array.flags.writeable:
         return array

@@ -9,7 +9,7 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._operator import Operator
-from tvm_detops.ops._precision import holds_boxes, holds_exactly, in_precision, is_float64
+from tvm_detops.ops._precision import held_boxes, holds_exactly, in_precision, is_float64
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, refuse_gradients
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, as_floats, like
@@ -43,12 +43,13 @@ class BoxIou(Operator):
     def __call__(self, boxes1: Tensor, boxes2: Tensor) -> Tensor:
         self._check_if_large(boxes1, boxes2)
         refuse_gradients("box_iou", boxes1=boxes1, boxes2=boxes2)
-        first, second = box_rows(as_floats(boxes1, "boxes1")), box_rows(as_floats(boxes2, "boxes2"))
+        first = box_rows(as_floats(boxes1, "boxes1", has_sides=self.fmt != "xyxy"))
+        second = box_rows(as_floats(boxes2, "boxes2", has_sides=self.fmt != "xyxy"))
         gpu, launch = gpu_of(boxes1=boxes1, boxes2=boxes2), self._launch(first.shape[-2:], second.shape[-2:])
         if first.dtype is second.dtype is FLOAT32:
             return like(boxes1, self._run(launch, gpu, first, second))
         gives_float64 = _gives_float64(boxes1, first) or _gives_float64(boxes2, second)
-        is_held = not gives_float64 and holds_boxes(first, self.fmt) and holds_boxes(second, self.fmt)
+        is_held = not gives_float64 and all(held_boxes(one, self.fmt) is not None for one in (first, second))
         precision: Precision = "float32" if is_held else "float64"
         launch = self._launch(first.shape[-2:], second.shape[-2:], precision)
         ious = self._run(launch, gpu, in_precision(precision, first), in_precision(precision, second))
