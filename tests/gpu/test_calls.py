@@ -113,7 +113,7 @@ def test_a_graphs_tables_outlive_the_others(gpu, monkeypatch):
     result, replay = gpu.capture(lambda: pipeline(head))
     monkeypatch.setattr(constants, "MOST_BYTES", 0)
     for side in range(100, 104):
-        pipeline(head, geometry=detops.Geometry.stretch((side, side), 64))
+        pipeline(head, geometry=detops.Geometry.stretch((side, side), pipeline.input_size))
     replay()
     assert_equal(arrays(fetched(gpu, result)), expected)
 
