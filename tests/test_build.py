@@ -91,7 +91,8 @@ def test_a_build_renews_another_releases_bundle(command, tmp_path):
         (folder / name).write_text(f"detops_kernel_{kernel}_args args;")
     c_files = tuple(CFile(name, "", "") for name in headers)
     write_manifest(folder, replace(old, variants=[general, small, replace(small, kernel="gone")], c_files=c_files))
-    assert built(command("build", PLAINEST, "-j", 1)) == ["nms.general", "nms.small"]
+    output = command("build", PLAINEST, "-j", 1, status=1)
+    assert built(output) == ["nms.general", "nms.small"] and "detops_old.h passes another release's" in output
     assert [one.is_outdated for one in read_manifest(folder).variants] == [False, False]
     assert [file.name for file in folder.glob("detops_*.h")] == ["detops_other.h"]
 

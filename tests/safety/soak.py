@@ -14,7 +14,7 @@ from tvm_detops.spec import scenes
 MOST = 200
 rng = np.random.default_rng(0)
 BOXES, VALUES = scenes.clustered_boxes(rng, MOST), rng.random(1 << 16, np.float32)
-PIPELINE = detops.DecodedPipeline(num_classes=3, layout="nchw")
+PIPELINE = detops.DecodedPipeline(num_classes=3, layout="nchw", input_size=64, box_units="fractions")
 
 
 def values(*shape):
@@ -31,7 +31,9 @@ CALLS = [
     lambda n, m, x: paddle.prior_box((m, 1 + n // 8), (300, 300), [10 + x]),
     lambda n, m, x: onnx.non_max_suppression(BOXES[None, :n], values(1, m, n), 5, 0.5),
     lambda n, m, x: PIPELINE(values(m, 7, n), geometry=detops.Geometry.stretch((n, m), (64, 64))),
-    lambda n, m, x: detops.DecodedPipeline(num_classes=m, iou_threshold=x, layout="nhwc")(values(1, n, 4 + m)),
+    lambda n, m, x: detops.DecodedPipeline(num_classes=m, iou_threshold=x, layout="nhwc", check=False)(
+        values(1, n, 4 + m)
+    ),
 ]
 
 
