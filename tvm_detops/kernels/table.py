@@ -1,7 +1,7 @@
 """The emit stage: how a kept candidate is written. Every back end writes alike."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tvm.script.ir_builder import tirx as T
@@ -37,7 +37,7 @@ class Table:
         )
 
     def write(self, row: Expr, image: Expr, kept: Kept) -> None:
-        box = Box(*(self._in_picture(image, value, side % 2) for side, value in enumerate(kept.box)))
+        box = Box(*self._in_picture(image, kept.box))
         corners = {name: value.expr for name, value in box._asdict().items()}
         fields = {**self._scores.describe(image, kept.number), **corners}
         if self._frame.unrounded:
@@ -84,14 +84,17 @@ class Table:
                 else:
                     array[row, position] = open_stored(self._frame, name, storage, like).encode(Real(values[field]))
 
-    def _in_picture(self, image: Expr, coordinate: Real, axis: int) -> Real:
+    def _in_picture(self, image: Expr, coordinates: Sequence[Real]) -> Sequence[Real]:
+        """Of x and y in turn."""
         if not self._plan.maps_to_picture:
-            return coordinate
-        pictures, is_wanted = self._frame.arrays["pictures"], self._frame.scalars["to_picture"] > 0
-        picture = let(T.min(image, pictures.shape[0] - 1))
-        padding, scale, size = (Real(pictures[picture, field, axis]) for field in range(3))
-        is_number = coordinate >= -math.inf  # clipping would put a NaN keypoint at the picture's corner
-        return where(is_wanted & is_number, clamp((coordinate - padding) / scale, 0.0, size), coordinate)
+            return coordinates
+        pictures, mapped = self._frame.arrays["pictures"], [Cell(one.expr) for one in coordinates]
+        with when(self._frame.scalars["to_picture"] > 0):
+            picture = let(T.min(image, pictures.shape[0] - 1))
+            for index, cell in enumerate(mapped):
+                padding, scale, size = (Real(pictures[picture, field, index % 2]) for field in range(3))
+                cell.value = clamp((Real(cell.value) - padding) / scale, 0.0, size).expr
+        return [Real(cell.value) for cell in mapped]
 
     @property
     def _extra_width(self) -> Expr:
@@ -105,10 +108,12 @@ class Table:
             anchor, start = self._boxes.heads.anchor(image, number), let(row * width)
             with loop(width) as channel:
                 output[start + channel] = anchor.read("extras", channel).expr
-            with loop(scalars["keypoints"]) as point:
-                at = let(start + point * scalars["keypoint_values"])
-                for axis, value in enumerate(self._boxes.keypoint(anchor, Real(output[at]), Real(output[at + 1]))):
-                    output[at + axis] = self._in_picture(image, value, axis).expr
+            with loop(scalars["keypoints"]) as place:
+                at = let(start + place * scalars["keypoint_values"])
+                point = self._boxes.keypoint(anchor, Real(output[at]), Real(output[at + 1]))
+                for axis, value in enumerate(self._in_picture(image, point)):
+                    # Clipping would put NaN at the picture's corner.
+                    output[at + axis] = where(point[axis] >= -math.inf, value, point[axis]).expr
                 with when(scalars["keypoint_values"] > 2):
                     output[at + 2] = self._boxes.confidence(Real(output[at + 2])).expr
 

@@ -154,7 +154,10 @@ class KeptGrid:
         zoom = clamp(sqrt(room * (3.0 * self._lanes)), 0.75, 6.0) * (self._schedule.cell_percent / 100)
         for axis in range(2):
             self._origin[axis].value, self._scale[axis].value = lows[axis].value, (1.0 / (spans[axis] * zoom)).expr
-        self._columns.value = (T.min(self._position(Real(highs[0].value), 0), MOST_COLUMNS) + 4) | 1
+        last = self._position(Real(highs[0].value), 0)
+        if self._bounds.farthest_cell > MOST_COLUMNS:
+            last = T.min(last, MOST_COLUMNS)
+        self._columns.value = (last + 4) | 1
 
     def _reach_of(self, side: Real, axis: int) -> Real:
         return (side + Real(self._widest[axis].value)) * self._reach

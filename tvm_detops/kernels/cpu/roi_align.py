@@ -5,7 +5,7 @@ loads, and a box's bins are turned back as they are written.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tvm import tirx
@@ -136,12 +136,12 @@ class RoiAlign:
                 samples_each = [let(choose(is_defined, axis.samples, 0)) for axis in (down, across)]
                 self.rows.fill(down, samples_each[0], let(self.width * pixel_step))
                 self.columns.fill(across, samples_each[1], pixel_step)
-                samples, if_no_samples = Real(samples_each[0]) * Real(samples_each[1]), where(is_defined, 0.0, math.nan)
+                if_no_samples = where(is_defined, 0.0, math.nan)
                 for is_turned in either(turns_all > 0):
                     if is_turned:
-                        self._pool_turned(let((box * self.channels + channel) * self.bins), samples, if_no_samples)
+                        self._pool_turned(let((box * self.channels + channel) * self.bins), samples_each, if_no_samples)
                     else:
-                        self._pool_in_place(image, channel, samples, if_no_samples)
+                        self._pool_in_place(image, channel, samples_each, if_no_samples)
                 self._turn(
                     self.bins,
                     self.used,
@@ -151,7 +151,7 @@ class RoiAlign:
                     ),
                 )
 
-    def _pool_in_place(self, image: Expr, channel: Expr, samples: Real, if_no_samples: Real) -> None:
+    def _pool_in_place(self, image: Expr, channel: Expr, samples: Sequence[Expr], if_no_samples: Real) -> None:
         """A few channels at a time, which share the arithmetic of the taps."""
         with vectors(self.used, FEW_CHANNELS) as group:
             own = [let(T.min(group.start + offset, self.used - 1)) for offset in range(FEW_CHANNELS)]
@@ -163,7 +163,7 @@ class RoiAlign:
                 [Lanes(one, 1) for one in own], lambda pixel, index: planes[index][pixel], samples, if_no_samples
             )
 
-    def _pool_turned(self, output: Expr, samples: Real, if_no_samples: Real) -> None:
+    def _pool_turned(self, output: Expr, samples: Sequence[Expr], if_no_samples: Real) -> None:
         parts = [Lanes(start, self.lanes) for start in range(0, self.block, self.lanes)]
         self._pool(
             parts, lambda pixel, index: Real(self.turned[parts[index].at(pixel)]), samples, if_no_samples, output
@@ -173,7 +173,7 @@ class RoiAlign:
         self,
         parts: list[Lanes],
         read: Callable[[Expr, int], Real],
-        samples: Real,
+        samples: Sequence[Expr],
         if_no_samples: Real,
         output: Expr = None,
     ) -> None:
@@ -181,7 +181,8 @@ class RoiAlign:
 
         Meanwhile it fetches the lines from `output` on, which turning back would otherwise wait for.
         """
-        is_max, samples = self.plan.pooling == "max", larger(samples, 1.0)
+        is_max, count = self.plan.pooling == "max", larger(Real(samples[0]) * Real(samples[1]), 1.0)
+        down, across = (let(T.max(one, 1)) for one in samples)
         with loop(self.rows.bins) as bin_row, loop(self.columns.bins) as bin_column:
             place = let(bin_row * self.columns.bins + bin_column)
             if output is not None:
@@ -193,7 +194,7 @@ class RoiAlign:
             )
             initial = if_no_samples
             if is_max:
-                initial = where(Real(rows) * Real(columns) < samples, if_no_samples, -math.inf)
+                initial = where((rows < down) | (columns < across), if_no_samples, -math.inf)
             totals = [Cell(spread(initial.expr, at.count)) for at in parts]
             with loop(rows) as row, loop(columns) as column:
                 taps = self._taps(first_row + row, first_column + column)
@@ -201,7 +202,7 @@ class RoiAlign:
                     terms = [weight * read(pixel, index) for pixel, weight in taps]
                     total.value = with_sample(Real(total.value), terms, is_max).expr
             for total, at in zip(totals, parts, strict=True):
-                pooled = Real(total.value) if is_max else Real(total.value) / samples
+                pooled = Real(total.value) if is_max else Real(total.value) / count
                 self.tile[place, at] = pooled.expr
 
     def _taps(self, row: Expr, column: Expr) -> list[tuple[Expr, Real]]:

@@ -56,12 +56,17 @@ def suppress(plan: Greedy, job: Job) -> Iterator[Kept]:
             with loop(batch.ranked.length) as index:
                 candidate = batch.rivals.load(index)
                 has_place = ledger.admit(candidate.group, batch.ranked.key(index)) if ledger else True
-                with when(has_place), when(source.boxes.admits(image, candidate.box)):
+                admits, asks_last = partial(source.boxes.admits, image, candidate.box), source.boxes.seldom_refuses
+                with when(has_place), when(asks_last or admits()):
                     own_rule = ledger.rule(candidate.group) if ledger else rule
                     is_beaten = Cell(
                         cast(grid.suppresses(index, candidate, own_rule), "int32") if grid and indexed else 0
                     )
-                    with when(is_beaten.value < 1), when(T.Not(listed.suppresses(candidate, own_rule))):
+                    with (
+                        when(is_beaten.value < 1),
+                        when(T.Not(listed.suppresses(candidate, own_rule))),
+                        when(not asks_last or admits()),
+                    ):
                         yield batch.kept(index)
                         kept.value += 1
                         break_if(kept.value >= limit)

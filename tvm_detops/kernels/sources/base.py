@@ -129,6 +129,7 @@ class Scores:
 
 class Boxes:
     raw_values: int  # how many `fetch` returns
+    seldom_refuses = False  # so that only a box that would be kept need be asked whether it is admitted
 
     def fetch(self, image: Expr, number: Expr) -> list[Expr]:
         """The scattered loads that one candidate's box needs. A vector of four may stand for a whole four of them."""

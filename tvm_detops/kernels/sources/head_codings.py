@@ -18,6 +18,8 @@ from tvm_detops.spec.plans.sources import BOX_FORMATS
 
 
 class HeadBoxes(Boxes):
+    seldom_refuses = True
+
     def __init__(self, frame: Frame, heads: Heads) -> None:
         self.frame, self.scalars, self.heads = frame, frame.scalars, heads
 
