@@ -14,7 +14,7 @@ demo: .venv/.draw
 		--picture $(SAMPLE)/astronaut.jpg --draw build/demo/detections.png
 
 test: .venv/.dev
-	$(BIN)/python tests/prebuild.py
+	PYTHONPATH=tests/lib $(BIN)/python -m support.prebuild
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
 
 test-all:
@@ -22,26 +22,26 @@ test-all:
 
 # Apart, because with torch installed every import of tvm_ffi takes seconds.
 test-torch: .venv-torch/.all
-	.venv-torch/bin/pytest tests/test_torch_tensors.py tests/against_frameworks/test_torchvision.py \
-		tests/against_frameworks/test_mnn.py
-	TEST_ALL=1 TEST_GPUS='emulated-torch real' .venv-torch/bin/pytest tests/gpu/test_calls.py tests/gpu/test_answers.py
+	.venv-torch/bin/pytest tests/ops/test_torch_tensors.py tests/ops/against_frameworks/test_torchvision.py \
+		tests/ops/against_frameworks/test_mnn.py
+	TEST_ALL=1 TEST_GPUS='emulated-torch real' .venv-torch/bin/pytest tests/runtime/test_gpu_calls.py tests/kernels/test_gpu_answers.py
 
 # These two run the presets' upstreams, and need Debian's darknet package.
 check-presets: .venv-upstreams/.all
-	PYTHONPATH=tests .venv-upstreams/bin/python -m presets.upstreams
+	PYTHONPATH=tests/lib .venv-upstreams/bin/python -m presets.upstreams
 
 preset-answers: .venv-upstreams/.all
-	PYTHONPATH=tests .venv-upstreams/bin/python -m presets.upstreams --write
+	PYTHONPATH=tests/lib .venv-upstreams/bin/python -m presets.upstreams --write
 
 long-run: .venv/.dev
-	TEST_ALL=1 PYTHONPATH=tests $(BIN)/python -m safety.long_run
-	PYTHONPATH=tests $(BIN)/python -m safety.soak 1000000
+	TEST_ALL=1 PYTHONPATH=tests/lib $(BIN)/python -m safety.long_run
+	PYTHONPATH=tests/lib $(BIN)/python -m safety.soak 1000000
 
 try-installs: .venv/.dev
 	$(BIN)/python tests/release/installs.py $(PYTHONS)
 
 snapshot: .venv/.dev
-	$(BIN)/python tests/release/surface.py > tests/release/surface.txt
+	$(BIN)/python tests/lib/support/surface.py > tests/release/surface.txt
 
 gpu-kit: .venv/.dev
 	$(BIN)/python benchmarks/gpu_kit/pack.py
@@ -70,10 +70,10 @@ $(BIN)/pip:
 	touch $@
 
 # The detectors come without their dependencies, which are for training and conflict. YOLOX's would need compiling.
-.venv-upstreams/.all: tests/presets/upstreams/libraries.txt tests/presets/upstreams/detectors.txt
+.venv-upstreams/.all: tests/lib/presets/upstreams/libraries.txt tests/lib/presets/upstreams/detectors.txt
 	$(PYTHON) -m venv .venv-upstreams
-	$(UPSTREAMS_PIP) install --no-compile --requirement tests/presets/upstreams/libraries.txt
-	$(UPSTREAMS_PIP) install --no-compile --no-deps --requirement tests/presets/upstreams/detectors.txt
+	$(UPSTREAMS_PIP) install --no-compile --requirement tests/lib/presets/upstreams/libraries.txt
+	$(UPSTREAMS_PIP) install --no-compile --no-deps --requirement tests/lib/presets/upstreams/detectors.txt
 	$(UPSTREAMS_PIP) download --no-deps --no-build-isolation --dest .venv-upstreams yolox==0.3.0
 	tar -xzf .venv-upstreams/yolox-0.3.0.tar.gz -C .venv-upstreams
 	touch $@

@@ -17,9 +17,9 @@ import click
 import numpy as np
 from msgspec.structs import replace
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "lib"))
 
-from arm.replay import obstacle, replay
+from support.replay import obstacle, replay
 
 from tvm_detops.bench.rows import ROWS
 from tvm_detops.compiler.link import find_linker, link

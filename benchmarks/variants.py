@@ -8,21 +8,21 @@ from pathlib import Path
 
 import numpy as np
 
-from tvm_detops.bench.calls import boxes, pipelines, yolo
-from tvm_detops.bench.calls.call import Call
-from tvm_detops.bench.capture import record
 from tvm_detops.bench.measure import time_in_turn, wall_seconds
 from tvm_detops.compiler.build import Builder
 from tvm_detops.compiler.tuning.runner import LocalCall
-from tvm_detops.spec import places
+from tvm_detops.runtime import places
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.targets import load_cpu_target
 from tvm_detops.spec.variants import Variant
+from tvm_detops.workloads import boxes, pipelines, yolo
+from tvm_detops.workloads.arguments import record
+from tvm_detops.workloads.request import Request
 
 SECONDS = 0.5
 
 
-def contests() -> Iterator[tuple[str, Call, Variant, Variant]]:
+def contests() -> Iterator[tuple[str, Request, Variant, Variant]]:
     rng, named = np.random.default_rng(7), {one.name: one for kernel in KERNELS.values() for one in kernel.variants}
     for count in (64, 128, 192, 256, 512):
         call = boxes.nms(rng, count, per_object=10)

@@ -12,9 +12,9 @@ from tvm_detops.bench.peers.telemetry import switch_off_telemetry
 from tvm_detops.cli import main
 from tvm_detops.compiler import first_use
 from tvm_detops.ops._priors import CACHE
+from tvm_detops.runtime import places
 from tvm_detops.runtime.gpu.libraries import forget_gpus
 from tvm_detops.runtime.kernel import Kernel, forget_kernels
-from tvm_detops.spec import places
 from tvm_detops.spec.cards import card
 from tvm_detops.spec.targets import host_target
 
@@ -111,10 +111,12 @@ def command(tmp_path, monkeypatch):
 
 @pytest.fixture
 def script(tmp_path):
-    """Runs a module of tests/ as a program in an empty folder, perhaps through a `launcher`."""
+    """Runs a module of tests/lib as a program in an empty folder, perhaps through a `launcher`."""
 
     def run(module, *arguments, launcher=(), status=0):
-        variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (backends.ROOT, backends.ROOT / "tests")))}
+        variables = os.environ | {
+            "PYTHONPATH": os.pathsep.join(map(str, (backends.ROOT, backends.ROOT / "tests" / "lib")))
+        }
         command = [*launcher, sys.executable, "-m", module, *map(str, arguments)]
         result = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
         assert result.returncode == status, result.stdout + result.stderr

@@ -19,8 +19,8 @@ from tvm_detops.compiler.build import bundle_files, generate
 from tvm_detops.compiler.link import find_linker, link
 from tvm_detops.compiler.own_logs import OwnLogs
 from tvm_detops.remote.programs import helper_library
+from tvm_detops.runtime import places
 from tvm_detops.schedules.spaces import Knobs, default_knobs, search_space
-from tvm_detops.spec import places
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.targets import GpuTarget, load_target
@@ -105,7 +105,7 @@ def _fetch_packages(target: GpuTarget, python: str, folder: Path) -> None:
 
 
 def _emulator() -> Path:
-    sys.path.insert(0, str(ROOT / "tests"))
+    sys.path.insert(0, str(ROOT / "tests" / "lib"))
     from support import cuda_emulator
 
     os.environ.update(cuda_emulator.environment())

@@ -20,8 +20,8 @@ TESTS = (
     "-v",
     "--tb=short",
     "-pno:cacheprovider",
-    "tests/gpu/test_calls.py",
-    "tests/gpu/test_answers.py",
+    "tests/runtime/test_gpu_calls.py",
+    "tests/kernels/test_gpu_answers.py",
 )
 LINES_SHOWN, GRACE_SECONDS = 80, 4
 PROBE = "sanitizer-probe"  # it refuses some virtual machines, which is no fault of a kernel
@@ -62,7 +62,7 @@ def steps(out: Path) -> list[Step]:
 
 
 def run(step: Step, seconds: float, log: Path) -> str:
-    paths = os.pathsep.join(str(KIT / folder) for folder in ("", "packages", "tests"))
+    paths = os.pathsep.join(str(KIT / folder) for folder in ("", "packages", "tests/lib"))
     variables = {name: value for name, value in os.environ.items() if not name.startswith("DETOPS_")}
     variables |= {"PYTHONPATH": paths, "PYTHONUNBUFFERED": "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     variables |= {"TVM_FFI_DISABLE_TORCH_C_DLPACK": "1", "DETOPS_NO_BUILD": "1", "TEST_ALL": "1", **step.variables}

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import msgspec
 
-from tvm_detops.bench.capture import gpu_workloads
 from tvm_detops.compiler.tuning.runner import Libraries, LocalGpuCall, WrongAnswerError, measure
 from tvm_detops.compiler.tuning.sweeps import Sweep, SweptTrial
 from tvm_detops.spec.cards import card
 from tvm_detops.spec.registry import KERNELS
+from tvm_detops.workloads.arguments import gpu_workloads
 
 FOLDER = Path(__file__).resolve().with_name("sweep")
 SEED = 1

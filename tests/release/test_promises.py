@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.surface import surface
 
 import tvm_detops as detops
-from release.surface import surface
 from tvm_detops.compiler.logs import Logs, read_trials
 from tvm_detops.compiler.tuning.sweeps import read_sweep
 from tvm_detops.runtime.bundles import bundles_in, find_bundle

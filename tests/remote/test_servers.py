@@ -14,7 +14,7 @@ from support.boards import need_emulator, process
 
 from tvm_detops.compiler.logs import read_trials
 from tvm_detops.remote.addresses import Address, Route
-from tvm_detops.spec import host
+from tvm_detops.runtime import host
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.manifest import read_manifest
 from tvm_detops.spec.targets import load_target
@@ -64,8 +64,8 @@ def test_serve_names_a_tracker_that_is_not_there(command):
 
 
 def test_freeing_on_a_silent_board_takes_one_time_out(tmp_path):
-    from tvm_detops.bench.capture import workloads
     from tvm_detops.remote.board import Board
+    from tvm_detops.workloads.arguments import workloads
 
     small = next(one for one in read_manifest(bundle(HOST, "nms")).variants if one.name == "nms.small")
     with process("-m", "tvm_detops", "serve", "--port", 0) as started:

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 from numpy.random import Generator
 
 import tvm_detops
-from tvm_detops.bench.calls import boxes, pipelines, priors, ssd, two_stage, yolo
-from tvm_detops.bench.calls.call import Call
-from tvm_detops.bench.calls.pipelines import Heads
 from tvm_detops.bench.measure import time_in_turn, wall_seconds
 from tvm_detops.bench.rows import cliffs
 from tvm_detops.bench.rows.shared import seeded
+from tvm_detops.workloads import boxes, pipelines, priors, ssd, two_stage, yolo
+from tvm_detops.workloads.pipelines import Heads
+from tvm_detops.workloads.request import Request
 
 
 class Growth(NamedTuple):
@@ -31,24 +31,24 @@ class Growth(NamedTuple):
     n_log_n: float
 
 
-def _nms(count: int, side: float, per_object: int, rng: Generator, scale: int) -> Call:
+def _nms(count: int, side: float, per_object: int, rng: Generator, scale: int) -> Request:
     return boxes.nms(rng, count * scale, side * scale**0.5, per_object)
 
 
-def _cliff(name: str, rng: Generator, scale: int) -> Call:
+def _cliff(name: str, rng: Generator, scale: int) -> Request:
     *tensors, iou = cliffs.scene(rng, name, cliffs.COUNT * scale)
-    return Call(tvm_detops.nms, tensors, {"iou_threshold": iou})
+    return Request(tvm_detops.nms, tensors, {"iou_threshold": iou})
 
 
-def _multiclass(threshold: float, rng: Generator, scale: int) -> Call:
+def _multiclass(threshold: float, rng: Generator, scale: int) -> Request:
     return boxes.multiclass_nms(rng, 8400 * scale, 80, threshold)
 
 
-def _yolo_box(threshold: float, rng: Generator, scale: int) -> Call:
+def _yolo_box(threshold: float, rng: Generator, scale: int) -> Request:
     return yolo.yolo_box(rng, 3, 80, (52, 52 * scale), threshold, False)
 
 
-def _pipeline(make: Callable[..., Call], heads: Heads, rng: Generator, scale: int, **options: Any) -> Call:
+def _pipeline(make: Callable[..., Request], heads: Heads, rng: Generator, scale: int, **options: Any) -> Request:
     return make(rng, heads._replace(anchors=heads.anchors * scale, objects=heads.objects * scale), **options)
 
 
@@ -59,7 +59,7 @@ def _layers(layers: ssd.Layers, scale: int) -> ssd.Layers:
 
 _YOLOV8 = partial(_pipeline, pipelines.decoded, Heads(8400, 80))
 # By name: the smaller input's size, and the call at a scale. Boxes keep their density.
-CALLS: dict[str, tuple[int, Callable[[Generator, int], Call]]] = {
+CALLS: dict[str, tuple[int, Callable[[Generator, int], Request]]] = {
     **{f"nms {count:,}": (count, partial(_nms, count, 1333, 15)) for count in (100, 1000, 6000, 30_000)},
     "nms 300,000": (300_000, partial(_nms, 300_000, 4200, 15)),
     "nms 10,000 sparse": (10_000, partial(_nms, 10_000, 20_000, 1)),

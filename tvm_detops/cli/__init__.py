@@ -16,7 +16,7 @@ from tvm_detops.cli.package import package
 from tvm_detops.cli.serve import serve
 from tvm_detops.cli.targets import targets
 from tvm_detops.cli.tune import tune
-from tvm_detops.spec import places
+from tvm_detops.runtime import places
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.version import __version__
 

@@ -15,8 +15,8 @@ from tvm_detops.bench.rows import GPU_ROWS, ROWS, Row
 from tvm_detops.bench.start_up import start_up_milliseconds
 from tvm_detops.cli.boards import BoardOptions, board_options
 from tvm_detops.cli.shared import FILE, is_given, logs_option, out_option, print_table
+from tvm_detops.runtime import host
 from tvm_detops.runtime.bundles import find_or_build_bundle
-from tvm_detops.spec import host
 from tvm_detops.spec.cards import card
 from tvm_detops.spec.errors import DetopsError, suggestion
 from tvm_detops.spec.targets import load_cpu_target

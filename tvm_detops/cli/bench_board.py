@@ -5,7 +5,6 @@ from pathlib import Path
 
 import click
 
-from tvm_detops.bench.capture import record
 from tvm_detops.bench.rows import Row
 from tvm_detops.cli.boards import BoardOptions
 from tvm_detops.cli.shared import open_bundle, own_logs
@@ -16,6 +15,7 @@ from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.targets import Target
 from tvm_detops.spec.variants import best_variant
+from tvm_detops.workloads.arguments import record
 
 
 def bench_on_board(

@@ -113,7 +113,7 @@ def _deploy_to(board: "Board", bundle: Path, host_bundle: Path) -> None:
 
 def _workloads(variant: Variant) -> Sequence[Workload]:
     """An ordinary one, and one with ties, NaN and infinities."""
-    from tvm_detops.bench.capture import workloads
+    from tvm_detops.workloads.arguments import workloads
 
     made = workloads(variant, CHECK_INPUTS)
     return [made[0], next(one for one in made if not one.is_timed)]

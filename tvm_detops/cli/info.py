@@ -11,10 +11,10 @@ from tvm_detops import Nms, load_pipeline
 from tvm_detops.cli.shared import print_table
 from tvm_detops.compiler.logs import Logs
 from tvm_detops.ops import paddle
+from tvm_detops.runtime import host, places
 from tvm_detops.runtime.bundles import cached_bundle, find_bundle, given_bundles
 from tvm_detops.runtime.kernel import Choice
 from tvm_detops.runtime.tensors import Shape
-from tvm_detops.spec import host, places
 from tvm_detops.spec.cards import Card, card
 from tvm_detops.spec.errors import DetopsError, suggestion
 from tvm_detops.spec.registry import KERNELS

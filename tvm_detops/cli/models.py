@@ -18,9 +18,9 @@ from tvm_detops.pipelines import load_pipeline
 from tvm_detops.pipelines._archives import read_heads
 from tvm_detops.pipelines._fixed_call import fixed_call, usual_heads
 from tvm_detops.pipelines._pipeline import Pipeline
-from tvm_detops.spec import places
+from tvm_detops.runtime import places
+from tvm_detops.runtime.files import publish
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.files import publish
 from tvm_detops.spec.fixed_call import FixedCall, Head
 from tvm_detops.spec.variants import Variant, exact
 

@@ -13,7 +13,7 @@ import click
 from tvm_detops.cli.boards import BoardOptions, board_options
 from tvm_detops.cli.shared import FILE, logs_option, pipeline_option, print_table, wanted_variants
 from tvm_detops.compiler.logs import prune
-from tvm_detops.spec import host
+from tvm_detops.runtime import host
 from tvm_detops.spec.cards import card
 from tvm_detops.spec.errors import DetopsError, suggestion
 from tvm_detops.spec.targets import AnyTarget, GpuTarget, load_target
@@ -61,8 +61,8 @@ def tune(
         raise DetopsError(f"{target.name} cannot be tuned on this machine: {target.obstacle}; name a board with --rpc")
     if missing := [name for name in ("xgboost", "cloudpickle", "psutil") if not util.find_spec(name)]:
         raise DetopsError(f"tuning needs {', '.join(missing)}: install the `tune` extra")
-    from tvm_detops.bench.capture import gpu_workloads, workloads
     from tvm_detops.compiler.tuning.tuner import import_sweep, open_tuner
+    from tvm_detops.workloads.arguments import gpu_workloads, workloads
 
     if sweep:
         imported = import_sweep(sweep, target, logs, fresh)

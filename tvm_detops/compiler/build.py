@@ -20,8 +20,8 @@ from msgspec.structs import replace
 
 from tvm_detops.compiler.link import Linker, find_linker, link
 from tvm_detops.compiler.logs import Logs, Setting
+from tvm_detops.runtime import places
 from tvm_detops.schedules.spaces import Knobs
-from tvm_detops.spec import places
 from tvm_detops.spec.errors import DetopsError, NewerFormatError
 from tvm_detops.spec.manifest import (
     FORMAT_VERSION,

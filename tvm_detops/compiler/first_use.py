@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from tvm_detops.compiler.build import Builder
-from tvm_detops.spec import places
+from tvm_detops.runtime import places
 from tvm_detops.spec.cards import Card
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.registry import KERNELS

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from tvm_detops.compiler.nvcc import find_nvcc
 from tvm_detops.compiler.symbols import check_symbols
-from tvm_detops.spec import places
+from tvm_detops.runtime import places
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.targets import AnyTarget, GpuTarget
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from tvm_detops.runtime.files import publish
 from tvm_detops.schedules.spaces import Knobs, default_knobs, fits, search_space
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.files import publish
 from tvm_detops.spec.targets import AnyTarget, load_target
 from tvm_detops.spec.variants import Variant
 

@@ -8,8 +8,8 @@ import msgspec
 
 from tvm_detops.compiler.build import PARTS, Builder, locked
 from tvm_detops.compiler.moves import followed
-from tvm_detops.spec import places
-from tvm_detops.spec.files import publish
+from tvm_detops.runtime import places
+from tvm_detops.runtime.files import publish
 from tvm_detops.spec.targets import AnyTarget
 
 RECORD = "logs.json"

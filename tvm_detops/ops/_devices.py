@@ -6,10 +6,10 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from tvm_detops.ops._stored import unwrapped
+from tvm_detops.runtime.forks import delaying_forks
 from tvm_detops.runtime.gpu.arrays import GpuArray
 from tvm_detops.runtime.gpu.libraries import Gpu, gpu_holding
 from tvm_detops.runtime.tensors import INT32, INT64, Array, Tensor, as_integers
-from tvm_detops.spec.forks import delaying_forks
 
 
 def gpu_of(**tensors: Tensor) -> Gpu | None:

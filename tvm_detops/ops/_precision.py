@@ -7,6 +7,7 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._stored import Quantized
+from tvm_detops.runtime.forks import delaying_forks
 from tvm_detops.runtime.gpu.arrays import GpuArray
 from tvm_detops.runtime.tensors import (
     FLOAT32,
@@ -19,7 +20,6 @@ from tvm_detops.runtime.tensors import (
     contiguous,
     is_wide,
 )
-from tvm_detops.spec.forks import delaying_forks
 from tvm_detops.spec.signature import Precision
 
 IOU_ERROR = 2.0**-19  # twice the relative error of a float32 IoU, of `held_boxes`

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tvm_detops.spec.lazy import lazy_names
+from tvm_detops.runtime.lazy import lazy_names
 
 if TYPE_CHECKING:
     from tvm_detops.pipelines._anchor_free import DflPipeline, YoloxPipeline

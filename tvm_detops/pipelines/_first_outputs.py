@@ -10,10 +10,10 @@ from tvm_detops.ops._stored import Quantized, unwrapped
 from tvm_detops.pipelines._geometry import Geometry
 from tvm_detops.pipelines._reading import Reader
 from tvm_detops.pipelines._runs import MisfitError
+from tvm_detops.runtime.forks import delaying_forks
 from tvm_detops.runtime.gpu.libraries import gpu_holding
 from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.tensors import Shape, Tensor, as_array
-from tvm_detops.spec.forks import delaying_forks
 
 if TYPE_CHECKING:
     from collections.abc import Iterator

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from tvm_detops.spec import host
-from tvm_detops.spec.cpu_features import arm_features
+from tvm_detops.runtime import host
+from tvm_detops.runtime.cpu_features import arm_features
 from tvm_detops.spec.targets import Target
 
 

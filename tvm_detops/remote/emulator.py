@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tvm_detops.remote.addresses import Address
 from tvm_detops.remote.programs import SERVER, server_folder
-from tvm_detops.spec import places
+from tvm_detops.runtime import places
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.targets import Target
 

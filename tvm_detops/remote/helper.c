@@ -24,7 +24,7 @@
 static char root[PATH_MAX], staged_name[] = PREFIX "XXXXXX";
 static int root_fd = -1, staged_fd = -1;
 
-// The same rule as the loader's, in spec/places.py.
+// The same rule as the loader's, in runtime/places.py.
 static void find_root(void) {
   const char *named = getenv("DETOPS_DEPLOYED"), *data = getenv("XDG_DATA_HOME"), *home = getenv("HOME");
   if (named && *named) {

@@ -16,7 +16,7 @@ from tvm.rpc import server
 
 from tvm_detops.remote.addresses import Address, Route
 from tvm_detops.remote.tracker import board_keys
-from tvm_detops.spec import places
+from tvm_detops.runtime import places
 from tvm_detops.spec.errors import DetopsError
 
 GREETING_SECONDS, IDLE_SECONDS, LONGEST_KEY = 10, 30, 1024

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tvm_detops.spec import host, places
+from tvm_detops.runtime import host, places
 from tvm_detops.spec.cards import Card
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.manifest import MANIFEST, BuiltVariant, Manifest, read_manifest

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tvm_detops.runtime.bundles import find_bundle, find_or_build_bundle
+from tvm_detops.runtime.forks import delaying_forks
 from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.threads import get_threads, run_parts
 from tvm_detops.spec.cards import Card
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.forks import delaying_forks
 from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.signature import SPLIT

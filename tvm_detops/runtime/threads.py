@@ -9,9 +9,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 
-from tvm_detops.spec import places
+from tvm_detops.runtime import places
+from tvm_detops.runtime.quota import usable_cpus
 from tvm_detops.spec.limits import MAX_PARTS
-from tvm_detops.spec.quota import usable_cpus
 
 MOST_BY_DEFAULT = 8
 # How long a caller polls for parts that are still running. They end at about the same time, and waking it is slow.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tvm_detops.spec.forks import delaying_forks
+from tvm_detops.runtime.forks import delaying_forks
 
 
 class DetopsError(RuntimeError):

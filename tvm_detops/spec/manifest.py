@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import msgspec
 
+from tvm_detops.runtime.files import publish
 from tvm_detops.spec.cards import CudaCode
 from tvm_detops.spec.errors import DetopsError, NewerFormatError
-from tvm_detops.spec.files import publish
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.variants import Variant
 

@@ -7,9 +7,10 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 import msgspec
 
-from tvm_detops.spec import cards, host, places
+from tvm_detops.runtime import host, places
+from tvm_detops.runtime.files import read_toml
+from tvm_detops.spec import cards
 from tvm_detops.spec.errors import DetopsError, suggestion
-from tvm_detops.spec.files import read_toml
 
 FORMAT_VERSION = 1
 # For each architecture: its schedules, its usual LLVM triple, and the widths of its vectors.

@@ -1,7 +1,7 @@
 """Inputs on which a peer would take minutes."""
 
 from tvm_detops.bench.measure import NotRunError
-from tvm_detops.spec.scenes import Floats
+from tvm_detops.workloads.scenes import Floats
 
 
 def only_up_to(most: int, boxes: Floats) -> None:

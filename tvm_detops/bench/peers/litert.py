@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tvm_detops.bench.calls.call import Call
 from tvm_detops.bench.measure import Contender
+from tvm_detops.workloads.request import Request
 
 INPUTS, OUTPUTS = [0, 1, 2], [3, 4, 5, 6]
 
@@ -14,7 +14,7 @@ def _stored_values(tensor: Any) -> Any:
     return tensor if isinstance(tensor, np.ndarray) else tensor.data
 
 
-def _model(call: Call) -> bytes:
+def _model(call: Request) -> bytes:
     import flatbuffers
     from ai_edge_litert import schema_py_generated as schema
     from flatbuffers import flexbuffers
@@ -43,7 +43,7 @@ def _model(call: Call) -> bytes:
     return bytes(builder.Output())
 
 
-def detection_postprocess(call: Call) -> Contender:
+def detection_postprocess(call: Request) -> Contender:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES  # no delegate has this operator

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 import tvm_detops as detops
-from tvm_detops.bench.calls.call import Call
+from tvm_detops.workloads.request import Request
 
 # Boxes as (left, top, width, height), scores and classes, in order of anchor and then class.
 Candidates: TypeAlias = tuple[Any, Any, Any]
@@ -171,7 +171,7 @@ def _ssd(pipeline: detops.SsdPipeline, tensors: list[Any]) -> Callable[[], Candi
     return candidates
 
 
-def detector(call: Call, suppress: Callable[[Any, Any, Any], Any]) -> Callable[[], list[Any]]:
+def detector(call: Request, suppress: Callable[[Any, Any, Any], Any]) -> Callable[[], list[Any]]:
     """Gives corners, scores and classes. `suppress` takes the candidates and returns those to keep, best first."""
     pipeline: Any = call.operator
     families: dict[type, Callable[[Any, list[Any]], Callable[[], Candidates]]] = {

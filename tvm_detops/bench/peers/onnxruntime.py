@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tvm_detops.bench.calls.call import Call
 from tvm_detops.bench.measure import Contender
 from tvm_detops.bench.peers import numpy_heads
 from tvm_detops.bench.peers.limits import only_up_to
 from tvm_detops.bench.peers.telemetry import switch_off_telemetry
-from tvm_detops.spec.scenes import Floats
+from tvm_detops.workloads.request import Request
+from tvm_detops.workloads.scenes import Floats
 
 
 def _session(kind: str, types: dict[str, tuple[Any, Any]], constants: Sequence[Any], attributes: dict[str, Any]) -> Any:
@@ -39,7 +39,7 @@ def _node(kind: str, tensors: Sequence[Any], constants: Sequence[Any], attribute
     return Contender(lambda: session.run(["output"], feed), lambda outputs: outputs[0])
 
 
-def non_max_suppression(call: Call) -> Contender:
+def non_max_suppression(call: Request) -> Contender:
     boxes, scores, most, *thresholds = call.tensors
     constants = np.array([most], np.int64), *np.array(thresholds, np.float32)[:, None]
     return _node("NonMaxSuppression", [boxes, scores], constants, call.attributes)
@@ -47,15 +47,15 @@ def non_max_suppression(call: Call) -> Contender:
 
 def nms(boxes: Floats, scores: Floats, iou: float) -> Contender:
     only_up_to(30_000, boxes)
-    call = Call("onnx.non_max_suppression", [boxes[None], scores[None, None], len(boxes), iou], {})
+    call = Request("onnx.non_max_suppression", [boxes[None], scores[None, None], len(boxes), iou], {})
     return non_max_suppression(call).then(lambda kept: kept[:, 2])
 
 
-def roi_align(call: Call) -> Contender:
+def roi_align(call: Request) -> Contender:
     return _node("RoiAlign", call.tensors, [], call.attributes)
 
 
-def pipeline(call: Call) -> Contender:
+def pipeline(call: Request) -> Contender:
     """Its NMS knows no best class, so NumPy finds those candidates first."""
     settings: Any = call.operator
     if settings.multi_label:
@@ -79,7 +79,7 @@ def _all_classes(settings: Any, output: Floats) -> Contender:
     """On a decoded [1, 4 + classes, boxes] in pixels, whose boxes are transposed beforehand."""
     all_boxes, all_scores = np.ascontiguousarray(output[:, :4].mT), output[:, 4:]
     tensors = [all_boxes, all_scores, settings.max_detections, settings.iou_threshold, settings.score_threshold]
-    suppress = non_max_suppression(Call("onnx.non_max_suppression", tensors, {"center_point_box": 1})).call
+    suppress = non_max_suppression(Request("onnx.non_max_suppression", tensors, {"center_point_box": 1})).call
 
     def detect() -> list[Any]:
         _, classes, anchors = suppress()[0].T

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from tvm_detops.bench.calls.call import Call
 from tvm_detops.bench.measure import Contender
 from tvm_detops.bench.peers import numpy_heads
 from tvm_detops.bench.peers.limits import only_up_to
-from tvm_detops.spec.scenes import Floats
+from tvm_detops.workloads.request import Request
+from tvm_detops.workloads.scenes import Floats
 
 MOST_BATCHED = 400  # NMSBoxesBatched compares boxes of different classes too, so many are better split by class
 
@@ -30,14 +30,14 @@ def nms(boxes: Floats, scores: Floats, iou: float) -> Contender:
     return Contender(lambda: dnn.NMSBoxes(rectangles, scores, 0.0, iou), np.ravel)
 
 
-def batched_nms(call: Call) -> Contender:
+def batched_nms(call: Request) -> Contender:
     (boxes, scores, classes), iou = call.tensors, call.attributes["iou_threshold"]
     # It keeps classes apart by shifting their boxes, which fails for negative coordinates.
     dnn, rectangles, labels = _opencv().dnn, _rectangles(boxes - np.float64(boxes.min())), classes.astype(np.int32)
     return Contender(lambda: dnn.NMSBoxesBatched(rectangles, scores, labels, 0.0, iou), np.ravel)
 
 
-def box_iou(call: Call) -> Contender:
+def box_iou(call: Request) -> Contender:
     first, second = call.tensors
 
     def overlaps() -> Any:
@@ -49,7 +49,7 @@ def box_iou(call: Call) -> Contender:
     return Contender(overlaps)
 
 
-def pipeline(call: Call) -> Contender:
+def pipeline(call: Request) -> Contender:
     """NumPy finds the candidates, and OpenCV suppresses them by class."""
     settings: Any = call.operator
     dnn, iou = _opencv().dnn, settings.iou_threshold

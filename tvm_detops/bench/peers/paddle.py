@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tvm_detops.bench.calls.call import Call
 from tvm_detops.bench.compare import as_arrays
 from tvm_detops.bench.measure import Contender
 from tvm_detops.bench.peers.limits import only_up_to
-from tvm_detops.spec.scenes import Floats
+from tvm_detops.workloads.request import Request
+from tvm_detops.workloads.scenes import Floats
 
 
 def _paddle() -> Any:
@@ -38,7 +38,7 @@ def operator(name: str, tensors: list[Any], attributes: dict[str, Any]) -> Conte
     return _prepare(getattr(_paddle().vision.ops, name), *tensors, **attributes)
 
 
-def same_call(call: Call) -> Contender:
+def same_call(call: Request) -> Contender:
     return operator(str(call.operator).removeprefix("paddle."), call.tensors, call.attributes)
 
 
@@ -50,16 +50,16 @@ def nms(boxes: Floats, scores: Floats, iou: float) -> Contender:
 # The rest have no public wrapper.
 
 
-def multiclass_nms(call: Call) -> Contender:
+def multiclass_nms(call: Request) -> Contender:
     given, tensors = call.attributes, [*call.tensors, None][:3]
     limits = [given[name] for name in ("score_threshold", "nms_top_k", "keep_top_k", "nms_threshold")]
     normalized, eta = True, 1.0
     return _prepare(_paddle()._C_ops.multiclass_nms3, *tensors, *limits, normalized, eta, given["background_label"])
 
 
-def collect_fpn_proposals(call: Call) -> Contender:
+def collect_fpn_proposals(call: Request) -> Contender:
     return _prepare(_paddle()._C_ops.collect_fpn_proposals, *call.tensors, call.attributes["post_nms_top_n"])
 
 
-def anchor_generator(call: Call) -> Contender:
+def anchor_generator(call: Request) -> Contender:
     return _prepare(_paddle()._legacy_C_ops.anchor_generator, *call.tensors, *chain(*call.attributes.items()))

@@ -6,7 +6,7 @@ import numpy as np
 
 from tvm_detops.bench.measure import Contender
 from tvm_detops.bench.peers.limits import only_up_to
-from tvm_detops.spec.scenes import Floats
+from tvm_detops.workloads.scenes import Floats
 
 
 def nms(boxes: Floats, scores: Floats, iou: float) -> Contender:

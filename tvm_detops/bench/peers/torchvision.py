@@ -1,12 +1,12 @@
 """torchvision. It is not in the `bench` extra, since torch is so large."""
 
-from tvm_detops.bench.calls.call import Call
 from tvm_detops.bench.measure import Contender
 from tvm_detops.bench.peers.limits import only_up_to
-from tvm_detops.spec.scenes import Floats
+from tvm_detops.workloads.request import Request
+from tvm_detops.workloads.scenes import Floats
 
 
-def same_call(call: Call) -> Contender:
+def same_call(call: Request) -> Contender:
     import torch
     import torchvision
 
@@ -18,4 +18,4 @@ def same_call(call: Call) -> Contender:
 
 def nms(boxes: Floats, scores: Floats, iou: float) -> Contender:
     only_up_to(10_000, boxes)
-    return same_call(Call("torchvision.nms", [boxes, scores], {"iou_threshold": iou}))
+    return same_call(Request("torchvision.nms", [boxes, scores], {"iou_threshold": iou}))

@@ -3,13 +3,13 @@
 from functools import partial
 
 from tvm_detops import nms as plain_nms
-from tvm_detops.bench.calls import boxes as calls
-from tvm_detops.bench.calls.call import Call
 from tvm_detops.bench.compare import arrays_differ, detections_differ, indices_differ
 from tvm_detops.bench.measure import Contender, Race
 from tvm_detops.bench.peers import onnxruntime, opencv, openvino, paddle, topi, torchvision
 from tvm_detops.bench.rows.shared import Peers, dense_race, paddle_race, read_once, seeded
-from tvm_detops.spec.scenes import Floats, labels_by_place
+from tvm_detops.workloads import boxes as calls
+from tvm_detops.workloads.request import Request
+from tvm_detops.workloads.scenes import Floats, labels_by_place
 
 
 def _nms_peers(boxes: Floats, scores: Floats, iou: float = 0.5) -> Peers:
@@ -43,7 +43,7 @@ def map_nms() -> Race:
 
 def paddle_nms() -> Race:
     boxes, scores = calls.nms(seeded(), 1000).tensors
-    call = Call("paddle.nms", [boxes], {"iou_threshold": 0.5, "scores": scores})
+    call = Request("paddle.nms", [boxes], {"iou_threshold": 0.5, "scores": scores})
     return Race(Contender(call.bind()), _nms_peers(boxes, scores), indices_differ)
 
 
@@ -55,7 +55,7 @@ def torchvision_nms() -> Race:
 def batched_nms() -> Race:
     boxes, scores = calls.nms(seeded(), 3000).tensors
     classes, iou = labels_by_place(boxes, 20), {"iou_threshold": 0.5}
-    call = Call("torchvision.batched_nms", [boxes, scores, classes], iou)
+    call = Request("torchvision.batched_nms", [boxes, scores, classes], iou)
     by_category = iou | {"scores": scores, "category_idxs": classes, "categories": list(range(20))}
     peers: Peers = {
         "torchvision": partial(torchvision.same_call, call),
@@ -65,11 +65,11 @@ def batched_nms() -> Race:
     return Race(Contender(call.bind()), peers, indices_differ)
 
 
-def multiclass_peers(call: Call) -> Peers:
+def multiclass_peers(call: Request) -> Peers:
     return {"OpenVINO": partial(openvino.multiclass_nms, call), "Paddle": partial(paddle.multiclass_nms, call)}
 
 
-def _scan_race(call: Call, peers: Peers) -> Race:
+def _scan_race(call: Request, peers: Peers) -> Race:
     return Race(Contender(call.bind()), peers, detections_differ, read_once(call.tensors[1]))
 
 

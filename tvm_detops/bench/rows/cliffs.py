@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from tvm_detops.bench.calls import pipelines as pipeline_calls
-from tvm_detops.bench.calls import yolo as yolo_calls
-from tvm_detops.bench.calls.pipelines import Heads
 from tvm_detops.bench.measure import Race
 from tvm_detops.bench.rows import boxes, pipelines, two_stage
 from tvm_detops.bench.rows.shared import paddle_race, seeded
-from tvm_detops.spec import scenes
-from tvm_detops.spec.scenes import Floats
+from tvm_detops.workloads import pipelines as pipeline_calls
+from tvm_detops.workloads import scenes
+from tvm_detops.workloads import yolo as yolo_calls
+from tvm_detops.workloads.pipelines import Heads
+from tvm_detops.workloads.scenes import Floats
 
 COUNT = 6000
 

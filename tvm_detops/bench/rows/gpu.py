@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 import tvm_detops
-from tvm_detops.bench.calls import boxes, pipelines, two_stage
-from tvm_detops.bench.calls.call import Call
 from tvm_detops.bench.compare import arrays_differ, indices_differ
 from tvm_detops.bench.measure import Contender, Race
 from tvm_detops.bench.rows.shared import on_sample, seeded
-from tvm_detops.spec.scenes import labels_by_place
+from tvm_detops.workloads import boxes, pipelines, two_stage
+from tvm_detops.workloads.request import Request
+from tvm_detops.workloads.scenes import labels_by_place
 
 
 def event_seconds(call: Callable[[], Any]) -> float:
@@ -28,20 +28,20 @@ def event_seconds(call: Callable[[], Any]) -> float:
     return float(start.elapsed_time(end)) / 1000
 
 
-def _sent(call: Call) -> Call:
+def _sent(call: Request) -> Request:
     import torch
 
     return call._replace(tensors=[torch.from_numpy(array).to("cuda") for array in call.tensors])
 
 
-def _torchvision(call: Call) -> Contender:
+def _torchvision(call: Request) -> Contender:
     import torchvision
 
     function = getattr(torchvision.ops, str(call.operator).removeprefix("torchvision."))
     return Contender(call._replace(operator=function).bind())
 
 
-def _race(call: Call, difference: Callable[[Any, Any], str | None]) -> Race:
+def _race(call: Request, difference: Callable[[Any, Any], str | None]) -> Race:
     call = _sent(call)
     return Race(Contender(call.bind()), {"torchvision": partial(_torchvision, call)}, difference, timer=event_seconds)
 
@@ -53,7 +53,7 @@ def nms(count: int) -> Race:
 def batched_nms() -> Race:
     corners, scores = boxes.nms(seeded(), 3000).tensors
     tensors = [corners, scores, labels_by_place(corners, 20)]
-    return _race(Call("torchvision.batched_nms", tensors, {"iou_threshold": 0.5}), indices_differ)
+    return _race(Request("torchvision.batched_nms", tensors, {"iou_threshold": 0.5}), indices_differ)
 
 
 def roi_align() -> Race:

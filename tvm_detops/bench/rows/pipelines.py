@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from tvm_detops import Quantized, YoloHead, YoloPipeline
-from tvm_detops.bench.calls import pipelines as calls
-from tvm_detops.bench.calls.call import Call
-from tvm_detops.bench.calls.pipelines import Heads
 from tvm_detops.bench.compare import arrays_differ
 from tvm_detops.bench.measure import Contender, Race
 from tvm_detops.bench.peers import onnxruntime, opencv
 from tvm_detops.bench.rows.shared import Peers, on_sample, read_once, seeded
+from tvm_detops.workloads import pipelines as calls
+from tvm_detops.workloads.pipelines import Heads
+from tvm_detops.workloads.request import Request
 
 # Smaller than usual where OpenCV's quadratic NMS would take seconds.
-CROWDS: dict[str, tuple[Callable[..., Call], Heads]] = {
+CROWDS: dict[str, tuple[Callable[..., Request], Heads]] = {
     "yolo_anchors": (calls.yolo, Heads(10_647, 80)),
     "yolo_decoded": (calls.decoded, Heads(8400, 80)),
     "yolo_dfl": (calls.dfl, Heads(8400, 80)),
@@ -25,7 +25,7 @@ CROWDS: dict[str, tuple[Callable[..., Call], Heads]] = {
 }
 
 
-def race(call: Call, note: str = "") -> Race:
+def race(call: Request, note: str = "") -> Race:
     ours = Contender(call.bind(), lambda found: [found[0].boxes, found[0].scores, found[0].classes])
     return Race(ours, {"NumPy + cv2": partial(opencv.pipeline, call)}, arrays_differ, note=note)
 
@@ -33,17 +33,17 @@ def race(call: Call, note: str = "") -> Race:
 def yolov3_deploy() -> Race:
     heads = [YoloHead(32, [(115, 73), (119, 199), (242, 238)]), YoloHead(16, [(12, 18), (37, 49), (52, 132)])]
     pipeline = YoloPipeline(heads=heads, num_classes=80, input_size=(320, 320), max_detections=100, multi_label=True)
-    return race(*on_sample("yolo_fastest_xl", Call(pipeline, calls.yolo_heads(seeded(), pipeline, 5), {})))
+    return race(*on_sample("yolo_fastest_xl", Request(pipeline, calls.yolo_heads(seeded(), pipeline, 5), {})))
 
 
-def _read_scores(call: Call) -> Callable[[], Any]:
+def _read_scores(call: Request) -> Callable[[], Any]:
     """Of 80 classes that end each head's channels. NumPy reads float16 at the memory's speed only as integers."""
     planes = [(tensor.data if isinstance(tensor, Quantized) else tensor)[0, -80:] for tensor in call.tensors]
     reads = [read_once(one.view(np.uint16) if one.dtype == np.float16 else one) for one in planes]
     return lambda: [read() for read in reads]
 
 
-def _yolov8(sample: str, generated: Call) -> Race:
+def _yolov8(sample: str, generated: Request) -> Race:
     call, note = on_sample(sample, generated)
     plain = race(call, note)
     peers: Peers = plain.peers | {"ONNX Runtime": partial(onnxruntime.pipeline, call)}

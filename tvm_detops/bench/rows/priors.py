@@ -4,12 +4,12 @@ from functools import partial
 
 import numpy as np
 
-from tvm_detops.bench.calls import priors as calls
-from tvm_detops.bench.calls.call import Call
 from tvm_detops.bench.compare import as_arrays
 from tvm_detops.bench.measure import Race
 from tvm_detops.bench.peers import openvino, paddle
 from tvm_detops.bench.rows.shared import Peers, answered_as, dense_race, paddle_race
+from tvm_detops.workloads import priors as calls
+from tvm_detops.workloads.request import Request
 
 SSD_LAYER = 38, (2.0, 3.0)  # 38 x 38 x 6
 
@@ -18,7 +18,7 @@ def paddle_prior_box() -> Race:
     return paddle_race(calls.paddle_prior_box(*SSD_LAYER))
 
 
-def _in_caffes_order(call: Call, shape: tuple[int, ...]) -> Race:
+def _in_caffes_order(call: Request, shape: tuple[int, ...]) -> Race:
     peers: Peers = {
         "OpenVINO": partial(openvino.prior_box, calls.caffe_prior_box(*SSD_LAYER)),
         "Paddle": partial(paddle.same_call, calls.paddle_prior_box(*SSD_LAYER).but(min_max_aspect_ratios_order=True)),

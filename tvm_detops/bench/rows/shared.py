@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tvm_detops import Quantized
-from tvm_detops.bench.calls.call import Call
 from tvm_detops.bench.compare import arrays_differ, as_arrays
 from tvm_detops.bench.measure import Contender, Race
 from tvm_detops.bench.peers import paddle
-from tvm_detops.spec import places
+from tvm_detops.runtime import places
+from tvm_detops.workloads.request import Request
 
 SEED = 2026  # tuning uses other seeds
 GENERATED = "on a generated scene, since DETOPS_TEST_DATA is not set"
@@ -30,7 +30,7 @@ def sample_folder(name: str) -> Path | None:
     return Path(data, "samples", name) if data else None
 
 
-def on_sample(name: str, generated: Call) -> tuple[Call, str]:
+def on_sample(name: str, generated: Request) -> tuple[Request, str]:
     """The same pipeline on the real heads if they are at hand, and the row's note."""
     folder = sample_folder(name)
     if not folder:
@@ -48,7 +48,7 @@ def read_once(scores: Any) -> Callable[[], Any]:
     return partial(np.maximum.reduce, scores.ravel())
 
 
-def write_once(call: Call) -> Callable[[], Any]:
+def write_once(call: Request) -> Callable[[], Any]:
     as_bytes: list[Any] = [output.copy().view(np.uint8) for output in as_arrays(call.bind()())]
     return lambda: [output.fill(0) for output in as_bytes]
 
@@ -62,10 +62,10 @@ def answered_as(answer: Callable[[Any], Any], peers: Peers) -> Peers:
     return {name: partial(prepare, peer) for name, peer in peers.items()}
 
 
-def dense_race(call: Call, peers: Peers) -> Race:
+def dense_race(call: Request, peers: Peers) -> Race:
     """For an operator whose floor is one write of its outputs."""
     return Race(Contender(call.bind()), peers, arrays_differ, write_once(call))
 
 
-def paddle_race(call: Call) -> Race:
+def paddle_race(call: Request) -> Race:
     return dense_race(call, {"Paddle": partial(paddle.same_call, call)})

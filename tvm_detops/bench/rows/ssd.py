@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 import tvm_detops
-from tvm_detops.bench.calls import ssd as calls
-from tvm_detops.bench.calls.call import Call
 from tvm_detops.bench.compare import arrays_differ, detections_differ
 from tvm_detops.bench.measure import Contender, Race
 from tvm_detops.bench.peers import litert, openvino
 from tvm_detops.bench.rows.shared import GENERATED, Peers, answered_as, read_once, sample_folder, seeded
+from tvm_detops.workloads import ssd as calls
+from tvm_detops.workloads.request import Request
 
 
 def detection_output() -> Race:
@@ -25,7 +25,7 @@ def detection_output() -> Race:
     return Race(Contender(call.bind(), without_image), peers, detections_differ, read_once(call.tensors[1]))
 
 
-def _sample_call(folder: Path, case: str) -> Call:
+def _sample_call(folder: Path, case: str) -> Request:
     meta = json.loads((folder / "meta.json").read_text(encoding="utf-8"))
     with np.load(folder / "inputs.npz") as archive:
         tensors = [
@@ -33,7 +33,7 @@ def _sample_call(folder: Path, case: str) -> Call:
             for name in ("box_encodings", "class_scores", "anchors")
         ]
     options = {name: value for name, value in meta["cases"][case].items() if not name.startswith("_")}
-    return Call("tflite.detection_postprocess", tensors, options)
+    return Request("tflite.detection_postprocess", tensors, options)
 
 
 def _used_rows(outputs: Any) -> list[Any]:
@@ -42,7 +42,7 @@ def _used_rows(outputs: Any) -> list[Any]:
     return [column[0, : int(count[0])] for column in columns]
 
 
-def _litert(call: Call) -> Peers:
+def _litert(call: Request) -> Peers:
     return answered_as(_used_rows, {"LiteRT": partial(litert.detection_postprocess, call)})
 
 

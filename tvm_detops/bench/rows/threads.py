@@ -8,22 +8,22 @@ from typing import Any
 from numpy.random import Generator
 
 import tvm_detops
-from tvm_detops.bench.calls import boxes, pipelines, two_stage, yolo
-from tvm_detops.bench.calls.call import Call
-from tvm_detops.bench.calls.pipelines import Heads
 from tvm_detops.bench.compare import arrays_differ
 from tvm_detops.bench.measure import Contender, Race
 from tvm_detops.bench.rows.shared import seeded
+from tvm_detops.workloads import boxes, pipelines, two_stage, yolo
+from tvm_detops.workloads.pipelines import Heads
+from tvm_detops.workloads.request import Request
 
 EVALUATE: dict[str, Any] = {"score_threshold": 0.0001, "iou_threshold": 0.7, "multi_label": True}
 
 
-def _proposals(images: int, rng: Generator) -> Call:
+def _proposals(images: int, rng: Generator) -> Request:
     return two_stage.generate_proposals(rng, (50, 84), 6000, 1000).batch_of(images)
 
 
 # Each with whether its work is arithmetic, and not reading or writing memory.
-CALLS: dict[str, tuple[Callable[[Generator], Call], bool]] = {
+CALLS: dict[str, tuple[Callable[[Generator], Request], bool]] = {
     "roi_align": (lambda rng: two_stage.roi_align(rng, (256, 50, 84), 300, 7, 2), True),
     "yolo_box 0 at 80 x 80": (lambda rng: yolo.yolo_box(rng, 3, 80, (80, 80), 0.0, False), True),
     **{f"generate_proposals batch {images}": (partial(_proposals, images), True) for images in (8, 32)},
@@ -41,7 +41,7 @@ def _on_threads(count: int, call: Callable[[], Any]) -> Any:
     return call()
 
 
-def race(make: Callable[[Generator], Call]) -> Race:
+def race(make: Callable[[Generator], Request]) -> Race:
     call = make(seeded())
     if is_pipeline := isinstance(call.operator, tvm_detops.Pipeline):
         call = call._replace(operator=replace(call.operator, padded=True))

@@ -5,21 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from tvm_detops.bench.calls import two_stage as calls
-from tvm_detops.bench.calls.boxes import multiclass_nms_per_class
-from tvm_detops.bench.calls.call import Call
 from tvm_detops.bench.compare import arrays_differ, detections_differ
 from tvm_detops.bench.measure import Contender, Race
 from tvm_detops.bench.peers import onnxruntime, openvino, paddle, torchvision
 from tvm_detops.bench.rows.boxes import multiclass_peers
 from tvm_detops.bench.rows.shared import Peers, answered_as, dense_race, paddle_race, read_once, seeded
+from tvm_detops.workloads import two_stage as calls
+from tvm_detops.workloads.boxes import multiclass_nms_per_class
+from tvm_detops.workloads.request import Request
 
 GRID = 50, 84
 # Libraries round a sample's position differently, and the features are noise, so that shows in full.
 _pooled_differ = partial(arrays_differ, slack=1e-5)
 
 
-def _proposal_peers(call: Call) -> Peers:
+def _proposal_peers(call: Request) -> Peers:
     return {"OpenVINO": partial(openvino.generate_proposals, call), "Paddle": partial(paddle.same_call, call)}
 
 
@@ -63,7 +63,7 @@ def collect_fpn_proposals() -> Race:
     return dense_race(call, {"Paddle": partial(paddle.collect_fpn_proposals, call)})
 
 
-def _pooling_peers(call: Call) -> Peers:
+def _pooling_peers(call: Request) -> Peers:
     return {
         "torchvision": partial(torchvision.same_call, calls.torchvision_roi_align(call)),
         "OpenVINO": partial(openvino.roi_align, call),

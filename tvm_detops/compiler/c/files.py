@@ -13,8 +13,8 @@ from tvm_detops.compiler.build import WORK_PREFIX, Builder, locked, object_file
 from tvm_detops.compiler.c.header import HEADER, library_header
 from tvm_detops.compiler.c.shim import EXPORTS, shim_source
 from tvm_detops.compiler.link import run_linker
-from tvm_detops.spec import places
-from tvm_detops.spec.files import publish
+from tvm_detops.runtime import places
+from tvm_detops.runtime.files import publish
 from tvm_detops.spec.manifest import CFile, has_checksum, read_manifest, write_manifest
 from tvm_detops.spec.variants import Variant
 

@@ -11,9 +11,9 @@ from tvm.s_tir import meta_schedule as ms
 
 from tvm_detops.compiler.logs import FORMAT_VERSION, MACHINE, RECORDS, WORKLOADS, read_origin, read_trials
 from tvm_detops.compiler.tuning.search import Search
+from tvm_detops.runtime.files import publish
 from tvm_detops.schedules.spaces import Knobs
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.files import publish
 
 
 class Database:

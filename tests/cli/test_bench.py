@@ -1,0 +1,122 @@
+"""The benchmark's method. No test judges a time."""
+
+import json
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from tvm_detops.bench.compare import arrays_differ, detections_differ
+from tvm_detops.bench.growth import measure_growth
+from tvm_detops.bench.measure import Contender, Race, run_race
+from tvm_detops.bench.rows import ROWS
+from tvm_detops.bench.rows.pipelines import CROWDS
+from tvm_detops.spec.variants import exact
+from tvm_detops.workloads.arguments import workloads
+
+
+def test_only_peers_that_agree_are_timed():
+    def missing():
+        raise ImportError
+
+    peers = {"right": lambda: Contender(lambda: 1), "wrong": lambda: Contender(lambda: 2), "absent": missing}
+    result = run_race(Race(Contender(lambda: 1), peers, lambda ours, theirs: "differs" if ours != theirs else None), 0)
+    assert (list(result.peers), result.disagreements, result.absent) == (
+        ["right"],
+        {"wrong": "differs"},
+        {"absent": "missing"},
+    )
+
+
+@pytest.mark.parametrize(
+    ("package", "switch", "off"),
+    [
+        ("onnxruntime", "os.environ['ORT_DISABLE_TELEMETRY']", "1"),
+        ("openvino", "sys.modules['openvino.tools.ovc']", "None"),
+    ],
+)
+def test_a_peers_telemetry_is_off_before_it_is_imported(package, switch, off, python, tmp_path):
+    """With a stand-in for the peer, so that a failure reports to nobody."""
+    (tmp_path / f"{package}.py").write_text(f"import os, sys; print({switch}); sys.exit()")
+    code = f"import numpy; from tvm_detops.bench.peers import {package} as peer\n"
+    code += "peer.nms(numpy.ones((1, 4), 'float32'), numpy.ones(1, 'float32'), 0.5)"
+    assert python(code, ORT_DISABLE_TELEMETRY=0) == off
+
+
+def test_comparisons_forgive_only_rounding_and_the_order_of_detections():
+    rows = np.array([[1, 0.9, 0, 0, 600, 600], [0, 0.002, 1, 1, 5, 5], [0, 0.001, 2, 2, 6, 6]], np.float32)
+    assert not detections_differ(rows, rows[::-1] * np.float32(1 + 1e-7))
+    assert arrays_differ(rows, rows[::-1])
+    assert detections_differ(rows, rows[:2])
+    assert detections_differ(rows, rows + np.array([0, 1e-4, 0, 0, 0, 0]))
+    assert arrays_differ(np.array([1_000_000]), np.array([1_000_001]))
+
+
+@pytest.mark.parametrize("row", [row for row in ROWS if "0,000" not in row.name], ids=lambda row: row.name)
+def test_installed_peers_agree_with_us(row, monkeypatch):
+    monkeypatch.setattr("tvm_detops.bench.measure.FEWEST_ROUNDS", 1)
+    result = run_race(row.prepare(), 0)
+    assert not result.disagreements
+    if not result.peers:
+        pytest.skip("none of this row's peers is installed")
+
+
+@pytest.mark.parametrize(
+    "row",
+    [row for row in ROWS if row.name.startswith(("tflite", "yolov3", "yolov8")) and row.group != "cliffs"],
+    ids=lambda row: row.name,
+)
+def test_a_row_says_when_its_sample_is_generated(row, test_data, monkeypatch):
+    assert "generated scene" in row.prepare().note
+    monkeypatch.setenv("DETOPS_TEST_DATA", str(test_data))
+    monkeypatch.setattr("tvm_detops.bench.measure.FEWEST_ROUNDS", 1)
+    result = run_race(row.prepare(), 0)
+    assert (result.note, result.disagreements) == ("", {})
+
+
+@pytest.mark.parametrize("scores", ["distinct", "equal"])
+@pytest.mark.parametrize("family", CROWDS)
+def test_in_a_crowd_every_score_passes(family, scores):
+    make, heads = CROWDS[family]
+    call = make(np.random.default_rng(0), heads._replace(anchors=63, crowd=scores))
+    [found] = replace(call.operator, multi_label=True, iou_threshold=1, max_detections=None)(*call.tensors)
+    assert len(found) == 63 * (heads.classes - (family == "ssd"))
+    assert (np.ptp(found.scores) == 0) == (scores == "equal")
+
+
+@pytest.mark.parametrize(("classes", "anchors"), [(1, 896), (80, 1500), (3, 1913)])
+@pytest.mark.parametrize("family", ["yolo", "decoded", "dfl", "ssd"])
+def test_a_models_own_variant_has_workloads(family, classes, anchors):
+    assert len(workloads(exact(f"{family}_pipeline_q8", "own", classes=classes, anchors=anchors), 1)) == 6
+
+
+def test_the_table_lines_up_and_a_row_may_have_no_target(command):
+    header, *rows = command("bench", "prior_box", "paddle density_prior_box", "--seconds", 0).splitlines()[1:4]
+    end = header.index("target") + len("target")
+    assert [row[:end].rpartition(" ")[2] for row in rows] == ["5x", "-"]
+    assert len(rows[1]) == end
+
+
+def test_the_json_and_the_chart_hold_what_was_measured(command, tmp_path):
+    command("bench", "nms 100", "nms 1,000", "--seconds", 0, "--json", "out/run.json", "--chart", "out/run.svg")
+    report, chart = json.loads((tmp_path / "out/run.json").read_text()), ElementTree.parse(tmp_path / "out/run.svg")
+    if not (rows := [row for row in report["rows"] if row["peers"]]):
+        pytest.skip("no peer is installed")
+    for row in rows:
+        assert row["ratio"] == min(one["minimum_us"] for one in row["peers"].values()) / row["ours"]["minimum_us"]
+        assert f"{row['name']}\n{row['ratio']:,.1f}x" in "\n".join(one.text for one in chart.iterfind("{*}text"))
+    assert report["geometric_mean"] == pytest.approx(np.sqrt(rows[0]["ratio"] * rows[1]["ratio"]))
+
+
+@pytest.mark.parametrize("name", ["nms 1,000", "multiclass_nms 0.01"])
+def test_memory_grows_no_faster_than_the_input(name):
+    assert 1 < measure_growth(name, 0).memory < 20
+
+
+def test_the_command(command):
+    assert [line.split()[0] for line in command("bench", "prior_box", "--seconds", 0).splitlines()[1:3]] == [
+        "row",
+        "prior_box",
+    ]
+    assert "did you mean 'prior_box'" in command("bench", "priorbox", status=1)

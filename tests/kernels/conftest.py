@@ -1,0 +1,27 @@
+import os
+from functools import partial
+
+import pytest
+from support.replay import obstacle, run_emulated
+
+from tvm_detops.runtime.kernel import Kernel
+
+
+@pytest.fixture
+def emulate(monkeypatch):
+    """After `emulate(target)`, public calls run on that target under QEMU."""
+
+    def use(target):
+        if reason := obstacle(target):
+            pytest.skip(reason)
+        run = partial(run_emulated, target)
+        monkeypatch.setattr(Kernel, "run", lambda *call: run(*call))
+
+    return use
+
+
+@pytest.fixture
+def seeds(request):
+    """Each thread order gets its own. TEST_SEEDS asks for more."""
+    count, name = int(os.environ.get("TEST_SEEDS", 12)), request.node.callspec.params["on_gpu"]
+    return range(first := count * name.endswith(("backwards", "cupy")), first + count)

@@ -1,0 +1,70 @@
+"""Each CPU target that this machine executes, as a back end for an operator's tests."""
+
+import os
+import re
+from functools import cache
+from itertools import cycle
+from pathlib import Path
+
+import tvm_ffi
+
+from support.guarded import GUARDS, call_guarded
+from tvm_detops.compiler.build import Builder
+from tvm_detops.pipelines import load_pipeline
+from tvm_detops.spec.manifest import read_manifest
+from tvm_detops.spec.registry import all_variants
+from tvm_detops.spec.targets import Target, load_target, target_names
+from tvm_detops.spec.variants import best_variant
+
+ROOT = Path(__file__).parents[3]
+BUILT = ROOT / "build" / "tests"  # kept between runs, since builds are incremental
+EXAMPLE = ROOT / "examples" / "pipelines" / "yolo_fastest_xl.toml"
+TEST_ALL = bool(os.environ.get("TEST_ALL"))
+
+CPU_TARGETS = [one.name for one in map(load_target, target_names()) if isinstance(one, Target) and not one.obstacle]
+VARIANTS = [*all_variants(), load_pipeline(EXAMPLE)._variant()]
+
+
+def sampled(variants, turn):
+    """A kernel's forms for the three storages share their stages, so where building is slow a test takes one of them.
+
+    Which one moves on with the kernel and with `turn`. The float64 kernels count as the forms of three kernels.
+    With TEST_ALL set, as by `make test-all`, it takes them all.
+    """
+    forms, wide_groups = {}, cycle(range(3))
+    for variant in variants:
+        stem = re.sub(r"_(float32|float16|q8)$", "", variant.kernel)
+        forms.setdefault((next(wide_groups) if stem.endswith("float64") else stem, variant.label), []).append(variant)
+    return variants if TEST_ALL else [some[(turn + index) % len(some)] for index, some in enumerate(forms.values())]
+
+
+def variants_on(target):
+    """All of them on this machine's two best targets."""
+    return VARIANTS if target in CPU_TARGETS[-2:] else sampled(VARIANTS, 0)
+
+
+@cache
+def bundle(target, kernel=None, workers=1):
+    """The target's bundle, with the shipped tuning logs, where this kernel or else all tested there are up to date."""
+    wanted = [variant for variant in VARIANTS if kernel == variant.kernel] if kernel else variants_on(target)
+    for _, error in Builder(load_target(target), BUILT / target, [ROOT / "tuning_logs"]).build(wanted, workers=workers):
+        assert not error, error
+    return BUILT / target
+
+
+class Cpu:
+    def __init__(self, target):
+        self.target, self.last_variant, self.parts, self._guards = target, None, 1, cycle(GUARDS)
+
+    def run(self, kernel, sizes, arguments, most_parts=1):
+        functions = cpu_functions(self.target, kernel.name)
+        self.last_variant = best_variant([one for one, _ in functions.values()], kernel.choice(sizes).sizes).name
+        function = functions[self.last_variant][1]
+        return call_guarded(kernel.name, function, arguments, self.parts, next(self._guards))[0]
+
+
+@cache
+def cpu_functions(target, kernel):
+    folder, wanted = bundle(target, kernel), {variant.name for variant in VARIANTS if variant.kernel == kernel}
+    built = [one for one in read_manifest(folder).variants if one.name in wanted]
+    return {one.name: (one, tvm_ffi.load_module(str(folder / one.library))[one.symbol]) for one in built}

@@ -1,0 +1,171 @@
+"""The calls that each kernel is tuned on. There are several, so that no schedule is fitted to one."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeAlias
+
+from numpy.random import Generator
+
+from tvm_detops.spec.variants import LARGEST, Variant
+from tvm_detops.workloads import boxes, pipelines, priors, ssd, two_stage, yolo
+from tvm_detops.workloads.pipelines import Heads
+from tvm_detops.workloads.request import Request
+
+Calls: TypeAlias = Callable[[Variant, Generator], Iterator[Request]]
+
+# The end of a kernel's name, and the storage of each of its three workloads.
+STORAGES = {"float32": ("float32",) * 3, "float16": ("float16",) * 3, "q8": ("uint8", "int8", "uint8")}
+
+# For each family: its usual export, the other layout, and every class at a low threshold. YOLO's inputs are 640, 416
+# and 320 pixels wide, and the last SSD is SSD300.
+PIPELINES: dict[str, tuple[tuple[Callable[..., Request], Heads, dict[str, Any]], ...]] = {
+    "yolo": (
+        (pipelines.yolo, Heads(25_200, 80), {"box_coding": "yolov5"}),
+        (pipelines.yolox, Heads(3549, 80, "nhwc"), {}),
+        (pipelines.yolo, Heads(6300, 20, objects=20), {"score_threshold": 0.01, "multi_label": True}),
+    ),
+    "decoded": (
+        (pipelines.decoded, Heads(8400, 80), {}),
+        (pipelines.decoded, Heads(10_647, 60, "nhwc"), {"objectness": True}),
+        (pipelines.decoded, Heads(2100, 80, objects=20), {"score_threshold": 0.002, "multi_label": True}),
+    ),
+    "dfl": (
+        (pipelines.dfl, Heads(8400, 80), {}),
+        (pipelines.dfl, Heads(3549, 60, "nhwc"), {}),
+        (pipelines.dfl, Heads(2100, 80, objects=20), {"score_threshold": 0.002, "multi_label": True}),
+    ),
+    "ssd": (
+        (pipelines.ssd, Heads(1917, 91, "nhwc"), {"activation": "none"}),
+        (pipelines.ssd, Heads(3234, 61), {"activation": "sigmoid"}),
+        (pipelines.ssd, Heads(8732, 21, "nhwc", objects=20), {"score_threshold": 0.05, "multi_label": True}),
+    ),
+}
+
+
+def _each(make: Callable[..., Request], *cases: tuple[object, ...]) -> Calls:
+    return lambda _, rng: (make(rng, *case) for case in cases)
+
+
+def _grids(make: Callable[..., Request], *cases: tuple[object, ...]) -> Calls:
+    return lambda *_: (make(*case) for case in cases)
+
+
+def _nms(variant: Variant, rng: Generator) -> Iterator[Request]:
+    most = variant.shapes.get("boxes", (1, LARGEST))[1]
+    # Boxes, the side of their square, boxes for each object, and the IoU threshold.
+    cases = [(most // 5, 640, 10, 0.45), (most // 2, 1333, 15, 0.5), (most, 640, 4, 0.6)]
+    if most == LARGEST:
+        cases = [(500, 640, 20, 0.45), (1200, 1333, 15, 0.5), (2000, 1333, 10, 0.5), (5000, 1333, 15, 0.6)]
+        cases += [(20_000, 2000, 15, 0.5), (4000, 10_000, 1, 0.5)]
+    return (boxes.nms(rng, *case) for case in cases)
+
+
+def _pipeline(family: str, soft_nms: tuple[str | None, ...], variant: Variant, rng: Generator) -> Iterator[Request]:
+    storages = STORAGES[variant.kernel.rpartition("_")[2]]
+    for (make, heads, options), storage, soft in zip(PIPELINES[family], storages, soft_nms, strict=True):
+        anchors, classes = variant.fixed.get("anchors", heads.anchors), variant.fixed.get("classes", heads.classes)
+        yield make(rng, heads._replace(anchors=anchors, classes=classes, storage=storage), soft_nms=soft, **options)
+
+
+def _yolo_box(iou_aware: bool, variant: Variant, rng: Generator) -> Iterator[Request]:
+    """Mostly at thresholds that are used in practice, and once with every box decoded."""
+    fixed, few_classes = variant.fixed, "classes" not in variant.shapes
+    for threshold, side, few, many in ((0.01, 40, 1, 80), (0.005, 80, 3, 20), (0.005, 52, 10, 80), (0.0, 20, 4, 80)):
+        classes, anchors = fixed.get("classes", few if few_classes else many), fixed.get("anchors", 3)
+        grid = fixed.get("height", side), fixed.get("width", side)
+        yield yolo.yolo_box(rng, anchors, classes, grid, threshold, iou_aware)
+
+
+def _stored(make: Callable[..., Request], *cases: tuple[object, ...]) -> Calls:
+    """For a kernel that is named for its storage, which `make` takes last."""
+
+    def calls(variant: Variant, rng: Generator) -> Iterator[Request]:
+        storages = STORAGES[variant.kernel.rpartition("_")[2]]
+        return (make(rng, *case, storage) for case, storage in zip(cases, storages, strict=True))
+
+    return calls
+
+
+def _nnapi_nms(rng: Generator, count: int, classes: int, threshold: float, kernel: str, storage: str) -> Request:
+    return two_stage.nnapi_nms(boxes.multiclass_nms_per_class(rng, count, classes, threshold), storage, kernel)
+
+
+def _unordered_boxes(rng: Generator, count: int, classes: int, storage: str) -> Request:
+    """Finding the boxes that the operator refuses is this kernel's job."""
+    return _nnapi_nms(rng, count, classes, 0.05, "hard", storage)._replace(restricted=())
+
+
+def _nnapi_proposals(
+    rng: Generator, grid: tuple[int, int], before: int, after: int, layout: str, storage: str
+) -> Request:
+    return two_stage.nnapi_proposals(two_stage.generate_proposals(rng, grid, before, after), storage, layout)
+
+
+def _nnapi_postprocess(
+    rng: Generator, layers: ssd.Layers, classes: int, threshold: float, regular: bool, storage: str
+) -> Request:
+    return ssd.as_nnapi(ssd.tflite_postprocess(rng, layers, classes, threshold, regular, storage))
+
+
+def _postprocess(make: Callable[..., Request], regular: bool) -> Calls:
+    cases = (ssd.MOBILENET, 81, 0.3), (ssd.MOBILENET, 21, 0.02), (ssd.MOBILENET_640, 61, 0.1)
+    return _stored(make, *((*case, regular) for case in cases))
+
+
+def _roi_align(mode: str) -> Calls:
+    calls = _stored(
+        two_stage.roi_align, ((128, 50, 84), 100, 7, 2), ((256, 25, 42), 20, 14, 2), ((64, 64, 64), 50, 7, 0)
+    )
+    return lambda variant, rng: (call.but(mode=mode) for call in calls(variant, rng))
+
+
+# By the kernel's name, less its storage.
+CALLS: dict[str, Calls] = {
+    "nms": _nms,
+    "nms_classes": lambda variant, rng: map(boxes.with_classes, _nms(variant, rng)),
+    **{f"{family}_pipeline": partial(_pipeline, family, (None, None, None)) for family in PIPELINES},
+    **{
+        f"{family}_pipeline_soft": partial(_pipeline, family, ("gaussian", "linear", "gaussian"))
+        for family in PIPELINES
+    },
+    "yolo_box": partial(_yolo_box, False),
+    "yolo_box_iou_aware": partial(_yolo_box, True),
+    "prior_box": _grids(priors.paddle_prior_box, (38, [2.0]), (19, [2.0, 3.0]), (64, [1.0])),
+    "density_prior_box": _grids(priors.density_prior_box, (20, [4, 2, 1]), (40, [2, 1]), (16, [1])),
+    "anchor_generator": _grids(priors.anchor_generator, (38, [128.0, 256.0, 512.0]), (100, [64.0])),
+    "multiclass_nms": _each(boxes.multiclass_nms, (8400, 80, 0.3), (10_647, 60, 0.02), (3549, 80, 0.002)),
+    "multiclass_nms_per_class": _each(boxes.multiclass_nms_per_class, (300, 21), (800, 91), (500, 81, 0.005)),
+    "matrix_nms": _each(boxes.matrix_nms, (6300, 80, 0.02), (10_647, 60, 0.01), (3549, 20, 0.005, True)),
+    "onnx_nms": _each(boxes.onnx_nms, (6300, 80, 0.2), (3549, 20, 0.005), (4420, 1, 0.0001)),
+    "box_iou": _each(boxes.box_iou, (20, 8000), (500, 500), (2000, 12)),
+    "box_encode": _each(boxes.box_encode, (12, 1917), (40, 500)),
+    "box_decode": _each(boxes.box_decode, (1, 1917, 0), (4, 5000, 0), (300, 81, 1)),
+    "detection_output": _each(ssd.detection_output, (ssd.MOBILENET, 21, 0.03), (ssd.SSD300, 21), (ssd.MOBILENET, 81)),
+    "generate_proposals": _each(
+        two_stage.generate_proposals, ((38, 63), 6000, 300), ((50, 84), 6000, 1000), ((100, 152), 1000, 1000, [64])
+    ),
+    "collect_fpn": _each(two_stage.collect_fpn_proposals, (5, 2000, 2000), (4, 500, 300)),
+    "distribute_fpn": _each(two_stage.distribute_fpn_proposals, (512,), (2000,)),
+    "roi_align_avg": _roi_align("avg"),
+    "roi_align_max": _roi_align("max"),
+    "tflite_postprocess_fast": _postprocess(ssd.tflite_postprocess, regular=False),
+    "tflite_postprocess_regular": _postprocess(ssd.tflite_postprocess, regular=True),
+    "nnapi_postprocess_fast": _postprocess(_nnapi_postprocess, regular=False),
+    "nnapi_postprocess_regular": _postprocess(_nnapi_postprocess, regular=True),
+    "nnapi_transform": _stored(two_stage.nnapi_transform, (300, 21), (500, 91), (2000, 2)),
+    "nnapi_hard_nms": _stored(_nnapi_nms, (300, 21, 0.05, "hard"), (800, 91, 0.05, "hard"), (500, 81, 0.01, "hard")),
+    "nnapi_soft_nms": _stored(
+        _nnapi_nms, (300, 21, 0.05, "linear"), (800, 91, 0.05, "gaussian"), (500, 2, 0.01, "gaussian")
+    ),
+    "unordered_boxes": _stored(_unordered_boxes, (300, 21), (800, 91), (500, 2)),
+    "nnapi_proposals": _stored(
+        _nnapi_proposals, ((38, 63), 6000, 300, "nhwc"), ((50, 84), 6000, 1000, "nchw"), ((20, 20), 1000, 100, "nhwc")
+    ),
+}
+
+
+def tuning_calls(variant: Variant, rng: Generator) -> list[Request]:
+    stem, _, ending = variant.kernel.rpartition("_")
+    if ending == "float64":
+        return [call.in_float64() for call in CALLS[stem](variant, rng)]
+    return list(CALLS[stem if ending in STORAGES else variant.kernel](variant, rng))
