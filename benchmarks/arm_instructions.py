@@ -19,15 +19,16 @@ from msgspec.structs import replace
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "lib"))
 
-from support.replay import obstacle, replay
+from support.replay import replay, skip_reason
 
 from tvm_detops.bench.rows import ROWS
 from tvm_detops.compiler.link import find_linker, link
 from tvm_detops.runtime.kernel import Kernel
+from tvm_detops.runtime.targets import load_target
 from tvm_detops.schedules.cpu import compile_for_cpu
 from tvm_detops.schedules.spaces import Knobs, default_knobs, search_space
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.targets import Target, load_target
+from tvm_detops.spec.targets import Target
 from tvm_detops.spec.variants import Variant, best_variant
 
 USUAL_ROWS = ("multiclass_nms 0.25", "yolov8 deploy", "yolov8 int8", "yolo_box 0", "nms 1,000", "nms 6,000")
@@ -106,7 +107,7 @@ def compare_knobs(target: Target, variant: Variant, arguments: list[Any]) -> str
 @click.option("--knobs", is_flag=True, help="Vary each knob in turn, instead of comparing with a scalar build.")
 def main(targets: tuple[str, ...], rows: tuple[str, ...], knobs: bool) -> None:
     for name in targets:
-        if reason := obstacle(name):
+        if reason := skip_reason(name):
             raise click.ClickException(reason)
         for row in rows:
             report = (compare_knobs if knobs else compare_with_scalar)(load_target(name), *kernel_call(row))

@@ -12,8 +12,8 @@ from tvm_detops.bench.measure import time_in_turn, wall_seconds
 from tvm_detops.compiler.build import Builder
 from tvm_detops.compiler.tuning.runner import LocalCall
 from tvm_detops.runtime import places
+from tvm_detops.runtime.targets import load_cpu_target
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.targets import load_cpu_target
 from tvm_detops.spec.variants import Variant
 from tvm_detops.workloads import boxes, pipelines, yolo
 from tvm_detops.workloads.arguments import record

@@ -4,7 +4,8 @@ import msgspec
 import tvm
 from tvm.target import codegen
 
-from tvm_detops.spec.errors import DetopsError, suggestion
+from tvm_detops.runtime.suggestions import suggestion
+from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.targets import Target
 
 # The extensions that LLVM may use for code such as ours: its name for each, and /proc/cpuinfo's.

@@ -13,10 +13,10 @@ from tvm_detops.cli import main
 from tvm_detops.compiler import first_use
 from tvm_detops.ops._priors import CACHE
 from tvm_detops.runtime import places
+from tvm_detops.runtime.driver import query_device
 from tvm_detops.runtime.gpu.libraries import forget_gpus
 from tvm_detops.runtime.kernel import Kernel, forget_kernels
-from tvm_detops.spec.cards import card
-from tvm_detops.spec.targets import host_target
+from tvm_detops.runtime.targets import host_target
 
 TEST_DATA = os.environ.get("DETOPS_TEST_DATA")
 
@@ -28,10 +28,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def _built_already(kernel, card, build_in_cache=first_use.build_in_cache):
+def _built_already(kernel, device, build_in_cache=first_use.build_in_cache):
     """Unless a test chooses a cache, first use takes the kernels that other tests have built."""
-    if card or places.cache_root() != backends.BUILT / "cache":
-        return build_in_cache(kernel, card)
+    if device or places.cache_root() != backends.BUILT / "cache":
+        return build_in_cache(kernel, device)
     return backends.bundle(host_target().name, kernel)
 
 
@@ -45,7 +45,7 @@ def own_settings(monkeypatch):
     monkeypatch.setattr(first_use, "build_in_cache", _built_already)
     forget_kernels()
     forget_gpus()
-    card.cache_clear()
+    query_device.cache_clear()
     CACHE.clear()
 
 

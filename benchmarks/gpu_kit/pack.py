@@ -20,10 +20,11 @@ from tvm_detops.compiler.link import find_linker, link
 from tvm_detops.compiler.own_logs import OwnLogs
 from tvm_detops.remote.programs import helper_library
 from tvm_detops.runtime import places
+from tvm_detops.runtime.targets import cpu_target, load_target
 from tvm_detops.schedules.spaces import Knobs, default_knobs, search_space
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.targets import GpuTarget, load_target
+from tvm_detops.spec.targets import GpuTarget
 
 HERE, ROOT = Path(__file__).parent, Path(__file__).parents[2]
 NAME, MOST_BYTES = "gpu-kit", 60_000_000
@@ -87,7 +88,7 @@ def _build_sweep(target: GpuTarget, kernels: tuple[str, ...], folder: Path) -> N
     libraries = [folder / f"{index}.so" for index in range(len(candidates))]
     with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         list(pool.map(partial(_build_candidate, target), candidates, libraries))
-    shutil.copy(helper_library(target.cpu_target, "gpu_call"), folder)
+    shutil.copy(helper_library(cpu_target(target), "gpu_call"), folder)
     (folder / "candidates.json").write_text(json.dumps(candidates))
 
 

@@ -9,7 +9,7 @@ import msgspec
 
 from tvm_detops.compiler.tuning.runner import Libraries, LocalGpuCall, WrongAnswerError, measure
 from tvm_detops.compiler.tuning.sweeps import Sweep, SweptTrial
-from tvm_detops.spec.cards import card
+from tvm_detops.runtime.driver import query_device
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.workloads.arguments import gpu_workloads
 
@@ -18,7 +18,8 @@ SEED = 1
 
 
 def main(out: Path) -> int:
-    sweep, bind = Sweep(1, card().name, card().is_emulated, []), partial(LocalGpuCall, str(FOLDER / "gpu_call.so"))
+    device = query_device()
+    sweep, bind = Sweep(1, device.name, device.is_emulated, []), partial(LocalGpuCall, str(FOLDER / "gpu_call.so"))
     defaults: dict[str, tuple[str, dict[str, int]]] = {}
     has_failed = False
     for index, (kernel, knobs) in enumerate(json.loads((FOLDER / "candidates.json").read_text())):

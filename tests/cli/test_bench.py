@@ -9,7 +9,7 @@ import pytest
 
 from tvm_detops.bench.compare import arrays_differ, detections_differ
 from tvm_detops.bench.growth import measure_growth
-from tvm_detops.bench.measure import Contender, Race, run_race
+from tvm_detops.bench.measure import Benchmark, Implementation, run_benchmark
 from tvm_detops.bench.rows import ROWS
 from tvm_detops.bench.rows.pipelines import CROWDS
 from tvm_detops.spec.variants import exact
@@ -20,8 +20,10 @@ def test_only_peers_that_agree_are_timed():
     def missing():
         raise ImportError
 
-    peers = {"right": lambda: Contender(lambda: 1), "wrong": lambda: Contender(lambda: 2), "absent": missing}
-    result = run_race(Race(Contender(lambda: 1), peers, lambda ours, theirs: "differs" if ours != theirs else None), 0)
+    peers = {"right": lambda: Implementation(lambda: 1), "wrong": lambda: Implementation(lambda: 2), "absent": missing}
+    result = run_benchmark(
+        Benchmark(Implementation(lambda: 1), peers, lambda ours, theirs: "differs" if ours != theirs else None), 0
+    )
     assert (list(result.peers), result.disagreements, result.absent) == (
         ["right"],
         {"wrong": "differs"},
@@ -56,7 +58,7 @@ def test_comparisons_forgive_only_rounding_and_the_order_of_detections():
 @pytest.mark.parametrize("row", [row for row in ROWS if "0,000" not in row.name], ids=lambda row: row.name)
 def test_installed_peers_agree_with_us(row, monkeypatch):
     monkeypatch.setattr("tvm_detops.bench.measure.FEWEST_ROUNDS", 1)
-    result = run_race(row.prepare(), 0)
+    result = run_benchmark(row.prepare(), 0)
     assert not result.disagreements
     if not result.peers:
         pytest.skip("none of this row's peers is installed")
@@ -71,7 +73,7 @@ def test_a_row_says_when_its_sample_is_generated(row, test_data, monkeypatch):
     assert "generated scene" in row.prepare().note
     monkeypatch.setenv("DETOPS_TEST_DATA", str(test_data))
     monkeypatch.setattr("tvm_detops.bench.measure.FEWEST_ROUNDS", 1)
-    result = run_race(row.prepare(), 0)
+    result = run_benchmark(row.prepare(), 0)
     assert (result.note, result.disagreements) == ("", {})
 
 

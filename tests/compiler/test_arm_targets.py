@@ -11,8 +11,8 @@ from support.replay import libraries
 from tvm_detops.compiler.link import GLIBC_FLOOR, find_linker, link
 from tvm_detops.compiler.symbols import ALLOWED, undefined_symbols
 from tvm_detops.runtime import host
+from tvm_detops.runtime.targets import host_target, incompatibility, load_target
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.targets import host_target, load_target
 
 needs_zig = pytest.mark.skipif(not util.find_spec("ziglang"), reason="the cross extra is not installed")
 
@@ -33,7 +33,7 @@ def test_armv7_needs_neon(monkeypatch):
     _pretend(monkeypatch, "armv7l", "half thumb vfp neon vfpv3 vfpd32")
     assert host_target().name == "armv7"
     _pretend(monkeypatch, "armv7l", "half thumb vfp vfpv3 vfpv3d16")
-    assert load_target("armv7").obstacle == "this CPU lacks neon"
+    assert incompatibility(load_target("armv7")) == "this CPU lacks neon"
 
 
 @needs_zig

@@ -16,9 +16,10 @@ from tvm_detops.compiler.first_use import build_in_cache
 from tvm_detops.compiler.link import Linker
 from tvm_detops.compiler.own_logs import OwnLogs
 from tvm_detops.runtime import places
-from tvm_detops.spec.manifest import CFile, read_manifest, write_manifest
+from tvm_detops.runtime.manifests import read_manifest, write_manifest
+from tvm_detops.runtime.targets import target_names
+from tvm_detops.spec.manifest import CFile
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.targets import target_names
 
 HOST, PLAINEST = CPU_TARGETS[-1], "aarch64" if platform.machine() == "aarch64" else "x86-64-v2"
 STORED = ROOT / "tests" / "release" / "format_1"

@@ -14,14 +14,14 @@ from support.c_bundles import HOST, compile_program, run
 
 import tvm_detops as detops
 from tvm_detops.compiler.link import find_linker
-from tvm_detops.spec.targets import load_target
+from tvm_detops.runtime.targets import incompatibility, load_target
 
 FACE = ROOT / "examples" / "face"
 EMULATORS = {"aarch64": ("qemu-aarch64", "aarch64-linux-gnu"), "armv7": ("qemu-arm", "arm-linux-gnueabihf")}
 
 
 def _launcher(target):
-    if not load_target(target).obstacle:
+    if not incompatibility(load_target(target)):
         return []
     qemu, sysroot = EMULATORS[target][0], Path("/usr", EMULATORS[target][1])
     if not (shutil.which(qemu) and sysroot.is_dir()):

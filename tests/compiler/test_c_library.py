@@ -28,7 +28,7 @@ from support.guarded import dirty_array
 
 import tvm_detops as detops
 from tvm_detops.runtime.kernel import Kernel
-from tvm_detops.spec.manifest import read_manifest
+from tvm_detops.runtime.manifests import read_manifest
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.signature import Tensor
 from tvm_detops.spec.variants import best_variant

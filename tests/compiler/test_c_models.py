@@ -19,8 +19,8 @@ import tvm_detops as detops
 from tvm_detops.compiler.build import PARTS, Builder
 from tvm_detops.compiler.c.model import model_header
 from tvm_detops.pipelines._fixed_call import fixed_call, usual_heads
+from tvm_detops.runtime.manifests import read_manifest, write_manifest
 from tvm_detops.spec.fixed_call import Head
-from tvm_detops.spec.manifest import read_manifest, write_manifest
 
 FACE = ROOT / "examples" / "face"
 GEOMETRY = detops.Geometry((300, 200), (0.5, 0.25), (3, 7))

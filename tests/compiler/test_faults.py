@@ -16,7 +16,7 @@ from support.gpus import as_bytes
 
 import tvm_detops as detops
 from tvm_detops.ops import paddle, torchvision
-from tvm_detops.spec.manifest import MANIFEST, read_manifest
+from tvm_detops.runtime.manifests import MANIFEST, is_intact, read_manifest
 from tvm_detops.workloads import scenes
 
 OWN_MOUNTS = ["unshare", "--map-root-user", "--mount"]
@@ -57,7 +57,7 @@ def test_eight_processes_on_an_empty_cache(python, tmp_path):
         printed = list(threads.map(lambda call: python(code + call, DETOPS_CACHE=tmp_path), calls * 4))
     assert printed == ["[1]", "[[0.5]]"] * 4
     [manifest] = tmp_path.rglob(MANIFEST)
-    libraries = [one.library for one in read_manifest(manifest.parent).variants if one.is_intact(manifest.parent)]
+    libraries = [one.library for one in read_manifest(manifest.parent).variants if is_intact(one, manifest.parent)]
     assert len(libraries) == 3 and set(libraries) == {file.name for file in tmp_path.rglob("*.so")}
 
 

@@ -17,11 +17,13 @@ from tvm_detops.compiler.logs import Logs, read_trials
 from tvm_detops.compiler.nvcc import find_nvcc
 from tvm_detops.compiler.symbols import undefined_symbols
 from tvm_detops.ops import torchvision
+from tvm_detops.runtime import driver
 from tvm_detops.runtime.kernel import forget_kernels
-from tvm_detops.spec import cards
-from tvm_detops.spec.manifest import read_manifest
+from tvm_detops.runtime.manifests import read_manifest
+from tvm_detops.runtime.targets import load_target
+from tvm_detops.spec.devices import CudaCode, Device
 from tvm_detops.spec.registry import KERNELS, all_variants
-from tvm_detops.spec.targets import GpuTarget, load_target
+from tvm_detops.spec.targets import GpuTarget
 from tvm_detops.workloads.arguments import gpu_workloads
 from tvm_detops.workloads.tuning import tuning_calls
 
@@ -57,7 +59,7 @@ def use_knobs_at(end, monkeypatch):
 
 
 def call_box_iou(gpu):
-    cards.card.cache_clear()
+    driver.query_device.cache_clear()
     forget_kernels()
     return gpu.fetch(torchvision.box_iou(*[gpu.send(np.float32([[0, 0, 1, 1]]))] * 2))
 
@@ -98,7 +100,7 @@ def test_the_command_builds_a_bundle_that_runs_with_no_compiler(emulated, comman
     monkeypatch.setattr("tvm_detops.cli.shared.all_variants", lambda for_gpu: [BOX_IOU])
     assert "built cuda box_iou.general" in command("build", "cuda")
     assert "is up to date" in command("build", "cuda")
-    assert read_manifest(tmp_path / "build" / "cuda").cuda == cards.CudaCode((75, 80, 90), True, 13)
+    assert read_manifest(tmp_path / "build" / "cuda").cuda == CudaCode((75, 80, 90), True, 13)
     monkeypatch.setenv("DETOPS_BUNDLE", "build")
     monkeypatch.setenv("NVCC", "absent")
     assert_array_equal(call_box_iou(emulated), [[1]])
@@ -124,9 +126,7 @@ def test_the_command_builds_a_bundle_that_runs_with_no_compiler(emulated, comman
     ],
 )
 def test_which_cards_a_bundle_covers(built, ptx, covered, not_covered):
-    runs = [
-        one for one in covered + not_covered if not cards.CudaCode(built, ptx).obstacle(cards.Card("", one, (13, 0)))
-    ]
+    runs = [one for one in covered + not_covered if not CudaCode(built, ptx).incompatibility(Device("", one, (13, 0)))]
     assert tuple(runs) == covered
 
 
@@ -153,7 +153,7 @@ def test_a_card_that_nvcc_does_not_know(emulated, command, tmp_path, monkeypatch
     ],
 )
 def test_nvcc_is_asked_only_for_what_it_knows(emulated, wanted, ptx, codes):
-    flags = find_nvcc(GpuTarget("mine", "", cards.CudaCode(wanted, ptx))).command
+    flags = find_nvcc(GpuTarget("mine", "", CudaCode(wanted, ptx))).command
     assert [flag.rpartition("=")[2] for flag in flags if flag.startswith("-gencode")] == codes
 
 
@@ -165,7 +165,7 @@ def test_a_missing_driver_or_nvcc(emulated, command, tmp_path, monkeypatch):
     assert "NVCC is 'absent', which is no program" in command("build", "cuda", status=1)
     with pytest.raises(detops.DetopsError, match="install the CUDA toolkit"):
         call_box_iou(emulated)
-    monkeypatch.setattr(cards, "DRIVER", "libabsent.so")
+    monkeypatch.setattr(driver, "DRIVER", "libabsent.so")
     with pytest.raises(detops.DetopsError, match=r"driver .* is not installed"):
         call_box_iou(emulated)
     assert "is not installed; name a board" in command("tune", "cuda", status=1)
@@ -191,7 +191,7 @@ def test_a_bad_target_file_is_named(command, tmp_path, text, message):
 @pytest.mark.parametrize("is_remote", [False, True], ids=["local", "rpc"])
 def test_tuning(emulated, command, tmp_path, monkeypatch, is_remote):
     def tune(status):
-        cards.card.cache_clear()
+        driver.query_device.cache_clear()
         arguments = "tune", "cuda", "--only", "unordered_boxes_float32", "--trials", 2
         if not is_remote:
             return command(*arguments, status=status)

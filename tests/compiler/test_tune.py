@@ -9,12 +9,12 @@ from support.backends import CPU_TARGETS, ROOT, VARIANTS
 
 from tvm_detops.compiler.link import find_linker, link
 from tvm_detops.compiler.logs import RECORDS, Logs, Trial, best_trial, read_trials
+from tvm_detops.runtime.targets import load_target
 from tvm_detops.schedules.spaces import default_knobs, search_space
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.signature import Tensor
-from tvm_detops.spec.targets import load_target
-from tvm_detops.workloads.arguments import spoil, workloads
+from tvm_detops.workloads.arguments import corrupt, workloads
 from tvm_detops.workloads.request import Request
 
 HOST = load_target(CPU_TARGETS[-1])
@@ -32,11 +32,11 @@ def test_every_variant_has_workloads_that_reach_it(variant):
                 assert any(value is output for output in workload.outputs) == argument.is_output
 
 
-def test_spoiling_touches_only_copies_of_unrestricted_floats():
+def test_corrupting_touches_only_copies_of_unrestricted_floats():
     values, counts = np.linspace(0, 1, 1000, dtype=np.float32), np.arange(3)
-    call = spoil(Request("nms", [values, [values], values, counts], {}, restricted=(2,)), np.random.default_rng(0))
-    for spoiled in call.tensors[0], call.tensors[1][0]:
-        assert np.isnan(spoiled).any() and np.isinf(spoiled).any() and len(np.unique(spoiled)) < 20
+    call = corrupt(Request("nms", [values, [values], values, counts], {}, restricted=(2,)), np.random.default_rng(0))
+    for corrupted in call.tensors[0], call.tensors[1][0]:
+        assert np.isnan(corrupted).any() and np.isinf(corrupted).any() and len(np.unique(corrupted)) < 20
     assert call.tensors[2] is values and call.tensors[3] is counts and np.isfinite(values).all()
 
 

@@ -2,7 +2,7 @@ import os
 from functools import partial
 
 import pytest
-from support.replay import obstacle, run_emulated
+from support.replay import run_emulated, skip_reason
 
 from tvm_detops.runtime.kernel import Kernel
 
@@ -12,7 +12,7 @@ def emulate(monkeypatch):
     """After `emulate(target)`, public calls run on that target under QEMU."""
 
     def use(target):
-        if reason := obstacle(target):
+        if reason := skip_reason(target):
             pytest.skip(reason)
         run = partial(run_emulated, target)
         monkeypatch.setattr(Kernel, "run", lambda *call: run(*call))

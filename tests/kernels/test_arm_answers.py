@@ -31,8 +31,8 @@ def assert_same_answers(target, variant, workload):
 @pytest.mark.parametrize("variant", sampled(VARIANTS, 1), ids=lambda variant: variant.name)
 def test_armv7_gives_the_same_bits(emulate, variant):
     emulate("armv7")
-    ordinary, *_, spoiled = workloads(variant, seed=0)
-    for workload in (ordinary, spoiled):
+    ordinary, *_, corrupted = workloads(variant, seed=0)
+    for workload in (ordinary, corrupted):
         assert_same_answers("armv7", variant, workload)
 
 

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
+from tvm_detops.runtime.targets import load_target
 from tvm_detops.schedules.spaces import default_knobs, search_space
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.targets import load_target
 
 # The name of each operation on whole registers, on aarch64 and on armv7.
 NEON = {

@@ -12,8 +12,8 @@ from support.guarded import GUARDS, call_guarded
 from support.stress import around
 
 from tvm_detops.runtime.kernel import Kernel
+from tvm_detops.runtime.targets import load_target
 from tvm_detops.schedules.spaces import search_space
-from tvm_detops.spec.targets import load_target
 
 EACH_ON_EACH = [
     pytest.param(target, variant, id=f"{target}-{variant.name}")

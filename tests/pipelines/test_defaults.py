@@ -31,9 +31,9 @@ def test_the_bottom_of_the_resized_picture_is_the_pictures(backend):
 @pytest.mark.parametrize("geometry", [None, WHOLE], ids=["input", "picture"])
 def test_a_nan_box_is_dropped(backend, geometry, soft_nms):
     for side in range(4):
-        spoilt = [np.nan if index == side else value for index, value in enumerate([5, 5, 20, 20])]
+        corrupted = [np.nan if index == side else value for index, value in enumerate([5, 5, 20, 20])]
         found = detect(
-            [*spoilt, 0.9, 0], [5, 5, 20, 20, 0.8, 0], geometry=geometry, soft_nms=soft_nms, max_detections=1
+            [*corrupted, 0.9, 0], [5, 5, 20, 20, 0.8, 0], geometry=geometry, soft_nms=soft_nms, max_detections=1
         )
         assert (pairs(found), found.scores.tolist()) == ([(1, 0)], [np.float32(0.8)])
 

@@ -16,8 +16,8 @@ from support.backends import CPU_TARGETS, ROOT
 from support.c_bundles import C99, compile_program, run, whole_bundle
 
 from tvm_detops.cli import main
+from tvm_detops.runtime.targets import load_target
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.targets import load_target
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS_MORE = r"--rpc|--import|serve|\bcuda\b|\ball\b|^detops bench|^ssh|^tar|^pip |^pytest"

@@ -12,8 +12,8 @@ import tvm_detops as detops
 from tvm_detops.compiler.logs import Logs, read_trials
 from tvm_detops.compiler.tuning.sweeps import read_sweep
 from tvm_detops.runtime.bundles import bundles_in, find_bundle
+from tvm_detops.runtime.targets import load_target
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.targets import load_target
 
 HERE = Path(__file__).parent
 STORED = HERE / "format_1"

@@ -16,8 +16,8 @@ from support.backends import BUILT, CPU_TARGETS, ROOT, bundle, variants_on
 from support.boards import listening, need_emulator, process
 
 from tvm_detops.remote.addresses import Address, Route
+from tvm_detops.runtime.manifests import read_manifest
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.manifest import read_manifest
 
 HOST = CPU_TARGETS[-1]
 FOREIGN = "x86-64-v2" if platform.machine() == "aarch64" else "aarch64"
@@ -145,7 +145,7 @@ def test_what_is_missing_is_named(command, monkeypatch, arguments, status, messa
 def test_a_board_that_lacks_a_feature():
     from tvm_detops.remote.board import Board
     from tvm_detops.remote.emulator import emulated_board
-    from tvm_detops.spec.targets import load_target
+    from tvm_detops.runtime.targets import load_target
 
     need_emulator()
     with emulated_board(load_target("cortex-a53")) as address, Board(Route(address)) as board:

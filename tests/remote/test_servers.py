@@ -15,9 +15,9 @@ from support.boards import need_emulator, process
 from tvm_detops.compiler.logs import read_trials
 from tvm_detops.remote.addresses import Address, Route
 from tvm_detops.runtime import host
+from tvm_detops.runtime.manifests import read_manifest
+from tvm_detops.runtime.targets import load_target
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.manifest import read_manifest
-from tvm_detops.spec.targets import load_target
 
 HOST = CPU_TARGETS[-1]
 UNASSIGNED = "192.0.2.1"  # an address for documentation; the server is replaced, so nothing binds to it
@@ -81,7 +81,7 @@ def test_freeing_on_a_silent_board_takes_one_time_out(tmp_path):
 
 def test_the_emulator_ends_with_a_killed_command():
     need_emulator()
-    code = "from tvm_detops.remote.emulator import emulated_board as start; from tvm_detops.spec.targets import *\n"
+    code = "from tvm_detops.remote.emulator import emulated_board as start; from tvm_detops.runtime.targets import *\n"
     code += "with start(load_target('aarch64')) as address: print(address, flush=True); __import__('time').sleep(99)"
     with process("-c", code) as started:
         address = Address.parse(started.stdout.readline())

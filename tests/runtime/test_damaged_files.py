@@ -19,9 +19,9 @@ from tvm_detops.pipelines._archives import read_heads
 from tvm_detops.pipelines._fixed_call import fixed_call, usual_heads
 from tvm_detops.pipelines._presets import presets
 from tvm_detops.runtime.files import read_toml
-from tvm_detops.spec.manifest import CHECKSUM, MANIFEST, checksum_of, read_manifest
+from tvm_detops.runtime.manifests import CHECKSUM, MANIFEST, checksum_of, read_manifest
+from tvm_detops.runtime.targets import load_target
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.targets import load_target
 
 STORED = ROOT / "tests" / "release" / "format_1"
 TARGETS = sorted((ROOT / "targets").glob("*.toml"))

@@ -16,9 +16,9 @@ from support.gpus import fetched, mapped, sent
 
 import tvm_detops as detops
 from tvm_detops.ops import nnapi, onnx, paddle, torchvision
+from tvm_detops.runtime.driver import query_device
 from tvm_detops.runtime.gpu import constants
 from tvm_detops.runtime.gpu.libraries import gpu_holding
-from tvm_detops.spec.cards import card
 from tvm_detops.workloads import boxes as box_calls
 from tvm_detops.workloads import pipelines as pipeline_calls
 
@@ -47,7 +47,7 @@ def yolov8(seed, images=1, **options):
 
 @pytest.fixture
 def emulated(gpu):
-    if not card().is_emulated:
+    if not query_device().is_emulated:
         pytest.skip("only the emulator can tell")
     return gpu
 

@@ -13,8 +13,8 @@ from tvm_detops.compiler.logs import read_trials
 from tvm_detops.ops import paddle
 from tvm_detops.runtime import host, kernel, places
 from tvm_detops.runtime.bundles import find_bundle, find_or_build_bundle
-from tvm_detops.spec.manifest import CHECKSUM, checksum_of
-from tvm_detops.spec.targets import host_target
+from tvm_detops.runtime.manifests import CHECKSUM, checksum_of
+from tvm_detops.runtime.targets import host_target
 
 CALL = "import sys, tvm_detops; print(tvm_detops.nms([[0, 0, 2, 2], [0, 0, 2, 2]], [1, 2]), 'tvm' in sys.modules)"
 

@@ -13,7 +13,7 @@ from support.backends import CPU_TARGETS, EXAMPLE, bundle
 import tvm_detops as detops
 from tvm_detops.runtime import host, places, quota
 from tvm_detops.runtime.cpu_features import arm_features, asked_features
-from tvm_detops.spec.targets import host_target
+from tvm_detops.runtime.targets import host_target
 
 CALL = "import tvm_detops; print(tvm_detops.nms([[0, 0, 2, 2], [0, 0, 2, 2]], [1, 2]))"
 STRANGER = ["unshare", "--map-user=54321", "--map-group=54321"]  # in no passwd file, and with no privilege
@@ -126,7 +126,9 @@ def test_a_temporary_cache_that_others_may_write_to_is_refused(tmp_path, monkeyp
 def test_zig_links_with_a_read_only_home(as_stranger, tmp_path):
     (home := tmp_path / "home").mkdir(0o555)
     (tmp_path / "one.c").write_text("int one(void) { return 1; }")
-    code = "from pathlib import Path; from tvm_detops.compiler.link import *; from tvm_detops.spec.targets import *\n"
+    code = (
+        "from pathlib import Path; from tvm_detops.compiler.link import *; from tvm_detops.runtime.targets import *\n"
+    )
     code += "print(run_linker(find_linker(host_target()), ['-c', 'one.c'], Path('one.o')))"  # a whole link takes long
     assert as_stranger(code, HOME=home, DETOPS_CACHE=tmp_path / "cache", CC="absent") == "one.o"
 
@@ -176,7 +178,7 @@ def test_an_emulated_arm_cpu(cpuinfo, monkeypatch):
     monkeypatch.setattr(host, "cpu_fields", lambda: cpuinfo)
     monkeypatch.setattr(host, "asked_features", lambda: arm_features([0b11, 0]))
     assert host_target().name == "aarch64"
-    assert host.obstacle("aarch64", ["aes", "asimd", "asimddp"]) == "this CPU lacks aes, asimddp"
+    assert host.incompatibility("aarch64", ["aes", "asimd", "asimddp"]) == "this CPU lacks aes, asimddp"
 
 
 @pytest.mark.skipif(

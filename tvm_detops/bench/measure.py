@@ -5,17 +5,17 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-BURST_SECONDS = 0.005  # one contender's turn, in which its caches warm up
+BURST_SECONDS = 0.005  # one implementation's turn, in which its caches warm up
 FEWEST_ROUNDS = 5
 
 
-class Contender(NamedTuple):
+class Implementation(NamedTuple):
     call: Callable[[], Any]  # all that is timed
     answer: Callable[[Any], Any] = lambda result: result  # the call's result, in the form that is compared
 
-    def then(self, convert: Callable[[Any], Any]) -> "Contender":
+    def then(self, convert: Callable[[Any], Any]) -> "Implementation":
         """The same call, with one more step from its result to its answer."""
-        return Contender(self.call, lambda result: convert(self.answer(result)))
+        return Implementation(self.call, lambda result: convert(self.answer(result)))
 
 
 class NotRunError(Exception):
@@ -31,9 +31,9 @@ def wall_seconds(call: Callable[[], Any]) -> float:
 Timer: TypeAlias = Callable[[Callable[[], Any]], float]
 
 
-class Race(NamedTuple):
-    ours: Contender
-    peers: dict[str, Callable[[], Contender]]
+class Benchmark(NamedTuple):
+    ours: Implementation
+    peers: dict[str, Callable[[], Implementation]]
     difference: Callable[[Any, Any], str | None]  # from our answer to a peer's; None if they agree
     floor: Callable[[], Any] | None = None
     note: str = ""
@@ -65,10 +65,10 @@ class Result(NamedTuple):
         return Timing(*(min(timing[kind] for timing in self.peers.values()) / self.ours[kind] for kind in range(2)))
 
 
-def run_race(race: Race, seconds: float) -> Result:
-    expected = race.ours.answer(race.ours.call())
-    calls, absent, disagreements = {"ours": race.ours.call}, {}, {}
-    for name, prepare in race.peers.items():
+def run_benchmark(benchmark: Benchmark, seconds: float) -> Result:
+    expected = benchmark.ours.answer(benchmark.ours.call())
+    calls, absent, disagreements = {"ours": benchmark.ours.call}, {}, {}
+    for name, prepare in benchmark.peers.items():
         try:
             peer = prepare()
         except ImportError:
@@ -76,13 +76,13 @@ def run_race(race: Race, seconds: float) -> Result:
         except NotRunError as reason:
             absent[name] = str(reason)
         else:
-            if difference := race.difference(expected, peer.answer(peer.call())):
+            if difference := benchmark.difference(expected, peer.answer(peer.call())):
                 disagreements[name] = difference
             else:
                 calls[name] = peer.call
-    timings = time_in_turn(calls | ({"floor": race.floor} if race.floor else {}), seconds, race.timer)
+    timings = time_in_turn(calls | ({"floor": benchmark.floor} if benchmark.floor else {}), seconds, benchmark.timer)
     ours, floor = timings.pop("ours"), timings.pop("floor", None)
-    return Result(ours, timings, floor, absent, disagreements, race.note)
+    return Result(ours, timings, floor, absent, disagreements, benchmark.note)
 
 
 def time_in_turn(calls: dict[str, Callable[[], Any]], seconds: float, timer: Timer) -> dict[str, Timing]:

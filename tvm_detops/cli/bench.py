@@ -9,7 +9,7 @@ import click
 from tvm_detops import set_threads
 from tvm_detops.bench import growth
 from tvm_detops.bench.chart import chart
-from tvm_detops.bench.measure import Result, Timing, run_race
+from tvm_detops.bench.measure import Result, Timing, run_benchmark
 from tvm_detops.bench.report import Report, floor_bound, meets_target
 from tvm_detops.bench.rows import GPU_ROWS, ROWS, Row
 from tvm_detops.bench.start_up import start_up_milliseconds
@@ -17,9 +17,10 @@ from tvm_detops.cli.boards import BoardOptions, board_options
 from tvm_detops.cli.shared import FILE, is_given, logs_option, out_option, print_table
 from tvm_detops.runtime import host
 from tvm_detops.runtime.bundles import find_or_build_bundle
-from tvm_detops.spec.cards import card
-from tvm_detops.spec.errors import DetopsError, suggestion
-from tvm_detops.spec.targets import load_cpu_target
+from tvm_detops.runtime.driver import query_device
+from tvm_detops.runtime.suggestions import suggestion
+from tvm_detops.runtime.targets import load_cpu_target
+from tvm_detops.spec.errors import DetopsError
 
 GROWTH, START_UP = "growth", "start-up"
 LINE = "{} {:>21}  {:<12} {:>21} {:>7} {:>15} {:>7}  {}"
@@ -106,7 +107,7 @@ def _run_rows(rows: Sequence[Row], seconds: float, all_peers: bool, report: Repo
         _print_line(width, "row", "ours", "fastest peer", "", "floor", "ratio", "target", "")
     for row in rows:
         set_threads(1)
-        report.results.append((row, result := run_race(row.prepare(), seconds)))
+        report.results.append((row, result := run_benchmark(row.prepare(), seconds)))
         _print_row(width, row, result, all_peers)
         remarks = [f"{peer}: {why}" for peer, why in (result.absent | result.disagreements).items()]
         for remark in filter(None, [*remarks, result.note]):
@@ -130,7 +131,7 @@ def _describe_cpu() -> str:
 
 
 def _describe_gpu() -> str:
-    name = card().name + ", whose times say nothing of a real GPU" * card().is_emulated
+    name = query_device().name + ", whose times say nothing of a real GPU" * query_device().is_emulated
     if not (util.find_spec("torch") and import_module("torch").cuda.is_available()):
         raise DetopsError("--gpu needs a torch that was built for CUDA")
     return name

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import click
 
 from tvm_detops.remote.addresses import DEFAULT_TIMEOUT, Address, Route
+from tvm_detops.runtime.targets import cpu_target
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.targets import AnyTarget, GpuTarget
+from tvm_detops.spec.targets import AnyTarget
 
 
 class BoardOptions(NamedTuple):
@@ -33,7 +34,7 @@ class BoardOptions(NamedTuple):
             return
         from tvm_detops.remote.emulator import emulated_board
 
-        with emulated_board(target.cpu_target if isinstance(target, GpuTarget) else target) as address:
+        with emulated_board(cpu_target(target)) as address:
             yield (Route(address, timeout=self.timeout),)
 
 

@@ -23,6 +23,7 @@ from tvm_detops.compiler.c.header import HEADER, entry
 from tvm_detops.compiler.link import find_linker
 from tvm_detops.compiler.own_logs import OwnLogs
 from tvm_detops.runtime.quota import usable_cpus
+from tvm_detops.runtime.targets import incompatibility
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.targets import AnyTarget, GpuTarget
 from tvm_detops.spec.variants import Variant
@@ -83,7 +84,7 @@ def build(
                 click.echo(f"{goal.builder.folder} is up to date")
             elif dry_run:
                 click.echo("\n".join(stale))
-            elif goal.make(always_make, jobs, fail) and not target.obstacle:
+            elif goal.make(always_make, jobs, fail) and not incompatibility(target):
                 click.echo(f"{goal.builder.folder} is ready; programs use it when DETOPS_BUNDLE={out}")
         except DetopsError as error:
             fail(error)

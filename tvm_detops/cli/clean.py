@@ -8,7 +8,7 @@ import click
 from tvm_detops.cli.shared import out_option, resolve_goals
 from tvm_detops.compiler.clean import remove_bundle
 from tvm_detops.runtime import places
-from tvm_detops.spec.manifest import MANIFEST
+from tvm_detops.runtime.manifests import MANIFEST
 
 
 @click.command()

@@ -14,9 +14,10 @@ from tvm_detops.cli.shared import distinct, logs_option, out_option, own_logs, p
 from tvm_detops.compiler.build import bundle_files
 from tvm_detops.compiler.tuning.workloads import Workload
 from tvm_detops.remote.addresses import Address, Route
+from tvm_detops.runtime.manifests import read_manifest
+from tvm_detops.runtime.targets import host_target, load_cpu_target
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.manifest import read_manifest
-from tvm_detops.spec.targets import Target, host_target, load_cpu_target
+from tvm_detops.spec.targets import Target
 from tvm_detops.spec.variants import Variant
 
 if TYPE_CHECKING:

@@ -13,12 +13,14 @@ from tvm_detops.compiler.logs import Logs
 from tvm_detops.ops import paddle
 from tvm_detops.runtime import host, places
 from tvm_detops.runtime.bundles import cached_bundle, find_bundle, given_bundles
+from tvm_detops.runtime.driver import query_device
 from tvm_detops.runtime.kernel import Choice
+from tvm_detops.runtime.suggestions import suggestion
+from tvm_detops.runtime.targets import host_target
 from tvm_detops.runtime.tensors import Shape
-from tvm_detops.spec.cards import Card, card
-from tvm_detops.spec.errors import DetopsError, suggestion
+from tvm_detops.spec.devices import Device
+from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.targets import host_target
 from tvm_detops.spec.variants import Variant, best_variant
 from tvm_detops.spec.version import __version__
 
@@ -103,11 +105,11 @@ def _print_dispatch(choice: Choice) -> None:
 def _print_overview() -> None:
     click.echo(f"tvm_detops {__version__} on {host.cpu_name()}, whose target is {host_target().name}")
     click.echo(f"cache: {places.cache_root()}")
-    cards: list[Card | None] = [None]
+    devices: list[Device | None] = [None]
     with suppress(DetopsError):
-        cards.append(first := card())
+        devices.append(first := query_device())
         click.echo(f"GPU: {first.name}, sm_{first.capability}, with a driver for CUDA {first.driver[0]}")
-    bundles = [bundle for one in cards for bundle in (*given_bundles(one), cached_bundle(one)) if bundle]
+    bundles = [bundle for one in devices for bundle in (*given_bundles(one), cached_bundle(one)) if bundle]
     for bundle in bundles:
         click.echo(f"\n{bundle.folder} ({bundle.manifest.target})")
         outdated = f"nothing: it has another release's arguments; run `{bundle.command}`"

@@ -8,7 +8,7 @@ import click
 
 from tvm_detops.cli.shared import FILE, print_table
 from tvm_detops.pipelines._presets import presets
-from tvm_detops.spec.errors import suggestion
+from tvm_detops.runtime.suggestions import suggestion
 
 # Models that share a preset with another: every size of one version, and YOLO11 with YOLOv8.
 _SHARED = {

@@ -7,7 +7,8 @@ import click
 from tvm_detops.cli.build import build_target
 from tvm_detops.cli.shared import FOLDER, logs_option, own_logs, pipeline_option
 from tvm_detops.compiler.wheel import check_has_wheels, write_wheel
-from tvm_detops.spec.targets import GpuTarget, load_target
+from tvm_detops.runtime.targets import cpu_target, load_target
+from tvm_detops.spec.targets import GpuTarget
 
 
 @click.command()
@@ -27,5 +28,5 @@ def package(goal: str, out: Path, build_dir: Path, pipelines: tuple[Path, ...], 
     check_has_wheels(target)
     bundles = [build_target(target, build_dir, pipelines, own := own_logs(logs), jobs)]
     if isinstance(target, GpuTarget):
-        bundles.append(build_target(target.cpu_target, build_dir, pipelines, own._replace(is_named=False), jobs))
+        bundles.append(build_target(cpu_target(target), build_dir, pipelines, own._replace(is_named=False), jobs))
     click.echo(f"wrote {write_wheel(bundles, out)}")

@@ -10,8 +10,9 @@ from tvm_detops.compiler.build import Builder
 from tvm_detops.compiler.moves import full_path
 from tvm_detops.compiler.own_logs import OwnLogs
 from tvm_detops.pipelines import load_pipeline
+from tvm_detops.runtime.targets import load_target, target_names
 from tvm_detops.spec.registry import all_variants
-from tvm_detops.spec.targets import AnyTarget, GpuTarget, load_target, target_names
+from tvm_detops.spec.targets import AnyTarget, GpuTarget
 from tvm_detops.spec.variants import Variant
 
 FILE = click.Path(dir_okay=False, path_type=Path)

@@ -14,9 +14,11 @@ from tvm_detops.cli.boards import BoardOptions, board_options
 from tvm_detops.cli.shared import FILE, logs_option, pipeline_option, print_table, wanted_variants
 from tvm_detops.compiler.logs import prune
 from tvm_detops.runtime import host
-from tvm_detops.spec.cards import card
-from tvm_detops.spec.errors import DetopsError, suggestion
-from tvm_detops.spec.targets import AnyTarget, GpuTarget, load_target
+from tvm_detops.runtime.driver import query_device
+from tvm_detops.runtime.suggestions import suggestion
+from tvm_detops.runtime.targets import cpu_target, incompatibility, load_target
+from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.targets import AnyTarget, GpuTarget
 from tvm_detops.spec.variants import Variant
 
 if TYPE_CHECKING:
@@ -57,8 +59,8 @@ def tune(
         raise click.UsageError("--import takes a GPU's target, such as cuda, and neither a board nor --only")
     if fresh and only:
         raise click.UsageError("--fresh discards the trials of every variant, so it cannot go with --only")
-    if not (board.are_given or sweep) and target.obstacle:
-        raise DetopsError(f"{target.name} cannot be tuned on this machine: {target.obstacle}; name a board with --rpc")
+    if not (board.are_given or sweep) and (reason := incompatibility(target)):
+        raise DetopsError(f"{target.name} cannot be tuned on this machine: {reason}; name a board with --rpc")
     if missing := [name for name in ("xgboost", "cloudpickle", "psutil") if not util.find_spec(name)]:
         raise DetopsError(f"tuning needs {', '.join(missing)}: install the `tune` extra")
     from tvm_detops.compiler.tuning.tuner import import_sweep, open_tuner
@@ -105,9 +107,9 @@ def _local(target: AnyTarget) -> "Machine":
 
     if not isinstance(target, GpuTarget):
         return LocalMachine(host.cpu_name())
-    if card().is_emulated:
+    if query_device().is_emulated:
         raise DetopsError("the GPU is emulated, and its times say nothing of a real one")
-    return LocalMachine(card().name, partial(LocalGpuCall, str(helper_library(target.cpu_target, "gpu_call"))))
+    return LocalMachine(query_device().name, partial(LocalGpuCall, str(helper_library(cpu_target(target), "gpu_call"))))
 
 
 def _select(variants: list[Variant], names: tuple[str, ...]) -> list[Variant]:

@@ -21,18 +21,10 @@ from msgspec.structs import replace
 from tvm_detops.compiler.link import Linker, find_linker, link
 from tvm_detops.compiler.logs import Logs, Setting
 from tvm_detops.runtime import places
+from tvm_detops.runtime.manifests import MANIFEST, has_checksum, is_intact, read_manifest, write_manifest
 from tvm_detops.schedules.spaces import Knobs
 from tvm_detops.spec.errors import DetopsError, NewerFormatError
-from tvm_detops.spec.manifest import (
-    FORMAT_VERSION,
-    MANIFEST,
-    BuiltVariant,
-    Manifest,
-    has_checksum,
-    read_manifest,
-    signature_digest,
-    write_manifest,
-)
+from tvm_detops.spec.manifest import FORMAT_VERSION, BuiltVariant, Manifest, signature_digest
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.targets import AnyTarget, GpuTarget
 from tvm_detops.spec.variants import Variant
@@ -101,7 +93,7 @@ class Builder:
 
         def is_current(job: Job) -> bool:
             old = built.get(job.variant.name)
-            if old is None or old.recipe != job.recipe or not old.is_intact(self.folder):
+            if old is None or old.recipe != job.recipe or not is_intact(old, self.folder):
                 return False
             return not self._keeps_objects or has_checksum(object_file(self.folder, old), old.object_sha256)
 

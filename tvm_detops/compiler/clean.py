@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from tvm_detops.compiler.build import LOCK, PARTS, locked
+from tvm_detops.runtime.manifests import MANIFEST, read_manifest
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.manifest import MANIFEST, read_manifest
 from tvm_detops.spec.registry import KERNELS
 
 

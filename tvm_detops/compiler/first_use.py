@@ -1,4 +1,4 @@
-"""Building one kernel, for this machine or one of its cards, when a call first needs it."""
+"""Building one kernel, for this machine or one of its GPUs, when a call first needs it."""
 
 import logging
 import sys
@@ -7,23 +7,23 @@ from pathlib import Path
 
 from tvm_detops.compiler.build import Builder
 from tvm_detops.runtime import places
-from tvm_detops.spec.cards import Card
+from tvm_detops.runtime.targets import device_target, host_target
+from tvm_detops.spec.devices import Device
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.targets import card_target, host_target
 
 
-def build_in_cache(kernel: str, card: Card | None) -> Path:
+def build_in_cache(kernel: str, device: Device | None) -> Path:
     """Builds the kernel's variants, and returns their bundle's folder."""
-    target, variants = card_target(card) if card else host_target(), KERNELS[kernel].variants
-    folder = places.cached_bundle(target.name, card.capability if card else None)
+    target, variants = device_target(device) if device else host_target(), KERNELS[kernel].variants
+    folder = places.cached_bundle(target.name, device.capability if device else None)
     places.name_a_home()
     try:
         builder = Builder(target, folder, places.log_folders(), keeps_objects=False)
-        if card and (toolkit := builder.linker.toolkit or 0) > card.driver[0]:
+        if device and (toolkit := builder.linker.toolkit or 0) > device.driver[0]:
             raise DetopsError(f"nvcc is of CUDA {toolkit}, which this driver cannot run; set NVCC to an older one")
         _tell_terminal(f"tvm_detops: compiling {kernel} for {target.name}, once; it is kept in {places.cache_root()}")
-        with closing(builder.build(variants[:1] if card else variants)) as results:
+        with closing(builder.build(variants[:1] if device else variants)) as results:
             for job, error in results:
                 if error:
                     raise error

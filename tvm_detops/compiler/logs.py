@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import msgspec
 
 from tvm_detops.runtime.files import publish
+from tvm_detops.runtime.targets import load_target
 from tvm_detops.schedules.spaces import Knobs, default_knobs, fits, search_space
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.targets import AnyTarget, load_target
+from tvm_detops.spec.targets import AnyTarget
 from tvm_detops.spec.variants import Variant
 
 FORMAT_VERSION = 1

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from tvm_detops.compiler.build import bundle_files, locked
 from tvm_detops.runtime import places
+from tvm_detops.runtime.manifests import read_manifest
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.manifest import read_manifest
 from tvm_detops.spec.targets import AnyTarget
 from tvm_detops.spec.version import __version__
 

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from tvm_detops.runtime.suggestions import suggestion
 from tvm_detops.runtime.tensors import Shape
-from tvm_detops.spec.errors import suggestion
 from tvm_detops.spec.signature import Precision
 
 Made = TypeVar("Made")

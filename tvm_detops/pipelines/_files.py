@@ -15,7 +15,7 @@ from tvm_detops.pipelines._ssd import SsdPipeline
 from tvm_detops.pipelines._ssd_priors import CaffePriors, MediapipePriors, TensorflowPriors
 from tvm_detops.pipelines._yolo import YoloHead, YoloPipeline
 from tvm_detops.runtime.files import read_toml
-from tvm_detops.spec.errors import suggestion
+from tvm_detops.runtime.suggestions import suggestion
 
 FORMAT_VERSION = 1
 FAMILIES = {

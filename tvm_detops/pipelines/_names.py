@@ -11,7 +11,7 @@ from typing import Any
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.pipelines._coco import NAME_LISTS, UNNAMED
-from tvm_detops.spec.errors import suggestion
+from tvm_detops.runtime.suggestions import suggestion
 from tvm_detops.spec.limits import MAX_CLASSES
 
 MAX_FILE_BYTES = 4 << 20

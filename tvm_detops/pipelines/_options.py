@@ -6,7 +6,7 @@ from typing import Any
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.pipelines._names import class_names, numbers_as_names
-from tvm_detops.spec.errors import suggestion
+from tvm_detops.runtime.suggestions import suggestion
 from tvm_detops.spec.limits import MAX_CLASSES, MAX_ELEMENTS
 
 positive_integer = check.whole(1, MAX_ELEMENTS)

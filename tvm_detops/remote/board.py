@@ -16,9 +16,10 @@ from tvm_detops.remote.connection import Connection
 from tvm_detops.remote.cpus import Cpu
 from tvm_detops.remote.programs import helper_library
 from tvm_detops.remote.tracker import request_board
-from tvm_detops.spec.cards import Card
+from tvm_detops.runtime.targets import cpu_target, load_cpu_target
+from tvm_detops.spec.devices import Device
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.targets import AnyTarget, GpuTarget, load_cpu_target
+from tvm_detops.spec.targets import AnyTarget, GpuTarget
 
 SERVED = ("aarch64", "x86-64-v2")  # a target for each architecture that TVM's runtime is published for
 
@@ -52,20 +53,20 @@ class Board:
 
     def require(self, target: AnyTarget) -> None:
         if isinstance(target, GpuTarget):
-            obstacle = self.cpu.obstacle(target.cpu_target) or target.cuda.obstacle(self.card)
+            reason = self.cpu.incompatibility(cpu_target(target)) or target.cuda.incompatibility(self.device)
         else:
-            obstacle = self.cpu.obstacle(target)
-        if obstacle:
-            raise DetopsError(f"the board at {self.address} cannot run {target.name}: {obstacle}")
+            reason = self.cpu.incompatibility(target)
+        if reason:
+            raise DetopsError(f"the board at {self.address} cannot run {target.name}: {reason}")
 
     @cached_property
-    def card(self) -> Card:
-        path = self.work_path("card.txt")
+    def device(self) -> Device:
+        path = self.work_path("device.txt")
         helper = self._gpu_helper
         with self._calling("describing its GPU"):
             helper["describe"](path)
-            *numbers, name = bytes(self._session.download("card.txt")).decode(errors="replace").split(maxsplit=3)
-        return Card.from_numbers(name, *map(int, numbers))
+            *numbers, name = bytes(self._session.download("device.txt")).decode(errors="replace").split(maxsplit=3)
+        return Device.from_numbers(name, *map(int, numbers))
 
     @cached_property
     def _gpu_helper(self) -> Any:

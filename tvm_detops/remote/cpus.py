@@ -33,5 +33,5 @@ class Cpu(NamedTuple):
             folder,
         )
 
-    def obstacle(self, target: Target) -> str | None:
-        return host.obstacle(target.architecture, target.cpu_features, self.architecture, self.features)
+    def incompatibility(self, target: Target) -> str | None:
+        return host.incompatibility(target.architecture, target.cpu_features, self.architecture, self.features)

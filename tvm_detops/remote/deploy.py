@@ -8,8 +8,9 @@ from typing import NamedTuple
 from tvm_detops.compiler.tuning.runner import LocalCall, are_same
 from tvm_detops.compiler.tuning.workloads import Workload
 from tvm_detops.remote.board import Board, RemoteCall
+from tvm_detops.runtime.manifests import read_manifest
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.manifest import BuiltVariant, read_manifest
+from tvm_detops.spec.manifest import BuiltVariant
 from tvm_detops.spec.variants import Variant
 
 TIMING_SECONDS = 0.02

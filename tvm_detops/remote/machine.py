@@ -5,7 +5,7 @@ from tvm_detops.compiler.tuning.workloads import Workloads
 from tvm_detops.remote.addresses import Route
 from tvm_detops.remote.board import Board
 from tvm_detops.remote.cpus import Cpu
-from tvm_detops.spec.cards import Card
+from tvm_detops.spec.devices import Device
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.targets import AnyTarget, GpuTarget
 from tvm_detops.spec.variants import Variant
@@ -48,8 +48,8 @@ class RemoteMachine:
             raise
 
     @property
-    def _processor(self) -> Cpu | Card:
-        return self._board.card if self._is_for_gpu else self._board.cpu
+    def _processor(self) -> Cpu | Device:
+        return self._board.device if self._is_for_gpu else self._board.cpu
 
     def close(self) -> None:
         self._board.close()

@@ -15,8 +15,9 @@ from tvm_detops.compiler.build import locked
 from tvm_detops.compiler.link import find_linker, run_linker
 from tvm_detops.compiler.nvcc import ffi_headers
 from tvm_detops.runtime import places
+from tvm_detops.runtime.targets import load_cpu_target
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.targets import Target, load_cpu_target
+from tvm_detops.spec.targets import Target
 
 SOURCES = Path(__file__).parent
 SERVER = "detops-server"

@@ -1,6 +1,6 @@
 """Where a kernel is found: in DETOPS_BUNDLE, the installed package, the deployed bundle, or the cache of first use.
 
-Each function looks for this card's kernels or, given None, for the CPU's.
+Each function looks for this GPU's kernels or, given None, for the CPU's.
 """
 
 import os
@@ -10,25 +10,26 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tvm_detops.runtime import host, places
-from tvm_detops.spec.cards import Card
+from tvm_detops.runtime.manifests import MANIFEST, is_intact, read_manifest
+from tvm_detops.runtime.targets import host_target, target_names
+from tvm_detops.spec.devices import Device
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.manifest import MANIFEST, BuiltVariant, Manifest, read_manifest
+from tvm_detops.spec.manifest import BuiltVariant, Manifest
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.targets import host_target, target_names
 
 
 class Bundle(NamedTuple):
     folder: Path
     manifest: Manifest
 
-    def obstacle(self, card: Card | None) -> str | None:
+    def incompatibility(self, device: Device | None) -> str | None:
         """Why the bundle may not be used here, or None if it may."""
-        if self.manifest.cuda and card:
-            return host.obstacle(self.manifest.architecture, ()) or self.manifest.cuda.obstacle(card)
+        if self.manifest.cuda and device:
+            return host.incompatibility(self.manifest.architecture, ()) or self.manifest.cuda.incompatibility(device)
         pinned = places.setting("TARGET")
         if pinned not in (None, "host", self.manifest.target):
             return f"DETOPS_TARGET asks for {pinned}"
-        return host.obstacle(self.manifest.architecture, self.manifest.cpu_features)
+        return host.incompatibility(self.manifest.architecture, self.manifest.cpu_features)
 
     def variants(self, kernel: str) -> list[BuiltVariant]:
         """The kernel's variants that take this release's arguments, or none unless one of them takes any shape."""
@@ -49,7 +50,7 @@ class Bundle(NamedTuple):
     def fault(self, kernel: str, is_whole: bool = False) -> str | None:
         """Why the kernel's libraries must not be loaded, or None if they may. With `is_whole`, any library counts."""
         for variant in self.manifest.variants if is_whole else self.variants(kernel):
-            if not variant.is_intact(self.folder):
+            if not is_intact(variant, self.folder):
                 return f"{self.folder / variant.library} is missing, or does not match its checksum"
         return None
 
@@ -61,57 +62,59 @@ def bundles_in(folder: Path) -> list[Bundle]:
     return sorted(found, key=lambda bundle: -len(bundle.manifest.cpu_features))
 
 
-def given_bundles(card: Card | None = None) -> Iterator[Bundle]:
+def given_bundles(device: Device | None = None) -> Iterator[Bundle]:
     """The usable bundles that were built beforehand, in the order of lookup."""
     if named := places.setting("BUNDLE"):
         if not (found := bundles_in(Path(named).expanduser())):
             raise DetopsError(f"DETOPS_BUNDLE is {named}, which holds no {MANIFEST}; make one with `detops build`")
-        yield from _usable(found, card, needed_in="DETOPS_BUNDLE")
-    yield from _usable(bundles_in(places.PREBUILT), card, needed_in="the installed package" if card else "")
+        yield from _usable(found, device, needed_in="DETOPS_BUNDLE")
+    yield from _usable(bundles_in(places.PREBUILT), device, needed_in="the installed package" if device else "")
     if os.access(deployed := places.deployed_bundle(), os.F_OK):  # not so in a home that this user may not read
-        yield from _usable(bundles_in(deployed.resolve()), card)  # resolved once: a deploy may move it
+        yield from _usable(bundles_in(deployed.resolve()), device)  # resolved once: a deploy may move it
 
 
-def _usable(bundles: list[Bundle], card: Card | None, needed_in: str = "") -> list[Bundle]:
-    own = [bundle for bundle in bundles if bool(bundle.manifest.cuda) == bool(card)]
-    usable = [bundle for bundle in own if not bundle.obstacle(card)]
+def _usable(bundles: list[Bundle], device: Device | None, needed_in: str = "") -> list[Bundle]:
+    own = [bundle for bundle in bundles if bool(bundle.manifest.cuda) == bool(device)]
+    usable = [bundle for bundle in own if not bundle.incompatibility(device)]
     if needed_in and own and not usable:
-        reasons = [f"{bundle.folder} is built for {bundle.manifest.target}: {bundle.obstacle(card)}" for bundle in own]
+        reasons = [
+            f"{bundle.folder} is built for {bundle.manifest.target}: {bundle.incompatibility(device)}" for bundle in own
+        ]
         raise DetopsError(f"no bundle in {needed_in} can run here. {'; '.join(reasons)}")
     return usable
 
 
-def cached_bundle(card: Card | None = None) -> Bundle | None:
-    folder = places.cached_bundle("cuda", card.capability) if card else places.cached_bundle(host_target().name)
+def cached_bundle(device: Device | None = None) -> Bundle | None:
+    folder = places.cached_bundle("cuda", device.capability) if device else places.cached_bundle(host_target().name)
     try:
         bundle = Bundle(folder, read_manifest(folder))
     except DetopsError:
         return None  # absent or damaged: building replaces it
-    return None if card and bundle.obstacle(card) else bundle
+    return None if device and bundle.incompatibility(device) else bundle
 
 
-def find_bundle(kernel: str, card: Card | None = None) -> Bundle | None:
+def find_bundle(kernel: str, device: Device | None = None) -> Bundle | None:
     """The bundle that serves this kernel, without building it."""
-    if card and card.obstacle:
-        raise DetopsError(card.obstacle)
-    for bundle in given_bundles(card):
+    if device and device.incompatibility:
+        raise DetopsError(device.incompatibility)
+    for bundle in given_bundles(device):
         if bundle.variants(kernel):
             if fault := bundle.fault(kernel, is_whole=True):
                 if read_manifest(bundle.folder) != bundle.manifest:  # a build replaced a library meanwhile
-                    return find_bundle(kernel, card)
+                    return find_bundle(kernel, device)
                 raise DetopsError(f"{fault}; build the bundle again")
             return bundle
-    cached, wanted = cached_bundle(card), 1 if card else len(KERNELS[kernel].variants)  # a kill may have left fewer
+    cached, wanted = cached_bundle(device), 1 if device else len(KERNELS[kernel].variants)  # a kill may have left fewer
     return cached if cached and len(cached.variants(kernel)) >= wanted and not cached.fault(kernel) else None
 
 
-def find_or_build_bundle(kernel: str, card: Card | None = None) -> Bundle:
-    if bundle := find_bundle(kernel, card):
+def find_or_build_bundle(kernel: str, device: Device | None = None) -> Bundle:
+    if bundle := find_bundle(kernel, device):
         return bundle
     try:
-        return _build(kernel, card)
+        return _build(kernel, device)
     except DetopsError as error:
-        for old in given_bundles(card):
+        for old in given_bundles(device):
             if any(one.kernel == kernel and one.is_outdated for one in old.manifest.variants):
                 raise DetopsError(
                     f"the kernel {kernel} in {old.folder} was built for other arguments than this tvm_detops passes; "
@@ -120,13 +123,13 @@ def find_or_build_bundle(kernel: str, card: Card | None = None) -> Bundle:
         raise
 
 
-def _build(kernel: str, card: Card | None) -> Bundle:
+def _build(kernel: str, device: Device | None) -> Bundle:
     if places.setting("NO_BUILD") not in (None, "0"):
         raise DetopsError(
-            f"the kernel {kernel} is not built for this {'GPU' if card else 'machine'}, and DETOPS_NO_BUILD forbids "
-            f"building it; run `detops build{' cuda' * bool(card)}` and set DETOPS_BUNDLE to its output"
+            f"the kernel {kernel} is not built for this {'GPU' if device else 'machine'}, and DETOPS_NO_BUILD forbids "
+            f"building it; run `detops build{' cuda' * bool(device)}` and set DETOPS_BUNDLE to its output"
         )
     from tvm_detops.compiler.first_use import build_in_cache  # the one place where the two halves meet
 
-    folder = build_in_cache(kernel, card)
+    folder = build_in_cache(kernel, device)
     return Bundle(folder, read_manifest(folder))

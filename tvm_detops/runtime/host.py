@@ -48,7 +48,7 @@ def cpu_name(fields: Mapping[str, str] | None = None, architecture: str = "") ->
     return f"{fields.get('model name', architecture or platform.machine())} ({', '.join(numbers)})"
 
 
-def obstacle(
+def incompatibility(
     architecture: str, features: Iterable[str], machine: str = "", present: Set[str] | None = None
 ) -> str | None:
     """Why code that needs this architecture and these features cannot run on a machine, by default this one."""

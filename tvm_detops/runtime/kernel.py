@@ -13,7 +13,7 @@ from tvm_detops.runtime.bundles import find_bundle, find_or_build_bundle
 from tvm_detops.runtime.forks import delaying_forks
 from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.threads import get_threads, run_parts
-from tvm_detops.spec.cards import Card
+from tvm_detops.spec.devices import Device
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
 from tvm_detops.spec.registry import KERNELS
@@ -46,9 +46,9 @@ def prepared(array: NDArray[Any]) -> Any:
 
 @cache
 @delaying_forks()
-def loaded(kernel: str, card: Card | None = None) -> list[tuple[Any, Callable[..., int]]]:
+def loaded(kernel: str, device: Device | None = None) -> list[tuple[Any, Callable[..., int]]]:
     """Loads all the variants at once, so that a later rebuild of the bundle cannot take one away."""
-    bundle, functions = find_or_build_bundle(kernel, card), []
+    bundle, functions = find_or_build_bundle(kernel, device), []
     for variant in bundle.variants(kernel):
         try:
             functions.append((variant, _ffi().load_module(str(bundle.folder / variant.library))[variant.symbol]))

@@ -1,9 +1,5 @@
 """Failures that are not a bad argument. A bad argument raises `ValueError` or `TypeError`."""
 
-from collections.abc import Iterable
-
-from tvm_detops.runtime.forks import delaying_forks
-
 
 class DetopsError(RuntimeError):
     """A kernel could not be found, loaded, built or tuned. The message says why, and what to do."""
@@ -11,13 +7,3 @@ class DetopsError(RuntimeError):
 
 class NewerFormatError(DetopsError):
     """A later release wrote the file, so it is not damaged, and must not be replaced."""
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest known one, or else all of them."""
-    with delaying_forks():
-        from difflib import get_close_matches
-
-    known = list(known)
-    nearest = get_close_matches(word, known, n=1)
-    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known)}"

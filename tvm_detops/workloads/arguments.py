@@ -27,14 +27,14 @@ _latest: dict[tuple[str, int], list[Workload]] = {}
 
 
 def workloads(variant: Variant, seed: int) -> list[Workload]:
-    """Each call as it is, to be timed, and then spoiled. Not thread-safe: it intercepts every kernel meanwhile."""
+    """Each call as it is, to be timed, and then corrupted. Not thread-safe: it intercepts every kernel meanwhile."""
     if (key := (variant.name, seed)) not in _latest:  # every trial of a search asks for the same ones
         rng = np.random.default_rng(seed)
         calls = tuning_calls(variant, rng)
         _latest.clear()
         _latest[key] = [
             *(_workload(variant, call, is_timed=True) for call in calls),
-            *(_workload(variant, spoil(call, rng), is_timed=False) for call in calls),
+            *(_workload(variant, corrupt(call, rng), is_timed=False) for call in calls),
         ]
     return _latest[key]
 
@@ -46,19 +46,19 @@ def gpu_workloads(variant: Variant, seed: int) -> list[Workload]:
     ]
 
 
-def spoil(call: Request, rng: np.random.Generator) -> Request:
+def corrupt(call: Request, rng: np.random.Generator) -> Request:
     """Adds what a wrong schedule is most likely to trip on: ties, NaN and infinities."""
 
-    def spoiled(tensor: Any) -> Any:
+    def corrupted(tensor: Any) -> Any:
         if isinstance(tensor, list):
-            return [*map(spoiled, tensor)]
+            return [*map(corrupted, tensor)]
         if not isinstance(tensor, np.ndarray) or tensor.dtype.kind != "f":
             return tensor
         array = np.round(tensor.astype(np.promote_types(tensor.dtype, np.float32)), 1).astype(tensor.dtype)
         array.flat[rng.integers(array.size, size=3 + array.size // 200)] = [np.nan, np.inf, -np.inf]
         return array
 
-    tensors = [tensor if index in call.restricted else spoiled(tensor) for index, tensor in enumerate(call.tensors)]
+    tensors = [tensor if index in call.restricted else corrupted(tensor) for index, tensor in enumerate(call.tensors)]
     return call._replace(tensors=tensors)
 
 

@@ -87,7 +87,7 @@ def boxes(rng, shape, kinds=FINITE, special=False):
     if special and flag(rng, 0.15):
         # One value of a box at most: beside a flipped side, C++ leaves the fate of a NaN to the order of operands.
         at = np.arange(4) == rng.integers(0, 4, (*shape, 1))
-        return np.where(at & (kind != "flipped"), inputs.spoil(rng, result, 0.1), result)
+        return np.where(at & (kind != "flipped"), inputs.corrupt(rng, result, 0.1), result)
     return result
 
 
@@ -112,7 +112,7 @@ def deltas(rng, shape, grows, special=False):
     """[*shape, 4]: two shifts, then two exponents, which are zero unless the boxes grow."""
     shifts = choose(rng, np.zeros((*shape, 2)), rng.integers(-2, 3, (*shape, 2)) / 2, rng.normal(0, 0.3, (*shape, 2)))
     result = np.concatenate([shifts, rng.normal(0, 0.4, (*shape, 2)) * grows], -1).astype(F)
-    return inputs.spoil(rng, result) if special and flag(rng, 0.15) else result
+    return inputs.corrupt(rng, result) if special and flag(rng, 0.15) else result
 
 
 class Storage:

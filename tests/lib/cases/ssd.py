@@ -18,7 +18,7 @@ def deltas_and_scales(rng, shape, grows, special):
     scales = choose(rng, (10.0, 10.0, 5.0, 5.0), (1.0, 2.0, 4.0, 0.5), (3.3, 1.7, 2.1, 0.9))
     deltas = draw.deltas(rng, shape, grows) * F(scales)
     deltas = np.concatenate([deltas, rng.normal(0, 9, (*shape, choose(rng, 0, 0, 1, 12))).astype(F)], -1)
-    return inputs.spoil(rng, deltas) if special and draw.flag(rng, 0.15) else deltas, scales
+    return inputs.corrupt(rng, deltas) if special and draw.flag(rng, 0.15) else deltas, scales
 
 
 def scores(rng, shape, may_be_nan):

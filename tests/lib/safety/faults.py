@@ -21,11 +21,11 @@ from tvm_detops.cli import main, shared
 from tvm_detops.compiler import build, link
 from tvm_detops.compiler.logs import RECORDS, WORKLOADS, prune, read_trials
 from tvm_detops.runtime.kernel import loaded
+from tvm_detops.runtime.manifests import MANIFEST, has_checksum, read_manifest
+from tvm_detops.runtime.targets import host_target
 from tvm_detops.schedules.cpu import compile_for_cpu
 from tvm_detops.schedules.spaces import default_knobs, search_space
-from tvm_detops.spec.manifest import MANIFEST, has_checksum, read_manifest
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.targets import host_target
 
 TARGET, VARIANTS = host_target(), KERNELS["nms"].variants
 SMALL = VARIANTS[1]

@@ -22,7 +22,7 @@ from support.stress import Stress, around
 
 from tvm_detops.compiler.logs import Logs
 from tvm_detops.runtime.kernel import Kernel
-from tvm_detops.spec.targets import load_target
+from tvm_detops.runtime.targets import load_target
 
 FOLDER = ROOT / "build" / "long-run"
 LONG, CLASSES = around(2, 4, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024), around(2, 4, 8, 16, 32, 64, 128)

@@ -17,9 +17,9 @@ from support.guarded import GUARDS, call_guarded
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Array, cast
 from tvm_detops.runtime.kernel import Kernel
+from tvm_detops.runtime.targets import host_target
 from tvm_detops.schedules.spaces import default_knobs, search_space
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.targets import host_target
 
 KERNEL = "nms_classes"
 

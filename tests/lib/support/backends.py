@@ -11,9 +11,10 @@ import tvm_ffi
 from support.guarded import GUARDS, call_guarded
 from tvm_detops.compiler.build import Builder
 from tvm_detops.pipelines import load_pipeline
-from tvm_detops.spec.manifest import read_manifest
+from tvm_detops.runtime.manifests import read_manifest
+from tvm_detops.runtime.targets import incompatibility, load_target, target_names
 from tvm_detops.spec.registry import all_variants
-from tvm_detops.spec.targets import Target, load_target, target_names
+from tvm_detops.spec.targets import Target
 from tvm_detops.spec.variants import best_variant
 
 ROOT = Path(__file__).parents[3]
@@ -21,7 +22,9 @@ BUILT = ROOT / "build" / "tests"  # kept between runs, since builds are incremen
 EXAMPLE = ROOT / "examples" / "pipelines" / "yolo_fastest_xl.toml"
 TEST_ALL = bool(os.environ.get("TEST_ALL"))
 
-CPU_TARGETS = [one.name for one in map(load_target, target_names()) if isinstance(one, Target) and not one.obstacle]
+CPU_TARGETS = [
+    one.name for one in map(load_target, target_names()) if isinstance(one, Target) and not incompatibility(one)
+]
 VARIANTS = [*all_variants(), load_pipeline(EXAMPLE)._variant()]
 
 

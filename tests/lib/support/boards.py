@@ -18,10 +18,10 @@ from support.backends import BUILT, VARIANTS, bundle
 from tvm_detops.compiler.link import find_linker
 from tvm_detops.remote.addresses import Address, Route
 from tvm_detops.remote.emulator import emulated_board, qemu_command
+from tvm_detops.runtime.manifests import read_manifest
+from tvm_detops.runtime.targets import load_target
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.manifest import read_manifest
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.targets import load_target
 from tvm_detops.spec.variants import best_variant
 from tvm_detops.workloads.arguments import as_workload
 

@@ -8,7 +8,7 @@ import pytest
 from support.backends import CPU_TARGETS, bundle
 from tvm_detops.compiler.build import Builder, locked
 from tvm_detops.compiler.c.files import CFiles
-from tvm_detops.spec.targets import load_target
+from tvm_detops.runtime.targets import load_target
 
 HOST = CPU_TARGETS[-1]
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]

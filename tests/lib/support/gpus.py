@@ -13,14 +13,14 @@ import pytest
 import tvm_detops as detops
 from support import cuda_emulator
 from tvm_detops.ops._priors import PriorOperator, height_and_width
-from tvm_detops.spec import cards
+from tvm_detops.runtime import driver
 
 FRAMEWORKS = ("caffe", "mnn", "nnapi", "onnx", "paddle", "tflite", "torchvision")
 
 
 def _real_libraries():
     with suppress(detops.DetopsError):
-        return [name for name in ("torch", "cupy") if cards.card() and util.find_spec(name)]
+        return [name for name in ("torch", "cupy") if driver.query_device() and util.find_spec(name)]
     return []
 
 
@@ -100,7 +100,7 @@ def open_gpu(name, monkeypatch):
         pytest.skip("the CUDA emulator needs a C++ compiler")
     for variable, value in cuda_emulator.environment().items():
         monkeypatch.setenv(variable, value)
-    monkeypatch.setattr(cards, "DRIVER", cuda_emulator.folder() / cards.DRIVER)
+    monkeypatch.setattr(driver, "DRIVER", cuda_emulator.folder() / driver.DRIVER)
     if name == "emulated-backwards":
         monkeypatch.setenv("EMULATE_BACKWARDS", "1")
     if name == "emulated-torch":

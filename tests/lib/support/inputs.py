@@ -12,7 +12,7 @@ def choose(rng, *options):
     return options[rng.integers(len(options))]
 
 
-def spoil(rng, array, share=0.03):
+def corrupt(rng, array, share=0.03):
     """A copy with some special values."""
     return np.where(rng.random(array.shape) < share, rng.choice(SPECIAL, array.shape), array)
 
@@ -42,7 +42,7 @@ BOX_KINDS = {
     "lattice": _lattice,
     "any_size": _any_size,
     "flipped": _flipped,
-    "special": lambda rng, count: spoil(rng, scenes.clustered_boxes(rng, count, per_object=4)),
+    "special": lambda rng, count: corrupt(rng, scenes.clustered_boxes(rng, count, per_object=4)),
 }
 SCORE_KINDS = {
     "distinct": scenes.distinct_scores,
@@ -51,7 +51,7 @@ SCORE_KINDS = {
     "signed": lambda rng, count: rng.normal(0, 1, count),
     "skewed": lambda rng, count: 10 ** rng.uniform(-30, 0, count),
     "neighbouring": lambda rng, count: 0.5 + rng.integers(0, 40, count) * 2.0**-24,
-    "special": lambda rng, count: spoil(rng, rng.random(count), 0.2),
+    "special": lambda rng, count: corrupt(rng, rng.random(count), 0.2),
 }
 
 

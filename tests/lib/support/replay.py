@@ -15,10 +15,10 @@ from filelock import FileLock
 from support.backends import BUILT, VARIANTS, bundle
 from tvm_detops.compiler.link import find_linker
 from tvm_detops.compiler.nvcc import ffi_headers
-from tvm_detops.spec.manifest import read_manifest
+from tvm_detops.runtime.manifests import read_manifest
+from tvm_detops.runtime.targets import load_target
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.signature import Tensor
-from tvm_detops.spec.targets import load_target
 from tvm_detops.spec.variants import best_variant
 
 SOURCE = Path(__file__).with_suffix(".c")
@@ -31,7 +31,7 @@ INTEGER, FLOAT, INPUT, OUTPUT = range(4)
 MOST_AXES = 8
 
 
-def obstacle(target):
+def skip_reason(target):
     """Why the target cannot be emulated here, or None if it can."""
     emulator, sysroot, _ = MACHINES[load_target(target).architecture]
     if not util.find_spec("ziglang"):

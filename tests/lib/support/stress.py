@@ -46,11 +46,11 @@ class Stress:
     def run(self, kernel, sizes, arguments, most_parts=1):
         ways = list(self._ways(kernel.name, kernel.choice(sizes).sizes))
         values = {one for one in KERNELS[kernel.name].plan.inputs if isinstance(one, Tensor) and one.dtype[0] != "i"}
-        spoilt = [
+        corrupted = [
             wild(self._rng, np.from_dlpack(value)) if declared in values else value
             for declared, value in zip(declared_arguments(kernel.name), arguments, strict=True)
         ]
-        self._agree("wild", kernel.name, ways, spoilt)
+        self._agree("wild", kernel.name, ways, corrupted)
         return self._agree("reference", kernel.name, ways, arguments)
 
     def _ways(self, kernel, sizes):

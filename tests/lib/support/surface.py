@@ -11,9 +11,9 @@ from tvm_detops.cli import main
 from tvm_detops.compiler.c.text import fixed_source
 from tvm_detops.pipelines._presets import presets
 from tvm_detops.runtime import places
+from tvm_detops.runtime.targets import target_names
 from tvm_detops.spec.manifest import signature_digest
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.targets import target_names
 
 MODULES = ["tvm_detops", "tvm_detops.pipelines", *(f"tvm_detops.ops.{name}" for name in ops.__all__)]
 

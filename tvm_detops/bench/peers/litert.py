@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tvm_detops.bench.measure import Contender
+from tvm_detops.bench.measure import Implementation
 from tvm_detops.workloads.request import Request
 
 INPUTS, OUTPUTS = [0, 1, 2], [3, 4, 5, 6]
@@ -43,7 +43,7 @@ def _model(call: Request) -> bytes:
     return bytes(builder.Output())
 
 
-def detection_postprocess(call: Request) -> Contender:
+def detection_postprocess(call: Request) -> Implementation:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES  # no delegate has this operator
@@ -51,4 +51,4 @@ def detection_postprocess(call: Request) -> Contender:
     interpreter.allocate_tensors()
     for index, tensor in zip(INPUTS, call.tensors, strict=True):
         interpreter.set_tensor(index, _stored_values(tensor))
-    return Contender(interpreter.invoke, lambda _: [*map(interpreter.get_tensor, OUTPUTS)])
+    return Implementation(interpreter.invoke, lambda _: [*map(interpreter.get_tensor, OUTPUTS)])

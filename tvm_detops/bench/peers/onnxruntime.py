@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tvm_detops.bench.measure import Contender
+from tvm_detops.bench.measure import Implementation
 from tvm_detops.bench.peers import numpy_heads
 from tvm_detops.bench.peers.limits import only_up_to
 from tvm_detops.bench.peers.telemetry import switch_off_telemetry
@@ -33,29 +33,29 @@ def _session(kind: str, types: dict[str, tuple[Any, Any]], constants: Sequence[A
     return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
 
-def _node(kind: str, tensors: Sequence[Any], constants: Sequence[Any], attributes: dict[str, Any]) -> Contender:
+def _node(kind: str, tensors: Sequence[Any], constants: Sequence[Any], attributes: dict[str, Any]) -> Implementation:
     feed = {f"input{index}": value for index, value in enumerate(tensors)}
     session = _session(kind, {name: (one.dtype, one.shape) for name, one in feed.items()}, constants, attributes)
-    return Contender(lambda: session.run(["output"], feed), lambda outputs: outputs[0])
+    return Implementation(lambda: session.run(["output"], feed), lambda outputs: outputs[0])
 
 
-def non_max_suppression(call: Request) -> Contender:
+def non_max_suppression(call: Request) -> Implementation:
     boxes, scores, most, *thresholds = call.tensors
     constants = np.array([most], np.int64), *np.array(thresholds, np.float32)[:, None]
     return _node("NonMaxSuppression", [boxes, scores], constants, call.attributes)
 
 
-def nms(boxes: Floats, scores: Floats, iou: float) -> Contender:
+def nms(boxes: Floats, scores: Floats, iou: float) -> Implementation:
     only_up_to(30_000, boxes)
     call = Request("onnx.non_max_suppression", [boxes[None], scores[None, None], len(boxes), iou], {})
     return non_max_suppression(call).then(lambda kept: kept[:, 2])
 
 
-def roi_align(call: Request) -> Contender:
+def roi_align(call: Request) -> Implementation:
     return _node("RoiAlign", call.tensors, [], call.attributes)
 
 
-def pipeline(call: Request) -> Contender:
+def pipeline(call: Request) -> Implementation:
     """Its NMS knows no best class, so NumPy finds those candidates first."""
     settings: Any = call.operator
     if settings.multi_label:
@@ -72,10 +72,10 @@ def pipeline(call: Request) -> Contender:
         kept = session.run(["output"], {"boxes": corners[None], "scores": by_class})[0][:, 2]
         return kept[np.lexsort((kept, -scores[kept]))]
 
-    return Contender(numpy_heads.detector(call, suppress))
+    return Implementation(numpy_heads.detector(call, suppress))
 
 
-def _all_classes(settings: Any, output: Floats) -> Contender:
+def _all_classes(settings: Any, output: Floats) -> Implementation:
     """On a decoded [1, 4 + classes, boxes] in pixels, whose boxes are transposed beforehand."""
     all_boxes, all_scores = np.ascontiguousarray(output[:, :4].mT), output[:, 4:]
     tensors = [all_boxes, all_scores, settings.max_detections, settings.iou_threshold, settings.score_threshold]
@@ -89,4 +89,4 @@ def _all_classes(settings: Any, output: Floats) -> Contender:
         centres, halves = boxes[:, :2], boxes[:, 2:] / 2
         return [np.concatenate([centres - halves, centres + halves], axis=1), scores[best], classes[best]]
 
-    return Contender(detect)
+    return Implementation(detect)

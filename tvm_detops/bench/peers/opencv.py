@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tvm_detops.bench.measure import Contender
+from tvm_detops.bench.measure import Implementation
 from tvm_detops.bench.peers import numpy_heads
 from tvm_detops.bench.peers.limits import only_up_to
 from tvm_detops.workloads.request import Request
@@ -24,20 +24,20 @@ def _rectangles(boxes: Floats) -> Any:
     return np.hstack([boxes[:, :2], boxes[:, 2:].astype(np.float64) - boxes[:, :2]])
 
 
-def nms(boxes: Floats, scores: Floats, iou: float) -> Contender:
+def nms(boxes: Floats, scores: Floats, iou: float) -> Implementation:
     only_up_to(30_000, boxes)
     dnn, rectangles = _opencv().dnn, _rectangles(boxes)
-    return Contender(lambda: dnn.NMSBoxes(rectangles, scores, 0.0, iou), np.ravel)
+    return Implementation(lambda: dnn.NMSBoxes(rectangles, scores, 0.0, iou), np.ravel)
 
 
-def batched_nms(call: Request) -> Contender:
+def batched_nms(call: Request) -> Implementation:
     (boxes, scores, classes), iou = call.tensors, call.attributes["iou_threshold"]
     # It keeps classes apart by shifting their boxes, which fails for negative coordinates.
     dnn, rectangles, labels = _opencv().dnn, _rectangles(boxes - np.float64(boxes.min())), classes.astype(np.int32)
-    return Contender(lambda: dnn.NMSBoxesBatched(rectangles, scores, labels, 0.0, iou), np.ravel)
+    return Implementation(lambda: dnn.NMSBoxesBatched(rectangles, scores, labels, 0.0, iou), np.ravel)
 
 
-def box_iou(call: Request) -> Contender:
+def box_iou(call: Request) -> Implementation:
     first, second = call.tensors
 
     def overlaps() -> Any:
@@ -46,10 +46,10 @@ def box_iou(call: Request) -> Contender:
         shared = np.maximum(width, 0) * np.maximum(height, 0)
         return shared / ((right - left) * (bottom - top) + (x2 - x1) * (y2 - y1) - shared)
 
-    return Contender(overlaps)
+    return Implementation(overlaps)
 
 
-def pipeline(call: Request) -> Contender:
+def pipeline(call: Request) -> Implementation:
     """NumPy finds the candidates, and OpenCV suppresses them by class."""
     settings: Any = call.operator
     dnn, iou = _opencv().dnn, settings.iou_threshold
@@ -62,4 +62,4 @@ def pipeline(call: Request) -> Contender:
         kept = np.concatenate([group[dnn.NMSBoxes(boxes[group], scores[group], 0.0, iou)] for group in groups])
         return kept[np.lexsort((kept, -scores[kept]))]
 
-    return Contender(numpy_heads.detector(call, suppress))
+    return Implementation(numpy_heads.detector(call, suppress))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tvm_detops.bench.measure import Contender
+from tvm_detops.bench.measure import Implementation
 from tvm_detops.bench.peers.telemetry import switch_off_telemetry
 from tvm_detops.workloads.request import Request
 from tvm_detops.workloads.scenes import Floats
@@ -13,7 +13,7 @@ from tvm_detops.workloads.scenes import Floats
 OPTIONS = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
 
 
-def _node(kind: str, tensors: Sequence[Any], *constants: Any, outputs: int = 1, **attributes: Any) -> Contender:
+def _node(kind: str, tensors: Sequence[Any], *constants: Any, outputs: int = 1, **attributes: Any) -> Implementation:
     """Only the first `outputs` are asked for."""
     switch_off_telemetry()
     import openvino
@@ -31,7 +31,7 @@ def _node(kind: str, tensors: Sequence[Any], *constants: Any, outputs: int = 1, 
         """The default keeps alive the arrays whose memory the request shares."""
         return request.infer(share_outputs=True)
 
-    return Contender(infer, lambda results: list(results.values()))
+    return Implementation(infer, lambda results: list(results.values()))
 
 
 def _above(threshold: float) -> np.float32:
@@ -50,17 +50,17 @@ def _until_padding(column: int) -> Callable[[list[Any]], Any]:
     return cut
 
 
-def _suppress(boxes: Floats, scores: Floats, most: int, iou: float, threshold: float) -> Contender:
+def _suppress(boxes: Floats, scores: Floats, most: int, iou: float, threshold: float) -> Implementation:
     settings = np.int64(most), _above(iou), np.float32(threshold)
     peer = _node("non_max_suppression", [boxes, scores], *settings, sort_result_descending=False)
     return peer.then(_until_padding(0))
 
 
-def nms(boxes: Floats, scores: Floats, iou: float) -> Contender:
+def nms(boxes: Floats, scores: Floats, iou: float) -> Implementation:
     return _suppress(boxes[None], scores[None, None], len(boxes), iou, 0).then(lambda kept: kept[:, 2])
 
 
-def non_max_suppression(call: Request) -> Contender:
+def non_max_suppression(call: Request) -> Implementation:
     return _suppress(*call.tensors)
 
 
@@ -69,7 +69,7 @@ def _limits(call: Request) -> dict[str, Any]:
     return {name: given[name] for name in ("nms_top_k", "keep_top_k")} | {"background_class": given["background_label"]}
 
 
-def multiclass_nms(call: Request) -> Contender:
+def multiclass_nms(call: Request) -> Implementation:
     """The rows come in no fixed order."""
     tensors, given = call.tensors, call.attributes
     if tensors[1].ndim == 2:  # it wants per-class boxes with the class first
@@ -79,7 +79,7 @@ def multiclass_nms(call: Request) -> Contender:
     return peer.then(_until_padding(0))
 
 
-def matrix_nms(call: Request) -> Contender:
+def matrix_nms(call: Request) -> Implementation:
     """The rows come in no fixed order."""
     given = call.attributes
     thresholds = {name: given[name] for name in ("score_threshold", "post_threshold")}
@@ -89,7 +89,7 @@ def matrix_nms(call: Request) -> Contender:
     )
 
 
-def generate_proposals(call: Request) -> Contender:
+def generate_proposals(call: Request) -> Implementation:
     """It has no variances, so the call's must be 1."""
     (scores, deltas, image_size, anchors, _), given = call.tensors, call.attributes
     peer = _node(
@@ -104,7 +104,7 @@ def generate_proposals(call: Request) -> Contender:
     return peer.then(lambda outputs: [outputs[0], outputs[1][:, None], outputs[2]])
 
 
-def roi_align(call: Request) -> Contender:
+def roi_align(call: Request) -> Implementation:
     """ONNX's call, with half_pixel coordinates."""
     (features, rois, images), given = call.tensors, call.attributes
     return _node(
@@ -117,14 +117,14 @@ def roi_align(call: Request) -> Contender:
     )
 
 
-def detection_output(call: Request) -> Contender:
+def detection_output(call: Request) -> Implementation:
     given = {name: value for name, value in call.attributes.items() if name != "num_classes"}
     code_type = f"caffe.PriorBoxParameter.{given['code_type'].upper()}"
     attributes = given | {"keep_top_k": [given["keep_top_k"]], "code_type": code_type, "normalized": True}
     return _node("detection_output", call.tensors[:2], call.tensors[2], attrs=attributes).then(_until_padding(0))
 
 
-def prior_box(call: Request) -> Contender:
+def prior_box(call: Request) -> Implementation:
     """Caffe's call. The shapes are constants, so it computes the priors once, as we do."""
     shapes = [np.array(tensor.shape[2:], np.int64) for tensor in call.tensors]
     return _node("prior_box", [], *shapes, attrs={"flip": True, "offset": 0.5} | call.attributes)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tvm_detops.bench.compare import as_arrays
-from tvm_detops.bench.measure import Contender
+from tvm_detops.bench.measure import Implementation
 from tvm_detops.bench.peers.limits import only_up_to
 from tvm_detops.workloads.request import Request
 from tvm_detops.workloads.scenes import Floats
@@ -28,21 +28,21 @@ def _converted(value: Any) -> Any:
     return _paddle().to_tensor(value) if isinstance(value, np.ndarray) else value
 
 
-def _prepare(function: Any, *arguments: Any, **attributes: Any) -> Contender:
+def _prepare(function: Any, *arguments: Any, **attributes: Any) -> Implementation:
     inputs, named = _converted([*arguments]), {name: _converted(value) for name, value in attributes.items()}
-    return Contender(lambda: function(*inputs, **named), as_arrays)
+    return Implementation(lambda: function(*inputs, **named), as_arrays)
 
 
-def operator(name: str, tensors: list[Any], attributes: dict[str, Any]) -> Contender:
+def operator(name: str, tensors: list[Any], attributes: dict[str, Any]) -> Implementation:
     """One of `paddle.vision.ops`."""
     return _prepare(getattr(_paddle().vision.ops, name), *tensors, **attributes)
 
 
-def same_call(call: Request) -> Contender:
+def same_call(call: Request) -> Implementation:
     return operator(str(call.operator).removeprefix("paddle."), call.tensors, call.attributes)
 
 
-def nms(boxes: Floats, scores: Floats, iou: float) -> Contender:
+def nms(boxes: Floats, scores: Floats, iou: float) -> Implementation:
     only_up_to(10_000, boxes)
     return operator("nms", [boxes], {"iou_threshold": iou, "scores": scores}).then(lambda outputs: outputs[0])
 
@@ -50,16 +50,16 @@ def nms(boxes: Floats, scores: Floats, iou: float) -> Contender:
 # The rest have no public wrapper.
 
 
-def multiclass_nms(call: Request) -> Contender:
+def multiclass_nms(call: Request) -> Implementation:
     given, tensors = call.attributes, [*call.tensors, None][:3]
     limits = [given[name] for name in ("score_threshold", "nms_top_k", "keep_top_k", "nms_threshold")]
     normalized, eta = True, 1.0
     return _prepare(_paddle()._C_ops.multiclass_nms3, *tensors, *limits, normalized, eta, given["background_label"])
 
 
-def collect_fpn_proposals(call: Request) -> Contender:
+def collect_fpn_proposals(call: Request) -> Implementation:
     return _prepare(_paddle()._C_ops.collect_fpn_proposals, *call.tensors, call.attributes["post_nms_top_n"])
 
 
-def anchor_generator(call: Request) -> Contender:
+def anchor_generator(call: Request) -> Implementation:
     return _prepare(_paddle()._legacy_C_ops.anchor_generator, *call.tensors, *chain(*call.attributes.items()))

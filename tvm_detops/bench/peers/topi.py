@@ -4,12 +4,12 @@ import os
 
 import numpy as np
 
-from tvm_detops.bench.measure import Contender
+from tvm_detops.bench.measure import Implementation
 from tvm_detops.bench.peers.limits import only_up_to
 from tvm_detops.workloads.scenes import Floats
 
 
-def nms(boxes: Floats, scores: Floats, iou: float) -> Contender:
+def nms(boxes: Floats, scores: Floats, iou: float) -> Implementation:
     only_up_to(10_000, boxes)
     os.environ["TVM_NUM_THREADS"] = "1"
     os.environ["TVM_BIND_THREADS"] = "0"
@@ -24,4 +24,4 @@ def nms(boxes: Floats, scores: Floats, iou: float) -> Contender:
     function = tvm.compile(te.create_prim_func([*inputs, *outputs]), target=target).jit()["main"]
     results = [tvm.runtime.empty([*map(int, output.shape)], "int32") for output in outputs]
     arguments = [*map(tvm.runtime.tensor, feed), *results]
-    return Contender(lambda: function(*arguments), lambda _: results[0].numpy()[0, : results[1].numpy().item()])
+    return Implementation(lambda: function(*arguments), lambda _: results[0].numpy()[0, : results[1].numpy().item()])

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from tvm_detops.bench.measure import Race
+from tvm_detops.bench.measure import Benchmark
 from tvm_detops.bench.rows import boxes, cliffs, gpu, pipelines, priors, ssd, threads, two_stage, yolo
 
 
 class Row(NamedTuple):
     name: str
     target: float | None
-    prepare: Callable[[], Race]
+    prepare: Callable[[], Benchmark]
     group: str = "main"
     is_scan_bound: bool = False  # it has no more to do than its floor
 
@@ -74,7 +74,7 @@ ROWS = (
     *(row._replace(group="others") for row in _OTHERS),
     *(Row(name, 1, prepare, "cliffs") for name, prepare in cliffs.CLIFFS.items()),
     *(
-        Row(f"threads {name}", 1.7 if is_arithmetic else None, partial(threads.race, make), "threads")
+        Row(f"threads {name}", 1.7 if is_arithmetic else None, partial(threads.benchmark, make), "threads")
         for name, (make, is_arithmetic) in threads.CALLS.items()
     ),
 )

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 from numpy.random import Generator
 
-from tvm_detops.bench.measure import Race
+from tvm_detops.bench.measure import Benchmark
 from tvm_detops.bench.rows import boxes, pipelines, two_stage
-from tvm_detops.bench.rows.shared import paddle_race, seeded
+from tvm_detops.bench.rows.shared import paddle_benchmark, seeded
 from tvm_detops.workloads import pipelines as pipeline_calls
 from tvm_detops.workloads import scenes
 from tvm_detops.workloads import yolo as yolo_calls
@@ -66,18 +66,18 @@ def scene(rng: Generator, name: str, count: int) -> tuple[Floats, Floats, float]
     return make(rng, count), scores, iou
 
 
-def _nms(name: str) -> Race:
-    race = boxes.nms_race(*scene(seeded(), name, COUNT))
+def _nms(name: str) -> Benchmark:
+    benchmark = boxes.nms_benchmark(*scene(seeded(), name, COUNT))
     if name == "equal scores":  # its sort is not stable, so it keeps other boxes
-        del race.peers["Paddle"]
-    return race
+        del benchmark.peers["Paddle"]
+    return benchmark
 
 
-def _decoded(heads: Heads) -> Race:
-    return pipelines.race(pipeline_calls.decoded(seeded(), heads))
+def _decoded(heads: Heads) -> Benchmark:
+    return pipelines.benchmark(pipeline_calls.decoded(seeded(), heads))
 
 
-CLIFFS: dict[str, Callable[[], Race]] = {
+CLIFFS: dict[str, Callable[[], Benchmark]] = {
     **{f"nms {name}": partial(_nms, name) for name in SCENES},
     "multiclass_nms 1 class": partial(boxes.multiclass_nms, 0.01, 8400, 1),
     "multiclass_nms 1,203 classes": partial(boxes.multiclass_nms, 0.05, 8400, 1203),
@@ -86,7 +86,7 @@ CLIFFS: dict[str, Callable[[], Race]] = {
     "nms odd size": partial(boxes.nms, 257),
     "multiclass_nms odd size": partial(boxes.multiclass_nms, 0.05, 1021, 7),
     "yolov8 odd size": partial(_decoded, Heads(4641, 13, "nhwc")),
-    "yolo_box odd size": lambda: paddle_race(yolo_calls.yolo_box(seeded(), 5, 7, (23, 23), 0.005, False)),
+    "yolo_box odd size": lambda: paddle_benchmark(yolo_calls.yolo_box(seeded(), 5, 7, (23, 23), 0.005, False)),
     "roi_align odd size": partial(two_stage.torchvision_roi_align, (3, 301, 199), 17, 5),
     **{
         f"{family} all {name}": partial(pipelines.crowd, family, scores)

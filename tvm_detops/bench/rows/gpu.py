@@ -9,7 +9,7 @@ import numpy as np
 
 import tvm_detops
 from tvm_detops.bench.compare import arrays_differ, indices_differ
-from tvm_detops.bench.measure import Contender, Race
+from tvm_detops.bench.measure import Benchmark, Implementation
 from tvm_detops.bench.rows.shared import on_sample, seeded
 from tvm_detops.workloads import boxes, pipelines, two_stage
 from tvm_detops.workloads.request import Request
@@ -34,34 +34,36 @@ def _sent(call: Request) -> Request:
     return call._replace(tensors=[torch.from_numpy(array).to("cuda") for array in call.tensors])
 
 
-def _torchvision(call: Request) -> Contender:
+def _torchvision(call: Request) -> Implementation:
     import torchvision
 
     function = getattr(torchvision.ops, str(call.operator).removeprefix("torchvision."))
-    return Contender(call._replace(operator=function).bind())
+    return Implementation(call._replace(operator=function).bind())
 
 
-def _race(call: Request, difference: Callable[[Any, Any], str | None]) -> Race:
+def _benchmark(call: Request, difference: Callable[[Any, Any], str | None]) -> Benchmark:
     call = _sent(call)
-    return Race(Contender(call.bind()), {"torchvision": partial(_torchvision, call)}, difference, timer=event_seconds)
+    return Benchmark(
+        Implementation(call.bind()), {"torchvision": partial(_torchvision, call)}, difference, timer=event_seconds
+    )
 
 
-def nms(count: int) -> Race:
-    return _race(boxes.nms(seeded(), count)._replace(operator="torchvision.nms"), indices_differ)
+def nms(count: int) -> Benchmark:
+    return _benchmark(boxes.nms(seeded(), count)._replace(operator="torchvision.nms"), indices_differ)
 
 
-def batched_nms() -> Race:
+def batched_nms() -> Benchmark:
     corners, scores = boxes.nms(seeded(), 3000).tensors
     tensors = [corners, scores, labels_by_place(corners, 20)]
-    return _race(Request("torchvision.batched_nms", tensors, {"iou_threshold": 0.5}), indices_differ)
+    return _benchmark(Request("torchvision.batched_nms", tensors, {"iou_threshold": 0.5}), indices_differ)
 
 
-def roi_align() -> Race:
+def roi_align() -> Benchmark:
     call = two_stage.torchvision_roi_align(two_stage.roi_align(seeded(), (256, 50, 84), 300, 7, 2))
-    return _race(call, partial(arrays_differ, slack=1e-5))
+    return _benchmark(call, partial(arrays_differ, slack=1e-5))
 
 
-def _torch_yolov8(pipeline: tvm_detops.Pipeline, head: Any) -> Contender:
+def _torch_yolov8(pipeline: tvm_detops.Pipeline, head: Any) -> Implementation:
     import torch
     import torchvision
 
@@ -76,7 +78,7 @@ def _torch_yolov8(pipeline: tvm_detops.Pipeline, head: Any) -> Contender:
             found.append([corners[kept], scores[kept], classes[kept]])
         return found
 
-    return Contender(detect)
+    return Implementation(detect)
 
 
 def _captured(call: Callable[[], Any]) -> Callable[[], Any]:
@@ -88,18 +90,20 @@ def _captured(call: Callable[[], Any]) -> Callable[[], Any]:
     return lambda: (graph.replay(), result)[1]
 
 
-def yolov8(images: int, form: str = "lists") -> Race:
+def yolov8(images: int, form: str = "lists") -> Benchmark:
     """Our results come as "lists", "padded", or padded from a CUDA "graph"."""
     call, note = on_sample("yolov8n", pipelines.decoded(seeded(), pipelines.Heads(8400, 80)))
     pipeline: Any = call.operator
     [head] = _sent(call._replace(tensors=[np.repeat(call.tensors[0], images, 0)])).tensors
     if form == "lists":
-        ours = Contender(partial(pipeline, head), lambda found: [[one.boxes, one.scores, one.classes] for one in found])
+        ours = Implementation(
+            partial(pipeline, head), lambda found: [[one.boxes, one.scores, one.classes] for one in found]
+        )
     else:
         padded = partial(replace(pipeline, padded=True), head)
-        ours = Contender(_captured(padded) if form == "graph" else padded, _cut)
+        ours = Implementation(_captured(padded) if form == "graph" else padded, _cut)
     peers = {"torchvision": partial(_torch_yolov8, pipeline, head)}
-    return Race(ours, {**peers}, arrays_differ, note=note, timer=event_seconds)
+    return Benchmark(ours, {**peers}, arrays_differ, note=note, timer=event_seconds)
 
 
 def _cut(found: tvm_detops.PaddedDetections) -> list[Any]:

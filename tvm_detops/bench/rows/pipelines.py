@@ -8,7 +8,7 @@ import numpy as np
 
 from tvm_detops import Quantized, YoloHead, YoloPipeline
 from tvm_detops.bench.compare import arrays_differ
-from tvm_detops.bench.measure import Contender, Race
+from tvm_detops.bench.measure import Benchmark, Implementation
 from tvm_detops.bench.peers import onnxruntime, opencv
 from tvm_detops.bench.rows.shared import Peers, on_sample, read_once, seeded
 from tvm_detops.workloads import pipelines as calls
@@ -25,15 +25,15 @@ CROWDS: dict[str, tuple[Callable[..., Request], Heads]] = {
 }
 
 
-def race(call: Request, note: str = "") -> Race:
-    ours = Contender(call.bind(), lambda found: [found[0].boxes, found[0].scores, found[0].classes])
-    return Race(ours, {"NumPy + cv2": partial(opencv.pipeline, call)}, arrays_differ, note=note)
+def benchmark(call: Request, note: str = "") -> Benchmark:
+    ours = Implementation(call.bind(), lambda found: [found[0].boxes, found[0].scores, found[0].classes])
+    return Benchmark(ours, {"NumPy + cv2": partial(opencv.pipeline, call)}, arrays_differ, note=note)
 
 
-def yolov3_deploy() -> Race:
+def yolov3_deploy() -> Benchmark:
     heads = [YoloHead(32, [(115, 73), (119, 199), (242, 238)]), YoloHead(16, [(12, 18), (37, 49), (52, 132)])]
     pipeline = YoloPipeline(heads=heads, num_classes=80, input_size=(320, 320), max_detections=100, multi_label=True)
-    return race(*on_sample("yolo_fastest_xl", Request(pipeline, calls.yolo_heads(seeded(), pipeline, 5), {})))
+    return benchmark(*on_sample("yolo_fastest_xl", Request(pipeline, calls.yolo_heads(seeded(), pipeline, 5), {})))
 
 
 def _read_scores(call: Request) -> Callable[[], Any]:
@@ -43,48 +43,48 @@ def _read_scores(call: Request) -> Callable[[], Any]:
     return lambda: [read() for read in reads]
 
 
-def _yolov8(sample: str, generated: Request) -> Race:
+def _yolov8(sample: str, generated: Request) -> Benchmark:
     call, note = on_sample(sample, generated)
-    plain = race(call, note)
+    plain = benchmark(call, note)
     peers: Peers = plain.peers | {"ONNX Runtime": partial(onnxruntime.pipeline, call)}
     return plain._replace(peers=peers, floor=_read_scores(call))
 
 
-def yolov8_deploy() -> Race:
+def yolov8_deploy() -> Benchmark:
     return _yolov8("yolov8n", calls.decoded(seeded(), Heads(8400, 80)))
 
 
-def yolov8_evaluate() -> Race:
+def yolov8_evaluate() -> Benchmark:
     call = calls.decoded(seeded(), Heads(8400, 80), score_threshold=0.001, iou_threshold=0.7, multi_label=True)
     return _yolov8("yolov8n", call)
 
 
-def yolov8_int8() -> Race:
+def yolov8_int8() -> Benchmark:
     return _yolov8("yolov8n_int8", calls.decoded(seeded(), Heads(8400, 80, storage="int8")))
 
 
-def yolov8_dfl() -> Race:
+def yolov8_dfl() -> Benchmark:
     return _yolov8("yolov8n_dfl", calls.dfl(seeded(), Heads(8400, 80, storage="float16")))
 
 
-def yolov5_decoded() -> Race:
-    return race(calls.decoded(seeded(), Heads(25_200, 80, "nhwc"), objectness=True))
+def yolov5_decoded() -> Benchmark:
+    return benchmark(calls.decoded(seeded(), Heads(25_200, 80, "nhwc"), objectness=True))
 
 
-def yolov5_int8() -> Race:
-    return race(calls.yolo(seeded(), Heads(25_200, 80, "nhwc", "int8"), box_coding="yolov5"))
+def yolov5_int8() -> Benchmark:
+    return benchmark(calls.yolo(seeded(), Heads(25_200, 80, "nhwc", "int8"), box_coding="yolov5"))
 
 
-def yolox_deploy() -> Race:
-    return race(calls.yolox(seeded(), Heads(8400, 80, "nhwc")))
+def yolox_deploy() -> Benchmark:
+    return benchmark(calls.yolox(seeded(), Heads(8400, 80, "nhwc")))
 
 
-def ssd_softmax() -> Race:
+def ssd_softmax() -> Benchmark:
     call = calls.ssd(seeded(), Heads(8732, 21, "nhwc"), multi_label=True, max_detections=200)
-    return race(call)._replace(floor=read_once(call.tensors[1]))
+    return benchmark(call)._replace(floor=read_once(call.tensors[1]))
 
 
-def crowd(family: str, scores: str) -> Race:
+def crowd(family: str, scores: str) -> Benchmark:
     """The worst case: every score passes, and they are "distinct" or "equal"."""
     make, heads = CROWDS[family]
-    return race(make(seeded(), heads._replace(crowd=scores)))
+    return benchmark(make(seeded(), heads._replace(crowd=scores)))

@@ -5,40 +5,40 @@ from functools import partial
 import numpy as np
 
 from tvm_detops.bench.compare import as_arrays
-from tvm_detops.bench.measure import Race
+from tvm_detops.bench.measure import Benchmark
 from tvm_detops.bench.peers import openvino, paddle
-from tvm_detops.bench.rows.shared import Peers, answered_as, dense_race, paddle_race
+from tvm_detops.bench.rows.shared import Peers, answered_as, dense_benchmark, paddle_benchmark
 from tvm_detops.workloads import priors as calls
 from tvm_detops.workloads.request import Request
 
 SSD_LAYER = 38, (2.0, 3.0)  # 38 x 38 x 6
 
 
-def paddle_prior_box() -> Race:
-    return paddle_race(calls.paddle_prior_box(*SSD_LAYER))
+def paddle_prior_box() -> Benchmark:
+    return paddle_benchmark(calls.paddle_prior_box(*SSD_LAYER))
 
 
-def _in_caffes_order(call: Request, shape: tuple[int, ...]) -> Race:
+def _in_caffes_order(call: Request, shape: tuple[int, ...]) -> Benchmark:
     peers: Peers = {
         "OpenVINO": partial(openvino.prior_box, calls.caffe_prior_box(*SSD_LAYER)),
         "Paddle": partial(paddle.same_call, calls.paddle_prior_box(*SSD_LAYER).but(min_max_aspect_ratios_order=True)),
     }
-    return dense_race(call, answered_as(lambda outputs: np.reshape(as_arrays(outputs), shape), peers))
+    return dense_benchmark(call, answered_as(lambda outputs: np.reshape(as_arrays(outputs), shape), peers))
 
 
-def caffe_prior_box() -> Race:
+def caffe_prior_box() -> Benchmark:
     return _in_caffes_order(calls.caffe_prior_box(*SSD_LAYER), (1, 2, -1))
 
 
-def mnn_prior_box() -> Race:
+def mnn_prior_box() -> Benchmark:
     return _in_caffes_order(calls.mnn_prior_box(*SSD_LAYER), (1, 2, -1, 1))
 
 
-def anchor_generator() -> Race:
+def anchor_generator() -> Benchmark:
     call = calls.anchor_generator(50, (32.0, 64.0, 128.0, 256.0, 512.0))
-    return dense_race(call, {"Paddle": partial(paddle.anchor_generator, call)})
+    return dense_benchmark(call, {"Paddle": partial(paddle.anchor_generator, call)})
 
 
-def density_prior_box() -> Race:
+def density_prior_box() -> Benchmark:
     """FaceBoxes' first layer. Paddle 3 no longer has the operator."""
-    return dense_race(calls.density_prior_box(32, (4, 2, 1)), {})
+    return dense_benchmark(calls.density_prior_box(32, (4, 2, 1)), {})

@@ -10,7 +10,7 @@ import numpy as np
 
 from tvm_detops import Quantized
 from tvm_detops.bench.compare import arrays_differ, as_arrays
-from tvm_detops.bench.measure import Contender, Race
+from tvm_detops.bench.measure import Benchmark, Implementation
 from tvm_detops.bench.peers import paddle
 from tvm_detops.runtime import places
 from tvm_detops.workloads.request import Request
@@ -18,7 +18,7 @@ from tvm_detops.workloads.request import Request
 SEED = 2026  # tuning uses other seeds
 GENERATED = "on a generated scene, since DETOPS_TEST_DATA is not set"
 
-Peers: TypeAlias = dict[str, Callable[[], Contender]]
+Peers: TypeAlias = dict[str, Callable[[], Implementation]]
 
 
 def seeded() -> np.random.Generator:
@@ -56,16 +56,16 @@ def write_once(call: Request) -> Callable[[], Any]:
 def answered_as(answer: Callable[[Any], Any], peers: Peers) -> Peers:
     """For peers whose operator gives the same answer in another form."""
 
-    def prepare(peer: Callable[[], Contender]) -> Contender:
+    def prepare(peer: Callable[[], Implementation]) -> Implementation:
         return peer().then(answer)
 
     return {name: partial(prepare, peer) for name, peer in peers.items()}
 
 
-def dense_race(call: Request, peers: Peers) -> Race:
+def dense_benchmark(call: Request, peers: Peers) -> Benchmark:
     """For an operator whose floor is one write of its outputs."""
-    return Race(Contender(call.bind()), peers, arrays_differ, write_once(call))
+    return Benchmark(Implementation(call.bind()), peers, arrays_differ, write_once(call))
 
 
-def paddle_race(call: Request) -> Race:
-    return dense_race(call, {"Paddle": partial(paddle.same_call, call)})
+def paddle_benchmark(call: Request) -> Benchmark:
+    return dense_benchmark(call, {"Paddle": partial(paddle.same_call, call)})

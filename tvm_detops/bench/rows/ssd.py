@@ -9,20 +9,20 @@ import numpy as np
 
 import tvm_detops
 from tvm_detops.bench.compare import arrays_differ, detections_differ
-from tvm_detops.bench.measure import Contender, Race
+from tvm_detops.bench.measure import Benchmark, Implementation
 from tvm_detops.bench.peers import litert, openvino
 from tvm_detops.bench.rows.shared import GENERATED, Peers, answered_as, read_once, sample_folder, seeded
 from tvm_detops.workloads import ssd as calls
 from tvm_detops.workloads.request import Request
 
 
-def detection_output() -> Race:
+def detection_output() -> Benchmark:
     def without_image(rows: Any) -> Any:
         return rows[:, 1:]
 
     call = calls.detection_output(seeded(), calls.SSD300, 21)
     peers = answered_as(without_image, {"OpenVINO": partial(openvino.detection_output, call)})
-    return Race(Contender(call.bind(), without_image), peers, detections_differ, read_once(call.tensors[1]))
+    return Benchmark(Implementation(call.bind(), without_image), peers, detections_differ, read_once(call.tensors[1]))
 
 
 def _sample_call(folder: Path, case: str) -> Request:
@@ -46,7 +46,7 @@ def _litert(call: Request) -> Peers:
     return answered_as(_used_rows, {"LiteRT": partial(litert.detection_postprocess, call)})
 
 
-def tflite_ssd(case: str) -> Race:
+def tflite_ssd(case: str) -> Benchmark:
     if folder := sample_folder("ssd_mobilenet_v1_uint8"):
         call, note = _sample_call(folder, case), ""
     else:
@@ -54,14 +54,16 @@ def tflite_ssd(case: str) -> Race:
             calls.tflite_postprocess(seeded(), calls.MOBILENET, 91, 0.25, case == "regular", "uint8"),
             GENERATED,
         )
-    return Race(Contender(call.bind(), _used_rows), _litert(call), arrays_differ, read_once(call.tensors[1].data), note)
+    return Benchmark(
+        Implementation(call.bind(), _used_rows), _litert(call), arrays_differ, read_once(call.tensors[1].data), note
+    )
 
 
-def nnapi_postprocess() -> Race:
+def nnapi_postprocess() -> Benchmark:
     def as_tflite(outputs: Any) -> list[Any]:
         scores, boxes, classes, count = outputs
         return _used_rows([boxes, classes, scores, count])
 
     call = calls.tflite_postprocess(seeded(), calls.MOBILENET, 91, 0.25, False, "float32")
-    ours = Contender(calls.as_nnapi(call).bind(), as_tflite)
-    return Race(ours, _litert(call), arrays_differ, read_once(call.tensors[1]))
+    ours = Implementation(calls.as_nnapi(call).bind(), as_tflite)
+    return Benchmark(ours, _litert(call), arrays_differ, read_once(call.tensors[1]))

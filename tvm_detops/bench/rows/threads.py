@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 import tvm_detops
 from tvm_detops.bench.compare import arrays_differ
-from tvm_detops.bench.measure import Contender, Race
+from tvm_detops.bench.measure import Benchmark, Implementation
 from tvm_detops.bench.rows.shared import seeded
 from tvm_detops.workloads import boxes, pipelines, two_stage, yolo
 from tvm_detops.workloads.pipelines import Heads
@@ -41,13 +41,13 @@ def _on_threads(count: int, call: Callable[[], Any]) -> Any:
     return call()
 
 
-def race(make: Callable[[Generator], Request]) -> Race:
+def benchmark(make: Callable[[Generator], Request]) -> Benchmark:
     call = make(seeded())
     if is_pipeline := isinstance(call.operator, tvm_detops.Pipeline):
         call = call._replace(operator=replace(call.operator, padded=True))
 
-    def contender(threads: int) -> Contender:
+    def implementation(threads: int) -> Implementation:
         run = partial(_on_threads, threads, call.bind())
-        return Contender(run, lambda found: [found.boxes, found.scores, found.counts] if is_pipeline else found)
+        return Implementation(run, lambda found: [found.boxes, found.scores, found.counts] if is_pipeline else found)
 
-    return Race(contender(2), {"one thread": partial(contender, 1)}, partial(arrays_differ, slack=0))
+    return Benchmark(implementation(2), {"one thread": partial(implementation, 1)}, partial(arrays_differ, slack=0))

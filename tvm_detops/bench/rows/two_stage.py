@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tvm_detops.bench.compare import arrays_differ, detections_differ
-from tvm_detops.bench.measure import Contender, Race
+from tvm_detops.bench.measure import Benchmark, Implementation
 from tvm_detops.bench.peers import onnxruntime, openvino, paddle, torchvision
 from tvm_detops.bench.rows.boxes import multiclass_peers
-from tvm_detops.bench.rows.shared import Peers, answered_as, dense_race, paddle_race, read_once, seeded
+from tvm_detops.bench.rows.shared import Peers, answered_as, dense_benchmark, paddle_benchmark, read_once, seeded
 from tvm_detops.workloads import two_stage as calls
 from tvm_detops.workloads.boxes import multiclass_nms_per_class
 from tvm_detops.workloads.request import Request
@@ -23,44 +23,44 @@ def _proposal_peers(call: Request) -> Peers:
     return {"OpenVINO": partial(openvino.generate_proposals, call), "Paddle": partial(paddle.same_call, call)}
 
 
-def generate_proposals() -> Race:
+def generate_proposals() -> Benchmark:
     call = calls.generate_proposals(seeded(), GRID, 6000, 1000)
-    return Race(Contender(call.bind()), _proposal_peers(call), arrays_differ)
+    return Benchmark(Implementation(call.bind()), _proposal_peers(call), arrays_differ)
 
 
-def nnapi_proposals() -> Race:
+def nnapi_proposals() -> Benchmark:
     call = calls.generate_proposals(seeded(), GRID, 6000, 300)
-    ours = Contender(calls.nnapi_proposals(call, "float32", "nchw").bind(), lambda outputs: outputs[:2])
+    ours = Implementation(calls.nnapi_proposals(call, "float32", "nchw").bind(), lambda outputs: outputs[:2])
     peers = answered_as(lambda outputs: [outputs[1][:, 0], outputs[0]], _proposal_peers(call))
-    return Race(ours, peers, arrays_differ)
+    return Benchmark(ours, peers, arrays_differ)
 
 
-def nnapi_transform() -> Race:
-    return dense_race(calls.nnapi_transform(seeded(), 1000, 81, "float32"), {})
+def nnapi_transform() -> Benchmark:
+    return dense_benchmark(calls.nnapi_transform(seeded(), 1000, 81, "float32"), {})
 
 
-def nnapi_hard_nms() -> Race:
+def nnapi_hard_nms() -> Benchmark:
     def as_rows(outputs: Any) -> Any:
         scores, boxes, classes, _ = outputs
         return np.column_stack([classes, scores, boxes])
 
     call = multiclass_nms_per_class(seeded(), 1000, 81)
-    ours = Contender(calls.nnapi_nms(call, "float32", "hard").bind(), as_rows)
-    return Race(ours, multiclass_peers(call), detections_differ, read_once(call.tensors[1]))
+    ours = Implementation(calls.nnapi_nms(call, "float32", "hard").bind(), as_rows)
+    return Benchmark(ours, multiclass_peers(call), detections_differ, read_once(call.tensors[1]))
 
 
-def nnapi_soft_nms() -> Race:
+def nnapi_soft_nms() -> Benchmark:
     call = calls.nnapi_nms(multiclass_nms_per_class(seeded(), 1000, 81), "float32", "gaussian")
-    return Race(Contender(call.bind()), {}, arrays_differ, read_once(call.tensors[0]))
+    return Benchmark(Implementation(call.bind()), {}, arrays_differ, read_once(call.tensors[0]))
 
 
-def distribute_fpn_proposals() -> Race:
-    return paddle_race(calls.distribute_fpn_proposals(seeded(), 1000))
+def distribute_fpn_proposals() -> Benchmark:
+    return paddle_benchmark(calls.distribute_fpn_proposals(seeded(), 1000))
 
 
-def collect_fpn_proposals() -> Race:
+def collect_fpn_proposals() -> Benchmark:
     call = calls.collect_fpn_proposals(seeded(), 5, 1000, 1000)
-    return dense_race(call, {"Paddle": partial(paddle.collect_fpn_proposals, call)})
+    return dense_benchmark(call, {"Paddle": partial(paddle.collect_fpn_proposals, call)})
 
 
 def _pooling_peers(call: Request) -> Peers:
@@ -72,18 +72,20 @@ def _pooling_peers(call: Request) -> Peers:
     }
 
 
-def torchvision_roi_align(shape: tuple[int, int, int] = (256, *GRID), count: int = 300, size: int = 7) -> Race:
+def torchvision_roi_align(shape: tuple[int, int, int] = (256, *GRID), count: int = 300, size: int = 7) -> Benchmark:
     call = calls.roi_align(seeded(), shape, count, size, 2)
-    return Race(Contender(calls.torchvision_roi_align(call).bind()), _pooling_peers(call), _pooled_differ)
+    return Benchmark(Implementation(calls.torchvision_roi_align(call).bind()), _pooling_peers(call), _pooled_differ)
 
 
-def paddle_roi_align() -> Race:
+def paddle_roi_align() -> Benchmark:
     """A mask head's pooling, with as many samples as each box needs."""
     call = calls.roi_align(seeded(), (256, *GRID), 100, 14, 0)
-    return Race(Contender(calls.paddle_roi_align(call).bind()), _pooling_peers(call), _pooled_differ)
+    return Benchmark(Implementation(calls.paddle_roi_align(call).bind()), _pooling_peers(call), _pooled_differ)
 
 
-def onnx_roi_align_max() -> Race:
+def onnx_roi_align_max() -> Benchmark:
     """OpenVINO's max is another operator: it interpolates first."""
     call = calls.roi_align(seeded(), (256, *GRID), 300, 7, 2).but(mode="max")
-    return Race(Contender(call.bind()), {"ONNX Runtime": partial(onnxruntime.roi_align, call)}, _pooled_differ)
+    return Benchmark(
+        Implementation(call.bind()), {"ONNX Runtime": partial(onnxruntime.roi_align, call)}, _pooled_differ
+    )

@@ -15,7 +15,8 @@ from tvm_detops.compiler.c.shim import EXPORTS, shim_source
 from tvm_detops.compiler.link import run_linker
 from tvm_detops.runtime import places
 from tvm_detops.runtime.files import publish
-from tvm_detops.spec.manifest import CFile, has_checksum, read_manifest, write_manifest
+from tvm_detops.runtime.manifests import has_checksum, read_manifest, write_manifest
+from tvm_detops.spec.manifest import CFile
 from tvm_detops.spec.variants import Variant
 
 LIBRARY = "libdetops.so"

@@ -19,9 +19,10 @@ from tvm.ir.utils import derived_object
 from tvm.s_tir import meta_schedule as ms
 
 from tvm_detops.compiler.logs import VARIANT_NOTE
+from tvm_detops.runtime.targets import cpu_target
 from tvm_detops.schedules.llvm_targets import llvm_target
 from tvm_detops.schedules.spaces import Knobs, Space
-from tvm_detops.spec.targets import AnyTarget, GpuTarget
+from tvm_detops.spec.targets import AnyTarget
 from tvm_detops.spec.variants import Variant
 
 BLOCK = "knobs"
@@ -67,7 +68,7 @@ class Search:
     @_without_tensor_intrinsics()
     def __init__(self, variant: Variant, target: AnyTarget, space: Space, seed: int) -> None:
         self._sample = partial(_sample, variant, space)
-        self.target = llvm_target(target.cpu_target if isinstance(target, GpuTarget) else target)  # the stub's
+        self.target = llvm_target(cpu_target(target))  # the stub's
         self.size = math.prod(len(knob.options) for knob in space.values())
         stub = te.create_prim_func([te.compute((1,), lambda _: 0, name=BLOCK)])
         self.stub = tvm.IRModule({"main": stub})

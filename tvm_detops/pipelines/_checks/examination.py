@@ -81,11 +81,11 @@ def _other_layout(shape: Shape, channels_first: bool) -> Shape:
 
 
 def _explained(pipeline: Examiner, outputs: Sequence[Output], sizes: Sequence[Size], found: Contradiction) -> str:
-    keys, obstacle = mended(pipeline, outputs, sizes, found.mends)
+    keys, remaining = mended(pipeline, outputs, sizes, found.mends)
     if keys is not None:
         return f"{found.cause}. {advice_for(keys, bool(sizes))}"
-    if obstacle:
-        return f"{found.cause}. Besides, {in_words(obstacle)}"
+    if remaining:
+        return f"{found.cause}. Besides, {in_words(remaining)}"
     return in_words(found._replace(otherwise=found.otherwise or _named(found.mends)))
 
 
@@ -119,7 +119,7 @@ def mended(
 
     A guess needs more than no contradiction: under it, the outputs must look like a trained network's.
     """
-    obstacle, waiting = None, [(keys, 0) for keys in mends]
+    remaining, waiting = None, [(keys, 0) for keys in mends]
     while waiting:
         keys, steps = waiting.pop(0)
         try:
@@ -136,6 +136,6 @@ def mended(
         if not found:
             changed = {name: value for name, value in keys.items() if value != getattr(pipeline, name)}
             return changed or keys, None
-        obstacle = obstacle if found.mends else found
+        remaining = remaining if found.mends else found
         waiting[:0] = [({**keys, **more}, steps + 1) for more in found.mends if steps < MOST_STEPS]
-    return None, obstacle
+    return None, remaining

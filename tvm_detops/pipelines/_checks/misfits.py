@@ -37,9 +37,9 @@ def misfit_advice(pipeline: Examiner, misfit: MisfitError, shapes: Sequence[Shap
     )
     hint = f". If one of these presets names your model, start from it: {names}" * bool(names)
     mends = [keys for keys in _misfit_mends(pipeline, misfit.classes) if _takes(pipeline, shapes, keys=keys)]
-    keys, obstacle = mended(pipeline, outputs, (), mends, is_dense) if outputs else (next(iter(mends), None), None)
+    keys, remaining = mended(pipeline, outputs, (), mends, is_dense) if outputs else (next(iter(mends), None), None)
     if keys is None:
-        cause = f". And {in_words(obstacle)}" if obstacle else ". Check the family and num_classes" * bool(mends)
+        cause = f". And {in_words(remaining)}" if remaining else ". Check the family and num_classes" * bool(mends)
         return hint or cause
     if is_dense:
         # A class count can be made to fit nearly any heads, so a preset that fits as it is comes first.

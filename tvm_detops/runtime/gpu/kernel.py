@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from tvm_detops.runtime.driver import query_device
 from tvm_detops.runtime.gpu.arrays import GpuArray
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.kernel import check_scratch, loaded
-from tvm_detops.spec.cards import card
 from tvm_detops.spec.errors import DetopsError
 
 _WORD = np.dtype("int64")
@@ -21,7 +21,7 @@ class GpuKernel:
         self._name, self._words = name, 1
 
     def run(self, gpu: Gpu, arguments: Sequence[Any]) -> None:
-        [(_, function)] = loaded(self._name, card(gpu.index))
+        [(_, function)] = loaded(self._name, query_device(gpu.index))
         passed = [gpu.tensor_of(one) if type(one) in (GpuArray, np.ndarray) else one for one in arguments]
         while True:
             passed.append(gpu.make(gpu.library.empty, self._words, _WORD))

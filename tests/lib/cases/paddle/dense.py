@@ -33,7 +33,7 @@ def yolo_box(rng, bands, iou_aware=False, tame=False):
         "iou_aware": iou_aware,
         "iou_aware_factor": choose(rng, 0.0, 0.4, 1.0),
     }
-    head = head if tame else choose(rng, head, head, inputs.spoil(rng, head))
+    head = head if tame else choose(rng, head, head, inputs.corrupt(rng, head))
     # On a long, flat grid a narrow box has corners far smaller than the centre and height that they come from.
     comparisons = (clipped_boxes_close, DECODED[1]) if draw.wanted(rng, "long") else DECODED
     return Case("paddle.yolo_box", (head, sizes), attributes, comparisons)

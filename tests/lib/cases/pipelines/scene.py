@@ -37,13 +37,13 @@ class Scene:
         self.layout = choose(rng, "nchw", "nhwc")
         self.keypoints, self.keypoint_values = choose(rng, 0, 0, 0, 1, 2, 17), choose(rng, 2, 3)
         self.extra_channels = choose(rng, 0, 0, 0, 1, 5, 32)
-        self.spoilt = choose(rng, (), (), (), ("scores",), ("scores", "boxes")) if storage != "q8" else ()
+        self.corrupted = choose(rng, (), (), (), ("scores",), ("scores", "boxes")) if storage != "q8" else ()
 
     def normal(self, count, channels, mean=0.0, spread=1.0):
         return self.rng.normal(mean, spread, (self.images, count, channels)).astype(F)
 
-    def spoil(self, values, kind, special=(np.nan, np.inf, -np.inf)):
-        if kind not in self.spoilt or self.is_crowd:
+    def corrupt(self, values, kind, special=(np.nan, np.inf, -np.inf)):
+        if kind not in self.corrupted or self.is_crowd:
             return values
         return np.where(self.rng.random(values.shape) < 0.02, self.rng.choice(F(special), values.shape), values)
 
@@ -61,7 +61,7 @@ class Scene:
         if ready:
             fine = sigmoid(values + self.normal(count, channels, 0, 0.3))
             values = choose(self.rng, sigmoid(values), fine, fine if self.is_crowd else values / 2 + F(0.25))
-        return self.spoil(values, "scores")
+        return self.corrupt(values, "scores")
 
     def is_small(self, count):
         """The few anchors of a crowd whose boxes are small."""

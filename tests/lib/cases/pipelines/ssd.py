@@ -54,7 +54,7 @@ def _given_priors(scene, prior_format):
 def _softmax_logits(scene, count):
     """A few rows, repeated: scores of equal rows tie whatever the order of the sum."""
     rows = scene.normal(choose(scene.rng, 1, 5, 12, 30), scene.classes, 0, choose(scene.rng, 1, 3)).clip(-9, 9)
-    return scene.spoil(rows, "scores", [np.nan, -np.inf])[:, scene.rng.integers(0, rows.shape[1], count)]
+    return scene.corrupt(rows, "scores", [np.nan, -np.inf])[:, scene.rng.integers(0, rows.shape[1], count)]
 
 
 def _row_hashes(scene, scores):
@@ -84,7 +84,7 @@ def ssd(scene):
         count, priors = len(generate(keys["input_size"], **keys["priors"])), []
     deltas = scene.normal(count, 4, 0, 0.5 if scene.is_crowd else 1.5)
     deltas[..., 2:] += 4 * (keys["size_coding"] == "linear")
-    deltas = np.concatenate([scene.spoil(deltas, "boxes"), scene.tail(count)], -1)
+    deltas = np.concatenate([scene.corrupt(deltas, "boxes"), scene.tail(count)], -1)
     is_softmax, ready = keys["activation"] == "softmax", keys["activation"] == "none"
     scores = _softmax_logits(scene, count) if is_softmax else scene.scores(count, columns, ready)
     tensors = [scene.store(scene.lay_out(deltas)), scene.store(scene.lay_out(scores)), *priors]

@@ -21,9 +21,9 @@ def _anchor_head(scene, keys, anchors, grid, by_anchor):
     objectness = scene.scores(count, 1, ready, 1.5)
     if is_aware:
         activate = sigmoid if ready else np.asarray
-        objectness = scene.spoil(activate(scene.logits(count, 1, 1.5).round().clip(-2, 3)), "scores", [np.nan])
+        objectness = scene.corrupt(activate(scene.logits(count, 1, 1.5).round().clip(-2, 3)), "scores", [np.nan])
         ious = activate(scene.logits(count, 1, 1).round().clip(-2, 3) + F(0.5))
-    channels = [scene.spoil(boxes, "boxes"), objectness, scene.scores(count, scene.classes, ready), scene.tail(count)]
+    channels = [scene.corrupt(boxes, "boxes"), objectness, scene.scores(count, scene.classes, ready), scene.tail(count)]
     values = np.concatenate(channels, -1).reshape(scene.images, anchors, *grid, -1)
     if by_anchor:
         return values
@@ -88,7 +88,7 @@ def yolox(scene):
         values = scene.normal(count, 4, 0.6, 0.5)
         if scene.is_crowd:
             values[..., 2:] = values[..., 2:] / 8 + ~scene.is_small(count) * np.log(2 * input_in_strides)
-        return scene.spoil(values, "boxes")
+        return scene.corrupt(values, "boxes")
 
     keys = {"family": "yolox", "activated": flag(scene.rng)}
     return _anchor_free(scene, keys, ["boxes", "objectness", "classes"], boxes)
@@ -109,8 +109,8 @@ def dfl(scene):
                 return scene.normal(count, 4, 1, 0.05) * F(1 + wide * input_in_strides)
             return scene.normal(count, 4 * bins) + 6 * F(np.arange(4 * bins) % bins == wide * (bins - 1))
         if bins == 1:
-            return scene.spoil(scene.normal(count, 4, 1.5), "boxes")
-        return scene.spoil(scene.normal(count, 4 * bins, 0, 2), "boxes", [np.nan, -np.inf, -np.inf])
+            return scene.corrupt(scene.normal(count, 4, 1.5), "boxes")
+        return scene.corrupt(scene.normal(count, 4 * bins, 0, 2), "boxes", [np.nan, -np.inf, -np.inf])
 
     keys = {"family": "yolo_dfl", "bins": bins, "activated": flag(scene.rng, 0.4)}
     return _anchor_free(scene, keys, ["boxes", "classes"], boxes)
@@ -142,7 +142,7 @@ def decoded(scene):
     keys["ignores_lone_class"] = count % 2 == 0
     unit = 64 if keys["box_units"] == "pixels" and scene.storage != "q8" else 1  # scores share the boxes' scale
     channels = [
-        scene.spoil(_ready_boxes(scene, keys["box_format"]) * unit, "boxes"),
+        scene.corrupt(_ready_boxes(scene, keys["box_format"]) * unit, "boxes"),
         scene.scores(count, int(keys["objectness"]), True, 1.5),
         scene.scores(count, scene.classes, True),
         scene.tail(count) * unit,
