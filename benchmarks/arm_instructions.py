@@ -23,9 +23,9 @@ from support.replay import replay, skip_reason
 
 from tvm_detops.bench.rows import ROWS
 from tvm_detops.compiler.link import find_linker, link
+from tvm_detops.compiler.lowering import compile_variant
 from tvm_detops.runtime.kernel import Kernel
 from tvm_detops.runtime.targets import load_target
-from tvm_detops.schedules.cpu import compile_for_cpu
 from tvm_detops.schedules.spaces import Knobs, default_knobs, search_space
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.targets import Target
@@ -73,7 +73,7 @@ def executed(trace: Iterable[str]) -> int:
 def count(target: Target, variant: Variant, knobs: Knobs, arguments: list[Any]) -> int:
     with tempfile.TemporaryDirectory() as folder:
         library, trace = Path(folder, "kernel.so"), Path(folder, "trace")
-        link(compile_for_cpu(variant, target, knobs), find_linker(target), library)
+        link(compile_variant(variant, target, knobs), find_linker(target), library)
         replay(target.name, variant, library, arguments, ["-d", "in_asm,exec,nochain", "-D", trace])
         with trace.open() as lines:
             return executed(lines)

@@ -1,1 +1,1 @@
-"""How kernels run. `spaces` lists the choices, without importing TVM; `cpu` and `cuda` carry them out."""
+"""How kernels run: `cpu` and `cuda` hold each stage's strategies and their knobs, and `isa` the primitives."""

@@ -65,14 +65,14 @@ def test_tuning_resumes_after_a_kill_and_the_build_uses_its_best(command, tmp_pa
 def test_wrong_answers_are_not_logged_and_nothing_measured_is_a_failure(command, tmp_path, monkeypatch):
     from tvm.s_tir.meta_schedule.builder import BuilderResult
 
+    from tvm_detops.compiler.lowering import compile_variant
     from tvm_detops.compiler.tuning.tuner import Tuner
     from tvm_detops.kernels.boxes import Box
-    from tvm_detops.schedules.cpu import compile_for_cpu
 
     with monkeypatch.context() as planted:
         planted.setattr(Box, "area", lambda box: (box.width() + 1.0) * (box.height() + 1.0))
         link(
-            compile_for_cpu(SMALL, HOST, default_knobs(search_space(SMALL, HOST))), find_linker(HOST), tmp_path / "a.so"
+            compile_variant(SMALL, HOST, default_knobs(search_space(SMALL, HOST))), find_linker(HOST), tmp_path / "a.so"
         )
     wrong = BuilderResult(str(tmp_path / "a.so"), None)
     monkeypatch.setattr(Tuner, "_build_all", lambda *call: [wrong] * len(call[-1]))

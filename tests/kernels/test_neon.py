@@ -28,10 +28,10 @@ HOT_LOOPS = {
 
 
 def _assembly(kernel, target):
-    from tvm_detops.schedules.cpu import compile_for_cpu
+    from tvm_detops.compiler.lowering import compile_variant
 
     variant = KERNELS[kernel].variants[0]
-    return compile_for_cpu(variant, target, default_knobs(search_space(variant, target))).inspect_source("asm")
+    return compile_variant(variant, target, default_knobs(search_space(variant, target))).inspect_source("asm")
 
 
 @pytest.mark.parametrize("kernel", HOT_LOOPS)

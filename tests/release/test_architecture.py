@@ -12,7 +12,7 @@ MAY_IMPORT = {
     "pipelines": {"spec", "runtime", "ops"},
     "kernels": {"spec", "tvm"},
     "schedules": {"spec", "kernels", "tvm", "tvm_ffi"},
-    "compiler": {"spec", "schedules", "tvm", "tvm_ffi"},
+    "compiler": {"spec", "runtime", "kernels", "schedules", "tvm", "tvm_ffi"},
     "remote": {"spec", "runtime", "compiler", "schedules", "tvm", "tvm_ffi"},
 }
 BUILDING_ON_FIRST_USE = ("bundles.py", "tvm_detops.compiler.first_use")

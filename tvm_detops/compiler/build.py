@@ -209,10 +209,9 @@ def _end_with_parent() -> None:
 
 def generate(variant: Variant, target: AnyTarget, knobs: Knobs) -> Any:
     """What `link` takes."""
-    from tvm_detops.schedules.cpu import compile_for_cpu
-    from tvm_detops.schedules.cuda import cuda_source
+    from tvm_detops.compiler.lowering import compile_variant
 
-    return cuda_source(variant, knobs) if isinstance(target, GpuTarget) else compile_for_cpu(variant, target, knobs)
+    return compile_variant(variant, target, knobs)
 
 
 def _compile(target: AnyTarget, linker: Linker, work: Path, job: Job) -> Path:

@@ -20,10 +20,10 @@ import tvm_detops as detops
 from tvm_detops.cli import main, shared
 from tvm_detops.compiler import build, link
 from tvm_detops.compiler.logs import RECORDS, WORKLOADS, prune, read_trials
+from tvm_detops.compiler.lowering import compile_variant
 from tvm_detops.runtime.kernel import loaded
 from tvm_detops.runtime.manifests import MANIFEST, has_checksum, read_manifest
 from tvm_detops.runtime.targets import host_target
-from tvm_detops.schedules.cpu import compile_for_cpu
 from tvm_detops.schedules.spaces import default_knobs, search_space
 from tvm_detops.spec.registry import KERNELS
 
@@ -70,7 +70,7 @@ def killed_at(step, work):
 def compile_once(knobs=None):
     """Builds then get this code, whatever knobs they ask for."""
     modules = {
-        one.name: OBJECT_CODE(compile_for_cpu(one, TARGET, default_knobs(search_space(one, TARGET)) | (knobs or {})))
+        one.name: OBJECT_CODE(compile_variant(one, TARGET, default_knobs(search_space(one, TARGET)) | (knobs or {})))
         for one in VARIANTS
     }
     build.generate, link._object_code = lambda variant, *_: modules[variant.name], bytes
@@ -185,7 +185,7 @@ def fill_disk():
     search()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", DISK], check=True)
     (DISK / "filler").write_bytes(bytes(4092 << 10))
-    assert in_child(partial(link_on_disk, compile_for_cpu(SMALL, TARGET, DEFAULTS))) == REFUSED
+    assert in_child(partial(link_on_disk, compile_variant(SMALL, TARGET, DEFAULTS))) == REFUSED
     faults = 1
     for work, recover, step in (
         (run_build, recover_build, 32),

@@ -55,11 +55,11 @@ def _fenced_frame(missing_elements):
 
 def fenced_function(variant, target, knobs, folder, missing_elements=0):
     """With `missing_elements`, each array is that much too short."""
-    from tvm_detops.schedules.cpu import compile_for_cpu
+    from tvm_detops.compiler.lowering import compile_variant
 
     library = folder.absolute() / f"{variant.name}.so"
     with patch("tvm_detops.kernels.function.Frame", _fenced_frame(missing_elements)):
-        module = compile_for_cpu(variant, target, knobs)
+        module = compile_variant(variant, target, knobs)
     with patch("tvm_detops.compiler.link.check_symbols"):
         link(module, find_linker(target), library)
     return tvm_ffi.load_module(str(library))[variant.symbol]

@@ -1,0 +1,134 @@
+"""Lowers a detection plan for a CPU.
+
+A stage is a Python generator that emits TIR, and its consumer's code lands where it yields. So greedy suppression and
+the stages before it make one loop nest, with no buffer between them longer than a batch.
+"""
+
+from collections.abc import Iterator
+
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.function import Frame
+from tvm_detops.kernels.ir import Cell, Expr, choose, let, loop, when
+from tvm_detops.kernels.sources import open_source
+from tvm_detops.kernels.split import Split
+from tvm_detops.kernels.table import Kept, Table
+from tvm_detops.schedules.cpu.candidates import SLACK, Candidates, collect, in_turn
+from tvm_detops.schedules.cpu.context import Job
+from tvm_detops.schedules.cpu.decay import matrix_nms, soft_nms
+from tvm_detops.schedules.cpu.decode import decode
+from tvm_detops.schedules.cpu.greedy import suppress
+from tvm_detops.schedules.cpu.order import order
+from tvm_detops.schedules.cpu.primitives import CpuSchedule
+from tvm_detops.schedules.cpu.ranks import narrow_scores
+from tvm_detops.schedules.cpu.select.maxima import open_screen
+from tvm_detops.schedules.cpu.select.rounds import ranked, screen, sort_by_label, sort_by_number
+from tvm_detops.spec.plans.detection import DetectionPlan, Greedy, Matrix, Soft
+
+
+def detect(plan: DetectionPlan, schedule: CpuSchedule, frame: Frame) -> Expr:
+    split, counts, rows = frame.split, frame.arrays["counts"], frame.size("rows")
+    frame.parts_are_apart = counts.shape[0] > 1
+    if plan.precision == "float64":
+        narrow_scores(plan, frame, schedule)
+    source = open_source(plan.source, frame)
+    table, images = Table(plan.table, frame, source), source.scores.images
+    is_whole = True if split is None else T.Not(split.is_shared)
+    is_last = True if split is None else is_whole | split.is_finishing
+    job = Job(source, 0, 1, table.capacity, frame, schedule, None)
+    start, count, first_row = Cell(0), Cell(choose(is_last, images, 0)), Cell(0)
+    if split:
+        job = job._replace(screen=open_screen(source, frame, split.is_finishing & (images <= 1)))
+        # A part's packed rows start at their own place, for which every image must have room.
+        rows_each = T.truncdiv(rows, T.max(images, 1)) if plan.table.packed else rows
+        by_images = split.is_shared & (images > 1) & (rows_each >= T.max(table.capacity, 1))
+        with when(by_images):
+            start.value, count.value = split.own(images)
+            first_row.value = start.value * rows_each
+        if job.screen:
+            with when(T.Not(is_last) & (images <= 1)):
+                screen(job)
+    with when(count.value > 0):
+        source.scores.prepare()
+    total = Cell(_detect_images(plan, table, job, let(start.value), let(count.value), let(first_row.value)))
+    if split:
+        with when(by_images & split.is_finishing):
+            total.value = _join_parts(plan, table, split, rows_each, frame)
+    if plan.table.marks_empty_batch:
+        with when(is_last), when(total.value < 1), loop(T.min(images, rows)) as image:
+            table.mark_empty(image)
+            total.value += 1
+    if plan.table.packed:
+        with when(is_last):
+            _pad(table, let(total.value), rows, frame)
+    return total.value
+
+
+def _detect_images(plan: DetectionPlan, table: Table, job: Job, start: Expr, images: Expr, first_row: Expr) -> Expr:
+    """Returns the number of rows that it wrote."""
+    scores, frame, total = job.source.scores, job.frame, Cell(0)
+    rows, counts = frame.size("rows"), frame.arrays["counts"]
+    if plan.table.counts_labels:
+        with loop(scores.classes) as label:
+            counts[label] = 0
+    with loop(images) as index:
+        image = let(start + index)
+        first = let(first_row + total.value if plan.table.packed else image * rows)
+        end, count = let(rows if plan.table.packed else first + rows), Cell(0)
+        limit = let(T.min(T.truncdiv(end - first, table.rows_each), table.capacity))
+        with when((limit > 0) & (scores.capacity_of(image) >= int(not plan.table.never_empty))):
+            for kept in _detections(plan, job._replace(image=image, limit=limit)):
+                table.write(let(first + count.value * table.rows_each), image, kept)
+                count.value += 1
+                if plan.table.counts_labels:
+                    counts[scores.split(kept.number)[1]] += 1
+            if plan.table.never_empty:
+                with when(count.value < 1):
+                    table.clear(first)
+                    count.value = 1
+        table.set_count(image, count.value)
+        total.value += count.value * table.rows_each
+        if not plan.table.packed:
+            _pad(table, let(first + count.value * table.rows_each), end, frame)
+    return total.value
+
+
+def _join_parts(plan: DetectionPlan, table: Table, split: Split, rows_each: Expr, frame: Frame) -> Expr:
+    """Closes the gaps between the parts' packed rows, and returns the number of all rows."""
+    counts, total = frame.arrays["counts"], Cell(0)
+    with loop(split.parts) as part:
+        first, written = let(split.start(part, counts.shape[0])), Cell(0)
+        with loop(split.start(part + 1, counts.shape[0]) - first) as index:
+            written.value += table.rows_written(first + index)
+        if plan.table.packed:
+            table.move(let(first * rows_each), let(total.value), let(written.value))
+        total.value += written.value
+    return total.value
+
+
+def _pad(table: Table, start: Expr, end: Expr, frame: Frame) -> None:
+    with when(frame.scalars["padded"] > 0), loop(end - start) as unused:
+        table.clear(start + unused)
+
+
+def _detections(plan: DetectionPlan, job: Job) -> Iterator[Kept]:
+    """One image's, in the table's order."""
+    source, image, limit, capacity, frame, schedule, _ = job
+    if isinstance(plan.suppression, Greedy):
+        if plan.table.order == "score":
+            yield from suppress(plan.suppression, job)
+            return
+        chosen = Candidates(frame, capacity)
+        for kept in suppress(plan.suppression, job):
+            chosen.append(kept.key, kept.number)
+    elif isinstance(plan.suppression, Soft | Matrix):
+        survivors = (soft_nms if isinstance(plan.suppression, Soft) else matrix_nms)(job)
+        sort_by_number(survivors, job)  # which decides ties
+        chosen = collect(order(survivors, limit, frame, schedule), capacity, frame)
+    else:
+        chosen = collect(ranked(job, limit), capacity, frame)
+    if plan.table.order != "score":
+        (sort_by_label if plan.table.order == "label_then_score" else sort_by_number)(chosen, job)
+    for batch in decode(in_turn(chosen, SLACK, let(chosen.end.value), schedule), source, image, frame, schedule):
+        with loop(batch.ranked.length) as index:
+            yield batch.kept(index)

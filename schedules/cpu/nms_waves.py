@@ -1,0 +1,103 @@
+"""Most candidates are suppressed, so their order never matters. Waves spare them the sort.
+
+The best few are sorted and suppressed first. Each later wave is first thinned, as it lies, by the boxes kept so far.
+That takes no branch, and reads the boxes from front to back. What thinning misses, suppression then drops.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.ir import (
+    Cell,
+    Expr,
+    break_if,
+    cast,
+    choose,
+    either,
+    let,
+    loop,
+    repeat_while,
+    spread,
+    vectors,
+    when,
+)
+from tvm_detops.schedules.cpu.candidates import SLACK, Batch, Candidates, in_turn
+from tvm_detops.schedules.cpu.context import Job
+from tvm_detops.schedules.cpu.decode import Decoded, decode
+from tvm_detops.schedules.cpu.order import order
+from tvm_detops.schedules.cpu.primitives import MOST_HITS, each_bit, low_bits
+
+SAMPLES = 64
+FIRST_SAMPLES = 4  # that the first wave reaches
+FEWEST = 200  # candidates that are worth splitting
+LOWEST_KEY = -(2**31)
+
+
+class Waves:
+    """`beaten` gives a bit for each candidate of a batch that is surely suppressed, and `kept` counts those kept."""
+
+    def __init__(self, job: Job, kept: Cell, beaten: Callable[[Decoded], Expr], may_thin: Expr) -> None:
+        self._job, self._kept, self._beaten, self._may_thin = job, kept, beaten, may_thin
+        self._reached, self._thinning_pays = Cell(LOWEST_KEY), Cell(0)
+
+    def order(self, candidates: Candidates, top_k: Expr, skipped: Expr) -> Iterator[Batch]:
+        """A later round is one wave, of the keys beyond the last round's, since the sieve never splits a tie."""
+        frame, schedule = self._job.frame, self._job.schedule
+        wave, sample = Candidates(frame, candidates.capacity), _Sample(candidates, self._job)
+        is_split = let((skipped < 1) & (candidates.count >= FEWEST))
+        given, reach, is_ended = Cell(skipped), Cell(choose(is_split, FIRST_SAMPLES, SAMPLES)), Cell(0)
+        with when(is_split):
+            sample.draw()
+        with repeat_while(given.value < T.min(candidates.count, top_k)):
+            low = let(self._reached.value)
+            for is_last in either(reach.value >= SAMPLES):
+                self._reached.value = (
+                    candidates.key_range(schedule)[1] if is_last else sample.key_reached_by(reach.value)
+                )
+            high = let(self._reached.value)
+            wave.take(candidates, lambda key: (key > low) & (key <= high), schedule.primitives)
+            count, kept_before = let(wave.count), let(self._kept.value)
+            with when(self._may_thin & (self._thinning_pays.value > 0) & (given.value + count <= top_k)):
+                self._thin(wave)
+            for batch in order(wave, top_k - given.value, frame, schedule):
+                is_ended.value = 1  # and stays so if a later stage breaks out of this loop
+                yield batch
+                is_ended.value = 0
+            break_if((is_ended.value > 0) | (reach.value >= SAMPLES))
+            self._thinning_pays.value = cast(self._kept.value - kept_before <= count - (count >> 2), "int32")
+            given.value, reach.value = given.value + count, reach.value * schedule.wave_growth
+
+    def _thin(self, wave: Candidates) -> None:
+        source, image, _, _, frame, schedule, _ = self._job
+        schedule, end = replace(schedule, batch=min(schedule.batch, MOST_HITS)), let(wave.end.value)
+        wave.end.value = SLACK
+        batches = in_turn(wave, SLACK, end, schedule)
+        for batch in decode(batches, source, image, frame, schedule, source.scores.group_dtype):
+            with each_bit(schedule.primitives, low_bits(batch.ranked.length) & ~self._beaten(batch)) as index:
+                wave.append(let(batch.ranked.key(index)), let(batch.ranked.number(index)))
+
+
+class _Sample:
+    """Keys at even steps, each with how many of them are better. An unlucky sample only makes the waves uneven."""
+
+    def __init__(self, candidates: Candidates, job: Job) -> None:
+        self._candidates, self._lanes, self._primitives = candidates, job.schedule.lanes, job.schedule.primitives
+        self._keys, self._ranks = (job.frame.scratch("int32", SAMPLES) for _ in range(2))
+
+    def draw(self) -> None:
+        step = let(T.truncdiv(self._candidates.count, SAMPLES))
+        with loop(SAMPLES) as index:
+            self._keys[index] = self._candidates.keys[SLACK + index * step]
+        with vectors(SAMPLES, self._lanes) as at:
+            rank = Cell(spread(0, self._lanes))
+            with loop(SAMPLES) as other:
+                rank.value += cast(self._keys[at] > self._keys[other], "int32")
+            self._ranks[at] = rank.value
+
+    def key_reached_by(self, samples: Expr) -> Expr:
+        highest = Cell(spread(LOWEST_KEY, self._lanes))
+        with vectors(SAMPLES, self._lanes) as at:
+            highest.value = T.max(highest.value, choose(self._ranks[at] < samples, self._keys[at], LOWEST_KEY))
+        return self._primitives.reduce("max", highest.value)

@@ -1,0 +1,136 @@
+"""order: candidates best first, a batch at a time, sorting no further than the next stage reads.
+
+Keys are dealt into buckets, and a crowded bucket is dealt again when its turn comes. That leaves each key within a
+short window of its place, which it then finds by comparing itself with its neighbours, in vectors and with no branch.
+Both steps are stable, so ties stay in the order of selection.
+"""
+
+from collections.abc import Iterator
+
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.function import Frame
+from tvm_detops.kernels.ir import (
+    Array,
+    Cell,
+    Expr,
+    Lanes,
+    break_if,
+    cast,
+    choose,
+    in_groups,
+    let,
+    reinterpret,
+    repeat_while,
+    round_up,
+    spread,
+    vectors,
+    when,
+)
+from tvm_detops.kernels.real import Real, smaller
+from tvm_detops.schedules.cpu.candidates import SLACK, Batch, Candidates, Dealer
+from tvm_detops.schedules.cpu.primitives import CpuSchedule, each_bit
+
+MAX_BUCKETS = 16384  # their counters should stay in the nearest caches
+
+
+def order(
+    candidates: Candidates, top_k: Expr, frame: Frame, schedule: CpuSchedule, skipped: Expr = 0
+) -> Iterator[Batch]:
+    """The `top_k` best, but for the first `skipped`.
+
+    Yields from inside its outermost loop, so that a later stage can end it with `break_if`.
+    """
+    end, window, lanes = let(candidates.end.value), schedule.window, schedule.lanes
+    candidates.keys[Lanes(SLACK - window, window)] = -(2**31)
+    with vectors(lanes + window, lanes) as at:
+        candidates.keys[at + end] = 2**31 - 1
+    buckets, positions = _Buckets(candidates, frame, schedule), frame.scratch("int32", *candidates.keys.shape)
+    ranks = frame.scratch("int32", schedule.batch)
+    buckets.note_if_crowded(SLACK, end - SLACK)
+    last, placed, given = let(SLACK + T.min(end - SLACK, top_k)), Cell(SLACK), Cell(SLACK + skipped)
+    with repeat_while(given.value < last):
+        start = let(placed.value)
+        placed.value = T.min(start + schedule.batch, end)
+        buckets.deal_before(placed.value)
+        _place(candidates.keys, ranks, positions, start, let(placed.value - start), schedule)
+        # A key that is not placed yet may still belong up to a window back.
+        first = let(given.value)
+        given.value = T.max(T.min(choose(placed.value < end, placed.value - window, end), last), first)
+        yield Batch(let(given.value - first), first, positions, candidates)
+
+
+def _place(keys: Array, ranks: Array, positions: Array, start: Expr, count: Expr, schedule: CpuSchedule) -> None:
+    """Sets positions[rank] for these keys: each moves past the neighbours that it is out of order with."""
+    with vectors(count, schedule.lanes) as offset:
+        at = offset + start
+        key, rank = let(keys[at]), at.positions
+        for distance in range(1, schedule.window + 1):
+            rank = rank + cast(keys[at + distance] < key, "int32") - cast(keys[at + -distance] > key, "int32")
+        ranks[offset] = rank
+    for offsets in in_groups(count):
+        for offset, rank in [(offset, let(ranks[offset])) for offset in offsets]:
+            positions[rank] = start + offset
+
+
+class _Buckets:
+    """The ranges of candidates that are still too long for the window, as a stack with the best on top."""
+
+    def __init__(self, candidates: Candidates, frame: Frame, schedule: CpuSchedule) -> None:
+        self.candidates, self.schedule, self.lanes = candidates, schedule, schedule.lanes
+        room = candidates.capacity + SLACK
+        self.dealer = Dealer(candidates, T.min(room, MAX_BUCKETS), frame, self.lanes)
+        self.crowded, self.depth = frame.scratch("int32", T.truncdiv(room, schedule.window), 2), Cell(0)
+
+    def note_if_crowded(self, start: Expr, count: Expr) -> None:
+        with when(count > self.schedule.window + 1):
+            self.crowded[self.depth.value, 0], self.crowded[self.depth.value, 1] = start, count
+            self.depth.value += 1
+
+    def deal_before(self, end: Expr) -> None:
+        with repeat_while(self.depth.value > 0):
+            start, count = (let(self.crowded[self.depth.value - 1, field]) for field in range(2))
+            break_if(start >= end)
+            self.depth.value -= 1
+            lowest, highest = self._take_out(start, count)
+            with when(lowest < highest):
+                buckets = let(round_up(T.min(count, MAX_BUCKETS), self.lanes))
+                self._assign(count, lowest, highest, buckets)
+                self.dealer.deal(start, count, buckets, self._note_crowded)
+
+    def _take_out(self, start: Expr, count: Expr) -> tuple[Expr, Expr]:
+        """Copies a range aside, and returns its lowest and highest key."""
+        some_key = let(self.candidates.keys[start])
+        lowest, highest = Cell(spread(some_key, self.lanes)), Cell(spread(some_key, self.lanes))
+        with vectors(count, self.lanes) as at:
+            key = let(choose(at.positions < count, self.candidates.keys[at + start], some_key))
+            self.dealer.keys[at], self.dealer.numbers[at] = key, self.candidates.numbers[at + start]
+            lowest.value, highest.value = T.min(lowest.value, key), T.max(highest.value, key)
+        reduce = self.schedule.primitives.reduce
+        return let(reduce("min", lowest.value)), let(reduce("max", highest.value))
+
+    def _assign(self, count: Expr, lowest: Expr, highest: Expr, buckets: Expr) -> None:
+        """Numbers the buckets from the worst keys up, so that crowded ones are stacked in that order.
+
+        They span three times the mean distance from the best key, so that outliers cannot squeeze the rest together.
+        What lies beyond shares one bucket, and is at most a third of the keys.
+        """
+
+        def distance(key: Expr) -> Real:
+            return Real(reinterpret(key, "uint32") - reinterpret(lowest, "uint32"))
+
+        total = Cell(spread(0.0, self.lanes))
+        with vectors(count, self.lanes) as at:
+            total.value += distance(choose(at.positions < count, self.dealer.keys[at], lowest)).expr
+        mean = Real(self.schedule.primitives.reduce("add", total.value)) / Real(count)
+        scale, worst = Real(buckets) / smaller(mean * 3.0, distance(highest)), Real(buckets - 1)
+        with vectors(count, self.lanes) as at:
+            self.dealer.bucket[at] = (
+                buckets - 1 - cast(smaller(distance(self.dealer.keys[at]) * scale, worst).expr, "int32")
+            )
+
+    def _note_crowded(self, buckets: Lanes, sizes: Expr) -> None:
+        stored, primitives = Array.local("int32", self.lanes), self.schedule.primitives
+        stored[Lanes(0, self.lanes)] = sizes
+        with each_bit(primitives, primitives.lane_bits(sizes > self.schedule.window + 1)) as lane:
+            self.note_if_crowded(self.dealer.starts[buckets.start + lane], stored[lane])

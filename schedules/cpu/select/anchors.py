@@ -1,0 +1,103 @@
+"""What the scans of anchors share. Each first rules out most anchors by their stored codes, and scores the rest."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.ir import Cell, Expr, choose, either, lane_count, let, spread, when
+from tvm_detops.kernels.real import Real, larger
+from tvm_detops.kernels.sources.base import AnchorScores
+from tvm_detops.kernels.storage import Float16, Stored
+from tvm_detops.schedules.cpu.context import Job
+from tvm_detops.schedules.cpu.primitives import Primitives
+from tvm_detops.schedules.cpu.select.topk_filter import Sieve
+
+
+class Gate:
+    """Passes every value that reaches a bound, and perhaps a few others."""
+
+    def __init__(self, stored: Stored, primitives: Primitives) -> None:
+        self._primitives = primitives
+        self.stored, self._flip, self._code = stored, Cell(stored.lowest_code(1)), Cell(stored.lowest_code(1))
+
+    def move(self, bound: Real) -> None:
+        self._flip.value, self._code.value = self.stored.rough(self.stored.cut(bound))
+
+    @property
+    def flip(self) -> Expr:
+        return self._flip.value
+
+    def codes(self, index: Expr) -> Expr:
+        return self.stored.rough_codes(index, self._flip.value)
+
+    def passes(self, codes: Expr) -> Expr:
+        return self._primitives.may_reach(codes, spread(self._code.value, lane_count(codes)))
+
+
+def higher(codes: Expr, so_far: Expr) -> Expr:
+    """Leaves NaN out."""
+    return let(choose(codes > so_far, codes, so_far))
+
+
+class AnchorScan:
+    def __init__(self, run: AnchorScores, sieve: Sieve, job: Job) -> None:
+        self.run, self.scoring, self.sieve, self.job = run, run.scoring, sieve, job
+        self.primitives, self.labels = job.schedule.primitives, let(run.scoring.columns - run.scoring.first_column)
+        self.code_lanes = job.schedule.vector_bytes // np.dtype(run.classes.stored.array.dtype).itemsize
+        self.class_gate, self._bound = Gate(run.classes.stored, self.primitives), Cell(0.0)
+        self.objectness_gate = Gate((run.objectness or run.classes).stored, self.primitives)
+        self._move_gates()
+        assert job.screen
+        self.screened, self.tops = job.screen, job.screen.next_run(run.length)  # each anchor's highest code
+
+    @property
+    def classes_gate(self) -> Expr:
+        """Whether the class values rule anchors out, and not an objectness or a softmax."""
+        other = self.scoring.has_objectness if self.scoring.is_softmax is None else self.scoring.is_softmax
+        return True if other is None else T.Not(T.bool(other) if isinstance(other, bool) else other)
+
+    @property
+    def class_bound(self) -> Real:
+        return Real(self._bound.value)
+
+    def _move_gates(self) -> None:
+        self._bound.value = self.scoring.class_bound(self.sieve.lowest).expr
+        for has_objectness in either(self.scoring.has_objectness):
+            if has_objectness:
+                self.objectness_gate.move(self.scoring.objectness_bound(self.sieve.lowest, self.sieve.threshold))
+            else:
+                self.class_gate.move(self.class_bound)
+
+    def tighten(self, on_flip: Callable[[], None] = lambda: None) -> None:
+        """Codes that were read under one flip mean nothing under another."""
+        with self.sieve.tightened():
+            flip = let(self.class_gate.flip)
+            self._move_gates()
+            if isinstance(self.class_gate.stored, Float16):
+                with when(T.NE(self.class_gate.flip, flip)):
+                    self.screened.discard()
+                    on_flip()
+
+    def objectness_passes(self, anchor: Expr) -> Expr:
+        assert self.run.objectness
+        return self.objectness_gate.passes(self.objectness_gate.codes(self.run.objectness.at(anchor)))
+
+    def softmax_bound(self, anchor: Expr) -> Real:
+        """What a class value must reach. The first column is at most the peak, and as background usually is it."""
+        return larger(self.run.classes.read(anchor) + self.class_bound, -math.inf)
+
+    def objectness(self, anchor: Expr) -> Real | None:
+        return self.run.objectness_of(anchor, self.sieve.threshold)
+
+    @contextmanager
+    def when_any(self, mask: Expr) -> Iterator[None]:
+        with when(self.primitives.any_lane(mask)):
+            yield
+
+    def offer(self, key: Expr, anchor: Expr, column: Expr, passes: Expr = 1) -> None:
+        """Appends a candidate if `passes` is 1 and its class is allowed."""
+        self.sieve.found.put(key, (self.run.first + anchor) * self.scoring.columns + column)
+        self.sieve.found.end.value += passes & self.scoring.allowed[column] if self.scoring.allowed else passes

@@ -1,0 +1,164 @@
+"""Selects among finished scores that lie side by side.
+
+A first pass compares a chunk of codes and notes which masks are not empty, with no branch, so it runs at the
+speed of memory. A second visits those masks while their scores are still in the nearest cache.
+Where masks are dear, the first pass looks only at each block's maximum, and the second makes the masks that it needs.
+"""
+
+import math
+from functools import reduce
+
+import numpy as np
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.candidates import nan_first_key, score_key
+from tvm_detops.kernels.function import Frame
+from tvm_detops.kernels.ir import (
+    Array,
+    Cell,
+    Expr,
+    Lanes,
+    cast,
+    choose,
+    divide,
+    either,
+    lane_count,
+    let,
+    loop,
+    spread,
+    vectors,
+    when,
+)
+from tvm_detops.kernels.sources.base import FlatScores
+from tvm_detops.schedules.cpu.candidates import regroup
+from tvm_detops.schedules.cpu.context import Job
+from tvm_detops.schedules.cpu.primitives import MOST_HITS, each_bit, hit_bits
+from tvm_detops.schedules.cpu.select.anchors import higher
+from tvm_detops.schedules.cpu.select.topk_filter import Sieve
+
+
+class FlatScan:
+    def __init__(self, run: FlatScores, sieve: Sieve, job: Job) -> None:
+        frame, schedule, self._screen = job.frame, job.schedule, job.screen
+        self.run, self.sieve, self.found, self.frame, self.schedule = run, sieve, sieve.found, frame, schedule
+        cut = run.scores.cut(sieve.lowest)
+        self.lanes, self.cut, self.length = schedule.scan_lanes, Cell(cut.code), choose(cut.exists, run.length, 0)
+        self.full = T.int64(-1 if self.lanes == 64 else 2**self.lanes - 1)
+        self.masks = Array.local("int64", MOST_HITS)
+        self.wanted = None if run.skipped_column is None else _WantedLanes(run, self.lanes, self.full, frame)
+        self._tops = job.screen.next_run(T.truncdiv(run.length, self.lanes)) if job.screen else None
+
+    def screen(self) -> None:
+        assert self._tops
+        first, count = self.frame.own(T.truncdiv(self.length, self.lanes))
+        with loop(count) as index:
+            block = Lanes(0, self.lanes).at(cast(first + index, "int64") * self.lanes)
+            codes = self._vectors_of(block)
+            top = reduce(lambda so_far, new: higher(new, so_far), codes, spread(-math.inf, lane_count(codes[0])))
+            self._tops[first + index] = self.schedule.primitives.reduce("max", top)
+
+    def scan(self) -> None:
+        whole, rest = divide(self.length, self.lanes)
+        # A skipped column is the background, which would pass in nearly every block.
+        screens = self.schedule.primitives.screens_blocks and self.wanted is None
+        with vectors(whole, MOST_HITS) as chunk:
+
+            def has_some(block: Expr) -> Expr:
+                at = Lanes(0, self.lanes).at(cast(chunk.start + block, "int64") * self.lanes)
+                if ahead := self.schedule.prefetch_bytes:
+                    self.schedule.primitives.prefetch(self.run.scores.array, at.at(self.run.start), ahead)
+                if screens:
+                    return self._may_pass(at)
+                self.masks[block] = bits = self._unless_skipped(self._passing(at))
+                return T.NE(bits, T.int64(0))
+
+            count, hits = let(T.min(whole - chunk.start, MOST_HITS)), Cell(T.int64(0))
+            for is_screened in either(self._screen.is_filled if self._screen else None):
+                hits.value = self._screened(chunk.start, count) if is_screened else hit_bits(count, has_some)
+            with each_bit(self.schedule.primitives, hits.value) as block:
+                offset = let((chunk.start + block) * self.lanes)
+                self._append(offset, let(self._passing(Lanes(offset, self.lanes)) if screens else self.masks[block]))
+            with self.sieve.tightened():
+                self.cut.value = self.run.scores.cut(self.sieve.lowest).code
+        bits = Cell(T.int64(0))
+        with loop(rest) as lane:
+            bits.value |= self._passing(Lanes(whole * self.lanes + lane, 1)) << cast(lane, "int64")
+        self._append(whole * self.lanes, self._unless_skipped(bits.value))
+        if self.run.columns is not None:
+            self._count_down_columns()
+
+    def _screened(self, first: Expr, count: Expr) -> Expr:
+        """The blocks whose highest score passes. It leaves their masks as the first pass would."""
+        assert self._tops
+        primitives, hits, lanes = self.schedule.primitives, Cell(T.int64(0)), self.schedule.lanes
+        with vectors(count, lanes) as at:
+            passes = (self._tops[at + first] >= spread(self.cut.value, lanes)) & (at.positions < count)
+            hits.value |= cast(primitives.lane_bits(passes), "int64") << cast(at.start, "int64")
+        if not primitives.screens_blocks:
+            with each_bit(primitives, hits.value) as block:
+                self.masks[block] = self._passing(Lanes((first + block) * self.lanes, self.lanes))
+        return hits.value
+
+    def _vectors_of(self, block: Lanes) -> list[Expr]:
+        codes = self.run.scores.codes
+        lanes = min(self.schedule.vector_bytes // np.dtype(self.run.scores.array.dtype).itemsize, block.count)
+        return [codes(Lanes(block.start, lanes).at(self.run.start, step)) for step in range(0, block.count, lanes)]
+
+    def _may_pass(self, block: Lanes) -> Expr:
+        primitives, tops = self.schedule.primitives, self._vectors_of(block)
+        while len(tops) > 1:
+            tops = [*map(primitives.highest, tops[::2], tops[1::2])]
+        return primitives.any_lane(primitives.may_reach(tops[0], spread(self.cut.value, lane_count(tops[0]))))
+
+    def _passing(self, at: Lanes) -> Expr:
+        codes, primitives = self.run.scores.codes(at.at(self.run.start)), self.schedule.primitives
+        passes = codes >= spread(self.cut.value, at.count)
+        if self.run.keeps_nan is None:
+            return cast(primitives.lane_bits(passes), "int64")
+        is_nan = T.Not(codes >= spread(-math.inf, at.count))
+        if not primitives.screens_blocks:
+            return cast(primitives.lane_bits(passes | spread(self.run.keeps_nan, at.count) & is_nan), "int64")
+        bits = Cell(cast(primitives.lane_bits(passes), "int64"))
+        with when(self.run.keeps_nan):  # here, spreading a condition takes an instruction for each lane
+            bits.value |= cast(primitives.lane_bits(is_nan), "int64")
+        return let(bits.value)
+
+    def _unless_skipped(self, bits: Expr) -> Expr:
+        return let(bits & self.wanted.next() if self.wanted else bits)
+
+    def _append(self, offset: Expr, bits: Expr) -> None:
+        for all_pass in either(T.EQ(bits, self.full)):
+            lanes = self.schedule.lanes if all_pass else 1
+            with vectors(self.lanes, lanes) if all_pass else each_bit(self.schedule.primitives, bits) as lane:
+                at = (lane if all_pass else Lanes(lane, 1)) + offset
+                score = self.run.scores[at + self.run.start]
+                key = score_key(score) if self.run.keeps_nan is None else nan_first_key(score)
+                self.found.append(key, (at + self.run.first).positions, lanes)
+
+    def _count_down_columns(self) -> None:
+        def place(offsets: Expr) -> tuple[Expr, Expr]:
+            row, column = divide(offsets, self.run.columns)
+            return column, column * self.run.stride + row
+
+        with when(self.run.columns > 1):
+            regroup(self.found, self.run.columns, place, self.frame, self.schedule.lanes)
+
+
+class _WantedLanes:
+    """For each mask in turn, the lanes that are not in the skipped column. They depend on its first lane's column."""
+
+    def __init__(self, run: FlatScores, lanes: int, full: Expr, frame: Frame) -> None:
+        self._columns, self._table = run.columns, frame.scratch("int64", run.columns)
+        self._column, (_, self._step) = Cell(0), divide(lanes, run.columns)
+        every_row = Cell(T.int64(0))
+        with when(run.skipped_column < run.columns), loop(T.truncdiv(lanes - 1, run.columns) + 1) as row:
+            every_row.value |= T.int64(1) << cast(row * run.columns, "int64")
+        with loop(run.columns) as column:
+            ahead = let(run.skipped_column - column + choose(column > run.skipped_column, run.columns, 0))
+            skipped = choose(ahead < lanes, every_row.value << cast(T.min(ahead, lanes - 1), "int64"), T.int64(0))
+            self._table[column] = full & ~skipped
+
+    def next(self) -> Expr:
+        wanted, column = let(self._table[self._column.value]), let(self._column.value + self._step)
+        self._column.value = choose(column < self._columns, column, column - self._columns)
+        return wanted

@@ -1,0 +1,164 @@
+"""Selects among anchors whose channels come last, so that a vector holds several classes of one anchor."""
+# ruff: noqa: B023  # each gate is used before the next is made
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.candidates import score_key
+from tvm_detops.kernels.ir import (
+    Array,
+    Cell,
+    Expr,
+    Lanes,
+    break_if,
+    cast,
+    either,
+    lane_count,
+    let,
+    loop,
+    spread,
+    vectors,
+    when,
+)
+from tvm_detops.kernels.real import Real, exp, larger, where
+from tvm_detops.kernels.sources.scoring import SOFTMAX_LANES, Weight
+from tvm_detops.schedules.cpu.primitives import MOST_HITS, each_bit, hit_bits
+from tvm_detops.schedules.cpu.select.anchors import AnchorScan, higher
+
+LANES = SOFTMAX_LANES  # for scoring
+
+
+class RowScan(AnchorScan):
+    def screen(self) -> None:
+        first, count = self.job.frame.own(self.run.length)
+        with when(self.classes_gate):
+            for lanes in self._widest(self._code_widths):
+                with loop(count) as index:
+                    floor = self.class_gate.stored.lowest_code(lanes)
+                    top = self._highest(first + index, self.class_gate.codes, floor)
+                    self.tops[first + index] = self.primitives.reduce("max", top)
+
+    @property
+    def _code_widths(self) -> list[int]:
+        return sorted({1, max(self.code_lanes // 4, 4), self.code_lanes})
+
+    def scan(self) -> None:
+        with vectors(self.run.length, MOST_HITS) as chunk:
+            count, passing = let(T.min(self.run.length - chunk.start, MOST_HITS)), Cell(T.int64(0))
+            for may_pass in self._gates():
+                passing.value = hit_bits(count, lambda offset: self.primitives.any_lane(may_pass(chunk.start + offset)))
+            with each_bit(self.primitives, passing.value) as offset:
+                weight = self._weight(anchor := let(chunk.start + offset))
+                for is_multi_label in either(self.scoring.is_multi_label):
+                    (self._offer_all if is_multi_label else self._offer_best)(anchor, weight)
+            self.tighten()
+
+    def _gates(self) -> Iterator[Callable[[Expr], Expr]]:
+        """Emits a branch for each way to rule an anchor out."""
+        run = self.run
+        for has_objectness in either(self.scoring.has_objectness):
+            if has_objectness:
+                yield self.objectness_passes
+                continue
+            for is_softmax in either(self.scoring.is_softmax):
+                if is_softmax:
+                    for lanes in self._widest((1, LANES)):
+                        floor = spread(-math.inf, lanes)
+                        yield (
+                            lambda anchor: (
+                                Real(self._highest(anchor, lambda at: run.classes.stored[at].expr, floor))
+                                >= self.softmax_bound(anchor)
+                            )
+                        )
+                else:
+                    yield from self._class_gates()
+
+    def _class_gates(self) -> Iterator[Callable[[Expr], Expr]]:
+        gate = self.class_gate
+        for has_tops in either(self.screened.is_filled):
+            if has_tops:
+                yield lambda anchor: gate.passes(self.tops[anchor])
+                continue
+            for lanes in self._widest(self._code_widths):
+                floor = gate.stored.lowest_code(lanes)
+                yield lambda anchor: gate.passes(self._highest(anchor, gate.codes, floor, self.primitives.highest))
+
+    def _widest(self, widths: Sequence[int]) -> Iterator[int]:
+        """Emits a branch for each. The widest that fits in a row is taken."""
+        for lanes, next_lanes in zip(widths, [*widths[1:], 2**31 - 1], strict=True):
+            with when((self.labels >= lanes) & (self.labels < next_lanes)):
+                yield lanes
+
+    def _highest(
+        self, anchor: Expr, load: Callable[[Lanes], Expr], floor: Expr, higher: Callable[[Expr, Expr], Expr] = higher
+    ) -> Expr:
+        """Lane by lane. Three vectors, which may overlap, are read outright. That spares short rows a loop."""
+        lanes = lane_count(floor)
+        first = self.run.classes.at(anchor, Lanes(self.scoring.first_column, lanes))
+        last = self.labels - lanes
+        top = Cell(higher(load(first.at(last)), higher(load(first.at(T.min(last, lanes))), higher(load(first), floor))))
+        with loop(T.truncdiv(self.labels - 1, lanes) - 2) as block:
+            top.value = higher(load(first.at(cast(block + 2, "int64") * lanes)), top.value)
+        return let(top.value)
+
+    def _values(self, anchor: Expr, column: Expr, beyond: float = math.nan) -> Real:
+        """A vector of class values from this column on."""
+        values, classes = Cell(spread(0.0, LANES)), self.run.classes
+        for is_whole in either(column + LANES <= self.scoring.columns):
+            columns = Lanes(column, LANES)
+            if is_whole:
+                values.value = classes.read(anchor, columns).expr
+            else:
+                read = classes.read(anchor, T.min(columns.positions, spread(self.scoring.columns - 1, LANES)))
+                values.value = where(columns.positions < self.scoring.columns, read, beyond).expr
+        return Real(values.value)
+
+    def _top(self, anchor: Expr) -> Real:
+        stored, top = self.run.classes.stored, Cell(0.0)
+        for lanes in self._widest(self._code_widths):
+            top.value = stored.value_of(
+                self.primitives.reduce("max", self._highest(anchor, stored.codes, stored.lowest_code(lanes)))
+            ).expr
+        return Real(top.value)
+
+    def _weight(self, anchor: Expr) -> Weight:
+        if self.scoring.is_softmax is None:
+            return Weight(self.objectness(anchor))
+        peak, totals = Cell(0.0), Cell(spread(0.0, LANES))
+        with when(self.scoring.is_softmax):
+            peak.value = larger(self.run.classes.read(anchor), self._top(anchor)).expr
+            with vectors(self.scoring.columns, LANES) as at:
+                totals.value = (
+                    Real(totals.value) + exp(self._values(anchor, at.start, -math.inf) - Real(peak.value))
+                ).expr
+        return Weight(None, Real(peak.value), Real(self.primitives.reduce("add", totals.value)))
+
+    def _offer_all(self, anchor: Expr, weight: Weight) -> None:
+        bound, keys = self.scoring.anchor_bound(self.class_bound, weight), Array.local("int32", LANES)
+        with vectors(self.labels, LANES) as at:
+            column = let(self.scoring.first_column + at.start)
+            values = self._values(anchor, column)
+            with self.when_any(values >= bound):
+                score = self.scoring.score(values, weight)
+                keys[Lanes(0, LANES)] = score_key(score)
+                with each_bit(self.primitives, self.primitives.lane_bits(score >= self.sieve.lowest)) as lane:
+                    self.offer(keys[lane], anchor, column + lane)
+
+    def _offer_best(self, anchor: Expr, weight: Weight) -> None:
+        """The first class that has the highest one's score wins."""
+        top = self._top(anchor)
+        score = self.scoring.score(top, weight)
+        with when(score >= self.sieve.lowest):
+            bound = self.scoring.tie_bound(top, score, weight)
+            with vectors(self.labels, LANES) as at:
+                column = let(self.scoring.first_column + at.start)
+                values = self._values(anchor, column)
+                with self.when_any(values >= bound):
+                    winners = let(
+                        self.primitives.lane_bits((values >= bound) & (self.scoring.score(values, weight) >= score))
+                    )
+                    with when(winners > 0):
+                        self.offer(score_key(score), anchor, column + self.primitives.lowest_bit(winners))
+                    break_if(winners > 0)

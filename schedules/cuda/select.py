@@ -1,0 +1,135 @@
+"""select on a GPU: the whole device reads the scores once, and appends those that pass to their image's list."""
+
+import math
+import operator
+from functools import reduce
+
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.candidates import nan_first_key, score_key
+from tvm_detops.kernels.ir import Cell, Expr, break_if, choose, divide, either, let, loop, when
+from tvm_detops.kernels.real import Real, exp, larger, where
+from tvm_detops.kernels.sources.base import AnchorScores, FlatScores
+from tvm_detops.kernels.sources.scoring import SOFTMAX_LANES, Weight
+from tvm_detops.schedules.cuda.context import Job
+from tvm_detops.schedules.cuda.threads import WARP, Block, Crew, launch_wide
+
+NO_COLUMN = 2**31 - 1
+
+
+def select(job: Job) -> None:
+    scores, schedule = job.scores, job.schedule
+    with launch_wide(schedule, 1, job.images) as block:
+        with block.crew.share(job.images) as image:
+            job.found_counts[image], job.kept_counts[image] = 0, 0
+        with block.once():
+            scores.prepare()
+    work = scores.anchors * schedule.team if scores.is_anchor_major else scores.capacity
+    with launch_wide(schedule, job.images, work) as block:
+        for run in scores.runs(block.image):
+            if isinstance(run, FlatScores):
+                _scan_flat(run, job, block)
+            else:
+                _AnchorScan(run, job, block).scan()
+
+
+def _append(job: Job, block: Block, key: Expr, number: Expr) -> None:
+    """The CUDA compiler makes a warp's additions to one counter a single one."""
+    job.found.of(block.image)[block.primitives.add(job.found_counts, block.image)] = job.found_code(key, number)
+
+
+def _scan_flat(run: FlatScores, job: Job, block: Block) -> None:
+    with block.crew.share(run.length) as offset:
+        score = run.scores[run.start + offset]
+        passes = score >= Real(job.scalars["lowest_score"])
+        with when(passes if run.keeps_nan is None else passes | (run.keeps_nan & T.Not(score >= -math.inf))):
+            number, is_wanted = run.first + offset, True
+            if run.columns is not None:
+                row, column = divide(offset, run.columns)
+                number = column * run.stride + row
+                is_wanted = run.skipped_column is None or T.NE(column, run.skipped_column)
+            with when(is_wanted):
+                _append(job, block, nan_first_key(score), number)
+
+
+def _higher(value: Expr, so_far: Expr) -> Expr:
+    """Leaves NaN out."""
+    return choose(value > so_far, value, so_far)
+
+
+class _AnchorScan:
+    """A team of neighbouring threads shares one anchor's classes. A warp then reads whole sectors in either layout."""
+
+    def __init__(self, run: AnchorScores, job: Job, block: Block) -> None:
+        self.run, self.scoring, self.job, self.block = run, run.scoring, job, block
+        self.team = Crew(block.lane & (job.schedule.team - 1), job.schedule.team)
+        self.lowest = Real(job.scalars["lowest_score"])
+
+    def scan(self) -> None:
+        run, scoring, each, warps = self.run, self.scoring, WARP // self.team.size, self.block.crew.warps
+        # Runs start at different warps, so that short ones are read side by side.
+        warps = warps._replace(
+            rank=divide(warps.rank + warps.size - divide(run.first // each, warps.size)[1], warps.size)[1]
+        )
+        class_bound = scoring.class_bound(self.lowest)
+        with warps.share(T.truncdiv(run.length + (each - 1), each)) as group:
+            place = let(group * each + T.truncdiv(self.block.lane, self.team.size))
+            anchor = let(T.min(place, run.length - 1))
+            objectness = run.objectness_of(anchor, self.lowest)
+            is_open = (place < run.length) & (objectness >= -math.inf) if objectness else place < run.length
+            labels = let(choose(is_open, scoring.columns - scoring.first_column, 0))
+            top = self._top(anchor, labels)
+            peak = None if scoring.is_softmax is None else larger(run.classes.read(anchor), top)
+            winner, best_key = Cell(NO_COLUMN), Cell(0)
+            with when((labels > 0) & (top >= scoring.anchor_bound(class_bound, Weight(objectness, peak)))):
+                weight = Weight(objectness, peak, self._softmax_total(anchor, peak) if peak else None)
+                for is_multi_label in either(scoring.is_multi_label):
+                    if is_multi_label:
+                        self._offer_all(anchor, labels, weight, scoring.anchor_bound(class_bound, weight))
+                    else:
+                        self._find_best(anchor, labels, weight, top, winner, best_key)
+            column = self.block.across_lanes(T.min, winner.value, self.team.size)
+            with when((column < NO_COLUMN) & (self.team.rank < 1)):
+                self._offer(best_key.value, anchor, column)
+
+    def _top(self, anchor: Expr, labels: Expr) -> Real:
+        top = Cell(-math.inf)
+        with self.team.share(labels) as label:
+            top.value = _higher(self.run.classes.read(anchor, self.scoring.first_column + label).expr, top.value)
+        return Real(self.block.across_lanes(_higher, top.value, self.team.size))
+
+    def _softmax_total(self, anchor: Expr, peak: Real) -> Real:
+        """Added in the order of the CPU's scans, so that the bits are the same."""
+        columns, total = self.scoring.columns, Cell(1.0)
+        with when(self.scoring.is_softmax):
+            lanes = let(choose(self.scoring.is_channels_first, 1, SOFTMAX_LANES))
+            sums = [Cell(0.0) for _ in range(SOFTMAX_LANES)]
+            with loop(columns) as column:
+                term, lane = exp(self.run.classes.read(anchor, column) - peak), let(column & (lanes - 1))
+                for own, so_far in enumerate(sums):
+                    so_far.value = (Real(so_far.value) + where(T.EQ(lane, own), term, 0.0)).expr
+            halves = [Real(one.value) for one in sums]
+            while (half := len(halves) // 2) > 1:
+                halves = [*map(operator.add, halves[:half], halves[half:])]
+            total.value = reduce(operator.add, halves).expr
+        return Real(total.value)
+
+    def _offer_all(self, anchor: Expr, labels: Expr, weight: Weight, bound: Real) -> None:
+        with self.team.share(labels) as label:
+            value = self.run.classes.read(anchor, column := let(self.scoring.first_column + label))
+            with when(value >= bound), when((score := self.scoring.score(value, weight)) >= self.lowest):
+                self._offer(score_key(score), anchor, column)
+
+    def _find_best(self, anchor: Expr, labels: Expr, weight: Weight, top: Real, winner: Cell, key: Cell) -> None:
+        """This thread's first class that has the highest one's score."""
+        with when((score := self.scoring.score(top, weight)) >= self.lowest):
+            key.value, bound = score_key(score), self.scoring.tie_bound(top, score, weight)
+            with self.team.share(labels) as label:
+                value = self.run.classes.read(anchor, column := let(self.scoring.first_column + label))
+                with when(value >= bound), when(self.scoring.score(value, weight) >= score):
+                    winner.value = column
+                    break_if(True)
+
+    def _offer(self, key: Expr, anchor: Expr, column: Expr) -> None:
+        with when(self.scoring.allowed[column] > 0 if self.scoring.allowed else True):
+            _append(self.job, self.block, key, let((self.run.first + anchor) * self.scoring.columns + column))

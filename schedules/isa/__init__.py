@@ -1,0 +1,1 @@
+"""The few operations that the strategies ask of an instruction set."""

@@ -1,0 +1,40 @@
+"""CUDA's primitives."""
+
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.ir import Array, Expr, cast, element_type, let
+from tvm_detops.kernels.real import Operation
+
+ROUNDED = {
+    "float32": {"add": "__fadd_rn", "sub": "__fsub_rn", "mul": "__fmul_rn", "truediv": "__fdiv_rn"},
+    "float64": {"add": "__dadd_rn", "sub": "__dsub_rn", "mul": "__dmul_rn", "truediv": "__ddiv_rn"},
+}
+WHOLE_WARP = T.uint32(0xFFFFFFFF)
+
+
+def rounded(operation: Operation, left: Expr, right: Expr) -> Expr:
+    """nvcc never fuses these, whatever its flags."""
+    return T.call_pure_extern(left.ty, ROUNDED[element_type(left)][operation], left, right)
+
+
+class CudaPrimitives:
+    def add(self, counters: Array, index: Expr) -> Expr:
+        return let(T.call_extern("int32", "atomicAdd", T.address_of(counters[index]), 1))
+
+    def barrier(self) -> None:
+        T.evaluate(T.tvm_storage_sync("shared"))
+
+    def any_thread(self, condition: Expr) -> Expr:
+        return let(T.call_extern("int32", "__syncthreads_or", cast(condition, "int32"))) > 0
+
+    def ballot(self, condition: Expr) -> Expr:
+        return let(T.call_extern("uint32", "__ballot_sync", WHOLE_WARP, cast(condition, "int32")))
+
+    def exchange(self, value: Expr, distance: int) -> Expr:
+        return let(T.call_extern(value.ty, "__shfl_xor_sync", WHOLE_WARP, value, distance))
+
+    def count_bits(self, bits: Expr) -> Expr:
+        return let(T.call_pure_extern("int32", "__popc", bits))
+
+    def bit_length(self, value: Expr) -> Expr:
+        return let(64 - T.call_pure_extern("int32", "__clzll", cast(value, "int64")))

@@ -1,0 +1,85 @@
+"""Makes the TIR of a variant: its plan, carried out by a target's strategies with the given knobs."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from tvm.target import codegen
+
+from tvm_detops.compiler.llvm_targets import llvm_target
+from tvm_detops.compiler.passes import compile_tir
+from tvm_detops.kernels.dense import dense_body
+from tvm_detops.kernels.function import Frame, build_function
+from tvm_detops.kernels.ir import Expr
+from tvm_detops.kernels.real import rounding_by
+from tvm_detops.schedules.cpu import dense, detection, levels, order_check, roi_align
+from tvm_detops.schedules.cpu.primitives import CpuSchedule
+from tvm_detops.schedules.cuda import dense as cuda_dense
+from tvm_detops.schedules.cuda import detection as cuda_detection
+from tvm_detops.schedules.cuda import order_check as cuda_order_check
+from tvm_detops.schedules.cuda import roi_align as cuda_roi_align
+from tvm_detops.schedules.cuda.threads import GpuSchedule
+from tvm_detops.schedules.isa.arm import arm_primitives, with_normal_thresholds
+from tvm_detops.schedules.isa.cuda import CudaPrimitives, rounded
+from tvm_detops.schedules.isa.portable import fenced
+from tvm_detops.schedules.isa.x86 import x86_primitives
+from tvm_detops.schedules.spaces import Knobs
+from tvm_detops.spec.plans.dense import DensePlan, LevelPlan, OrderCheckPlan, RoiAlignPlan
+from tvm_detops.spec.plans.detection import DetectionPlan
+from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.targets import AnyTarget, GpuTarget, Target
+from tvm_detops.spec.variants import Variant
+
+
+def make_tir(variant: Variant, target: AnyTarget, knobs: Knobs) -> Any:
+    """A PrimFunc that is named after the variant."""
+    return _cuda_tir(variant, knobs) if isinstance(target, GpuTarget) else _cpu_tir(variant, target, knobs)
+
+
+def compile_variant(variant: Variant, target: AnyTarget, knobs: Knobs) -> Any:
+    return compile_tir(make_tir(variant, target, knobs), target)
+
+
+def _cpu_tir(variant: Variant, target: Target, knobs: Knobs) -> Any:
+    plan = KERNELS[variant.kernel].plan
+    if target.schedules == "arm":
+        primitives = arm_primitives(target)
+    else:
+        primitives = x86_primitives(codegen.llvm_get_cpu_features(llvm_target(target)), target.vector_bytes)
+
+    def build(body: Callable[[Frame], Expr], schedule: Callable[[Any], Any] | None = None) -> Any:
+        if primitives.flushes_subnormals:
+            body = partial(with_normal_thresholds, body)
+        return build_function(variant.symbol, plan.arguments, variant.fixed, body, schedule)
+
+    with rounding_by(fenced, primitives):
+        match plan:
+            case DetectionPlan():
+                return build(partial(detection.detect, plan, CpuSchedule(primitives, target.vector_bytes, **knobs)))
+            case RoiAlignPlan():
+                schedule = roi_align.RoiSchedule(primitives, **knobs)
+                return build(lambda frame: roi_align.RoiAlign(plan, schedule, frame).emit())
+            case LevelPlan():
+                return build(partial(levels.sort_by_level, knobs["lanes"]))
+            case OrderCheckPlan():
+                return build(partial(order_check.first_unordered, plan, primitives, knobs["lanes"]))
+            case _:
+                survivors = partial(dense.ListedSurvivors, primitives, knobs["lanes"], dense.survivor_tiles(knobs))
+                return build(partial(dense_body, plan, survivors), partial(dense.schedule_dense, plan, knobs))
+
+
+def _cuda_tir(variant: Variant, knobs: Knobs) -> Any:
+    plan, schedule = KERNELS[variant.kernel].plan, GpuSchedule(CudaPrimitives(), **knobs)
+    build = partial(build_function, variant.symbol, plan.gpu_arguments, variant.fixed, is_for_gpu=True)
+    with rounding_by(rounded):
+        match plan:
+            case DetectionPlan():
+                return build(partial(cuda_detection.detect, plan, schedule))
+            case RoiAlignPlan():
+                return build(partial(cuda_roi_align.roi_align, plan, schedule))
+            case OrderCheckPlan():
+                return build(partial(cuda_order_check.first_unordered, plan, schedule))
+            case _:
+                assert isinstance(plan, DensePlan)
+                loops = partial(cuda_dense.schedule_dense, schedule.threads)
+                return build(partial(dense_body, plan, cuda_dense.GuardedSurvivors), loops)
