@@ -29,11 +29,12 @@ def suppress(plan: Greedy, job: Job) -> Iterator[Kept]:
     """Ends the earlier stages as soon as the job's limit is reached."""
     source, image, limit, capacity, frame, schedule, _ = job
     rule = Rule(
-        Real(frame.scalars["iou_threshold"]), Real(frame.scalars["pixel_offset"]) if plan.paddle_overlap else None
+        Real(frame.scalars["iou_threshold"]),
+        Real(frame.scalars["pixel_offset"]) if plan.overlap.settings else None,
     )
     ledger = Ledger(source.scores.classes, rule, frame, schedule.lanes) if plan.per_class else None
     loosest, kept = ledger.loosest_rule() if ledger else rule, Cell(0)
-    groups = "int32" if plan.paddle_overlap else source.scores.group_dtype  # that rule knows vacant lanes by group
+    groups = "int32" if plan.overlap.settings else source.scores.group_dtype  # that rule knows vacant lanes by group
     listed = KeptList(frame, capacity, groups, schedule)
     # The grid takes far more memory a box than the list, which also holds whatever the grid has no room for.
     room = T.min(capacity, T.min(T.max(source.scores.anchors, LEAST_GRID_ROOM), MAX_BOXES))

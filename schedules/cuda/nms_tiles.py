@@ -107,5 +107,5 @@ def admits(tile: Tile, job: Job, block: Block) -> Expr:
 
 
 def rule_of(job: Job) -> Rule:
-    offset = job.scalars.get("pixel_offset") if getattr(job.plan.suppression, "paddle_overlap", False) else None
+    offset = job.scalars.get("pixel_offset") if job.plan.suppression.overlap.settings else None
     return Rule(Real(job.scalars["iou_threshold"]), None if offset is None else Real(offset))

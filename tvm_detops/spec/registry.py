@@ -7,7 +7,17 @@ from typing import NamedTuple, get_args
 from msgspec.structs import replace
 
 from tvm_detops.spec.plans import Plan, dense, sources
-from tvm_detops.spec.plans.detection import CORNERS, Column, DetectionPlan, Greedy, KeepAll, Matrix, Soft, Table
+from tvm_detops.spec.plans.detection import (
+    CORNERS,
+    PADDLE_IOU,
+    Column,
+    DetectionPlan,
+    Greedy,
+    KeepAll,
+    Matrix,
+    Soft,
+    Table,
+)
 from tvm_detops.spec.plans.heads import Family, HeadsPlan
 from tvm_detops.spec.plans.sources import GivenBoxes, ScoresAndBoxes
 from tvm_detops.spec.signature import Precision, Storage, output
@@ -68,7 +78,7 @@ def _paddle() -> Iterator[Kernel]:
     rows = Column("kept", ("label", "score", *CORNERS)), Column("kept_indices", ("index",), "int32")
     shared = ScoresAndBoxes(sources.ClassesFirst(), GivenBoxes(("images", "anchors")))
     per_class = ScoresAndBoxes(sources.Ragged("float32", "rows_each_image"), GivenBoxes(("all_anchors", "classes")))
-    greedy, served = Greedy(paddle_overlap=True, per_class=True), ("paddle.multiclass_nms",)
+    greedy, served = Greedy(PADDLE_IOU, per_class=True), ("paddle.multiclass_nms",)
     by_score, by_anchor = Table(rows, order="label_then_score"), Table(rows, order="label_then_anchor")
     yield Kernel("multiclass_nms", served, DetectionPlan(shared, greedy, by_score, sorts_rounded=True))
     yield Kernel("multiclass_nms_per_class", served, DetectionPlan(per_class, greedy, by_anchor, sorts_rounded=True))

@@ -26,23 +26,32 @@ COUNTS = output("counts", "int32", "images")
 CORNERS = ("x1", "y1", "x2", "y2")
 
 
-class Greedy(Part, frozen=True):
-    """Hard NMS over the `top_k` best candidates. It suppresses on IoU > threshold, and not at all if that is infinite.
+class Overlap(NamedTuple):
+    """A measure of how much two boxes overlap, and the settings that it reads. `kernels/overlaps.py` defines each."""
 
-    `paddle_overlap` takes Paddle's IoU, with `pixel_offset` added to each side, and lets a NaN suppress.
+    name: str
+    settings: Signature = ()
+
+
+IOU = Overlap("iou")
+PADDLE_IOU = Overlap("paddle_iou", floats("pixel_offset"))
+
+
+class Greedy(Part, frozen=True):
+    """Hard NMS over the `top_k` best candidates. It suppresses on overlap > threshold, and never if that is infinite.
 
     With `per_class`, a class looks at its `class_top_k` best and keeps at most `class_limit`. After its first box,
     the others must score at least `later_score`, and each box multiplies a threshold that is over 0.5 by `eta`.
     """
 
-    paddle_overlap: bool = False
+    overlap: Overlap = IOU
     per_class: bool = False
 
     @property
     def settings(self) -> Signature:
         per_class = (*integers("class_top_k", "class_limit"), *floats("later_score", "eta"))
         common = (*floats("lowest_score", "iou_threshold"), *integers("top_k"))
-        return (*common, *floats("pixel_offset") * self.paddle_overlap, *per_class * self.per_class)
+        return (*common, *self.overlap.settings, *(per_class if self.per_class else ()))
 
 
 class Soft(Part, frozen=True):
@@ -51,20 +60,28 @@ class Soft(Part, frozen=True):
     `top_k` applies to heads only.
     """
 
+    overlap: Overlap = IOU
+
     @property
     def settings(self) -> Signature:
-        return (*floats("lowest_score", "iou_threshold", "sigma", "later_score"), *integers("decay", "top_k"))
+        own = (*floats("lowest_score", "iou_threshold", "sigma", "later_score"), *integers("decay", "top_k"))
+        return (*own, *self.overlap.settings)
 
 
 class Matrix(Part, frozen=True):
     """Each of a class's `class_top_k` best decays by its overlap with the better ones, and needs `later_score`."""
 
+    overlap: Overlap = PADDLE_IOU
+
     @property
     def settings(self) -> Signature:
-        return (*floats("lowest_score", "pixel_offset", "sigma", "later_score"), *integers("class_top_k", "gaussian"))
+        decay = (*floats("sigma", "later_score"), *integers("class_top_k", "gaussian"))
+        return (*floats("lowest_score"), *self.overlap.settings, *decay)
 
 
 class KeepAll(Part, frozen=True):
+    overlap: Overlap = IOU  # which here says only what a box is
+
     @property
     def settings(self) -> Signature:
         return floats("lowest_score")
