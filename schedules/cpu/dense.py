@@ -11,7 +11,6 @@ from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Array, Cell, Expr, let, loop, sweep, when
 from tvm_detops.schedules.cpu.primitives import Primitives, each_bit
 from tvm_detops.schedules.spaces import Knobs
-from tvm_detops.spec.plans.dense import DensePlan, PriorPlan, YoloDecodePlan
 
 
 class ListedSurvivors:
@@ -74,12 +73,13 @@ def survivor_tiles(knobs: Knobs) -> dict[str, int]:
     return {"boxes": 256, "scores": knobs.get("tile", 256)}
 
 
-def _schedule_yolo_decode(schedule: s_tir.Schedule, knobs: Knobs) -> None:
+def schedule_yolo_decode(knobs: Knobs, function: Any) -> Any:
     """Scores are a transpose: the head runs along the cells, and the output along the classes.
 
     With many classes a vector gathers one survivor's logits and stores them whole. With few, it holds one class of
     several survivors, and scatters them.
     """
+    schedule = s_tir.Schedule(function)
     for block in ("confidences", "boxes"):
         _vectorise(schedule, _loops(schedule, block)[-1], knobs["lanes"])
     *_, survivors, classes = _loops(schedule, "scores")
@@ -91,15 +91,13 @@ def _schedule_yolo_decode(schedule: s_tir.Schedule, knobs: Knobs) -> None:
         survivor_vectors, survivor_lanes = _vectorise(schedule, survivors, knobs["lanes"])
         order = (classes, survivor_vectors) if knobs["classes_outside"] else (survivor_vectors, classes)
         schedule.reorder(*order, survivor_lanes)
+    return schedule.mod["main"]
 
 
-def schedule_dense(plan: DensePlan, knobs: Knobs, function: Any) -> Any:
+def schedule_dense(lanes: int, function: Any) -> Any:
+    """Vectors run along each block's last axis. One that is named "table" is small, and stays scalar."""
     schedule = s_tir.Schedule(function)
-    if isinstance(plan, YoloDecodePlan):
-        _schedule_yolo_decode(schedule, knobs)
-    elif isinstance(plan, PriorPlan):
-        _vectorise(schedule, _loops(schedule, "priors")[-1], knobs["lanes"])
-    else:
-        for block in schedule.get_child_blocks(schedule.get_sblock("root")):
-            _vectorise(schedule, schedule.get_loops(block)[-1], knobs["lanes"])
+    for block in schedule.get_child_blocks(schedule.get_sblock("root")):
+        if schedule.get(block).name_hint != "table":
+            _vectorise(schedule, schedule.get_loops(block)[-1], lanes)
     return schedule.mod["main"]

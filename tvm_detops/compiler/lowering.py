@@ -8,7 +8,8 @@ from tvm.target import codegen
 
 from tvm_detops.compiler.llvm_targets import llvm_target
 from tvm_detops.compiler.passes import compile_tir
-from tvm_detops.kernels.dense import dense_body
+from tvm_detops.kernels.dense.blocks import dense_body
+from tvm_detops.kernels.dense.yolo_decode import decode_yolo
 from tvm_detops.kernels.function import Frame, build_function
 from tvm_detops.kernels.ir import Expr
 from tvm_detops.kernels.real import rounding_by
@@ -24,7 +25,7 @@ from tvm_detops.schedules.isa.cuda import CudaPrimitives, rounded
 from tvm_detops.schedules.isa.portable import fenced
 from tvm_detops.schedules.isa.x86 import x86_primitives
 from tvm_detops.schedules.spaces import Knobs
-from tvm_detops.spec.plans.dense import DensePlan, LevelPlan, OrderCheckPlan, RoiAlignPlan
+from tvm_detops.spec.plans.dense import LevelPlan, OrderCheckPlan, RoiAlignPlan, YoloDecodePlan
 from tvm_detops.spec.plans.detection import DetectionPlan
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.targets import AnyTarget, GpuTarget, Target
@@ -63,14 +64,17 @@ def _cpu_tir(variant: Variant, target: Target, knobs: Knobs) -> Any:
                 return build(partial(levels.sort_by_level, knobs["lanes"]))
             case OrderCheckPlan():
                 return build(partial(order_check.first_unordered, plan, primitives, knobs["lanes"]))
-            case _:
+            case YoloDecodePlan():
                 survivors = partial(dense.ListedSurvivors, primitives, knobs["lanes"], dense.survivor_tiles(knobs))
-                return build(partial(dense_body, plan, survivors), partial(dense.schedule_dense, plan, knobs))
+                return build(partial(decode_yolo, plan, survivors), partial(dense.schedule_yolo_decode, knobs))
+            case _:
+                return build(partial(dense_body, plan), partial(dense.schedule_dense, knobs["lanes"]))
 
 
 def _cuda_tir(variant: Variant, knobs: Knobs) -> Any:
     plan, schedule = KERNELS[variant.kernel].plan, GpuSchedule(CudaPrimitives(), **knobs)
     build = partial(build_function, variant.symbol, plan.gpu_arguments, variant.fixed, is_for_gpu=True)
+    loops = partial(cuda_dense.schedule_dense, schedule.threads)
     with rounding_by(rounded):
         match plan:
             case DetectionPlan():
@@ -79,7 +83,7 @@ def _cuda_tir(variant: Variant, knobs: Knobs) -> Any:
                 return build(partial(cuda_roi_align.roi_align, plan, schedule))
             case OrderCheckPlan():
                 return build(partial(cuda_order_check.first_unordered, plan, schedule))
+            case YoloDecodePlan():
+                return build(partial(decode_yolo, plan, cuda_dense.GuardedSurvivors), loops)
             case _:
-                assert isinstance(plan, DensePlan)
-                loops = partial(cuda_dense.schedule_dense, schedule.threads)
-                return build(partial(dense_body, plan, cuda_dense.GuardedSurvivors), loops)
+                return build(partial(dense_body, plan), loops)

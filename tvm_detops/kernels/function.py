@@ -89,12 +89,13 @@ def build_function(
     schedule: Callable[[Any], Any] | None = None,
     is_for_gpu: bool = False,
 ) -> Any:
-    """The kernel as a PrimFunc that returns what `body` does. A body made of blocks comes with their `schedule`."""
+    """The kernel as a PrimFunc that returns what `body` does, or 0. A body of blocks comes with their `schedule`."""
     scope = variables_in("local" if is_for_gpu else "global")
     with scope, IRBuilder() as builder, T.prim_func(s_tir=schedule is not None):
         T.func_attr({"global_symbol": name, "tirx.noalias": True})
         frame = Frame(signature, fixed, is_for_gpu)
-        T.Return(cast(body(frame), "int64"))
+        result = body(frame)
+        T.Return(cast(0 if result is None else result, "int64"))
     function, prologue = builder.get(), frame.prologue()
     statements = function.body
     if schedule:  # which refuses free variables, so it gets the prologue's as parameters

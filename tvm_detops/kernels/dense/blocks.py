@@ -2,12 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import singledispatch
 from typing import Protocol, TypeAlias
 
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Array, Expr
+
+
+@singledispatch
+def dense_body(plan: object, frame: Frame) -> None:
+    """Emits a plan's blocks, by the function that is registered for its class."""
+    raise NotImplementedError(f"no function in kernels/dense is registered for {type(plan).__name__}")
 
 
 @contextmanager

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.boxes import Box, moved, paddle_centre_and_size, paddle_moved
-from tvm_detops.kernels.dense.blocks import stage
+from tvm_detops.kernels.dense.blocks import dense_body, stage
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Array, Expr, choose, either, let
 from tvm_detops.kernels.real import Real, larger, log, smaller, where
 from tvm_detops.kernels.storage import open_stored
-from tvm_detops.spec.plans.dense import TransformPlan
+from tvm_detops.spec.plans.dense import CoderPlan, IouPlan, TransformPlan
 from tvm_detops.spec.plans.sources import BOX_FORMATS
 
 FEWEST_COLUMNS_FOR_A_VECTOR = 16
@@ -30,6 +30,7 @@ def _four(array: Array, *row: Expr) -> list[Real]:
     return [Real(array[(*row, field)]) for field in range(4)]
 
 
+@dense_body.register
 def transform(plan: TransformPlan, frame: Frame) -> None:
     rows, columns = frame.size("rows"), T.truncdiv(frame.size("values"), 4)
     priors, sizes = (open_stored(frame, name, plan.coordinates) for name in ("priors", "image_sizes"))
@@ -48,7 +49,12 @@ def _variances(frame: Frame, prior: Expr) -> list[Real]:
     return _four(frame.arrays["variances"], prior * choose(frame.size("variances") > 1, 1, 0))
 
 
-def encode(frame: Frame) -> None:
+@dense_body.register
+def code(plan: CoderPlan, frame: Frame) -> None:
+    {"encode": _encode, "decode": _decode}[plan.direction](frame)
+
+
+def _encode(frame: Frame) -> None:
     for row, column in _each_pair(frame, frame.size("rows"), frame.size("columns")):
         offset, box = Real(frame.scalars["pixel_offset"]), Box(*_four(frame.arrays["targets"], row))
         x, y, width, height = paddle_centre_and_size(Box(*_four(frame.arrays["priors"], column)), offset)
@@ -62,7 +68,7 @@ def encode(frame: Frame) -> None:
             frame.arrays["coded"][row, column, field] = (deltas[field] / variance).expr
 
 
-def decode(frame: Frame) -> None:
+def _decode(frame: Frame) -> None:
     by_row = frame.scalars["prior_of_row"]
     for row, column in _each_pair(frame, frame.size("rows"), frame.size("columns")):
         prior, deltas = row * by_row + column * (1 - by_row), _four(frame.arrays["targets"], row, column)
@@ -72,7 +78,8 @@ def decode(frame: Frame) -> None:
             frame.arrays["coded"][row, column, side] = value.expr
 
 
-def iou(frame: Frame) -> None:
+@dense_body.register
+def iou(plan: IouPlan, frame: Frame) -> None:
     """As in torchvision, a box that is given by its sides has their product for its area."""
     counts, box_format = (frame.size("rows"), frame.size("columns")), frame.scalars["box_format"]
     first, second = (frame.scratch(frame.precision, AREA + 1, count) for count in counts)  # for whole vectors

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from tvm_detops.kernels.dense.blocks import stage
+from tvm_detops.kernels.dense.blocks import dense_body, stage
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Expr, cast
 from tvm_detops.kernels.real import Real, larger, smaller, sqrt, where
 from tvm_detops.spec.plans.dense import PriorPlan
 
 
+@dense_body.register
 def generate_priors(plan: PriorPlan, frame: Frame) -> None:
     height, width, priors = map(frame.size, ("height", "width", "priors"))
     recipes, clips = frame.arrays["recipes"], frame.scalars["clip"] > 0
@@ -16,7 +17,7 @@ def generate_priors(plan: PriorPlan, frame: Frame) -> None:
     outputs = frame.arrays["boxes_and_variances"].reshape(2, height, width, priors * 4)
     from_centre, variance = frame.scratch("float32", priors * 4), frame.scratch("float32", priors * 4)
 
-    with stage("shapes", priors, 4) as (prior, corner):
+    with stage("table", priors, 4) as (prior, corner):
         recipe = [Real(recipes[prior, field]) for field in range(recipes.shape[1])]
         shift, side = _SHAPES[plan.kind](recipe, (corner & 1) > 0, _steps(frame))
         from_centre[prior * 4 + corner] = (shift + where(corner < 2, -side, side) * 0.5).expr
