@@ -5,7 +5,7 @@ MODEL := examples/pipelines/yolo_fastest_xl.toml
 SAMPLE := examples/face
 UPSTREAMS_PIP := .venv-upstreams/bin/pip --quiet --disable-pip-version-check
 
-.PHONY: demo test test-all test-torch check-presets preset-answers long-run try-installs snapshot lint bench peers gpu-kit try-gpu-kit
+.PHONY: demo test test-all test-torch check-presets preset-answers long-run try-installs hashes snapshot lint bench peers gpu-kit try-gpu-kit
 
 demo: .venv/.draw
 	$(BIN)/python examples/demo.py
@@ -39,6 +39,10 @@ long-run: .venv/.dev
 
 try-installs: .venv/.dev
 	$(BIN)/python tests/release/installs.py $(PYTHONS)
+
+# Run it before and after a change: equal output proves that no kernel changed.
+hashes: .venv/.dev
+	@PYTHONPATH=tests/lib $(BIN)/python -m support.hashes host aarch64 cuda
 
 snapshot: .venv/.dev
 	$(BIN)/python tests/lib/support/surface.py > tests/release/surface.txt

@@ -15,8 +15,9 @@ from pathlib import Path
 import click
 
 from tvm_detops.cli.build import build_target
-from tvm_detops.compiler.build import bundle_files, generate
+from tvm_detops.compiler.build import bundle_files
 from tvm_detops.compiler.link import find_linker, link
+from tvm_detops.compiler.lowering import compile_variant
 from tvm_detops.compiler.own_logs import OwnLogs
 from tvm_detops.remote.programs import helper_library
 from tvm_detops.runtime import places
@@ -94,7 +95,7 @@ def _build_sweep(target: GpuTarget, kernels: tuple[str, ...], folder: Path) -> N
 
 def _build_candidate(target: GpuTarget, candidate: tuple[str, Knobs], library: Path) -> None:
     kernel, knobs = candidate
-    link(generate(KERNELS[kernel].variants[0], target, knobs), find_linker(target), library)
+    link(compile_variant(KERNELS[kernel].variants[0], target, knobs), find_linker(target), library)
     library.with_suffix(".cu").unlink()
 
 

@@ -194,7 +194,7 @@ def test_a_bundle_for_another_cpu_builds_and_is_refused_here(command, tmp_path, 
     ],
 )
 def test_a_bad_target_file_is_named(command, tmp_path, text, message, monkeypatch):
-    monkeypatch.setattr("tvm_detops.compiler.build.find_linker", lambda _: Linker(("false",), "none"))
+    monkeypatch.setattr("tvm_detops.compiler.objects.find_linker", lambda _: Linker(("false",), "none"))
     (tmp_path / "mine.toml").write_text(text)
     assert message in command("build", "mine.toml", "-j", 1, status=1)
 

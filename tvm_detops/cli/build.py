@@ -44,7 +44,7 @@ from tvm_detops.spec.variants import Variant
 @logs_option
 @click.option("-j", "--jobs", type=click.IntRange(1), help="Compile this many variants at once.  [default: all cores]")
 @click.option("-n", "--dry-run", is_flag=True, help="Say what would be built, and build nothing.")
-@click.option("-B", "--always-make", is_flag=True, help="Build what is up to date, too.")
+@click.option("-B", "--always-make", is_flag=True, help="Compile everything, even what is up to date or cached.")
 @click.option("-k", "--keep-going", is_flag=True, help="Build the rest after a failure.")
 def build(
     goals: tuple[str, ...],
@@ -78,14 +78,13 @@ def build(
             continue
         try:
             goal = _goal(open_bundle(target, out, own, dry_run), wanted[target.name], models)
-            if not (stale := goal.stale(always_make)):
-                if not dry_run:
-                    goal.remember()
-                click.echo(f"{goal.builder.folder} is up to date")
-            elif dry_run:
-                click.echo("\n".join(stale))
-            elif goal.make(always_make, jobs, fail) and not incompatibility(target):
-                click.echo(f"{goal.builder.folder} is ready; programs use it when DETOPS_BUNDLE={out}")
+            if dry_run:
+                click.echo("\n".join(goal.steps(always_make)) or f"{goal.builder.folder} is up to date")
+            elif goal.make(always_make, jobs, fail):
+                if not goal.has_changed:
+                    click.echo(f"{goal.builder.folder} is up to date")
+                elif not incompatibility(target):
+                    click.echo(f"{goal.builder.folder} is ready; programs use it when DETOPS_BUNDLE={out}")
         except DetopsError as error:
             fail(error)
     if failures:
@@ -119,12 +118,12 @@ class _Goal:
     """One target's kernels. What `--pipeline` once added to its bundle is kept up to date with the rest."""
 
     def __init__(self, builder: Builder, wanted: Sequence[Variant]) -> None:
-        self.builder = builder
+        self.builder, self.has_changed = builder, False
         self._variants = list((builder.built() | {variant.name: variant for variant in wanted}).values())
 
-    def stale(self, always: bool) -> list[str]:
+    def steps(self, always: bool) -> list[str]:
         """A line for each step that `make` would take."""
-        jobs, target = self.builder.stale(self._variants, always), self.builder.target.name
+        jobs, target = self.builder.would_build(self._variants, always), self.builder.target.name
         return [f"would build {target} {job.variant.name} ({job.setting.origin})" for job in jobs]
 
     def make(self, always: bool, jobs: int | None, fail: Callable[[DetopsError], None]) -> bool:
@@ -136,11 +135,9 @@ class _Goal:
                     is_whole = False
                     fail(failure)
                 else:
+                    self.has_changed = True
                     click.echo(f"built {builder.target.name} {job.variant.name} ({job.setting.origin})")
         return is_whole
-
-    def remember(self) -> None:
-        """Stores what a later build needs to know of this one's arguments."""
 
 
 class _GoalWithC(_Goal):
@@ -151,9 +148,9 @@ class _GoalWithC(_Goal):
         for note in self._headers.notes:
             click.echo(note)
 
-    def stale(self, always: bool) -> list[str]:
+    def steps(self, always: bool) -> list[str]:
         files = {name: source is not None for name, source in self._c_files.stale(always).items()}
-        if steps := super().stale(always):
+        if steps := super().steps(always):
             files[LIBRARY] = True
         folder = self.builder.folder
         steps += [f"would {'write' if is_kept else 'remove'} {folder / name}" for name, is_kept in files.items()]
@@ -162,15 +159,12 @@ class _GoalWithC(_Goal):
     def make(self, always: bool, jobs: int | None, fail: Callable[[DetopsError], None]) -> bool:
         if is_whole := super().make(always, jobs, fail):
             for name in self._c_files.build(always):
-                heads = self._headers.heads.get(name)
+                heads, self.has_changed = self._headers.heads.get(name), True
                 click.echo(f"wrote {self.builder.folder / name}" + (f" (heads: {heads})" if heads else ""))
-            self.remember()
+            self._headers.remember()
             if self._headers.refusals:  # last, so that one stale model keeps no other from its header
                 fail(DetopsError("\n".join(self._headers.refusals)))
         return is_whole and not self._headers.refusals
-
-    def remember(self) -> None:
-        self._headers.remember()
 
 
 def _outdated_headers(builder: Builder) -> list[str]:

@@ -7,6 +7,7 @@ import click
 
 from tvm_detops.cli.shared import out_option, resolve_goals
 from tvm_detops.compiler.clean import remove_bundle
+from tvm_detops.compiler.store import Store
 from tvm_detops.runtime import places
 from tvm_detops.runtime.manifests import MANIFEST
 
@@ -14,7 +15,7 @@ from tvm_detops.runtime.manifests import MANIFEST
 @click.command()
 @click.argument("goals", nargs=-1, metavar="[TARGET]...")
 @out_option
-@click.option("--cache", is_flag=True, help="Remove what was built on first use, and not what `detops build` made.")
+@click.option("--cache", is_flag=True, help="Remove what first use built, and the object store, and leave --out.")
 @click.option("-n", "--dry-run", is_flag=True, help="Say what would be removed, and remove nothing.")
 def clean(goals: tuple[str, ...], out: Path, cache: bool, dry_run: bool) -> None:
     """Remove the bundles of these targets, or of all. Other files stay."""
@@ -24,6 +25,11 @@ def clean(goals: tuple[str, ...], out: Path, cache: bool, dry_run: bool) -> None
     roots = sorted(places.cache_root().glob("bundles/*")) if cache else [out]
     folders = [folder for root in roots for name in names for folder in sorted(root.glob(name))]
     removed = [folder for folder in folders if remove_bundle(folder, dry_run)]
+    if cache and names == ["*"] and (store := Store().folder) and any(store.glob("*")):
+        removed.append(store)
+        if not dry_run:
+            for entry in store.iterdir():
+                entry.unlink(missing_ok=True)
     for folder in removed:
         click.echo(f"{'would remove' if dry_run else 'removed'} {folder}")
     if not removed:

@@ -1,4 +1,4 @@
-"""Incremental builds of one bundle. A variant is compiled again only if the digest of what goes into it has changed."""
+"""Incremental builds of one bundle. A variant is replaced only if its code has changed."""
 
 import fcntl
 import hashlib
@@ -11,18 +11,15 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
 from functools import partial
-from importlib import metadata
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
-import msgspec
 from msgspec.structs import replace
 
-from tvm_detops.compiler.link import Linker, find_linker, link
 from tvm_detops.compiler.logs import Logs, Setting
-from tvm_detops.runtime import places
+from tvm_detops.compiler.objects import Compiler
+from tvm_detops.compiler.store import Files
 from tvm_detops.runtime.manifests import MANIFEST, has_checksum, is_intact, read_manifest, write_manifest
-from tvm_detops.schedules.spaces import Knobs
 from tvm_detops.spec.errors import DetopsError, NewerFormatError
 from tvm_detops.spec.manifest import FORMAT_VERSION, BuiltVariant, Manifest, signature_digest
 from tvm_detops.spec.registry import KERNELS
@@ -32,12 +29,14 @@ from tvm_detops.spec.version import __version__
 
 LOCK, WORK_PREFIX = ".lock", ".work-"
 PARTS = ".parts"  # in a bundle: what later builds need, and a device does not
+T = TypeVar("T")
 
 
 class Job(NamedTuple):
     variant: Variant
     setting: Setting
     recipe: str
+    old: BuiltVariant | None  # what the bundle has, if that can stay where the code is the same
 
 
 class Builder:
@@ -55,19 +54,12 @@ class Builder:
         keeps_objects: bool = True,
         keeps_tuning: bool = False,
     ) -> None:
-        self.target, self.folder, self._keeps_objects = (
-            target,
-            folder,
-            keeps_objects and not isinstance(target, GpuTarget),
-        )
-        self._logs, self.linker = Logs(target, log_folders), find_linker(target)
+        self.target, self.folder = target, folder
+        self._keeps_objects = keeps_objects and not isinstance(target, GpuTarget)
+        self._logs, self._compiler = Logs(target, log_folders), Compiler(target)
+        self.linker = self._compiler.linker
         self._cuda = replace(target.cuda, toolkit=self.linker.toolkit) if isinstance(target, GpuTarget) else None
-        self._versions = {
-            "tvm_detops": __version__,
-            **{package: _installed_version(package) for package in ("apache-tvm", "apache-tvm-ffi")},
-            "linker": self.linker.description,
-        }
-        self._sources = places.source_digest()
+        self._versions = {"tvm_detops": __version__, **self._compiler.versions, "linker": self.linker.description}
         self._kept_knobs = {name: one.knobs for name, one in self.built().items() if one.tuned} if keeps_tuning else {}
 
     def manifest(self) -> Manifest | None:
@@ -89,45 +81,58 @@ class Builder:
         return {variant.name: variant for variant in manifest.variants if variant.kernel in KERNELS}
 
     def stale(self, variants: Iterable[Variant], always: bool = False) -> list[Job]:
-        built = self.built()
+        """Those whose recipe has changed, or whose files are damaged. Their code may yet prove to be the same."""
+        built, jobs = self.built(), []
+        for variant in variants:
+            setting = self._logs.setting(variant, self._kept_knobs.get(variant.name))
+            recipe, old = self._compiler.recipe(variant, setting.knobs), built.get(variant.name)
+            if always or not old or not self._is_intact(old):
+                jobs.append(Job(variant, setting, recipe, None))
+            elif (old.recipe, old.tuned) != (recipe, setting.is_tuned):
+                jobs.append(Job(variant, setting, recipe, old))
+        return jobs
 
-        def is_current(job: Job) -> bool:
-            old = built.get(job.variant.name)
-            if old is None or old.recipe != job.recipe or not is_intact(old, self.folder):
-                return False
-            return not self._keeps_objects or has_checksum(object_file(self.folder, old), old.object_sha256)
+    def would_build(self, variants: Iterable[Variant], always: bool = False) -> list[Job]:
+        jobs = self.stale(variants, always)
+        return [job for job in jobs if not job.old or self._compiler.key(job.variant, job.setting.knobs) != job.old.key]
 
-        return [job for job in map(self._job, variants) if always or not is_current(job)]
-
-    def _job(self, variant: Variant) -> Job:
-        setting = self._logs.setting(variant, self._kept_knobs.get(variant.name))
-        inputs = (variant.name, variant.shapes, setting, self.target, self._versions, self._sources)
-        return Job(variant, setting, hashlib.sha256(msgspec.json.encode(inputs, order="sorted")).hexdigest()[:16])
+    def _is_intact(self, old: BuiltVariant) -> bool:
+        if old.is_outdated or not is_intact(old, self.folder):
+            return False
+        return not self._keeps_objects or has_checksum(object_file(self.folder, old), old.object_sha256)
 
     def build(
         self, variants: Iterable[Variant], always: bool = False, workers: int = 1
     ) -> Generator[tuple[Job, DetopsError | None], None, None]:
-        """Yields each job as it ends, with its error if it failed. Each success is published at once."""
+        """Yields each job that gave new code, or failed, with its error. Each success is published at once."""
+        if not self.stale(variants := list(variants), always):
+            return  # without the lock, since the folder may be read-only
         with locked(self.folder), tempfile.TemporaryDirectory(prefix=WORK_PREFIX, dir=self.folder) as work:
             jobs = self.stale(variants, always)  # under the lock: another process may have just built them
-            for job, result in _run(jobs, partial(_compile, self.target, self.linker, Path(work)), workers):
+            for job, result in _run(jobs, partial(_compile, self._compiler, Path(work), always), workers):
                 try:
-                    self._publish(job, result())
+                    key, files = result()
                 except (DetopsError, BrokenExecutor) as error:
                     yield job, DetopsError(f"{self.target.name} {job.variant.name}: {error}")
+                    continue
+                if job.old and key == job.old.key:
+                    setting = job.setting
+                    self._record(replace(job.old, recipe=job.recipe, tuned=setting.is_tuned, knobs=setting.knobs))
                 else:
+                    self._record(self._install(job, key, files, Path(work, "draft")))
                     yield job, None
+        self._compiler.store.trim()
 
-    def _publish(self, job: Job, compiled: Path) -> None:
+    def _install(self, job: Job, key: str, files: Files, draft: Path) -> BuiltVariant:
         """A library is named by its content, so that a process which has loaded the old one can load the new."""
-        variant, checksum = job.variant, hashlib.sha256(compiled.read_bytes()).hexdigest()
-        library = compiled.replace(self.folder / f"{variant.name}.{checksum[:12]}.so")
-        built, earlier, object_checksum = self.built(), self.manifest(), ""
+        variant, checksum = job.variant, hashlib.sha256(files[".so"]).hexdigest()
+        draft.write_bytes(files[".so"])
+        library = draft.replace(self.folder / f"{variant.name}.{checksum[:12]}.so")
         if self._keeps_objects:
             (self.folder / PARTS).mkdir(exist_ok=True)
-            kept = compiled.with_suffix(".o").replace(object_file(self.folder, variant))
-            object_checksum = hashlib.sha256(kept.read_bytes()).hexdigest()
-        built[variant.name] = BuiltVariant(
+            draft.write_bytes(files[".o"])
+            draft.replace(object_file(self.folder, variant))
+        return BuiltVariant(
             variant.kernel,
             variant.label,
             variant.shapes,
@@ -137,8 +142,12 @@ class Builder:
             sha256=checksum,
             signature=signature_digest(variant.kernel),
             recipe=job.recipe,
-            object_sha256=object_checksum,
+            object_sha256=hashlib.sha256(files[".o"]).hexdigest() if self._keeps_objects else "",
+            key=key,
         )
+
+    def _record(self, new: BuiltVariant) -> None:
+        built, earlier = self.built() | {new.name: new}, self.manifest()
         variants = [built[name] for name in sorted(built)]
         operators = sorted({name for one in variants for name in KERNELS[one.kernel].operators})
         cpu = self.target.name, self.target.architecture, self.target.cpu_features
@@ -146,8 +155,8 @@ class Builder:
         write_manifest(
             self.folder, Manifest(FORMAT_VERSION, *cpu, self._versions, operators, variants, c_files, self._cuda)
         )
-        for old in self.folder.glob(f"{variant.name}.*.so"):
-            if old != library:
+        for old in self.folder.glob(f"{new.name}.*.so"):
+            if old.name != new.library:
                 old.unlink()
 
 
@@ -176,14 +185,7 @@ def locked(folder: Path) -> Iterator[None]:
             fcntl.flock(lock, fcntl.LOCK_UN)  # closing would leave it held by a forked child
 
 
-def _installed_version(package: str) -> str:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        raise DetopsError(f"building kernels needs {package}, which is not installed") from None
-
-
-def _run(jobs: list[Job], work: Callable[[Job], Path], workers: int) -> Iterator[tuple[Job, Callable[[], Path]]]:
+def _run(jobs: list[Job], work: Callable[[Job], T], workers: int) -> Iterator[tuple[Job, Callable[[], T]]]:
     """Each job with a function that gives its result or raises its error."""
     if min(workers, len(jobs)) <= 1:
         yield from ((job, partial(work, job)) for job in jobs)
@@ -207,14 +209,7 @@ def _end_with_parent() -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def generate(variant: Variant, target: AnyTarget, knobs: Knobs) -> Any:
-    """What `link` takes."""
-    from tvm_detops.compiler.lowering import compile_variant
-
-    return compile_variant(variant, target, knobs)
-
-
-def _compile(target: AnyTarget, linker: Linker, work: Path, job: Job) -> Path:
-    library = work / f"{job.variant.name}.so"
-    link(generate(job.variant, target, job.setting.knobs), linker, library)
-    return library
+def _compile(compiler: Compiler, work: Path, always: bool, job: Job) -> tuple[str, Files]:
+    if job.old and compiler.key(job.variant, job.setting.knobs) == job.old.key:
+        return job.old.key, {}
+    return compiler.compile(job.variant, job.setting.knobs, work, always)

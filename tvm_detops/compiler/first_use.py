@@ -16,7 +16,7 @@ from tvm_detops.spec.registry import KERNELS
 def build_in_cache(kernel: str, device: Device | None) -> Path:
     """Builds the kernel's variants, and returns their bundle's folder."""
     target, variants = device_target(device) if device else host_target(), KERNELS[kernel].variants
-    folder = places.cached_bundle(target.name, device.capability if device else None)
+    folder = places.cached_bundle(target.name, target.extends, device.capability if device else None)
     places.name_a_home()
     try:
         builder = Builder(target, folder, places.log_folders(), keeps_objects=False)

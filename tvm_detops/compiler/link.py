@@ -21,13 +21,22 @@ from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.targets import AnyTarget, GpuTarget
 
 GLIBC_FLOOR = "2.17"
+LIBRARY_FLAGS = ("-shared", "-s")
 ZIG_TRIPLES = {"x86_64": "x86_64-linux-gnu", "aarch64": "aarch64-linux-gnu", "armv7l": "arm-linux-gnueabihf"}
 
 
 class Linker(NamedTuple):
     command: tuple[str, ...]
-    description: str  # for the manifest; a change rebuilds
+    description: str  # for the manifest
     toolkit: int | None = None  # CUDA's major version
+
+    def identity(self) -> list[str]:
+        """What decides its output, with no path that differs between two installs of the same tools."""
+        flags = [flag for flag in self.command[1:] if not flag.startswith("-I")]
+        if self.toolkit or "ziglang" in flags:  # the description has their versions
+            return [self.description, *flags, *LIBRARY_FLAGS]
+        version = subprocess.run([*self.command, "--version"], capture_output=True, errors="replace", check=False)
+        return [self.description, version.stdout.partition("\n")[0], *LIBRARY_FLAGS]
 
 
 def find_linker(target: AnyTarget) -> Linker:
@@ -60,7 +69,7 @@ def link(module: Any, linker: Linker, library: Path) -> None:
     # Only TVM's own runtime fills these pointers in, so a kernel that allocates or spawns threads would segfault.
     if b"TVMBackend" in code:
         raise DetopsError(f"{library.stem} calls TVM's runtime, which a kernel must not")
-    check_symbols(run_linker(linker, ["-shared", "-s", object_file.name], library))
+    check_symbols(run_linker(linker, [*LIBRARY_FLAGS, object_file.name], library))
 
 
 def _object_code(module: Any) -> bytes:

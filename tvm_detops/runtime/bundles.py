@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tvm_detops.runtime import host, places
 from tvm_detops.runtime.manifests import MANIFEST, is_intact, read_manifest
-from tvm_detops.runtime.targets import host_target, target_names
+from tvm_detops.runtime.targets import device_target, host_target, target_names
 from tvm_detops.spec.devices import Device
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.manifest import BuiltVariant, Manifest
@@ -85,7 +85,8 @@ def _usable(bundles: list[Bundle], device: Device | None, needed_in: str = "") -
 
 
 def cached_bundle(device: Device | None = None) -> Bundle | None:
-    folder = places.cached_bundle("cuda", device.capability) if device else places.cached_bundle(host_target().name)
+    target = device_target(device) if device else host_target()
+    folder = places.cached_bundle(target.name, target.extends, device.capability if device else None)
     try:
         bundle = Bundle(folder, read_manifest(folder))
     except DetopsError:

@@ -21,6 +21,7 @@ class BuiltVariant(Variant, frozen=True):
     signature: str  # digest of the kernel's arguments, so that a library is never called with others
     recipe: str  # digest of all that went into the library; equal means up to date
     object_sha256: str = ""  # of the object file, if that was kept for the C library
+    key: str = ""  # in the object store; equal means the same code, even from other sources
 
     @property
     def is_outdated(self) -> bool:

@@ -18,9 +18,10 @@ from click.testing import CliRunner
 
 import tvm_detops as detops
 from tvm_detops.cli import main, shared
-from tvm_detops.compiler import build, link
+from tvm_detops.compiler import build, link, lowering, objects, passes
 from tvm_detops.compiler.logs import RECORDS, WORKLOADS, prune, read_trials
 from tvm_detops.compiler.lowering import compile_variant
+from tvm_detops.compiler.store import digest
 from tvm_detops.runtime.kernel import loaded
 from tvm_detops.runtime.manifests import MANIFEST, has_checksum, read_manifest
 from tvm_detops.runtime.targets import host_target
@@ -33,7 +34,7 @@ DEFAULTS = default_knobs(search_space(SMALL, TARGET))
 DISK = Path("disk").absolute()
 BUNDLE, LOG = DISK / "build" / TARGET.name, DISK / "logs"
 CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.truncate", "subprocess.Popen"}
-OBJECT_CODE = link._object_code
+OBJECT_CODE, MAKE_TIR = link._object_code, lowering.make_tir
 KILLED, REFUSED = -signal.SIGKILL, 3
 
 
@@ -69,11 +70,13 @@ def killed_at(step, work):
 
 def compile_once(knobs=None):
     """Builds then get this code, whatever knobs they ask for."""
+    lowering.make_tir = MAKE_TIR
     modules = {
         one.name: OBJECT_CODE(compile_variant(one, TARGET, default_knobs(search_space(one, TARGET)) | (knobs or {})))
         for one in VARIANTS
     }
-    build.generate, link._object_code = lambda variant, *_: modules[variant.name], bytes
+    lowering.make_tir, passes.compile_tir = lambda variant, *_: variant.name, modules.get
+    objects.Compiler.tir_key, link._object_code = lambda _, name: digest(name, knobs), bytes
     shared.all_variants = lambda: VARIANTS
 
 
@@ -85,7 +88,7 @@ def run_build(*options):
 
 
 def call(**variables):
-    os.environ.update({"DETOPS_CACHE": str(DISK / "cache")} | variables)
+    os.environ.update(variables)
     assert detops.nms([[0, 0, 2, 2], [0, 0, 2, 2]], [1, 2]).tolist() == [1]
     assert "DETOPS_BUNDLE" in variables or len(loaded("nms")) == len(VARIANTS)
 
@@ -181,11 +184,12 @@ def link_on_disk(module):
 
 
 def fill_disk():
+    module = compile_variant(SMALL, TARGET, DEFAULTS)
     compile_once()
     search()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", DISK], check=True)
     (DISK / "filler").write_bytes(bytes(4092 << 10))
-    assert in_child(partial(link_on_disk, compile_variant(SMALL, TARGET, DEFAULTS))) == REFUSED
+    assert in_child(partial(link_on_disk, module)) == REFUSED
     faults = 1
     for work, recover, step in (
         (run_build, recover_build, 32),
@@ -219,4 +223,5 @@ def read_only_home():
 
 
 DISK.mkdir()
+os.environ["DETOPS_CACHE"] = str(DISK / "cache")
 print({one.__name__: one for one in (kill_builds, kill_tuning, fill_disk, read_only_home)}[sys.argv[1]]())

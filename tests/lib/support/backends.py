@@ -5,6 +5,7 @@ import re
 from functools import cache
 from itertools import cycle
 from pathlib import Path
+from unittest.mock import patch
 
 import tvm_ffi
 
@@ -19,6 +20,7 @@ from tvm_detops.spec.variants import best_variant
 
 ROOT = Path(__file__).parents[3]
 BUILT = ROOT / "build" / "tests"  # kept between runs, since builds are incremental
+CACHE = BUILT / "cache"  # with the object store; checkouts may share it by a symbolic link
 EXAMPLE = ROOT / "examples" / "pipelines" / "yolo_fastest_xl.toml"
 TEST_ALL = bool(os.environ.get("TEST_ALL"))
 
@@ -50,7 +52,9 @@ def variants_on(target):
 def bundle(target, kernel=None, workers=1):
     """The target's bundle, with the shipped tuning logs, where this kernel or else all tested there are up to date."""
     wanted = [variant for variant in VARIANTS if kernel == variant.kernel] if kernel else variants_on(target)
-    for _, error in Builder(load_target(target), BUILT / target, [ROOT / "tuning_logs"]).build(wanted, workers=workers):
+    with patch.dict(os.environ, DETOPS_CACHE=str(CACHE)):
+        builder = Builder(load_target(target), BUILT / target, [ROOT / "tuning_logs"])
+    for _, error in builder.build(wanted, workers=workers):
         assert not error, error
     return BUILT / target
 

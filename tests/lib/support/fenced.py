@@ -9,7 +9,7 @@ from unittest.mock import patch
 import numpy as np
 import tvm_ffi
 
-from tvm_detops.compiler.link import find_linker, link
+from tvm_detops.compiler.objects import Compiler
 
 PAGE = mmap.PAGESIZE
 
@@ -55,11 +55,14 @@ def _fenced_frame(missing_elements):
 
 def fenced_function(variant, target, knobs, folder, missing_elements=0):
     """With `missing_elements`, each array is that much too short."""
-    from tvm_detops.compiler.lowering import compile_variant
+    from tvm_detops.compiler.lowering import make_tir
 
-    library = folder.absolute() / f"{variant.name}.so"
+    compiler, library = Compiler(target), folder.absolute() / f"{variant.name}.so"
     with patch("tvm_detops.kernels.function.Frame", _fenced_frame(missing_elements)):
-        module = compile_variant(variant, target, knobs)
-    with patch("tvm_detops.compiler.link.check_symbols"):
-        link(module, find_linker(target), library)
+        tir = make_tir(variant, target, knobs)
+    if files := compiler.store.get(key := compiler.tir_key(tir)):
+        library.write_bytes(files[".so"])
+    else:
+        with patch("tvm_detops.compiler.link.check_symbols"):
+            compiler.compile_tir(key, tir, library)
     return tvm_ffi.load_module(str(library))[variant.symbol]

@@ -55,20 +55,24 @@ class CFiles:
 
     def build(self, always: bool = False) -> list[str]:
         """Returns the names of those that it wrote. The variants must be up to date."""
+        if not self.stale(always):
+            return []  # without the lock, since the folder may be read-only
         with locked(self._folder):
             stale = self.stale(always)
             contents = {name: (source.recipe, source.make()) for name, source in stale.items() if source}
             manifest = read_manifest(self._folder)
-            files = [file for file in manifest.c_files if file.name not in stale]
+            files, written = [file for file in manifest.c_files if file.name not in stale], []
             for name, (recipe, data) in contents.items():
-                publish(self._folder / name, data)  # a running program keeps the old library
-                files.append(CFile(name, hashlib.sha256(data).hexdigest(), recipe))
+                files.append(CFile(name, checksum := hashlib.sha256(data).hexdigest(), recipe))
+                if always or not has_checksum(self._folder / name, checksum):
+                    publish(self._folder / name, data)  # a running program keeps the old library
+                    written.append(name)
             if stale:
                 files.sort(key=lambda file: file.name)
                 write_manifest(self._folder, msgspec.structs.replace(manifest, c_files=tuple(files)))
             for name in stale.keys() - contents.keys():
                 (self._folder / name).unlink(missing_ok=True)
-        return list(contents)
+        return written
 
     def _library(self) -> dict[str, Source]:
         variants = list(self._builder.built().values())

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 from tvm.s_tir import meta_schedule as ms
 
-from tvm_detops.compiler.build import WORK_PREFIX, generate, locked
+from tvm_detops.compiler.build import WORK_PREFIX, locked
 from tvm_detops.compiler.link import Linker, find_linker, link
 from tvm_detops.compiler.logs import Trial, best_trial, read_trials
+from tvm_detops.compiler.lowering import compile_variant
 from tvm_detops.compiler.tuning.database import Database
 from tvm_detops.compiler.tuning.machines import TIMEOUT_SECONDS, Machine
 from tvm_detops.compiler.tuning.runner import Libraries, Measurement
@@ -117,7 +118,7 @@ class Tuner:
             confirmed.append((leader.knobs, built))
 
     def _library(self, variant: Variant, knobs: Knobs) -> str:
-        return _export(self._linker, self._work, generate(variant, self._target, knobs))
+        return _export(self._linker, self._work, compile_variant(variant, self._target, knobs))
 
     def _build_all(self, variant: Variant, search: Search, batch: list[Knobs]) -> Any:
         builder = ms.builder.LocalBuilder(
@@ -203,7 +204,7 @@ def _steady_seconds(measurement: Measurement, knobs: Knobs, default: Knobs, tria
 
 
 def _build(variant: Variant, target: AnyTarget, stub: Any, _target: Any, _parameters: Any) -> Any:
-    return generate(variant, target, knobs_of(stub))
+    return compile_variant(variant, target, knobs_of(stub))
 
 
 def _export(linker: Linker, work: Path, module: Any) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
+from support.backends import CACHE
 from tvm_detops.runtime import places
 
 SOURCES = Path(__file__).parent
@@ -21,7 +22,7 @@ def folder():
     if inherited := os.environ.get("EMULATED_DRIVER_FOLDER"):
         return Path(inherited)
     sources = sorted(file for file in SOURCES.rglob("*") if file.suffix in (".h", ".cpp") or file.name == "nvcc")
-    own = SOURCES.parents[3] / "build" / "tests" / f"emulator-{places.digest_files(sources)[:12]}"
+    own = CACHE.resolve() / f"emulator-{places.digest_files(sources)[:12]}"
     own.mkdir(parents=True, exist_ok=True)
     with FileLock(own / "lock"):
         if not (own / "libcuda.so.1").exists():
