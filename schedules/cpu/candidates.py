@@ -88,7 +88,7 @@ class Batch(NamedTuple):
         return self.positions[self.first + index] if self.positions else self.first + index
 
 
-def in_turn(candidates: Candidates, start: Expr, end: Expr, schedule: CpuSchedule) -> Iterator[Batch]:
+def unsorted_batches(candidates: Candidates, start: Expr, end: Expr, schedule: CpuSchedule) -> Iterator[Batch]:
     """A range of positions, as they lie."""
     with vectors(end - start, schedule.batch) as at:
         first = let(start + at.start)
@@ -103,7 +103,7 @@ def collect(batches: Iterator[Batch], capacity: Expr, frame: Frame) -> Candidate
     return collected
 
 
-class Dealer:
+class CountingSort:
     """A stable counting sort. The caller sets candidates aside in `keys` and `numbers`, and gives each a `bucket`."""
 
     def __init__(self, candidates: Candidates, most_buckets: Expr, frame: Frame, lanes: int) -> None:
@@ -111,7 +111,7 @@ class Dealer:
         self.keys, self.numbers, self.bucket = (frame.scratch("int32", candidates.capacity + SLACK) for _ in range(3))
         self.starts = frame.scratch("int32", most_buckets + lanes)
 
-    def deal(
+    def scatter(
         self, start: Expr, count: Expr, buckets: Expr, on_sizes: Callable[[Lanes, Expr], None] = lambda *_: None
     ) -> None:
         """Puts them back from `start` on, the last bucket first. `on_sizes` may read their `starts`."""
@@ -129,12 +129,12 @@ class Dealer:
             end.value -= tirx.Shuffle([taken], [lanes - 1] * lanes)
             on_sizes(at, sizes)
         for indices in in_groups(count, 4):
-            dealt = [[let(array[index]) for array in (self.bucket, self.keys, self.numbers)] for index in indices]
+            scattered = [[let(array[index]) for array in (self.bucket, self.keys, self.numbers)] for index in indices]
             positions = []
-            for bucket, _, _ in dealt:
+            for bucket, _, _ in scattered:
                 positions.append(let(self.starts[bucket]))
                 self.starts[bucket] = positions[-1] + 1
-            for position, (_, key, number) in zip(positions, dealt, strict=True):
+            for position, (_, key, number) in zip(positions, scattered, strict=True):
                 self._candidates.keys[position], self._candidates.numbers[position] = key, number
 
 
@@ -142,11 +142,11 @@ def regroup(
     candidates: Candidates, groups: Expr, place: Callable[[Expr], tuple[Expr, Expr]], frame: Frame, lanes: int
 ) -> None:
     """Sorts by group, and keeps the order within each. `place` turns a vector of numbers into groups and new ones."""
-    dealer, count = Dealer(candidates, groups, frame, lanes), let(candidates.count)
+    sorter, count = CountingSort(candidates, groups, frame, lanes), let(candidates.count)
     with vectors(count, lanes) as at:
-        group, dealer.numbers[at] = place(let(choose(at.positions < count, candidates.numbers[at + SLACK], 0)))
-        dealer.keys[at], dealer.bucket[at] = candidates.keys[at + SLACK], groups - 1 - group
-    dealer.deal(SLACK, count, groups)
+        group, sorter.numbers[at] = place(let(choose(at.positions < count, candidates.numbers[at + SLACK], 0)))
+        sorter.keys[at], sorter.bucket[at] = candidates.keys[at + SLACK], groups - 1 - group
+    sorter.scatter(SLACK, count, groups)
 
 
 def _running_sum(vector: Expr, lanes: int) -> Expr:

@@ -3,27 +3,27 @@
 from tvm_detops.kernels.candidates import exact_score
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Expr, let, vectors
+from tvm_detops.kernels.overlaps import OverlapTest, threshold_falls
 from tvm_detops.kernels.real import Real, where
-from tvm_detops.kernels.rivals import Rule, threshold_falls
 
 
-class Ledger:
-    def __init__(self, classes: Expr, rule: Rule, frame: Frame, lanes: int) -> None:
-        self._scalars, self._rule, self._eta = frame.scalars, rule, Real(frame.scalars["eta"])
+class PerClassState:
+    def __init__(self, classes: Expr, test: OverlapTest, frame: Frame, lanes: int) -> None:
+        self._scalars, self._test, self._eta = frame.scalars, test, Real(frame.scalars["eta"])
         self._ranks = frame.ranks
         self._seen, self._kept = (frame.scratch("int32", classes + lanes) for _ in range(2))
         self._thresholds = frame.scratch(frame.precision, classes + lanes)
         with vectors(classes, lanes) as at:
-            self._seen[at], self._kept[at], self._thresholds[at] = 0, 0, rule.threshold.expr
+            self._seen[at], self._kept[at], self._thresholds[at] = 0, 0, test.threshold.expr
 
-    def loosest_rule(self) -> Rule:
+    def loosest_test(self) -> OverlapTest:
         """No class's threshold falls under this one's."""
-        return self._rule._replace(
-            threshold=where(threshold_falls(self._rule.threshold, self._eta), self._eta * 0.5, self._rule.threshold)
+        return self._test._replace(
+            threshold=where(threshold_falls(self._test.threshold, self._eta), self._eta * 0.5, self._test.threshold)
         )
 
-    def rule(self, label: Expr) -> Rule:
-        return self._rule._replace(threshold=Real(self._thresholds[label]))
+    def test(self, label: Expr) -> OverlapTest:
+        return self._test._replace(threshold=Real(self._thresholds[label]))
 
     def admit(self, label: Expr, key: Expr) -> Expr:
         """Counts a candidate, and says whether its class has a place for it."""

@@ -6,14 +6,14 @@ from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Expr
 from tvm_detops.kernels.sources import Source
 from tvm_detops.schedules.cpu.primitives import CpuSchedule
-from tvm_detops.schedules.cpu.select.maxima import Screen
+from tvm_detops.schedules.cpu.select.maxima import SharedMaxima
 
 
-class Job(NamedTuple):
+class Context(NamedTuple):
     source: Source
     image: Expr
     limit: Expr  # the most detections that this image may have; at least 1
     capacity: Expr  # the most that any image may have, which can size scratch
     frame: Frame
     schedule: CpuSchedule
-    screen: Screen | None
+    maxima: SharedMaxima | None

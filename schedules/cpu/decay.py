@@ -1,4 +1,4 @@
-"""Suppression that lowers scores. Each kind returns the survivors, with keys for their new scores."""
+"""Suppression that lowers scores. Each kind returns the candidates that are left, with keys for their new scores."""
 
 import math
 
@@ -24,8 +24,8 @@ from tvm_detops.kernels.ir import (
 )
 from tvm_detops.kernels.ranks import only_positive_scores_pass
 from tvm_detops.kernels.real import Real, exp, larger, smaller, where
-from tvm_detops.schedules.cpu.candidates import SLACK, Candidates, collect, in_turn, regroup
-from tvm_detops.schedules.cpu.context import Job
+from tvm_detops.schedules.cpu.candidates import SLACK, Candidates, collect, regroup, unsorted_batches
+from tvm_detops.schedules.cpu.context import Context
 from tvm_detops.schedules.cpu.decode import decode
 from tvm_detops.schedules.cpu.primitives import CpuSchedule
 from tvm_detops.schedules.cpu.ranks import sort_by_rank
@@ -34,46 +34,46 @@ from tvm_detops.schedules.cpu.select.rounds import EVERY_CANDIDATE, ranked, sele
 NOTE = 4  # the row under the four sides: a box's current score in soft NMS, and its largest overlap in matrix NMS
 
 
-def soft_nms(job: Job) -> Candidates:
+def soft_nms(ctx: Context) -> Candidates:
     """A group at a time. Decay can reorder a group, and lifts negative scores, so no pass can stop early."""
-    source, image, _, _, frame, schedule, _ = job
-    found, group, start = _by_group(job), source.scores.group, Cell(SLACK)
-    survivors, boxes = Candidates(frame, found.capacity), frame.scratch("float32", 5, found.capacity + schedule.batch)
+    source, image, _, _, frame, schedule, _ = ctx
+    found, group, start = _by_group(ctx), source.scores.group, Cell(SLACK)
+    rescored, boxes = Candidates(frame, found.capacity), frame.scratch("float32", 5, found.capacity + schedule.batch)
     with repeat_while(start.value < found.end.value):
         first, own = let(start.value), let(group(found.numbers[start.value]))
         with repeat_while(start.value < found.end.value):
             break_if(group(found.numbers[start.value]) > own)
             start.value += 1
         count = let(start.value - first)
-        for batch in decode(in_turn(found, first, let(start.value), schedule), source, image, frame, schedule):
+        for batch in decode(unsorted_batches(found, first, let(start.value), schedule), source, image, frame, schedule):
             with vectors(batch.ranked.length, schedule.lanes) as at:
                 place = at + (batch.ranked.first - first)
-                (box := batch.rivals.load(at).box).store(boxes, place)
+                (box := batch.boxes.load(at).box).store(boxes, place)
                 score = key_score(found.keys[place + first])
                 if (is_admitted := source.boxes.admits(image, box)) is not True:
                     score = where(is_admitted, score, GONE)
                 boxes[NOTE, place] = where(place.positions < count, score, GONE).expr
-        _soften_class(boxes, count, found.numbers, first, survivors, job)
-    return survivors
+        _soften_class(boxes, count, found.numbers, first, rescored, ctx)
+    return rescored
 
 
-def _by_group(job: Job) -> Candidates:
+def _by_group(ctx: Context) -> Candidates:
     """And within a group by number."""
-    scores, frame = job.source.scores, job.frame
+    scores, frame = ctx.source.scores, ctx.frame
     if not scores.is_anchor_major:
-        return select(job, EVERY_CANDIDATE).found
-    found = collect(ranked(job, top_k := frame.scalars["top_k"], expected=top_k), scores.capacity, frame)
-    sort_by_number(found, job)
-    regroup(found, scores.classes, lambda numbers: (scores.group(numbers), numbers), frame, job.schedule.lanes)
+        return select(ctx, EVERY_CANDIDATE).found
+    found = collect(ranked(ctx, top_k := frame.scalars["top_k"], expected=top_k), scores.capacity, frame)
+    sort_by_number(found, ctx)
+    regroup(found, scores.classes, lambda numbers: (scores.group(numbers), numbers), frame, ctx.schedule.lanes)
     return found
 
 
-def _soften_class(boxes: Array, count: Expr, numbers: Array, first: Expr, survivors: Candidates, job: Job) -> None:
-    lanes, scalars, kept = job.schedule.lanes, job.frame.scalars, Cell(0)
-    with repeat_while(kept.value < job.limit):
-        chosen = _place_of_best(boxes, count, job.schedule)
+def _soften_class(boxes: Array, count: Expr, numbers: Array, first: Expr, rescored: Candidates, ctx: Context) -> None:
+    lanes, scalars, kept = ctx.schedule.lanes, ctx.frame.scalars, Cell(0)
+    with repeat_while(kept.value < ctx.limit):
+        chosen = _place_of_best(boxes, count, ctx.schedule)
         break_if(chosen >= count)
-        survivors.append(score_key(Real(boxes[NOTE, chosen])), numbers[first + chosen])
+        rescored.append(score_key(Real(boxes[NOTE, chosen])), numbers[first + chosen])
         kept.value += 1
         boxes[NOTE, chosen], box = GONE, Box.load(boxes, chosen)
         for is_gaussian in either(is_gaussian_soft(scalars)):
@@ -93,40 +93,40 @@ def _place_of_best(boxes: Array, count: Expr, schedule: CpuSchedule) -> Expr:
     return let(schedule.primitives.reduce("min", place.value))
 
 
-def matrix_nms(job: Job) -> Candidates:
+def matrix_nms(ctx: Context) -> Candidates:
     """One pass in score order. A positive score never rises, so it ends once enough new scores beat the rest."""
-    source, image, limit, _, frame, schedule, _ = job
+    source, image, limit, _, frame, schedule, _ = ctx
     classes, scalars = source.scores.classes, frame.scalars
     each_class = T.min(source.scores.anchors, scalars["class_top_k"])
-    survivors, seen = Candidates(frame, classes * each_class), frame.scratch("int32", classes + schedule.lanes)
+    rescored, seen = Candidates(frame, classes * each_class), frame.scratch("int32", classes + schedule.lanes)
     boxes = frame.scratch(frame.precision, classes, 5, each_class + schedule.pair_lanes)
     decayed = frame.scratch("float64", source.scores.capacity) if frame.ranks else None
     next_check = Cell(choose(only_positive_scores_pass(frame), limit, 2**31 - 1))
     with vectors(classes, schedule.lanes) as at:
         seen[at] = 0
-    for batch in decode(ranked(job, EVERY_CANDIDATE), source, image, frame, schedule, "int32"):
+    for batch in decode(ranked(ctx, EVERY_CANDIDATE), source, image, frame, schedule, "int32"):
         with loop(batch.ranked.length) as index:
-            box, label = batch.rivals.load(index)
+            box, label = batch.boxes.load(index)
             with when((rank := let(seen[label])) < scalars["class_top_k"]):
                 seen[label] = rank + 1
-                score = exact_score(batch.ranked.key(index), frame.ranks) * _matrix_factor(box, boxes, label, rank, job)
+                score = exact_score(batch.ranked.key(index), frame.ranks) * _matrix_factor(box, boxes, label, rank, ctx)
                 with when(score >= Real(scalars["later_score"])):
-                    survivors.append(score_key(score.narrowed), batch.ranked.number(index))
+                    rescored.append(score_key(score.narrowed), batch.ranked.number(index))
                     if decayed:
                         decayed[batch.ranked.number(index)] = score.expr
-        with when((survivors.count >= next_check.value) & (batch.ranked.length > 0)):
-            next_check.value = survivors.count + T.truncdiv(survivors.count, 8)  # so that checking stays linear
+        with when((rescored.count >= next_check.value) & (batch.ranked.length > 0)):
+            next_check.value = rescored.count + T.truncdiv(rescored.count, 8)  # so that checking stays linear
             last_key = rough_key(batch.ranked.key(batch.ranked.length - 1), frame.ranks)
-            break_if(survivors.count_under(last_key, schedule) >= limit)
+            break_if(rescored.count_under(last_key, schedule) >= limit)
     if decayed:
-        sort_by_rank(survivors, lambda number: Real(decayed[number]), image, frame, schedule, is_decayed=True)
-    return survivors
+        sort_by_rank(rescored, lambda number: Real(decayed[number]), image, frame, schedule, is_decayed=True)
+    return rescored
 
 
-def _matrix_factor(box: Box, boxes: Array, label: Expr, rank: Expr, job: Job) -> Real:
+def _matrix_factor(box: Box, boxes: Array, label: Expr, rank: Expr, ctx: Context) -> Real:
     """What the better boxes of its class leave of a box's score. It then joins them."""
-    lanes, scalars, reduce = job.schedule.pair_lanes, job.frame.scalars, job.schedule.primitives.reduce
-    precision = job.frame.precision
+    lanes, scalars, reduce = ctx.schedule.pair_lanes, ctx.frame.scalars, ctx.schedule.primitives.reduce
+    precision = ctx.frame.precision
     factor, largest = Cell(spread(1.0, 1, precision)), Cell(spread(0.0, lanes, precision))
     for is_gaussian in either(scalars["gaussian"] > 0):
         least = Cell(spread(0.0 if is_gaussian else 1.0, lanes, precision))  # of the exponents, or of the factors

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Expr, Lanes, cast, lane_count, let, loop, vectors
+from tvm_detops.kernels.overlaps import BoxSoA
 from tvm_detops.kernels.real import Real
-from tvm_detops.kernels.rivals import Rivals
 from tvm_detops.kernels.sources import Source
 from tvm_detops.kernels.table import Kept
 from tvm_detops.schedules.cpu.candidates import Batch
@@ -16,10 +16,10 @@ from tvm_detops.schedules.cpu.primitives import CpuSchedule
 
 class Decoded(NamedTuple):
     ranked: Batch
-    rivals: Rivals
+    boxes: BoxSoA
 
     def kept(self, index: Expr) -> Kept:
-        return Kept(self.ranked.key(index), self.ranked.number(index), self.rivals.load(index).box)
+        return Kept(self.ranked.key(index), self.ranked.number(index), self.boxes.load(index).box)
 
 
 def decode(
@@ -33,7 +33,7 @@ def decode(
     """With a dtype for `groups`, each box comes with its group."""
     # Fetched values lie in fours, so that four which are neighbours in the input move as one vector.
     fours, room, lanes = math.ceil(source.boxes.raw_values / 4), schedule.batch_room, schedule.lanes
-    raw, rivals = frame.scratch(frame.precision, fours, room * 4), Rivals(frame, 1, room, groups)
+    raw, boxes = frame.scratch(frame.precision, fours, room * 4), BoxSoA(frame, 1, room, groups)
     for ranked in batches:
         with loop(ranked.length) as index:
             candidate = let(ranked.number(index))
@@ -41,10 +41,10 @@ def decode(
             for value in [let(value) for value in source.boxes.fetch(image, candidate)]:
                 raw[field // 4, Lanes(index * 4 + field % 4, lane_count(value))] = value
                 field += lane_count(value)
-            if rivals.groups:
-                rivals.groups[0, index] = source.scores.group(candidate)
+            if boxes.groups:
+                boxes.groups[0, index] = source.scores.group(candidate)
         with vectors(ranked.length, lanes) as at:
             starts = ((cast(at.start, "int64") + four * room) * 4 for four in range(fours))
             fields = [Real(field) for start in starts for field in schedule.primitives.load_fours(raw, start, lanes)]
-            source.boxes.decode(image, fields[: source.boxes.raw_values]).store(rivals.sides, at, 0)
-        yield Decoded(ranked, rivals)
+            source.boxes.decode(image, fields[: source.boxes.raw_values]).store(boxes.sides, at, 0)
+        yield Decoded(ranked, boxes)

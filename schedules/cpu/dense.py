@@ -1,4 +1,4 @@
-"""Survivors of a dense stage on a CPU: listed first, so that later loops have no branch and skip the rest."""
+"""Dense plans on a CPU: which loops become vectors, and how the cells that a threshold drops are skipped."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,12 +8,14 @@ from tvm import s_tir
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Array, Cell, Expr, let, loop, sweep, when
+from tvm_detops.kernels.ir import Array, Cell, Expr, let, loop, vectors_and_tail, when
 from tvm_detops.schedules.cpu.primitives import Primitives, each_bit
 from tvm_detops.schedules.spaces import Knobs
 
 
-class ListedSurvivors:
+class CompactedCells:
+    """Lists the active cells first, so that later loops have no branch and skip the rest."""
+
     def __init__(
         self,
         primitives: Primitives,
@@ -29,7 +31,7 @@ class ListedSurvivors:
         self._counts, self._listed = frame.scratch("int32", planes), frame.scratch("int32", planes, room)
         with loop(planes) as plane:
             count = Cell(0)
-            for at in sweep(cells, lanes):
+            for at in vectors_and_tail(cells, lanes):
                 with each_bit(primitives, primitives.lane_bits(is_dropped(plane, at)) ^ (2**at.count - 1)) as lane:
                     self._listed[plane, count.value] = at.start + lane
                     count.value += 1
@@ -68,29 +70,29 @@ def _vectorise(schedule: s_tir.Schedule, loop: Any, lanes: int) -> tuple[Any, An
     return outer, inner
 
 
-def survivor_tiles(knobs: Knobs) -> dict[str, int]:
-    """How many survivors each stage takes between two runs of zeros."""
+def cell_tiles(knobs: Knobs) -> dict[str, int]:
+    """How many active cells each stage takes between two runs of zeros."""
     return {"boxes": 256, "scores": knobs.get("tile", 256)}
 
 
 def schedule_yolo_decode(knobs: Knobs, function: Any) -> Any:
     """Scores are a transpose: the head runs along the cells, and the output along the classes.
 
-    With many classes a vector gathers one survivor's logits and stores them whole. With few, it holds one class of
-    several survivors, and scatters them.
+    With many classes a vector gathers one cell's logits and stores them whole. With few, it holds one class of
+    several cells, and scatters them.
     """
     schedule = s_tir.Schedule(function)
     for block in ("confidences", "boxes"):
         _vectorise(schedule, _loops(schedule, block)[-1], knobs["lanes"])
-    *_, survivors, classes = _loops(schedule, "scores")
+    *_, cells, classes = _loops(schedule, "scores")
     if "class_lanes" in knobs:
         class_vectors, _ = _vectorise(schedule, classes, knobs["class_lanes"])
         if knobs["classes_outside"]:
-            schedule.reorder(class_vectors, survivors)
+            schedule.reorder(class_vectors, cells)
     else:
-        survivor_vectors, survivor_lanes = _vectorise(schedule, survivors, knobs["lanes"])
-        order = (classes, survivor_vectors) if knobs["classes_outside"] else (survivor_vectors, classes)
-        schedule.reorder(*order, survivor_lanes)
+        cell_vectors, cell_lanes = _vectorise(schedule, cells, knobs["lanes"])
+        order = (classes, cell_vectors) if knobs["classes_outside"] else (cell_vectors, classes)
+        schedule.reorder(*order, cell_lanes)
     return schedule.mod["main"]
 
 

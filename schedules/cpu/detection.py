@@ -13,16 +13,16 @@ from tvm_detops.kernels.ir import Cell, Expr, choose, let, loop, when
 from tvm_detops.kernels.sources import open_source
 from tvm_detops.kernels.split import Split
 from tvm_detops.kernels.table import Kept, Table
-from tvm_detops.schedules.cpu.candidates import SLACK, Candidates, collect, in_turn
-from tvm_detops.schedules.cpu.context import Job
+from tvm_detops.schedules.cpu.candidates import SLACK, Candidates, collect, unsorted_batches
+from tvm_detops.schedules.cpu.context import Context
 from tvm_detops.schedules.cpu.decay import matrix_nms, soft_nms
 from tvm_detops.schedules.cpu.decode import decode
 from tvm_detops.schedules.cpu.greedy import suppress
 from tvm_detops.schedules.cpu.order import order
 from tvm_detops.schedules.cpu.primitives import CpuSchedule
 from tvm_detops.schedules.cpu.ranks import narrow_scores
-from tvm_detops.schedules.cpu.select.maxima import open_screen
-from tvm_detops.schedules.cpu.select.rounds import ranked, screen, sort_by_label, sort_by_number
+from tvm_detops.schedules.cpu.select.maxima import open_maxima
+from tvm_detops.schedules.cpu.select.rounds import find_maxima, ranked, sort_by_label, sort_by_number
 from tvm_detops.spec.plans.detection import DetectionPlan, Greedy, Matrix, Soft
 
 
@@ -35,22 +35,22 @@ def detect(plan: DetectionPlan, schedule: CpuSchedule, frame: Frame) -> Expr:
     table, images = Table(plan.table, frame, source), source.scores.images
     is_whole = True if split is None else T.Not(split.is_shared)
     is_last = True if split is None else is_whole | split.is_finishing
-    job = Job(source, 0, 1, table.capacity, frame, schedule, None)
+    ctx = Context(source, 0, 1, table.capacity, frame, schedule, None)
     start, count, first_row = Cell(0), Cell(choose(is_last, images, 0)), Cell(0)
     if split:
-        job = job._replace(screen=open_screen(source, frame, split.is_finishing & (images <= 1)))
+        ctx = ctx._replace(maxima=open_maxima(source, frame, split.is_finishing & (images <= 1)))
         # A part's packed rows start at their own place, for which every image must have room.
         rows_each = T.truncdiv(rows, T.max(images, 1)) if plan.table.packed else rows
         by_images = split.is_shared & (images > 1) & (rows_each >= T.max(table.capacity, 1))
         with when(by_images):
             start.value, count.value = split.own(images)
             first_row.value = start.value * rows_each
-        if job.screen:
+        if ctx.maxima:
             with when(T.Not(is_last) & (images <= 1)):
-                screen(job)
+                find_maxima(ctx)
     with when(count.value > 0):
         source.scores.prepare()
-    total = Cell(_detect_images(plan, table, job, let(start.value), let(count.value), let(first_row.value)))
+    total = Cell(_detect_images(plan, table, ctx, let(start.value), let(count.value), let(first_row.value)))
     if split:
         with when(by_images & split.is_finishing):
             total.value = _join_parts(plan, table, split, rows_each, frame)
@@ -64,9 +64,9 @@ def detect(plan: DetectionPlan, schedule: CpuSchedule, frame: Frame) -> Expr:
     return total.value
 
 
-def _detect_images(plan: DetectionPlan, table: Table, job: Job, start: Expr, images: Expr, first_row: Expr) -> Expr:
+def _detect_images(plan: DetectionPlan, table: Table, ctx: Context, start: Expr, images: Expr, first_row: Expr) -> Expr:
     """Returns the number of rows that it wrote."""
-    scores, frame, total = job.source.scores, job.frame, Cell(0)
+    scores, frame, total = ctx.source.scores, ctx.frame, Cell(0)
     rows, counts = frame.size("rows"), frame.arrays["counts"]
     if plan.table.counts_labels:
         with loop(scores.classes) as label:
@@ -77,7 +77,7 @@ def _detect_images(plan: DetectionPlan, table: Table, job: Job, start: Expr, ima
         end, count = let(rows if plan.table.packed else first + rows), Cell(0)
         limit = let(T.min(T.truncdiv(end - first, table.rows_each), table.capacity))
         with when((limit > 0) & (scores.capacity_of(image) >= int(not plan.table.never_empty))):
-            for kept in _detections(plan, job._replace(image=image, limit=limit)):
+            for kept in _detections(plan, ctx._replace(image=image, limit=limit)):
                 table.write(let(first + count.value * table.rows_each), image, kept)
                 count.value += 1
                 if plan.table.counts_labels:
@@ -111,24 +111,26 @@ def _pad(table: Table, start: Expr, end: Expr, frame: Frame) -> None:
         table.clear(start + unused)
 
 
-def _detections(plan: DetectionPlan, job: Job) -> Iterator[Kept]:
+def _detections(plan: DetectionPlan, ctx: Context) -> Iterator[Kept]:
     """One image's, in the table's order."""
-    source, image, limit, capacity, frame, schedule, _ = job
+    source, image, limit, capacity, frame, schedule, _ = ctx
     if isinstance(plan.suppression, Greedy):
         if plan.table.order == "score":
-            yield from suppress(plan.suppression, job)
+            yield from suppress(plan.suppression, ctx)
             return
         chosen = Candidates(frame, capacity)
-        for kept in suppress(plan.suppression, job):
+        for kept in suppress(plan.suppression, ctx):
             chosen.append(kept.key, kept.number)
     elif isinstance(plan.suppression, Soft | Matrix):
-        survivors = (soft_nms if isinstance(plan.suppression, Soft) else matrix_nms)(job)
-        sort_by_number(survivors, job)  # which decides ties
-        chosen = collect(order(survivors, limit, frame, schedule), capacity, frame)
+        rescored = (soft_nms if isinstance(plan.suppression, Soft) else matrix_nms)(ctx)
+        sort_by_number(rescored, ctx)  # which decides ties
+        chosen = collect(order(rescored, limit, frame, schedule), capacity, frame)
     else:
-        chosen = collect(ranked(job, limit), capacity, frame)
+        chosen = collect(ranked(ctx, limit), capacity, frame)
     if plan.table.order != "score":
-        (sort_by_label if plan.table.order == "label_then_score" else sort_by_number)(chosen, job)
-    for batch in decode(in_turn(chosen, SLACK, let(chosen.end.value), schedule), source, image, frame, schedule):
+        (sort_by_label if plan.table.order == "label_then_score" else sort_by_number)(chosen, ctx)
+    for batch in decode(
+        unsorted_batches(chosen, SLACK, let(chosen.end.value), schedule), source, image, frame, schedule
+    ):
         with loop(batch.ranked.length) as index:
             yield batch.kept(index)

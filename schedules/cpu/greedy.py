@@ -6,12 +6,12 @@ from functools import partial
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.ir import Cell, Expr, break_if, cast, either, let, loop, when
+from tvm_detops.kernels.overlaps import OverlapTest
 from tvm_detops.kernels.real import Real
-from tvm_detops.kernels.rivals import Rule
 from tvm_detops.kernels.table import Kept
 from tvm_detops.schedules.cpu.candidates import Batch, Candidates
-from tvm_detops.schedules.cpu.class_state import Ledger
-from tvm_detops.schedules.cpu.context import Job
+from tvm_detops.schedules.cpu.class_state import PerClassState
+from tvm_detops.schedules.cpu.context import Context
 from tvm_detops.schedules.cpu.decode import Decoded, decode
 from tvm_detops.schedules.cpu.nms_grid import LOOSE_UNDER, KeptGrid
 from tvm_detops.schedules.cpu.nms_list import KeptList
@@ -25,15 +25,15 @@ LEAST_GRID_ROOM = 1 << 17
 SHORT_LIST = 128  # if no more than this can be kept, a grid never pays
 
 
-def suppress(plan: Greedy, job: Job) -> Iterator[Kept]:
+def suppress(plan: Greedy, ctx: Context) -> Iterator[Kept]:
     """Ends the earlier stages as soon as the job's limit is reached."""
-    source, image, limit, capacity, frame, schedule, _ = job
-    rule = Rule(
+    source, image, limit, capacity, frame, schedule, _ = ctx
+    test = OverlapTest(
         Real(frame.scalars["iou_threshold"]),
         Real(frame.scalars["pixel_offset"]) if plan.overlap.settings else None,
     )
-    ledger = Ledger(source.scores.classes, rule, frame, schedule.lanes) if plan.per_class else None
-    loosest, kept = ledger.loosest_rule() if ledger else rule, Cell(0)
+    classes = PerClassState(source.scores.classes, test, frame, schedule.lanes) if plan.per_class else None
+    loosest, kept = classes.loosest_test() if classes else test, Cell(0)
     groups = "int32" if plan.overlap.settings else source.scores.group_dtype  # that rule knows vacant lanes by group
     listed = KeptList(frame, capacity, groups, schedule)
     # The grid takes far more memory a box than the list, which also holds whatever the grid has no room for.
@@ -41,59 +41,61 @@ def suppress(plan: Greedy, job: Job) -> Iterator[Kept]:
     grid = KeptGrid(frame, room, groups, loosest, schedule) if schedule.grid_after else None
     found, waves = Cell(0), None
     if grid and schedule.wave_growth:
-        beaten = partial(_surely_beaten, grid, listed, found, rule, job)
-        waves = Waves(job, kept, beaten, may_thin=rule.threshold >= LOOSE_UNDER)
+        suppressed = partial(_surely_suppressed, grid, listed, found, test, ctx)
+        waves = Waves(ctx, kept, suppressed, may_prune=test.threshold >= LOOSE_UNDER)
 
     def arrange(candidates: Candidates, top_k: Expr, skipped: Expr) -> Iterator[Batch]:
         found.value = candidates.count
         return waves.order(candidates, top_k, skipped) if waves else order(candidates, top_k, frame, schedule, skipped)
 
-    for batch in decode(ranked(job, frame.scalars["top_k"], arrange=arrange), source, image, frame, schedule, groups):
+    for batch in decode(ranked(ctx, frame.scalars["top_k"], arrange=arrange), source, image, frame, schedule, groups):
         if grid:
-            _open_if_it_pays(grid, listed, found.value, loosest.threshold, job)
+            _open_if_it_pays(grid, listed, found.value, loosest.threshold, ctx)
             with when(grid.is_open):
                 grid.locate(batch)
         for indexed in either(grid.is_open) if grid else [False]:
             with loop(batch.ranked.length) as index:
-                candidate = batch.rivals.load(index)
-                has_place = ledger.admit(candidate.group, batch.ranked.key(index)) if ledger else True
+                candidate = batch.boxes.load(index)
+                has_place = classes.admit(candidate.group, batch.ranked.key(index)) if classes else True
                 admits, asks_last = partial(source.boxes.admits, image, candidate.box), source.boxes.seldom_refuses
                 with when(has_place), when(asks_last or admits()):
-                    own_rule = ledger.rule(candidate.group) if ledger else rule
-                    is_beaten = Cell(
-                        cast(grid.suppresses(index, candidate, own_rule), "int32") if grid and indexed else 0
+                    own_test = classes.test(candidate.group) if classes else test
+                    is_suppressed = Cell(
+                        cast(grid.suppresses(index, candidate, own_test), "int32") if grid and indexed else 0
                     )
                     with (
-                        when(is_beaten.value < 1),
-                        when(T.Not(listed.suppresses(candidate, own_rule))),
+                        when(is_suppressed.value < 1),
+                        when(T.Not(listed.suppresses(candidate, own_test))),
                         when(not asks_last or admits()),
                     ):
                         yield batch.kept(index)
                         kept.value += 1
                         break_if(kept.value >= limit)
-                        if ledger:
-                            ledger.keep(candidate.group)
+                        if classes:
+                            classes.keep(candidate.group)
                         with when(loosest.may_hold(candidate.box)):
                             if grid and indexed:
-                                grid.file(index, candidate, otherwise=partial(listed.append, candidate))
+                                grid.insert(index, candidate, otherwise=partial(listed.append, candidate))
                             else:
                                 listed.append(candidate)
         break_if(kept.value >= limit)
 
 
-def _surely_beaten(grid: KeptGrid, listed: KeptList, found: Cell, rule: Rule, job: Job, batch: Decoded) -> Expr:
+def _surely_suppressed(
+    grid: KeptGrid, listed: KeptList, found: Cell, test: OverlapTest, ctx: Context, batch: Decoded
+) -> Expr:
     bits = Cell(T.int64(0))
-    _open_if_it_pays(grid, listed, found.value, rule.threshold, job)
+    _open_if_it_pays(grid, listed, found.value, test.threshold, ctx)
     for indexed in either(grid.is_open):
         if indexed:
-            grid.locate(batch, may_file=False)
-        bits.value = grid.surely_suppresses(batch) if indexed else listed.surely_suppresses(batch, rule)
+            grid.locate(batch, may_insert=False)
+        bits.value = grid.surely_suppresses(batch) if indexed else listed.surely_suppresses(batch, test)
     return bits.value
 
 
-def _open_if_it_pays(grid: KeptGrid, listed: KeptList, found: Expr, threshold: Real, job: Job) -> None:
-    candidates = let(T.min(found, job.frame.scalars["top_k"]))
-    most_kept: Expr = let(T.min(candidates, job.limit))
-    pays = (listed.length.value >= job.schedule.grid_after) & (most_kept > SHORT_LIST) & (threshold >= 0.0)
+def _open_if_it_pays(grid: KeptGrid, listed: KeptList, found: Expr, threshold: Real, ctx: Context) -> None:
+    candidates = let(T.min(found, ctx.frame.scalars["top_k"]))
+    most_kept: Expr = let(T.min(candidates, ctx.limit))
+    pays = (listed.length.value >= ctx.schedule.grid_after) & (most_kept > SHORT_LIST) & (threshold >= 0.0)
     with when(T.Not(grid.is_open) & pays):
         grid.open(listed, most_kept, candidates)

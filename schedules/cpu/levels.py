@@ -2,9 +2,9 @@
 
 from tvm_detops.kernels.boxes import Box
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Expr, cast, let, loop, sweep
+from tvm_detops.kernels.ir import Expr, cast, let, loop, vectors_and_tail
 from tvm_detops.kernels.real import Real, clamp, log2, sqrt
-from tvm_detops.schedules.cpu.candidates import SLACK, Candidates, Dealer
+from tvm_detops.schedules.cpu.candidates import SLACK, Candidates, CountingSort
 
 
 def sort_by_level(lanes: int, frame: Frame) -> Expr:
@@ -17,20 +17,20 @@ def sort_by_level(lanes: int, frame: Frame) -> Expr:
     lowest, refer_level, refer_scale, offset = (
         Real(frame.scalars[name]) for name in ("min_level", "refer_level", "refer_scale", "pixel_offset")
     )
-    dealt = Candidates(frame, count)
-    dealer = Dealer(dealt, levels, frame, lanes)
-    for at in sweep(count, lanes):
+    scattered = Candidates(frame, count)
+    sorter = CountingSort(scattered, levels, frame, lanes)
+    for at in vectors_and_tail(count, lanes):
         side = sqrt(Box(*(Real(boxes[at.positions, corner]) for corner in range(4))).paddle_area(offset))
         level = clamp(log2(side / refer_scale + 1e-6) + refer_level, lowest, lowest + Real(levels - 1))
-        rung = let(cast(level.expr, "int32") - cast(lowest.expr, "int32"))
-        dealer.keys[at], dealer.numbers[at], dealer.bucket[at] = rung, at.positions, levels - 1 - rung
-    dealer.deal(SLACK, count, levels)
+        index = let(cast(level.expr, "int32") - cast(lowest.expr, "int32"))
+        sorter.keys[at], sorter.numbers[at], sorter.bucket[at] = index, at.positions, levels - 1 - index
+    sorter.scatter(SLACK, count, levels)
     with loop(levels * frame.size("images")) as index:
         counts[index] = 0
     with loop(count) as place:
-        number = let(dealt.numbers[SLACK + place])
+        number = let(scattered.numbers[SLACK + place])
         for corner in range(4):
             frame.arrays["sorted"][place, corner] = boxes[number, corner]
         frame.arrays["places"][number] = place
-        counts[dealt.keys[SLACK + place], frame.arrays["image_of"][number]] += 1
+        counts[scattered.keys[SLACK + place], frame.arrays["image_of"][number]] += 1
     return 0

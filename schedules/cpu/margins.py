@@ -7,8 +7,8 @@ import math
 
 from tvm_detops.kernels.boxes import Box
 from tvm_detops.kernels.ir import element_type, lane_count, spread
+from tvm_detops.kernels.overlaps import OverlapTest
 from tvm_detops.kernels.real import Real, where
-from tvm_detops.kernels.rivals import Rule
 from tvm_detops.schedules.cpu.primitives import Primitives
 
 MARGIN = 1e-5  # far more than the rounding error of an IoU
@@ -25,10 +25,10 @@ def clear_factor(threshold: Real) -> Real:
     return where(threshold >= LOWEST_ESTIMATED, share_factor(threshold) * (1 + 2 * MARGIN), math.nan)
 
 
-def shared_area(kept: Box, candidate: Box, rule: Rule, primitives: Primitives) -> Real:
+def shared_area(kept: Box, candidate: Box, test: OverlapTest, primitives: Primitives) -> Real:
     """Not positive if they are apart. Any number, or NaN, if either holds a NaN."""
     lanes = lane_count(kept.x1.expr)
     picks = (primitives.highest, primitives.highest, primitives.lowest, primitives.lowest)
     sides = zip(picks, kept, candidate, strict=True)
-    width, height = rule.sides(Box(*(Real(pick(one.expr, spread(other.expr, lanes))) for pick, one, other in sides)))
+    width, height = test.sides(Box(*(Real(pick(one.expr, spread(other.expr, lanes))) for pick, one, other in sides)))
     return Real(primitives.highest(width.expr, spread(0.0, lanes, element_type(width.expr)))) * height

@@ -36,8 +36,8 @@ from tvm_detops.kernels.ir import (
     vectors,
     when,
 )
+from tvm_detops.kernels.overlaps import BoxSoA, GroupedBox, OverlapTest
 from tvm_detops.kernels.real import Real, clamp, larger, smaller, sqrt, where
-from tvm_detops.kernels.rivals import Rival, Rivals, Rule
 from tvm_detops.schedules.cpu.decode import Decoded
 from tvm_detops.schedules.cpu.margins import MARGIN, share_factor, shared_area
 from tvm_detops.schedules.cpu.nms_list import KeptList
@@ -76,13 +76,13 @@ class KeptGrid:
     """`loosest` has the lowest threshold that any candidate is tested with."""
 
     def __init__(
-        self, frame: Frame, capacity: Expr, group_dtype: str | None, loosest: Rule, schedule: CpuSchedule
+        self, frame: Frame, capacity: Expr, group_dtype: str | None, loosest: OverlapTest, schedule: CpuSchedule
     ) -> None:
         self._schedule, self._lanes, self._loosest = schedule, schedule.pair_lanes, loosest
         self._precision, self._bounds = frame.precision, _BOUNDS[frame.precision]
         self._capacity, threshold = capacity, smaller(loosest.threshold, 1.0)
         self._blocks = T.truncdiv(capacity, self._lanes) * ENTRIES_PER_BOX + 2 * MAX_CELLS_PER_BOX
-        self._rivals = Rivals(frame, self._blocks, self._lanes, group_dtype, rows=SHARE + 1)
+        self._boxes = BoxSoA(frame, self._blocks, self._lanes, group_dtype, rows=SHARE + 1)
         self._next = frame.scratch("int32", self._blocks)  # block 0 stays empty, and ends every chain
         # For each cell: its oldest block, and the pool slot of its newest box.
         self._first, self._last = (frame.scratch("int32", T.truncdiv(capacity, 2) + SMALLEST_TABLE) for _ in range(2))
@@ -123,22 +123,22 @@ class KeptGrid:
         with vectors(length, self._schedule.batch) as batch:
             count = let(T.min(length - batch.start, batch.count))
             with vectors(count, self._lanes) as at:
-                self._prepare_filing(at, listed.rivals.load(at + batch.start))
+                self._prepare_insertion(at, listed.boxes.load(at + batch.start))
             with loop(count) as index:
-                rival = listed.rivals.load(batch.start + index)
+                grouped = listed.boxes.load(batch.start + index)
 
                 def stay() -> None:
-                    listed.rivals.store(rival, let(listed.length.value))
+                    listed.boxes.store(grouped, let(listed.length.value))
                     listed.length.value += 1
 
-                self.file(index, rival, otherwise=stay)
+                self.insert(index, grouped, otherwise=stay)
 
     def _measure(self, listed: KeptList, candidates: Expr) -> None:
         """A cell should hold a few vectors' worth of candidates, but stays near the size of the typical reach."""
         huge = self._bounds.huge
         lows, highs, log_sums = self._for_each_axis(huge), self._for_each_axis(-huge), [Cell(0.0), Cell(0.0)]
         with loop(listed.length.value) as index:
-            for axis, (centre, side) in enumerate(self._axes(listed.rivals.load(index).box)):
+            for axis, (centre, side) in enumerate(self._axes(listed.boxes.load(index).box)):
                 centre = clamp(centre, -huge, huge)
                 lows[axis].value = smaller(centre, Real(lows[axis].value)).expr
                 highs[axis].value = larger(centre, Real(highs[axis].value)).expr
@@ -178,65 +178,65 @@ class KeptGrid:
             mixed = mixed + wrapping(group) * T.uint32(0x9E3779B1)
         return let(reinterpret(mixed, "int32") & (self._table.value - 1))
 
-    def locate(self, batch: Decoded, may_file: bool = True) -> None:
+    def locate(self, batch: Decoded, may_insert: bool = True) -> None:
         """Finds the cell of each candidate in a batch and, if it may be filed, where."""
         with vectors(batch.ranked.length, self._schedule.lanes) as at:
-            rival = batch.rivals.load(at)
-            axes = self._axes(rival.box)
+            grouped = batch.boxes.load(at)
+            axes = self._axes(grouped.box)
             column, row = (self._position(centre, axis) for axis, (centre, _) in enumerate(axes))
             excess = [side - Real(widest.value) for (_, side), widest in zip(axes, self._widest, strict=True)]
             is_local = T.Not(where(self._is_loose, larger(*excess), 0.0) > 0.0)
             if self._loosest.pixel_offset is not None:  # Paddle's rule lets anything suppress a flipped or NaN box
-                is_local &= (smaller(rival.box.width(), rival.box.height()) >= 0.0) & self._is_finite(axes)
-            self._cells[at] = choose(is_local, self._cell(column, row, rival.group), ANYWHERE)
-            if may_file:
+                is_local &= (smaller(grouped.box.width(), grouped.box.height()) >= 0.0) & self._is_finite(axes)
+            self._cells[at] = choose(is_local, self._cell(column, row, grouped.group), ANYWHERE)
+            if may_insert:
                 self._places[0, at], self._places[1, at] = column, row
-                self._prepare_filing(at, rival)
+                self._prepare_insertion(at, grouped)
             else:
-                self._shares[at] = self._share(rival.box).expr
+                self._shares[at] = self._share(grouped.box).expr
         with when(self._used.value > CACHED_BLOCKS), loop(batch.ranked.length) as index:
             self._prefetch(self._first[T.max(self._cells[index], 0)])
 
     def _prefetch(self, block: Expr) -> None:
         values = (SHARE + 1) * self._lanes
-        self._schedule.primitives.prefetch(self._rivals.sides, Lanes(cast(block, "int64") * values, values))
+        self._schedule.primitives.prefetch(self._boxes.sides, Lanes(cast(block, "int64") * values, values))
 
     def _share(self, box: Box) -> Real:
         """One box's part of the overlap that is needed."""
         width, height = self._loosest.sides(box)
         return larger(0.0, width * height) * self._share_factor
 
-    def suppresses(self, index: Expr, candidate: Rival, rule: Rule) -> Expr:
-        is_beaten = Cell(0)
+    def suppresses(self, index: Expr, candidate: GroupedBox, test: OverlapTest) -> Expr:
+        is_suppressed = Cell(0)
         for is_local in either(self._cells[index] > ANYWHERE):
             if is_local:
-                is_beaten.value = self._levels_suppress(index, candidate, rule)
+                is_suppressed.value = self._levels_suppress(index, candidate, test)
                 continue
             with loop(self._used.value) as block:
-                kept = self._rivals.load(Lanes(0, self._lanes), block)
-                is_beaten.value |= self._schedule.primitives.lane_bits(kept.suppresses(candidate, rule))
-        return is_beaten.value > 0
+                kept = self._boxes.load(Lanes(0, self._lanes), block)
+                is_suppressed.value |= self._schedule.primitives.lane_bits(kept.suppresses(candidate, test))
+        return is_suppressed.value > 0
 
-    def _levels_suppress(self, index: Expr, candidate: Rival, rule: Rule) -> Expr:
-        cell, left, is_beaten = Cell(self._cells[index]), Cell(self._coarse_levels.value), Cell(0)
+    def _levels_suppress(self, index: Expr, candidate: GroupedBox, test: OverlapTest) -> Expr:
+        cell, left, is_suppressed = Cell(self._cells[index]), Cell(self._coarse_levels.value), Cell(0)
         with repeat_while(T.bool(True)):
-            is_beaten.value = self._cell_suppresses(cell.value, index, candidate, rule)
-            break_if((is_beaten.value > 0) | (left.value < 1))
+            is_suppressed.value = self._cell_suppresses(cell.value, index, candidate, test)
+            break_if((is_suppressed.value > 0) | (left.value < 1))
             level = let(self._schedule.primitives.lowest_bit(left.value))
             left.value &= left.value - 1
             column, row = (self._places[axis, index] >> level * LEVEL_BITS for axis in range(2))
             cell.value = self._cell(column, row, candidate.group, level)
-        return is_beaten.value
+        return is_suppressed.value
 
-    def _cell_suppresses(self, cell: Expr, index: Expr, candidate: Rival, rule: Rule) -> Expr:
+    def _cell_suppresses(self, cell: Expr, index: Expr, candidate: GroupedBox, test: OverlapTest) -> Expr:
         """Divides only for a pair that is over the loosest threshold or, if that is the rule, within its margin."""
         block, any_lane = Cell(cast(self._first[cell], "int64")), self._schedule.primitives.any_lane
         with repeat_while(T.bool(True)):
-            kept, shared, needed = self._overlaps(block.value, index, candidate, rule)
+            kept, shared, needed = self._overlaps(block.value, index, candidate, test)
             with when(any_lane(kept.in_group_of(candidate, shared > needed))):
-                if rule is self._loosest and rule.pixel_offset is None:
+                if test is self._loosest and test.pixel_offset is None:
                     break_if(any_lane(kept.in_group_of(candidate, shared > needed * self._clear_factor)))
-                break_if(any_lane(kept.suppresses(candidate, rule)))
+                break_if(any_lane(kept.suppresses(candidate, test)))
             block.value = self._next[block.value]
             break_if(block.value < 1)
         return block.value > 0
@@ -252,7 +252,7 @@ class KeptGrid:
         pending = Cell(low_bits(length))
         with repeat_while(T.NE(pending.value, T.int64(0))):
             with each_bit(primitives, pending.value) as index:
-                block, candidate = let(cast(steps[index], "int64")), batch.rivals.load(index)
+                block, candidate = let(cast(steps[index], "int64")), batch.boxes.load(index)
                 kept, shared, needed = self._overlaps(block, index, candidate, self._loosest)
                 is_clear = kept.in_group_of(candidate, shared > needed * self._clear_factor)
                 steps[index] = self._next[block] | 0 - primitives.lane_bits(is_clear)
@@ -261,16 +261,18 @@ class KeptGrid:
                 self._prefetch(steps[index])
         return vector_bits(self._schedule, length, lambda at: steps[at] < 0)
 
-    def _overlaps(self, block: Expr, index: Expr, candidate: Rival, rule: Rule) -> tuple[Rival, Real, Real]:
+    def _overlaps(
+        self, block: Expr, index: Expr, candidate: GroupedBox, test: OverlapTest
+    ) -> tuple[GroupedBox, Real, Real]:
         """A block's boxes, the area that each shares with the candidate, and the area that it needs to."""
         at = Lanes(0, self._lanes)
         kept, needed = (
-            self._rivals.load(at, block),
-            Real(self._rivals.sides[block, SHARE, at]) + Real(self._shares[index]),
+            self._boxes.load(at, block),
+            Real(self._boxes.sides[block, SHARE, at]) + Real(self._shares[index]),
         )
-        return kept, shared_area(kept.box, candidate.box, rule, self._schedule.primitives), needed
+        return kept, shared_area(kept.box, candidate.box, test, self._schedule.primitives), needed
 
-    def file(self, index: Expr, rival: Rival, otherwise: Callable[[], None]) -> None:
+    def insert(self, index: Expr, grouped: GroupedBox, otherwise: Callable[[], None]) -> None:
         """A candidate of the located batch."""
         footprint = _Footprint(*(let(self._footprints[field, index]) for field in range(len(_Footprint._fields))))
         share = Real(self._shares[index])
@@ -279,10 +281,10 @@ class KeptGrid:
                 otherwise()
                 continue
             (column, row, columns, rows), level = self._coarsened(footprint)
-            corner = self._cell(column, row, rival.group, level)
+            corner = self._cell(column, row, grouped.group, level)
             with loop(rows) as down, loop(columns) as across:
-                self._insert(
-                    rival, share, let((corner + down * self._columns.value + across) & (self._table.value - 1))
+                self._add_to_cell(
+                    grouped, share, let((corner + down * self._columns.value + across) & (self._table.value - 1))
                 )
 
     def _coarsened(self, footprint: _Footprint) -> tuple[list[Expr], Expr]:
@@ -299,15 +301,15 @@ class KeptGrid:
                 self._coarse_levels.value |= 1 << level.value
         return [let(field.value) for field in fields], let(level.value)
 
-    def _prepare_filing(self, at: Lanes, rival: Rival) -> None:
-        axes = self._axes(rival.box)
+    def _prepare_insertion(self, at: Lanes, grouped: GroupedBox) -> None:
+        axes = self._axes(grouped.box)
         (column, columns), (row, rows) = (self._cells_reached(*sizes, axis) for axis, sizes in enumerate(axes))
         fits = self._is_finite(axes) & (smaller(axes[0][1], axes[1][1]) > 1 / self._bounds.huge)
         if self._loosest.pixel_offset is not None:
-            fits &= smaller(rival.box.width(), rival.box.height()) >= 0.0
+            fits &= smaller(grouped.box.width(), grouped.box.height()) >= 0.0
         for field, value in enumerate(_Footprint(column, row, columns, choose(fits, rows, 0))):
             self._footprints[field, at] = value
-        self._shares[at] = self._share(rival.box).expr
+        self._shares[at] = self._share(grouped.box).expr
 
     def _is_finite(self, axes: Sequence[tuple[Real, Real]]) -> Expr:
         (x, width), (y, height) = axes
@@ -319,7 +321,7 @@ class KeptGrid:
         first = self._position(centre - reach, axis)
         return first, let(self._position(centre + reach, axis) - first + 1)
 
-    def _insert(self, rival: Rival, share: Real, cell: Expr) -> None:
+    def _add_to_cell(self, grouped: GroupedBox, share: Real, cell: Expr) -> None:
         is_empty, slot = let(self._first[cell] < 1), Cell(self._last[cell] + 1)
         with when(is_empty | ((slot.value & (self._lanes - 1)) < 1)):
             fresh = let(self._used.value)
@@ -335,9 +337,9 @@ class KeptGrid:
             cast(slot.value >> self._lanes.bit_length() - 1, "int64"),
             cast(slot.value & self._lanes - 1, "int64"),
         )
-        self._rivals.store(rival, lane, block)
-        self._rivals.sides[block, SHARE, lane] = share.expr
+        self._boxes.store(grouped, lane, block)
+        self._boxes.sides[block, SHARE, lane] = share.expr
 
     def _clear_block(self, block: Expr) -> None:
-        self._rivals.clear(Lanes(0, self._lanes), block, corner=0.0)  # NaN would pass the test without division
-        self._rivals.sides[block, SHARE, Lanes(0, self._lanes)], self._next[block] = 0.0, 0
+        self._boxes.clear(Lanes(0, self._lanes), block, corner=0.0)  # NaN would pass the test without division
+        self._boxes.sides[block, SHARE, Lanes(0, self._lanes)], self._next[block] = 0.0, 0

@@ -1,7 +1,7 @@
 """Most candidates are suppressed, so their order never matters. Waves spare them the sort.
 
-The best few are sorted and suppressed first. Each later wave is first thinned, as it lies, by the boxes kept so far.
-That takes no branch, and reads the boxes from front to back. What thinning misses, suppression then drops.
+The best few are sorted and suppressed first. Each later wave is first pruned, as it lies, by the boxes kept so far.
+That takes no branch, and reads the boxes from front to back. What pruning misses, suppression then drops.
 """
 
 from collections.abc import Callable, Iterator
@@ -23,8 +23,8 @@ from tvm_detops.kernels.ir import (
     vectors,
     when,
 )
-from tvm_detops.schedules.cpu.candidates import SLACK, Batch, Candidates, in_turn
-from tvm_detops.schedules.cpu.context import Job
+from tvm_detops.schedules.cpu.candidates import SLACK, Batch, Candidates, unsorted_batches
+from tvm_detops.schedules.cpu.context import Context
 from tvm_detops.schedules.cpu.decode import Decoded, decode
 from tvm_detops.schedules.cpu.order import order
 from tvm_detops.schedules.cpu.primitives import MOST_HITS, each_bit, low_bits
@@ -36,16 +36,16 @@ LOWEST_KEY = -(2**31)
 
 
 class Waves:
-    """`beaten` gives a bit for each candidate of a batch that is surely suppressed, and `kept` counts those kept."""
+    """`suppressed` gives a bit for each candidate of a batch that is surely suppressed, and `kept` counts the kept."""
 
-    def __init__(self, job: Job, kept: Cell, beaten: Callable[[Decoded], Expr], may_thin: Expr) -> None:
-        self._job, self._kept, self._beaten, self._may_thin = job, kept, beaten, may_thin
-        self._reached, self._thinning_pays = Cell(LOWEST_KEY), Cell(0)
+    def __init__(self, ctx: Context, kept: Cell, suppressed: Callable[[Decoded], Expr], may_prune: Expr) -> None:
+        self._ctx, self._kept, self._suppressed, self._may_prune = ctx, kept, suppressed, may_prune
+        self._reached, self._pruning_pays = Cell(LOWEST_KEY), Cell(0)
 
     def order(self, candidates: Candidates, top_k: Expr, skipped: Expr) -> Iterator[Batch]:
-        """A later round is one wave, of the keys beyond the last round's, since the sieve never splits a tie."""
-        frame, schedule = self._job.frame, self._job.schedule
-        wave, sample = Candidates(frame, candidates.capacity), _Sample(candidates, self._job)
+        """A later round is one wave, of the keys beyond the last round's, since the top-k filter never splits a tie."""
+        frame, schedule = self._ctx.frame, self._ctx.schedule
+        wave, sample = Candidates(frame, candidates.capacity), _Sample(candidates, self._ctx)
         is_split = let((skipped < 1) & (candidates.count >= FEWEST))
         given, reach, is_ended = Cell(skipped), Cell(choose(is_split, FIRST_SAMPLES, SAMPLES)), Cell(0)
         with when(is_split):
@@ -59,32 +59,32 @@ class Waves:
             high = let(self._reached.value)
             wave.take(candidates, lambda key: (key > low) & (key <= high), schedule.primitives)
             count, kept_before = let(wave.count), let(self._kept.value)
-            with when(self._may_thin & (self._thinning_pays.value > 0) & (given.value + count <= top_k)):
-                self._thin(wave)
+            with when(self._may_prune & (self._pruning_pays.value > 0) & (given.value + count <= top_k)):
+                self._prune(wave)
             for batch in order(wave, top_k - given.value, frame, schedule):
                 is_ended.value = 1  # and stays so if a later stage breaks out of this loop
                 yield batch
                 is_ended.value = 0
             break_if((is_ended.value > 0) | (reach.value >= SAMPLES))
-            self._thinning_pays.value = cast(self._kept.value - kept_before <= count - (count >> 2), "int32")
+            self._pruning_pays.value = cast(self._kept.value - kept_before <= count - (count >> 2), "int32")
             given.value, reach.value = given.value + count, reach.value * schedule.wave_growth
 
-    def _thin(self, wave: Candidates) -> None:
-        source, image, _, _, frame, schedule, _ = self._job
+    def _prune(self, wave: Candidates) -> None:
+        source, image, _, _, frame, schedule, _ = self._ctx
         schedule, end = replace(schedule, batch=min(schedule.batch, MOST_HITS)), let(wave.end.value)
         wave.end.value = SLACK
-        batches = in_turn(wave, SLACK, end, schedule)
+        batches = unsorted_batches(wave, SLACK, end, schedule)
         for batch in decode(batches, source, image, frame, schedule, source.scores.group_dtype):
-            with each_bit(schedule.primitives, low_bits(batch.ranked.length) & ~self._beaten(batch)) as index:
+            with each_bit(schedule.primitives, low_bits(batch.ranked.length) & ~self._suppressed(batch)) as index:
                 wave.append(let(batch.ranked.key(index)), let(batch.ranked.number(index)))
 
 
 class _Sample:
     """Keys at even steps, each with how many of them are better. An unlucky sample only makes the waves uneven."""
 
-    def __init__(self, candidates: Candidates, job: Job) -> None:
-        self._candidates, self._lanes, self._primitives = candidates, job.schedule.lanes, job.schedule.primitives
-        self._keys, self._ranks = (job.frame.scratch("int32", SAMPLES) for _ in range(2))
+    def __init__(self, candidates: Candidates, ctx: Context) -> None:
+        self._candidates, self._lanes, self._primitives = candidates, ctx.schedule.lanes, ctx.schedule.primitives
+        self._keys, self._ranks = (ctx.frame.scratch("int32", SAMPLES) for _ in range(2))
 
     def draw(self) -> None:
         step = let(T.truncdiv(self._candidates.count, SAMPLES))

@@ -1,6 +1,6 @@
 """order: candidates best first, a batch at a time, sorting no further than the next stage reads.
 
-Keys are dealt into buckets, and a crowded bucket is dealt again when its turn comes. That leaves each key within a
+Keys are scattered into buckets, and a crowded bucket is split again when its turn comes. That leaves each key within a
 short window of its place, which it then finds by comparing itself with its neighbours, in vectors and with no branch.
 Both steps are stable, so ties stay in the order of selection.
 """
@@ -28,7 +28,7 @@ from tvm_detops.kernels.ir import (
     when,
 )
 from tvm_detops.kernels.real import Real, smaller
-from tvm_detops.schedules.cpu.candidates import SLACK, Batch, Candidates, Dealer
+from tvm_detops.schedules.cpu.candidates import SLACK, Batch, Candidates, CountingSort
 from tvm_detops.schedules.cpu.primitives import CpuSchedule, each_bit
 
 MAX_BUCKETS = 16384  # their counters should stay in the nearest caches
@@ -52,7 +52,7 @@ def order(
     with repeat_while(given.value < last):
         start = let(placed.value)
         placed.value = T.min(start + schedule.batch, end)
-        buckets.deal_before(placed.value)
+        buckets.refine_before(placed.value)
         _place(candidates.keys, ranks, positions, start, let(placed.value - start), schedule)
         # A key that is not placed yet may still belong up to a window back.
         first = let(given.value)
@@ -79,7 +79,7 @@ class _Buckets:
     def __init__(self, candidates: Candidates, frame: Frame, schedule: CpuSchedule) -> None:
         self.candidates, self.schedule, self.lanes = candidates, schedule, schedule.lanes
         room = candidates.capacity + SLACK
-        self.dealer = Dealer(candidates, T.min(room, MAX_BUCKETS), frame, self.lanes)
+        self.sorter = CountingSort(candidates, T.min(room, MAX_BUCKETS), frame, self.lanes)
         self.crowded, self.depth = frame.scratch("int32", T.truncdiv(room, schedule.window), 2), Cell(0)
 
     def note_if_crowded(self, start: Expr, count: Expr) -> None:
@@ -87,7 +87,7 @@ class _Buckets:
             self.crowded[self.depth.value, 0], self.crowded[self.depth.value, 1] = start, count
             self.depth.value += 1
 
-    def deal_before(self, end: Expr) -> None:
+    def refine_before(self, end: Expr) -> None:
         with repeat_while(self.depth.value > 0):
             start, count = (let(self.crowded[self.depth.value - 1, field]) for field in range(2))
             break_if(start >= end)
@@ -96,7 +96,7 @@ class _Buckets:
             with when(lowest < highest):
                 buckets = let(round_up(T.min(count, MAX_BUCKETS), self.lanes))
                 self._assign(count, lowest, highest, buckets)
-                self.dealer.deal(start, count, buckets, self._note_crowded)
+                self.sorter.scatter(start, count, buckets, self._note_crowded)
 
     def _take_out(self, start: Expr, count: Expr) -> tuple[Expr, Expr]:
         """Copies a range aside, and returns its lowest and highest key."""
@@ -104,7 +104,7 @@ class _Buckets:
         lowest, highest = Cell(spread(some_key, self.lanes)), Cell(spread(some_key, self.lanes))
         with vectors(count, self.lanes) as at:
             key = let(choose(at.positions < count, self.candidates.keys[at + start], some_key))
-            self.dealer.keys[at], self.dealer.numbers[at] = key, self.candidates.numbers[at + start]
+            self.sorter.keys[at], self.sorter.numbers[at] = key, self.candidates.numbers[at + start]
             lowest.value, highest.value = T.min(lowest.value, key), T.max(highest.value, key)
         reduce = self.schedule.primitives.reduce
         return let(reduce("min", lowest.value)), let(reduce("max", highest.value))
@@ -121,16 +121,16 @@ class _Buckets:
 
         total = Cell(spread(0.0, self.lanes))
         with vectors(count, self.lanes) as at:
-            total.value += distance(choose(at.positions < count, self.dealer.keys[at], lowest)).expr
+            total.value += distance(choose(at.positions < count, self.sorter.keys[at], lowest)).expr
         mean = Real(self.schedule.primitives.reduce("add", total.value)) / Real(count)
         scale, worst = Real(buckets) / smaller(mean * 3.0, distance(highest)), Real(buckets - 1)
         with vectors(count, self.lanes) as at:
-            self.dealer.bucket[at] = (
-                buckets - 1 - cast(smaller(distance(self.dealer.keys[at]) * scale, worst).expr, "int32")
+            self.sorter.bucket[at] = (
+                buckets - 1 - cast(smaller(distance(self.sorter.keys[at]) * scale, worst).expr, "int32")
             )
 
     def _note_crowded(self, buckets: Lanes, sizes: Expr) -> None:
         stored, primitives = Array.local("int32", self.lanes), self.schedule.primitives
         stored[Lanes(0, self.lanes)] = sizes
         with each_bit(primitives, primitives.lane_bits(sizes > self.schedule.window + 1)) as lane:
-            self.note_if_crowded(self.dealer.starts[buckets.start + lane], stored[lane])
+            self.note_if_crowded(self.sorter.starts[buckets.start + lane], stored[lane])

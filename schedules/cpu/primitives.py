@@ -17,7 +17,7 @@ MOST_HITS = 64
 class Primitives(Extremes, Protocol):
     """Operations across the lanes of a vector. Each takes a scalar too, as a vector of one lane."""
 
-    screens_blocks: bool  # `lane_bits` is dear and `highest` keeps NaN, so a scan should try a block's maximum first
+    has_slow_masks: bool  # `lane_bits` is dear and `highest` keeps NaN, so a scan should try a block's maximum first
     divides_vectors: bool
     flushes_subnormals: bool  # in vectors, but not in scalars
     compress_lanes: int  # 1 where vectors cannot be compressed

@@ -30,12 +30,12 @@ def _rank_scores(ranks: Ranks, frame: Frame, schedule: CpuSchedule) -> None:
         passing = Candidates(frame, each)
         with loop(each) as number:
             score = Real(ranks.given[picture, number])
-            ranks.stand_ins[picture, number] = unranked(score)
+            ranks.proxies[picture, number] = unranked(score)
             passing.put(0, number)
             passing.end.value += cast(ranks.passes(score), "int32")
         sort_by_rank(passing, lambda number: Real(ranks.given[picture, number]), picture, frame, schedule)
         with loop(passing.count) as index:
-            ranks.stand_ins[picture, passing.numbers[SLACK + index]] = key_score(passing.keys[SLACK + index]).expr
+            ranks.proxies[picture, passing.numbers[SLACK + index]] = key_score(passing.keys[SLACK + index]).expr
 
 
 def sort_by_rank(

@@ -1,7 +1,7 @@
 """roi_align on a CPU.
 
-A block of channels is turned so that a pixel's channels lie side by side. Each tap of a sample is then a few vector
-loads, and a box's bins are turned back as they are written.
+A block of channels is transposed so that a pixel's channels lie side by side. Each tap of a sample is then a few
+vector loads, and a box's bins are transposed back as they are written.
 """
 
 import math
@@ -41,7 +41,7 @@ FEWEST_CHANNELS = 16  # for a thread
 class RoiSchedule(NamedTuple):
     primitives: Primitives
     lanes: int
-    block: int  # channels that are turned at a time
+    block: int  # channels that are transposed at a time
 
 
 class _Taps:
@@ -81,7 +81,7 @@ class RoiAlign:
         self.pixels, self.bins = self.height * self.width, self.rows.bins * self.columns.bins
         self.features = open_stored(frame, "features", plan.storage).reshaped(self.images, self.channels, self.pixels)
         self.pooled = open_stored(frame, "pooled", plan.storage).reshaped(1, self.channels, self.bins)
-        # Threads split the channels, and so also the turning. If there are too few, they split the boxes.
+        # Threads split the channels, and so also the transpose. If there are too few, they split the boxes.
         assert frame.split
         by_channels, boxes = self.channels >= frame.split.parts * FEWEST_CHANNELS, frame.size("boxes")
         self.first_channel, self.own_channels, self.first_box, self.own_boxes = (
@@ -95,7 +95,7 @@ class RoiAlign:
             frame.scratch("float32", self.bins, self.block),
         )
         # With few channels, a vector runs on into the next pixels. Those lanes are never written out.
-        self.turned = frame.scratch("float32", self.pixels + self.block, T.min(self.channels, self.block))
+        self.transposed = frame.scratch("float32", self.pixels + self.block, T.min(self.channels, self.block))
 
     def emit(self) -> Expr:
         image_of, boxes, start = (
@@ -114,20 +114,20 @@ class RoiAlign:
         return 0
 
     def _align_image(self, image: Expr, count: Expr, box_at: Callable[[Expr], Expr]) -> None:
-        """Turning does not pay for a few boxes on a large map, or for a few channels."""
+        """Transposing does not pay for a few boxes on a large map, or for a few channels."""
         samples = Real(choose(self.frame.scalars["samples"] > 0, self.frame.scalars["samples"], 2))
         is_dense = Real(count) * Real(self.bins) * samples * samples * 12.0 > Real(self.pixels)
-        turns_all = let(cast(is_dense & (self.used > FEW_CHANNELS), "int32"))
-        pixel_step = let(choose(turns_all > 0, self.used, 1))
+        transposes = let(cast(is_dense & (self.used > FEW_CHANNELS), "int32"))
+        pixel_step = let(choose(transposes > 0, self.used, 1))
         with vectors(self.own_channels, self.block) as block:
             # The last block overlaps the one before.
             channel = let(self.first_channel + T.min(block.start, self.own_channels - self.used))
-            with when(turns_all > 0):
-                self._turn(
+            with when(transposes > 0):
+                self._transpose(
                     self.used,
                     self.pixels,
                     lambda row, at: self.features[image, channel + row, at],
-                    lambda pixel, at, values: self.turned.__setitem__(at.at(pixel * self.used), values.expr),
+                    lambda pixel, at, values: self.transposed.__setitem__(at.at(pixel * self.used), values.expr),
                 )
             with loop(count) as index:
                 box = box_at(index)
@@ -137,12 +137,14 @@ class RoiAlign:
                 self.rows.fill(down, samples_each[0], let(self.width * pixel_step))
                 self.columns.fill(across, samples_each[1], pixel_step)
                 if_no_samples = where(is_defined, 0.0, math.nan)
-                for is_turned in either(turns_all > 0):
-                    if is_turned:
-                        self._pool_turned(let((box * self.channels + channel) * self.bins), samples_each, if_no_samples)
+                for is_transposed in either(transposes > 0):
+                    if is_transposed:
+                        self._pool_transposed(
+                            let((box * self.channels + channel) * self.bins), samples_each, if_no_samples
+                        )
                     else:
                         self._pool_in_place(image, channel, samples_each, if_no_samples)
-                self._turn(
+                self._transpose(
                     self.bins,
                     self.used,
                     lambda place, at: Real(self.tile[place, at]),
@@ -163,10 +165,10 @@ class RoiAlign:
                 [Lanes(one, 1) for one in own], lambda pixel, index: planes[index][pixel], samples, if_no_samples
             )
 
-    def _pool_turned(self, output: Expr, samples: Sequence[Expr], if_no_samples: Real) -> None:
+    def _pool_transposed(self, output: Expr, samples: Sequence[Expr], if_no_samples: Real) -> None:
         parts = [Lanes(start, self.lanes) for start in range(0, self.block, self.lanes)]
         self._pool(
-            parts, lambda pixel, index: Real(self.turned[parts[index].at(pixel)]), samples, if_no_samples, output
+            parts, lambda pixel, index: Real(self.transposed[parts[index].at(pixel)]), samples, if_no_samples, output
         )
 
     def _pool(
@@ -179,7 +181,7 @@ class RoiAlign:
     ) -> None:
         """Fills these channels of the tile. A sample outside the map counts as 0.
 
-        Meanwhile it fetches the lines from `output` on, which turning back would otherwise wait for.
+        Meanwhile it fetches the lines from `output` on, which transposing back would otherwise wait for.
         """
         is_max, count = self.plan.pooling == "max", larger(Real(samples[0]) * Real(samples[1]), 1.0)
         down, across = (let(T.max(one, 1)) for one in samples)
@@ -215,7 +217,9 @@ class RoiAlign:
             for x in range(2)
         ]
 
-    def _turn(self, rows: Expr, columns: Expr, load: Callable[[Expr, Lanes], Real], store: Callable[..., None]) -> None:
+    def _transpose(
+        self, rows: Expr, columns: Expr, load: Callable[[Expr, Lanes], Real], store: Callable[..., None]
+    ) -> None:
         """Transposes in squares of registers. The last square of each axis overlaps the one before it."""
         for has_squares in either((rows >= min(self.lanes, 8)) & (columns >= min(self.lanes, 8))):
             side = min(self.lanes, 8) if has_squares else 1

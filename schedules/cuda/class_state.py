@@ -4,76 +4,76 @@ from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.candidates import exact_score
 from tvm_detops.kernels.ir import Cell, Expr, cast, choose, let, loop, when
+from tvm_detops.kernels.overlaps import OverlapTest, threshold_falls
 from tvm_detops.kernels.real import Real
-from tvm_detops.kernels.rivals import Rule, threshold_falls
-from tvm_detops.schedules.cuda.context import Job
-from tvm_detops.schedules.cuda.lists import Lineup, key_of
+from tvm_detops.schedules.cuda.context import Context
+from tvm_detops.schedules.cuda.lists import CandidateSoA, key_of
 from tvm_detops.schedules.cuda.nms_tiles import Tile
 from tvm_detops.schedules.cuda.threads import WARP, Block
 
 
-class Tally:
+class ClassCounter:
     """Counts some candidates of each class. A barrier must follow its making."""
 
-    def __init__(self, job: Job, block: Block) -> None:
-        self._block, self._counts = block, job.tallies("int32").of(block.image)
-        self._flags = block.shared("uint32", job.schedule.tile // WARP)
-        with block.share(job.scores.classes) as label:
+    def __init__(self, ctx: Context, block: Block) -> None:
+        self._block, self._counts = block, ctx.per_class("int32").of(block.image)
+        self._flags = block.shared("uint32", ctx.schedule.tile // WARP)
+        with block.strided(ctx.scores.classes) as label:
             self._counts[label] = 0
 
-    def before(self, lineup: Lineup, counts: Expr) -> Expr:
+    def before(self, candidates: CandidateSoA, counts: Expr) -> Expr:
         """If this thread's candidate `counts`, how many of its class did before it, in this tile and earlier ones."""
         block, total = self._block, Cell(0)
         block.publish(self._flags, counts)
         block.barrier()
         with when(counts):
-            total.value = self._counts[label := lineup.group(block.thread)]
+            total.value = self._counts[label := candidates.group(block.thread)]
             with loop(block.thread) as other:
                 is_counted = cast((self._flags[other >> 5] >> cast(other & 31, "uint32")) & 1, "int32")
-                total.value += choose(T.EQ(lineup.group(other), label), is_counted, 0)
+                total.value += choose(T.EQ(candidates.group(other), label), is_counted, 0)
         block.barrier()
         return let(total.value)
 
-    def add(self, lineup: Lineup, counts: Expr) -> None:
+    def add(self, candidates: CandidateSoA, counts: Expr) -> None:
         with when(counts):
-            self._block.primitives.add(self._counts, lineup.group(self._block.thread))
+            self._block.primitives.add(self._counts, candidates.group(self._block.thread))
 
 
-class Ledger:
-    def __init__(self, rule: Rule, job: Job, block: Block) -> None:
-        self._rule, self._scalars, self._ranks, self._block = rule, job.scalars, job.frame.ranks, block
-        self._seen, self._kept = Tally(job, block), Tally(job, block)
-        self._thresholds = job.tallies(job.frame.precision).of(block.image)
-        with block.share(job.scores.classes) as label:
-            self._thresholds[label] = rule.threshold.expr
+class PerClassState:
+    def __init__(self, test: OverlapTest, ctx: Context, block: Block) -> None:
+        self._test, self._scalars, self._ranks, self._block = test, ctx.scalars, ctx.frame.ranks, block
+        self._seen, self._kept = ClassCounter(ctx, block), ClassCounter(ctx, block)
+        self._thresholds = ctx.per_class(ctx.frame.precision).of(block.image)
+        with block.strided(ctx.scores.classes) as label:
+            self._thresholds[label] = test.threshold.expr
         block.barrier()
 
-    def rule(self, label: Expr) -> Rule:
-        return self._rule._replace(threshold=Real(self._thresholds[label]))
+    def test(self, label: Expr) -> OverlapTest:
+        return self._test._replace(threshold=Real(self._thresholds[label]))
 
     def has_place(self, tile: Tile) -> Expr:
-        return self._seen.before(tile.lineup, self._block.thread < tile.length) < self._scalars["class_top_k"]
+        return self._seen.before(tile.candidates, self._block.thread < tile.length) < self._scalars["class_top_k"]
 
     def accept(self, tile: Tile, survives: Expr) -> tuple[Expr, Expr]:
-        """Whether this thread's candidate is kept, and how much of the tile stands.
+        """Whether this thread's candidate is kept, and how much of the tile is final.
 
         A kept box that lowers its class's threshold ends the tile, since those after it were compared with the old one.
         """
         block, own, eta = self._block, self._block.thread, Real(self._scalars["eta"])
-        rank, is_kept, end = self._kept.before(tile.lineup, survives), Cell(0), Cell(tile.length)
+        rank, is_kept, end = self._kept.before(tile.candidates, survives), Cell(0), Cell(tile.length)
         with when(survives & (rank < self._scalars["class_limit"])):
-            score = exact_score(key_of(tile.lineup.codes[own]), self._ranks)
+            score = exact_score(key_of(tile.candidates.codes[own]), self._ranks)
             with when((rank < 1) | (score >= Real(self._scalars["later_score"]))):
                 is_kept.value = 1
                 end.value = choose(
-                    threshold_falls(self.rule(tile.lineup.group(own)).threshold, eta), own + 1, end.value
+                    threshold_falls(self.test(tile.candidates.group(own)).threshold, eta), own + 1, end.value
                 )
         length = block.reduce(T.min, end.value)
-        stands = let(cast((is_kept.value > 0) & (own < length), "int32")) > 0
-        self._seen.add(tile.lineup, own < length)
-        self._kept.add(tile.lineup, stands)
-        with when(stands & (own + 1 >= length)):
-            threshold = self.rule(label := tile.lineup.group(own)).threshold
+        is_final = let(cast((is_kept.value > 0) & (own < length), "int32")) > 0
+        self._seen.add(tile.candidates, own < length)
+        self._kept.add(tile.candidates, is_final)
+        with when(is_final & (own + 1 >= length)):
+            threshold = self.test(label := tile.candidates.group(own)).threshold
             with when(threshold_falls(threshold, eta)):
                 self._thresholds[label] = (threshold * eta).expr
-        return stands, length
+        return is_final, length

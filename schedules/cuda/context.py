@@ -4,16 +4,16 @@ from functools import partial
 
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Expr, cast, choose, divide, let
+from tvm_detops.kernels.overlaps import GroupedBox
 from tvm_detops.kernels.real import Real
-from tvm_detops.kernels.rivals import Rival
 from tvm_detops.kernels.sources import open_source
 from tvm_detops.kernels.table import Table
-from tvm_detops.schedules.cuda.lists import Lineup, Lineups, PerImage, key_of, number_of, pack
+from tvm_detops.schedules.cuda.lists import CandidateSoA, PerImage, PerImageSoA, key_of, number_of, pack
 from tvm_detops.schedules.cuda.threads import Block, GpuSchedule
 from tvm_detops.spec.plans.detection import DetectionPlan
 
 
-class Job:
+class Context:
     def __init__(self, plan: DetectionPlan, schedule: GpuSchedule, frame: Frame) -> None:
         self.plan, self.schedule, self.frame, self.scalars = plan, schedule, frame, frame.scalars
         self.scores, self.boxes = source = open_source(plan.source, frame)
@@ -26,13 +26,15 @@ class Job:
         """An image has at most `each` entries, and at most one for each of its candidates."""
         return PerImage(self.frame, dtype, self.scores.room_for(each), partial(self.scores.room_before, each))
 
-    def lineups(self, each: Expr) -> Lineups:
-        return Lineups(lambda dtype: self.lists(dtype, each), self.scores.group_dtype, self.frame.precision)
+    def candidate_lists(self, each: Expr) -> PerImageSoA:
+        return PerImageSoA(lambda dtype: self.lists(dtype, each), self.scores.group_dtype, self.frame.precision)
 
-    def shared_lineup(self, block: Block, size: int) -> Lineup:
-        return Lineup.made_by(lambda dtype: block.shared(dtype, size), self.scores.group_dtype, self.frame.precision)
+    def shared_candidates(self, block: Block, size: int) -> CandidateSoA:
+        return CandidateSoA.made_by(
+            lambda dtype: block.shared(dtype, size), self.scores.group_dtype, self.frame.precision
+        )
 
-    def tallies(self, dtype: str) -> PerImage:
+    def per_class(self, dtype: str) -> PerImage:
         """An entry for each class."""
         classes = cast(self.scores.classes, "int64")
         return PerImage(self.frame, dtype, classes * self.images, lambda image: classes * image)
@@ -51,7 +53,7 @@ class Job:
         plain = choose(self.scores.class_wins_ties, anchor * self.scores.classes + label, number)
         return pack(key_of(found_code), plain)
 
-    def decode(self, image: Expr, code: Expr) -> Rival:
+    def decode(self, image: Expr, code: Expr) -> GroupedBox:
         number = number_of(code)
         box = self.boxes.decode(image, [Real(value) for value in self.boxes.fetch(image, number)])
-        return Rival(box, let(self.scores.group(number)) if self.scores.group_dtype else None)
+        return GroupedBox(box, let(self.scores.group(number)) if self.scores.group_dtype else None)

@@ -1,4 +1,4 @@
-"""Suppression that lowers scores, by one block for each image. Each kind lists its survivors, in any order."""
+"""Suppression that lowers scores, by one block for each image. Each kind lists what is left, in any order."""
 
 import math
 import operator
@@ -24,19 +24,19 @@ from tvm_detops.kernels.ir import (
 )
 from tvm_detops.kernels.ranks import only_positive_scores_pass
 from tvm_detops.kernels.real import Real, exp, larger, smaller, where
-from tvm_detops.schedules.cuda.class_state import Tally
-from tvm_detops.schedules.cuda.context import Job
+from tvm_detops.schedules.cuda.class_state import ClassCounter
+from tvm_detops.schedules.cuda.context import Context
 from tvm_detops.schedules.cuda.lists import FIRST_CODE, LAST_CODE, key_of, number_of, pack
-from tvm_detops.schedules.cuda.order import Ranker
-from tvm_detops.schedules.cuda.threads import WARP, Block, Crew
+from tvm_detops.schedules.cuda.order import BlockSorter
+from tvm_detops.schedules.cuda.threads import WARP, Block, ThreadGroup
 
 
-def soft_nms(survivors: Array, ranker: Ranker, job: Job, block: Block) -> Expr:
+def soft_nms(rescored: Array, sorter: BlockSorter, ctx: Context, block: Block) -> Expr:
     """Takes the best box that is left, and decays its group. Each thread owns some candidates throughout."""
-    image, capacity, scalars = block.image, job.scores.capacity, job.scalars
-    pool, scores = job.lineups(capacity).of(image), job.lists("float32", capacity).of(image)
-    taken, count = job.tallies("int32").of(image), let(job.found_counts[image])
-    chosen = job.shared_lineup(block, 1)
+    image, capacity, scalars = block.image, ctx.scores.capacity, ctx.scalars
+    pool, scores = ctx.candidate_lists(capacity).of(image), ctx.lists("float32", capacity).of(image)
+    taken, count = ctx.per_class("int32").of(image), let(ctx.found_counts[image])
+    chosen = ctx.shared_candidates(block, 1)
     best, best_slot, length, positives = Cell(LAST_CODE), Cell(0), Cell(0), Cell(0)
 
     def note(slot: Expr, score: Real) -> None:
@@ -44,29 +44,29 @@ def soft_nms(survivors: Array, ranker: Ranker, job: Job, block: Block) -> Expr:
         with when(score >= -math.inf), when((code := pack(score_key(score), number_of(pool.codes[slot]))) < best.value):
             best.value, best_slot.value = code, slot
 
-    with block.share(job.scores.classes) as label:
+    with block.strided(ctx.scores.classes) as label:
         taken[label] = 0
-    found, bar = job.found.of(image), Cell(LAST_CODE)
-    if job.scores.is_anchor_major:
+    found, cutoff = ctx.found.of(image), Cell(LAST_CODE)
+    if ctx.scores.is_anchor_major:
         with when(count > scalars["top_k"]):
-            bar.value = ranker.find_bar(found.__getitem__, count, FIRST_CODE, scalars["top_k"], scalars["top_k"])
-    with block.share(count) as slot:
-        pool.store(slot, code := job.plain_code(found[slot]), job.decode(image, code))
-        is_admitted = (found[slot] <= bar.value) & job.boxes.admits(image, pool.box(slot))
+            cutoff.value = sorter.find_cutoff(found.__getitem__, count, FIRST_CODE, scalars["top_k"], scalars["top_k"])
+    with block.strided(count) as slot:
+        pool.store(slot, code := ctx.plain_code(found[slot]), ctx.decode(image, code))
+        is_admitted = (found[slot] <= cutoff.value) & ctx.boxes.admits(image, pool.box(slot))
         note(slot, where(is_admitted, key_score(key_of(code)), GONE))
     # A positive score never rises, so enough of those end it. A negative one may, so its group runs to its own limit.
-    with repeat_while(positives.value < job.limit):
+    with repeat_while(positives.value < ctx.limit):
         winner = block.reduce(T.min, best.value)
         break_if(winner >= LAST_CODE)
         with when(T.EQ(best.value, winner)):
             chosen.store(0, winner, pool.load(best_slot.value))
-            survivors[length.value], scores[best_slot.value] = winner, GONE
+            rescored[length.value], scores[best_slot.value] = winner, GONE
             taken[pool.group(best_slot.value)] += 1
         block.barrier()
         length.value, positives.value = length.value + 1, positives.value + cast(key_of(winner) < 0, "int32")
         box, group, best.value = chosen.box(0), chosen.group(0), LAST_CODE
-        has_room = let(taken[group]) < job.limit
-        with block.share(count) as slot, when((score := Cell(scores[slot])).value >= -math.inf):
+        has_room = let(taken[group]) < ctx.limit
+        with block.strided(count) as slot, when((score := Cell(scores[slot])).value >= -math.inf):
             with when(T.EQ(pool.group(slot), group)):
                 for is_gaussian in either(is_gaussian_soft(scalars)):
                     decayed = softened(Real(score.value), pool.box(slot).iou(box), is_gaussian, scalars)
@@ -79,57 +79,57 @@ def soft_nms(survivors: Array, ranker: Ranker, job: Job, block: Block) -> Expr:
 class MatrixNms:
     """A tile at a time, in score order. Each class lists its boxes, and a warp compares one with those before it."""
 
-    def __init__(self, survivors: Array, job: Job, block: Block) -> None:
-        self.survivors, self.job, self.block, self.size = survivors, job, block, job.schedule.tile
-        self.depth = T.min(job.scores.anchors, job.scalars["class_top_k"])
-        self.listed = job.lineups(job.scores.classes * self.depth).of(block.image)
+    def __init__(self, rescored: Array, ctx: Context, block: Block) -> None:
+        self.rescored, self.ctx, self.block, self.size = rescored, ctx, block, ctx.schedule.tile
+        self.depth = T.min(ctx.scores.anchors, ctx.scalars["class_top_k"])
+        self.listed = ctx.candidate_lists(ctx.scores.classes * self.depth).of(block.image)
         # Each box's largest overlap with a better one.
-        self.largest = job.lists(job.frame.precision, job.scores.classes * self.depth).of(block.image)
-        self.decayed = job.lists("float64", job.scores.capacity).of(block.image) if job.frame.ranks else None
-        self.tile = job.shared_lineup(block, self.size)
+        self.largest = ctx.lists(ctx.frame.precision, ctx.scores.classes * self.depth).of(block.image)
+        self.decayed = ctx.lists("float64", ctx.scores.capacity).of(block.image) if ctx.frame.ranks else None
+        self.tile = ctx.shared_candidates(block, self.size)
         self.ranks, self.length, self.seen = (
             block.shared("int32", self.size),
             block.shared("int32", 1),
-            Tally(job, block),
+            ClassCounter(ctx, block),
         )
 
-    def run(self, ranker: Ranker) -> Expr:
+    def run(self, sorter: BlockSorter) -> Expr:
         """A positive score never rises, so it ends once enough new scores beat the rest."""
-        job, block, is_ended = self.job, self.block, Cell(0)
+        ctx, block, is_ended = self.ctx, self.block, Cell(0)
         with block.once():
             self.length[0] = 0
         block.barrier()
-        found, count = job.found.of(block.image), let(job.found_counts[block.image])
-        for _, length in ranker.rounds(found.__getitem__, count, count, is_ended.value < 1):
+        found, count = ctx.found.of(block.image), let(ctx.found_counts[block.image])
+        for _, length in sorter.rounds(found.__getitem__, count, count, is_ended.value < 1):
             done = Cell(0)
             with repeat_while((done.value < length) & (is_ended.value < 1)):
                 used = let(T.min(length - done.value, self.size))
-                self._enter(ranker.sorted, done.value, used)
+                self._enter(sorter.sorted, done.value, used)
                 self._note_overlaps(used)
                 self._decay(used)
                 done.value += used
-                beating = self._count_under(rough_key(key_of(ranker.sorted[done.value - 1]), job.frame.ranks))
-                is_ended.value = (beating >= job.limit) & only_positive_scores_pass(job.frame)
+                better = self._count_under(rough_key(key_of(sorter.sorted[done.value - 1]), ctx.frame.ranks))
+                is_ended.value = (better >= ctx.limit) & only_positive_scores_pass(ctx.frame)
         if self.decayed:
-            self._rank_survivors(self.decayed)
+            self._rank_rescored(self.decayed)
         return let(self.length[0])
 
-    def _rank_survivors(self, decayed: Array) -> None:
+    def _rank_rescored(self, decayed: Array) -> None:
         """Until now their keys were those of their scores in float32. Their numbers, which others read, stay."""
-        assert self.job.frame.ranks
+        assert self.ctx.frame.ranks
         length = let(self.length[0])
-        with self.block.share(length) as slot:
-            score, better = Real(decayed[number := number_of(self.survivors[slot])]), Cell(0)
+        with self.block.strided(length) as slot:
+            score, better = Real(decayed[number := number_of(self.rescored[slot])]), Cell(0)
             with loop(length) as other:
-                better.value += cast(Real(decayed[number_of(self.survivors[other])]) > score, "int32")
-            key = self.job.frame.ranks.key_for(score, self.block.image, better.value, is_decayed=True)
-            self.survivors[slot] = pack(key, number)
+                better.value += cast(Real(decayed[number_of(self.rescored[other])]) > score, "int32")
+            key = self.ctx.frame.ranks.key_for(score, self.block.image, better.value, is_decayed=True)
+            self.rescored[slot] = pack(key, number)
         self.block.barrier()
 
     def _enter(self, codes: Array, start: Expr, used: Expr) -> None:
         block, own = self.block, self.block.thread
         with when(own < used):
-            self.tile.store(own, code := let(codes[start + own]), self.job.decode(block.image, code))
+            self.tile.store(own, code := let(codes[start + own]), self.ctx.decode(block.image, code))
         rank = self.seen.before(self.tile, own < used)
         self.seen.add(self.tile, own < used)
         with when(own < used):
@@ -139,17 +139,17 @@ class MatrixNms:
         block.barrier()
 
     def _each_listed(self, used: Expr) -> Iterator[Expr]:
-        with self.block.threads.warps.share(used) as own, when(self.ranks[own] < self.depth):
+        with self.block.threads.warps.strided(used) as own, when(self.ranks[own] < self.depth):
             yield own
 
     def _each_better(self, own: Expr) -> Iterator[tuple[Expr, Real]]:
         box, first = self.tile.box(own), let(self.tile.group(own) * self.depth)
-        with Crew(self.block.lane, WARP).share(let(self.ranks[own])) as rank:
-            yield first + rank, box.paddle_iou(self.listed.box(first + rank), Real(self.job.scalars["pixel_offset"]))
+        with ThreadGroup(self.block.lane, WARP).strided(let(self.ranks[own])) as rank:
+            yield first + rank, box.paddle_iou(self.listed.box(first + rank), Real(self.ctx.scalars["pixel_offset"]))
 
     def _note_overlaps(self, used: Expr) -> None:
         for own in self._each_listed(used):
-            largest = Cell(spread(0.0, 1, self.job.frame.precision))
+            largest = Cell(spread(0.0, 1, self.ctx.frame.precision))
             for _, iou in self._each_better(own):
                 largest.value = larger(iou, Real(largest.value)).expr
             of_warp = self.block.across_lanes(T.max, largest.value)
@@ -158,24 +158,24 @@ class MatrixNms:
         self.block.barrier()
 
     def _decay(self, used: Expr) -> None:
-        scalars, is_gaussian = self.job.scalars, self.job.scalars["gaussian"] > 0
+        scalars, is_gaussian = self.ctx.scalars, self.ctx.scalars["gaussian"] > 0
         for own in self._each_listed(used):
-            least = Cell(cast(choose(is_gaussian, 0.0, 1.0), self.job.frame.precision))  # of exponents, or of factors
+            least = Cell(cast(choose(is_gaussian, 0.0, 1.0), self.ctx.frame.precision))  # of exponents, or of factors
             for place, iou in self._each_better(own):
                 for gaussian in either(is_gaussian):
                     decay = matrix_decay(iou, Real(self.largest[place]), gaussian, scalars)
                     least.value = smaller(decay, Real(least.value)).expr
             lowest, code = Real(self.block.across_lanes(T.min, least.value)), let(self.tile.codes[own])
-            score = exact_score(key_of(code), self.job.frame.ranks) * where(is_gaussian, exp(lowest), lowest)
+            score = exact_score(key_of(code), self.ctx.frame.ranks) * where(is_gaussian, exp(lowest), lowest)
             with when((self.block.lane < 1) & (score >= Real(scalars["later_score"]))):
                 slot = self.block.primitives.add(self.length, 0)
-                self.survivors[slot] = pack(score_key(score.narrowed), number_of(code))
+                self.rescored[slot] = pack(score_key(score.narrowed), number_of(code))
                 if self.decayed:
                     self.decayed[number_of(code)] = score.expr
         self.block.barrier()
 
     def _count_under(self, key: Expr) -> Expr:
         count = Cell(0)
-        with self.block.share(let(self.length[0])) as slot:
-            count.value += cast(key_of(self.survivors[slot]) < key, "int32")
+        with self.block.strided(let(self.length[0])) as slot:
+            count.value += cast(key_of(self.rescored[slot]) < key, "int32")
         return self.block.reduce(operator.add, count.value)

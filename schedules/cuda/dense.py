@@ -1,4 +1,4 @@
-"""Survivors of a dense stage on a GPU: every cell has its threads, and each tests for itself."""
+"""Dense plans on a GPU: a thread for each element."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +14,9 @@ from tvm_detops.kernels.ir import Array, Expr, when
 SECTOR = 8  # floats in the least that a GPU reads or writes
 
 
-class GuardedSurvivors:
+class PredicatedCells:
+    """Every cell has its threads, and each tests for itself whether the cell is active."""
+
     def __init__(
         self, frame: Frame, planes: Expr, room: Expr, cells: Expr, is_dropped: Callable[[Expr, Expr], Expr]
     ) -> None:

@@ -13,8 +13,8 @@ from tvm.script.ir_builder import tirx as T
 from tvm_detops.kernels.boxes import Box
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Array, Expr, cast, let
+from tvm_detops.kernels.overlaps import GroupedBox
 from tvm_detops.kernels.real import Real
-from tvm_detops.kernels.rivals import Rival
 
 FIRST_CODE, LAST_CODE = T.int64(-(2**63 - 1)), T.int64(2**63 - 1)  # no candidate has either
 
@@ -42,7 +42,7 @@ class PerImage:
         return Array.at_address(self._all.address + offset, self._all.dtype, (1,))
 
 
-class Lineup(NamedTuple):
+class CandidateSoA(NamedTuple):
     """Candidates with their boxes, a field to an array, so that neighbouring threads read neighbouring addresses."""
 
     codes: Array
@@ -50,7 +50,7 @@ class Lineup(NamedTuple):
     groups: Array | None
 
     @classmethod
-    def made_by(cls, make: Callable[[str], Array], group_dtype: str | None, precision: str) -> "Lineup":
+    def made_by(cls, make: Callable[[str], Array], group_dtype: str | None, precision: str) -> "CandidateSoA":
         return cls(make("int64"), tuple(make(precision) for _ in range(4)), make(group_dtype) if group_dtype else None)
 
     def group(self, at: Expr) -> Expr:
@@ -59,24 +59,24 @@ class Lineup(NamedTuple):
     def box(self, at: Expr) -> Box:
         return Box(*(Real(side[at]) for side in self.sides))
 
-    def load(self, at: Expr) -> Rival:
-        return Rival(self.box(at), self.group(at) if self.groups else None)
+    def load(self, at: Expr) -> GroupedBox:
+        return GroupedBox(self.box(at), self.group(at) if self.groups else None)
 
-    def store(self, at: Expr, code: Expr, rival: Rival) -> None:
+    def store(self, at: Expr, code: Expr, grouped: GroupedBox) -> None:
         self.codes[at] = code
-        for side, value in zip(self.sides, rival.box, strict=True):
+        for side, value in zip(self.sides, grouped.box, strict=True):
             side[at] = value.expr
         if self.groups:
-            self.groups[at] = rival.group
+            self.groups[at] = grouped.group
 
 
-class Lineups:
+class PerImageSoA:
     """One for each image."""
 
     def __init__(self, make: Callable[[str], PerImage], group_dtype: str | None, precision: str) -> None:
         self.codes, self._sides = make("int64"), [make(precision) for _ in range(4)]
         self._groups = make(group_dtype) if group_dtype else None
 
-    def of(self, image: Expr) -> Lineup:
+    def of(self, image: Expr) -> CandidateSoA:
         groups = self._groups.of(image) if self._groups else None
-        return Lineup(self.codes.of(image), tuple(side.of(image) for side in self._sides), groups)
+        return CandidateSoA(self.codes.of(image), tuple(side.of(image) for side in self._sides), groups)

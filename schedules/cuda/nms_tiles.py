@@ -1,4 +1,4 @@
-"""Greedy suppression of a tile of ranked candidates: all pairs are compared at once, and a bitmask is then settled."""
+"""Greedy suppression of a tile of ranked candidates: all pairs are compared at once, and a bitmask is then resolved."""
 
 import math
 from typing import NamedTuple
@@ -6,56 +6,56 @@ from typing import NamedTuple
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.ir import Array, Cell, Expr, break_if, cast, choose, let, loop, repeat_while, when
+from tvm_detops.kernels.overlaps import GroupedBox, OverlapTest
 from tvm_detops.kernels.real import Real
-from tvm_detops.kernels.rivals import Rival, Rule
-from tvm_detops.schedules.cuda.context import Job
-from tvm_detops.schedules.cuda.lists import Lineup
-from tvm_detops.schedules.cuda.threads import WARP, Block, Crew
+from tvm_detops.schedules.cuda.context import Context
+from tvm_detops.schedules.cuda.lists import CandidateSoA
+from tvm_detops.schedules.cuda.threads import WARP, Block, ThreadGroup
 
 
 class Tile(NamedTuple):
-    """`length` candidates of `lineup`, from `start` on, of the `size` that there is room for."""
+    """`length` of the `candidates`, from `start` on, of the `size` that there is room for."""
 
-    lineup: Lineup
+    candidates: CandidateSoA
     start: Expr
     length: Expr
     size: int
     # [2, words, size]: the better ones of the tile that would suppress each, and whether a part of the kept ones does.
-    verdicts: Array
+    masks: Array
 
     @property
     def words(self) -> int:
         return self.size // WARP
 
     @staticmethod
-    def verdict_count(size: int) -> int:
+    def mask_words(size: int) -> int:
         return 2 * size * (size // WARP)
 
 
-def _beats(better: Lineup, at: Expr, candidate: Rival, rule: Rule) -> Expr:
+def _suppresses(better: CandidateSoA, at: Expr, candidate: GroupedBox, test: OverlapTest) -> Expr:
     """Most pairs are in different groups or apart, and are spared the division."""
-    verdict = Cell(0)
+    is_hit = Cell(0)
     with when(True if candidate.group is None else T.EQ(better.group(at), candidate.group)):
         box = better.box(at)
-        with when(T.Not(box.is_apart_from(candidate.box)) | (rule.threshold < 0.0)):
-            verdict.value = rule.holds(box, candidate.box) & (rule.threshold < math.inf)
-    return verdict.value > 0
+        with when(T.Not(box.is_apart_from(candidate.box)) | (test.threshold < 0.0)):
+            is_hit.value = test.holds(box, candidate.box) & (test.threshold < math.inf)
+    return is_hit.value > 0
 
 
-def compare(tile: Tile, own: Expr, word: Expr, kept: Lineup, kept_count: Expr, rule: Rule) -> None:
+def compare(tile: Tile, own: Expr, word: Expr, kept: CandidateSoA, kept_count: Expr, test: OverlapTest) -> None:
     """One thread's part: a candidate against one word of the tile, and against its share of the kept boxes."""
-    candidate, bits, is_hit = tile.lineup.load(tile.start + own), Cell(T.uint32(0)), Cell(T.uint32(0))
+    candidate, bits, is_hit = tile.candidates.load(tile.start + own), Cell(T.uint32(0)), Cell(T.uint32(0))
     first = tile.start + word * WARP
-    with loop(T.min(own - word * WARP, WARP)) as bit, when(_beats(tile.lineup, first + bit, candidate, rule)):
+    with loop(T.min(own - word * WARP, WARP)) as bit, when(_suppresses(tile.candidates, first + bit, candidate, test)):
         bits.value |= T.uint32(1) << cast(bit, "uint32")
-    with Crew(word, tile.words).share(kept_count) as place, when(_beats(kept, place, candidate, rule)):
+    with ThreadGroup(word, tile.words).strided(kept_count) as place, when(_suppresses(kept, place, candidate, test)):
         is_hit.value = 1
         break_if(True)
-    tile.verdicts[word * tile.size + own] = bits.value
-    tile.verdicts[(tile.words + word) * tile.size + own] = is_hit.value
+    tile.masks[word * tile.size + own] = bits.value
+    tile.masks[(tile.words + word) * tile.size + own] = is_hit.value
 
 
-def settle(tile: Tile, is_admitted: Expr, block: Block) -> Expr:
+def resolve(tile: Tile, is_admitted: Expr, block: Block) -> Expr:
     """Whether this thread's candidate is kept. It is, once every better one that would suppress it is known not to be.
 
     Each turn decides at least the best open candidate, and most scenes need only a few turns.
@@ -65,47 +65,47 @@ def settle(tile: Tile, is_admitted: Expr, block: Block) -> Expr:
     with when(is_admitted):
         hits = Cell(T.uint32(0))
         with loop(tile.words) as word:
-            hits.value |= tile.verdicts[(tile.words + word) * tile.size + own]
+            hits.value |= tile.masks[(tile.words + word) * tile.size + own]
         is_open.value = hits.value < 1
     with repeat_while(T.bool(True)):
         block.publish(kept, is_kept.value > 0)
         block.publish(undecided, is_open.value > 0)
         break_if(T.Not(block.primitives.any_thread(is_open.value > 0)))
         with when(is_open.value > 0):
-            beaten, waits = Cell(T.uint32(0)), Cell(T.uint32(0))
+            suppressed, waits = Cell(T.uint32(0)), Cell(T.uint32(0))
             with loop(block.warp + 1) as word:
-                better = let(tile.verdicts[word * tile.size + own])
-                beaten.value, waits.value = (
-                    beaten.value | (better & kept[word]),
+                better = let(tile.masks[word * tile.size + own])
+                suppressed.value, waits.value = (
+                    suppressed.value | (better & kept[word]),
                     waits.value | (better & undecided[word]),
                 )
-            is_kept.value = (beaten.value | waits.value) < 1
-            is_open.value = (beaten.value < 1) & (waits.value > 0)
+            is_kept.value = (suppressed.value | waits.value) < 1
+            is_open.value = (suppressed.value < 1) & (waits.value > 0)
         block.barrier()
     return let(is_kept.value) > 0
 
 
-def keep(tile: Tile, is_kept: Expr, kept: Lineup, kept_count: Expr, job: Job, block: Block) -> Expr:
+def keep(tile: Tile, is_kept: Expr, kept: CandidateSoA, kept_count: Expr, ctx: Context, block: Block) -> Expr:
     """Appends the kept candidates, up to the limit, and returns the new count. It ends with a barrier."""
     flags = block.shared("uint32", tile.words)
     block.publish(flags, is_kept)
     block.barrier()
-    with when(is_kept), when((place := let(kept_count + block.count_flags(flags, block.thread))) < job.limit):
+    with when(is_kept), when((place := let(kept_count + block.count_flags(flags, block.thread))) < ctx.limit):
         at = tile.start + block.thread
-        kept.store(place, tile.lineup.codes[at], tile.lineup.load(at))
-    count = let(T.min(kept_count + block.count_flags(flags, tile.size), job.limit))
+        kept.store(place, tile.candidates.codes[at], tile.candidates.load(at))
+    count = let(T.min(kept_count + block.count_flags(flags, tile.size), ctx.limit))
     block.barrier()
     return count
 
 
-def admits(tile: Tile, job: Job, block: Block) -> Expr:
+def admits(tile: Tile, ctx: Context, block: Block) -> Expr:
     """Whether this thread has a candidate, which the source lets through."""
     is_admitted = Cell(0)
     with when(block.thread < tile.length):
-        is_admitted.value = choose(job.boxes.admits(block.image, tile.lineup.box(tile.start + block.thread)), 1, 0)
+        is_admitted.value = choose(ctx.boxes.admits(block.image, tile.candidates.box(tile.start + block.thread)), 1, 0)
     return let(is_admitted.value) > 0
 
 
-def rule_of(job: Job) -> Rule:
-    offset = job.scalars.get("pixel_offset") if job.plan.suppression.overlap.settings else None
-    return Rule(Real(job.scalars["iou_threshold"]), None if offset is None else Real(offset))
+def test_of(ctx: Context) -> OverlapTest:
+    offset = ctx.scalars.get("pixel_offset") if ctx.plan.suppression.overlap.settings else None
+    return OverlapTest(Real(ctx.scalars["iou_threshold"]), None if offset is None else Real(offset))

@@ -12,7 +12,7 @@ BIN_BITS = 8
 CodeAt = Callable[[Expr], Expr]
 
 
-class Ranker:
+class BlockSorter:
     def __init__(self, block: Block, room: int) -> None:
         self._block, self._room = block, room
         self.sorted = block.shared("int64", room)
@@ -25,39 +25,39 @@ class Ranker:
         """
         given, last, wanted = Cell(0), Cell(FIRST_CODE), let(T.min(count, top_k))
         with repeat_while((given.value < wanted) & goes_on):
-            bar = Cell(LAST_CODE)
+            cutoff = Cell(LAST_CODE)
             with when(count - given.value > self._room):
-                bar.value = self.find_bar(code_at, count, let(last.value), self._room // 2, self._room)
-            self.sort(length := self._gather(code_at, count, let(last.value), let(bar.value)))
+                cutoff.value = self.find_cutoff(code_at, count, let(last.value), self._room // 2, self._room)
+            self.sort(length := self._gather(code_at, count, let(last.value), let(cutoff.value)))
             yield let(given.value), let(T.min(length, wanted - given.value))
-            given.value, last.value = given.value + length, bar.value
+            given.value, last.value = given.value + length, cutoff.value
             self._block.barrier()
 
-    def find_bar(self, code_at: CodeAt, count: Expr, last: Expr, fewest: Expr, most: Expr) -> Expr:
+    def find_cutoff(self, code_at: CodeAt, count: Expr, last: Expr, fewest: Expr, most: Expr) -> Expr:
         """A code that `fewest` to `most` of those over `last` do not exceed. More than `most` must be over `last`."""
-        block, bar, ceiling, taken = self._block, Cell(last), Cell(LAST_CODE), Cell(0)
+        block, cutoff, ceiling, taken = self._block, Cell(last), Cell(LAST_CODE), Cell(0)
         with repeat_while(taken.value < fewest):
             low, high = Cell(LAST_CODE), Cell(FIRST_CODE)
-            for code in self._between(code_at, count, bar.value, ceiling.value):
+            for code in self._between(code_at, count, cutoff.value, ceiling.value):
                 low.value, high.value = T.min(low.value, code), T.max(high.value, code)
-            with block.share(1 << BIN_BITS) as place:
+            with block.strided(1 << BIN_BITS) as place:
                 self._bins[place] = 0
             lowest = let(cast(block.reduce(T.min, low.value), "uint64"))
             span = let(cast(block.reduce(T.max, high.value), "uint64") - lowest)
             shift = let(cast(T.max(block.primitives.bit_length(span) - BIN_BITS, 0), "uint64"))
-            for code in self._between(code_at, count, bar.value, ceiling.value):
+            for code in self._between(code_at, count, cutoff.value, ceiling.value):
                 block.primitives.add(self._bins, cast((cast(code, "uint64") - lowest) >> shift, "int32"))
             block.barrier()
             fitting = self._fitting_bins(let(most - taken.value))
             start, one = let(cast(number_of(fitting), "uint64") << shift), T.uint64(1)
-            taken.value, bar.value = taken.value + key_of(fitting), cast(lowest + start - one, "int64")
+            taken.value, cutoff.value = taken.value + key_of(fitting), cast(lowest + start - one, "int64")
             ceiling.value = cast(lowest + start + T.min((one << shift) - one, span - start), "int64")
-        return let(bar.value)
+        return let(cutoff.value)
 
     def _fitting_bins(self, most: Expr) -> Expr:
         """The first bins that hold at most so many codes: how many they hold, packed above how many they are."""
         best = Cell(T.int64(0))
-        with self._block.share(1 << BIN_BITS) as place:
+        with self._block.strided(1 << BIN_BITS) as place:
             total = Cell(0)
             with loop(place + 1) as earlier:
                 total.value += self._bins[earlier]
@@ -65,15 +65,15 @@ class Ranker:
                 best.value = pack(total.value, place + 1)
         return self._block.reduce(T.max, best.value)
 
-    def _between(self, code_at: CodeAt, count: Expr, last: Expr, bar: Expr) -> Iterator[Expr]:
-        with self._block.share(count) as slot, when(((code := let(code_at(slot))) > last) & (code <= bar)):
+    def _between(self, code_at: CodeAt, count: Expr, last: Expr, cutoff: Expr) -> Iterator[Expr]:
+        with self._block.strided(count) as slot, when(((code := let(code_at(slot))) > last) & (code <= cutoff)):
             yield code
 
-    def _gather(self, code_at: CodeAt, count: Expr, last: Expr, bar: Expr) -> Expr:
+    def _gather(self, code_at: CodeAt, count: Expr, last: Expr, cutoff: Expr) -> Expr:
         with when(self._block.thread < 1):
             self._length[0] = 0
         self._block.barrier()
-        for code in self._between(code_at, count, last, bar):
+        for code in self._between(code_at, count, last, cutoff):
             self.sorted[self._block.primitives.add(self._length, 0)] = code
         self._block.barrier()
         return let(self._length[0])
@@ -83,12 +83,12 @@ class Ranker:
         block, codes = self._block, self.sorted
         stages = block.primitives.bit_length(length - 1)
         size = let(T.int32(1) << stages)
-        with block.share(size - length) as unused:
+        with block.strided(size - length) as unused:
             codes[length + unused] = LAST_CODE
         block.barrier()
         with loop(stages) as stage, loop(stage + 1) as step:
             gap = let(T.int32(1) << (stage - step))
-            with block.share(size >> 1) as pair:
+            with block.strided(size >> 1) as pair:
                 near = let(pair * 2 - (pair & (gap - 1)))
                 first, second, falls = let(codes[near]), let(codes[near + gap]), let((near >> (stage + 1)) & 1)
                 with when(T.NE(cast(first > second, "int32"), falls)):
@@ -96,15 +96,15 @@ class Ranker:
             block.barrier()
 
 
-def sort_stretch(codes: Array, count: Expr, room: int, block: Block) -> None:
+def sort_segment(codes: Array, count: Expr, room: int, block: Block) -> None:
     """This block's `room` codes of a list, in place."""
-    start, ranker = block.part * room, Ranker(block, room)
+    start, sorter = block.part * room, BlockSorter(block, room)
     with when((length := let(T.min(count - start, room))) > 0):
-        with block.share(length) as slot:
-            ranker.sorted[slot] = codes[start + slot]
-        ranker.sort(length)
-        with block.share(length) as slot:
-            codes[start + slot] = ranker.sorted[slot]
+        with block.strided(length) as slot:
+            sorter.sorted[slot] = codes[start + slot]
+        sorter.sort(length)
+        with block.strided(length) as slot:
+            codes[start + slot] = sorter.sorted[slot]
 
 
 def first_not_under(codes: Array, start: Expr, end: Expr, code: Expr) -> Expr:

@@ -16,7 +16,7 @@ def first_unordered(plan: OrderCheckPlan, schedule: GpuSchedule, frame: Frame) -
     boxes, is_strict = open_stored(frame, "boxes", plan.storage), frame.scalars["strict"] > 0
     with launch(schedule, 1, 1, schedule.image_threads) as block:
         first = Cell(NONE)
-        with block.share(frame.size("boxes") * 2) as pair:
+        with block.strided(frame.size("boxes") * 2) as pair:
             near, far = (boxes[pair >> 1, (pair & 1) + side] for side in (0, 2))
             with when(T.Not(choose(is_strict, far > near, far >= near))):
                 first.value = T.min(first.value, pair >> 1)

@@ -1,4 +1,4 @@
-"""Ranks float64 scores on a GPU. Blocks sort stretches of their keys, and a rank is the sum of the places in those."""
+"""Ranks float64 scores on a GPU. Blocks sort segments of their keys, and a rank is the sum of the places in those."""
 
 from tvm.script.ir_builder import tirx as T
 
@@ -7,7 +7,7 @@ from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Cell, let, loop, when
 from tvm_detops.kernels.ranks import Rounding, open_ranks, unranked
 from tvm_detops.kernels.real import Real
-from tvm_detops.schedules.cuda.order import first_not_under, sort_stretch
+from tvm_detops.schedules.cuda.order import first_not_under, sort_segment
 from tvm_detops.schedules.cuda.threads import GpuSchedule, blocks_for, launch, launch_wide
 from tvm_detops.spec.plans.detection import DetectionPlan
 
@@ -15,7 +15,7 @@ from tvm_detops.spec.plans.detection import DetectionPlan
 def narrow_scores(plan: DetectionPlan, frame: Frame, schedule: GpuSchedule) -> None:
     if plan.sorts_rounded:
         rounding = Rounding(frame)
-        with launch_wide(schedule, 1, rounding.count) as block, block.crew.share(rounding.count) as index:
+        with launch_wide(schedule, 1, rounding.count) as block, block.image_group.strided(rounding.count) as index:
             rounding.round(index)
     else:
         _rank_scores(open_ranks(plan, frame), frame, schedule)
@@ -24,20 +24,20 @@ def narrow_scores(plan: DetectionPlan, frame: Frame, schedule: GpuSchedule) -> N
 def _rank_scores(ranks: Ranks, frame: Frame, schedule: GpuSchedule) -> None:
     (pictures, each), room = ranks.given.shape, schedule.room
     keys, counts = frame.scratch("int64", pictures, each), frame.scratch("int32", pictures)
-    with launch_wide(schedule, 1, pictures) as block, block.crew.share(pictures) as picture:
+    with launch_wide(schedule, 1, pictures) as block, block.image_group.strided(pictures) as picture:
         counts[picture] = 0
-    with launch_wide(schedule, pictures, each) as block, block.crew.share(each) as number:
+    with launch_wide(schedule, pictures, each) as block, block.image_group.strided(each) as number:
         score = Real(ranks.given[block.image, number])
         with when(ranks.passes(score)):
             keys[block.image, block.primitives.add(counts, block.image)] = score_key(score)
     with launch(schedule, pictures, blocks_for(each, room), schedule.image_threads) as block:
-        sort_stretch(keys.after(block.image * each), counts[block.image], room, block)
-    with launch_wide(schedule, pictures, each) as block, block.crew.share(each) as number:
+        sort_segment(keys.after(block.image * each), counts[block.image], room, block)
+    with launch_wide(schedule, pictures, each) as block, block.image_group.strided(each) as number:
         score, first, count = Real(ranks.given[block.image, number]), let(block.image * each), let(counts[block.image])
-        ranks.stand_ins[block.image, number] = unranked(score)
+        ranks.proxies[block.image, number] = unranked(score)
         with when(ranks.passes(score)):
             key, better = score_key(score), Cell(0)
-            with loop(blocks_for(count, room)) as stretch:
-                start = let(first + stretch * room)
+            with loop(blocks_for(count, room)) as segment:
+                start = let(first + segment * room)
                 better.value += first_not_under(keys, start, T.min(start + room, first + count), key) - start
-            ranks.stand_ins[block.image, number] = key_score(ranks.key_for(score, block.image, better.value)).expr
+            ranks.proxies[block.image, number] = key_score(ranks.key_for(score, block.image, better.value)).expr

@@ -26,9 +26,9 @@ def roi_align(plan: RoiAlignPlan, schedule: GpuSchedule, frame: Frame) -> Expr:
     work = frame.size("boxes") * blocks_for(channels, each) * bins
     with (
         launch(schedule, 1, blocks_for(work, schedule.threads), schedule.threads) as block,
-        when(block.crew.rank < work),
+        when(block.image_group.rank < work),
     ):
-        rest, place = divide(block.crew.rank, bins)
+        rest, place = divide(block.image_group.rank, bins)
         (box, group), (bin_row, bin_column) = (
             divide(rest, blocks_for(channels, each)),
             divide(place, frame.size("bin_columns")),

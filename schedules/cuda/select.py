@@ -11,37 +11,37 @@ from tvm_detops.kernels.ir import Cell, Expr, break_if, choose, divide, either, 
 from tvm_detops.kernels.real import Real, exp, larger, where
 from tvm_detops.kernels.sources.base import AnchorScores, FlatScores
 from tvm_detops.kernels.sources.scoring import SOFTMAX_LANES, Weight
-from tvm_detops.schedules.cuda.context import Job
-from tvm_detops.schedules.cuda.threads import WARP, Block, Crew, launch_wide
+from tvm_detops.schedules.cuda.context import Context
+from tvm_detops.schedules.cuda.threads import WARP, Block, ThreadGroup, launch_wide
 
 NO_COLUMN = 2**31 - 1
 
 
-def select(job: Job) -> None:
-    scores, schedule = job.scores, job.schedule
-    with launch_wide(schedule, 1, job.images) as block:
-        with block.crew.share(job.images) as image:
-            job.found_counts[image], job.kept_counts[image] = 0, 0
+def select(ctx: Context) -> None:
+    scores, schedule = ctx.scores, ctx.schedule
+    with launch_wide(schedule, 1, ctx.images) as block:
+        with block.image_group.strided(ctx.images) as image:
+            ctx.found_counts[image], ctx.kept_counts[image] = 0, 0
         with block.once():
             scores.prepare()
     work = scores.anchors * schedule.team if scores.is_anchor_major else scores.capacity
-    with launch_wide(schedule, job.images, work) as block:
+    with launch_wide(schedule, ctx.images, work) as block:
         for run in scores.runs(block.image):
             if isinstance(run, FlatScores):
-                _scan_flat(run, job, block)
+                _scan_flat(run, ctx, block)
             else:
-                _AnchorScan(run, job, block).scan()
+                _AnchorScan(run, ctx, block).scan()
 
 
-def _append(job: Job, block: Block, key: Expr, number: Expr) -> None:
+def _append(ctx: Context, block: Block, key: Expr, number: Expr) -> None:
     """The CUDA compiler makes a warp's additions to one counter a single one."""
-    job.found.of(block.image)[block.primitives.add(job.found_counts, block.image)] = job.found_code(key, number)
+    ctx.found.of(block.image)[block.primitives.add(ctx.found_counts, block.image)] = ctx.found_code(key, number)
 
 
-def _scan_flat(run: FlatScores, job: Job, block: Block) -> None:
-    with block.crew.share(run.length) as offset:
+def _scan_flat(run: FlatScores, ctx: Context, block: Block) -> None:
+    with block.image_group.strided(run.length) as offset:
         score = run.scores[run.start + offset]
-        passes = score >= Real(job.scalars["lowest_score"])
+        passes = score >= Real(ctx.scalars["lowest_score"])
         with when(passes if run.keeps_nan is None else passes | (run.keeps_nan & T.Not(score >= -math.inf))):
             number, is_wanted = run.first + offset, True
             if run.columns is not None:
@@ -49,7 +49,7 @@ def _scan_flat(run: FlatScores, job: Job, block: Block) -> None:
                 number = column * run.stride + row
                 is_wanted = run.skipped_column is None or T.NE(column, run.skipped_column)
             with when(is_wanted):
-                _append(job, block, nan_first_key(score), number)
+                _append(ctx, block, nan_first_key(score), number)
 
 
 def _higher(value: Expr, so_far: Expr) -> Expr:
@@ -60,19 +60,19 @@ def _higher(value: Expr, so_far: Expr) -> Expr:
 class _AnchorScan:
     """A team of neighbouring threads shares one anchor's classes. A warp then reads whole sectors in either layout."""
 
-    def __init__(self, run: AnchorScores, job: Job, block: Block) -> None:
-        self.run, self.scoring, self.job, self.block = run, run.scoring, job, block
-        self.team = Crew(block.lane & (job.schedule.team - 1), job.schedule.team)
-        self.lowest = Real(job.scalars["lowest_score"])
+    def __init__(self, run: AnchorScores, ctx: Context, block: Block) -> None:
+        self.run, self.scoring, self.ctx, self.block = run, run.scoring, ctx, block
+        self.team = ThreadGroup(block.lane & (ctx.schedule.team - 1), ctx.schedule.team)
+        self.lowest = Real(ctx.scalars["lowest_score"])
 
     def scan(self) -> None:
-        run, scoring, each, warps = self.run, self.scoring, WARP // self.team.size, self.block.crew.warps
+        run, scoring, each, warps = self.run, self.scoring, WARP // self.team.size, self.block.image_group.warps
         # Runs start at different warps, so that short ones are read side by side.
         warps = warps._replace(
             rank=divide(warps.rank + warps.size - divide(run.first // each, warps.size)[1], warps.size)[1]
         )
         class_bound = scoring.class_bound(self.lowest)
-        with warps.share(T.truncdiv(run.length + (each - 1), each)) as group:
+        with warps.strided(T.truncdiv(run.length + (each - 1), each)) as group:
             place = let(group * each + T.truncdiv(self.block.lane, self.team.size))
             anchor = let(T.min(place, run.length - 1))
             objectness = run.objectness_of(anchor, self.lowest)
@@ -85,16 +85,16 @@ class _AnchorScan:
                 weight = Weight(objectness, peak, self._softmax_total(anchor, peak) if peak else None)
                 for is_multi_label in either(scoring.is_multi_label):
                     if is_multi_label:
-                        self._offer_all(anchor, labels, weight, scoring.anchor_bound(class_bound, weight))
+                        self._append_all(anchor, labels, weight, scoring.anchor_bound(class_bound, weight))
                     else:
                         self._find_best(anchor, labels, weight, top, winner, best_key)
             column = self.block.across_lanes(T.min, winner.value, self.team.size)
             with when((column < NO_COLUMN) & (self.team.rank < 1)):
-                self._offer(best_key.value, anchor, column)
+                self._append(best_key.value, anchor, column)
 
     def _top(self, anchor: Expr, labels: Expr) -> Real:
         top = Cell(-math.inf)
-        with self.team.share(labels) as label:
+        with self.team.strided(labels) as label:
             top.value = _higher(self.run.classes.read(anchor, self.scoring.first_column + label).expr, top.value)
         return Real(self.block.across_lanes(_higher, top.value, self.team.size))
 
@@ -114,22 +114,22 @@ class _AnchorScan:
             total.value = reduce(operator.add, halves).expr
         return Real(total.value)
 
-    def _offer_all(self, anchor: Expr, labels: Expr, weight: Weight, bound: Real) -> None:
-        with self.team.share(labels) as label:
+    def _append_all(self, anchor: Expr, labels: Expr, weight: Weight, bound: Real) -> None:
+        with self.team.strided(labels) as label:
             value = self.run.classes.read(anchor, column := let(self.scoring.first_column + label))
             with when(value >= bound), when((score := self.scoring.score(value, weight)) >= self.lowest):
-                self._offer(score_key(score), anchor, column)
+                self._append(score_key(score), anchor, column)
 
     def _find_best(self, anchor: Expr, labels: Expr, weight: Weight, top: Real, winner: Cell, key: Cell) -> None:
         """This thread's first class that has the highest one's score."""
         with when((score := self.scoring.score(top, weight)) >= self.lowest):
             key.value, bound = score_key(score), self.scoring.tie_bound(top, score, weight)
-            with self.team.share(labels) as label:
+            with self.team.strided(labels) as label:
                 value = self.run.classes.read(anchor, column := let(self.scoring.first_column + label))
                 with when(value >= bound), when(self.scoring.score(value, weight) >= score):
                     winner.value = column
                     break_if(True)
 
-    def _offer(self, key: Expr, anchor: Expr, column: Expr) -> None:
+    def _append(self, key: Expr, anchor: Expr, column: Expr) -> None:
         with when(self.scoring.allowed[column] > 0 if self.scoring.allowed else True):
-            _append(self.job, self.block, key, let((self.run.first + anchor) * self.scoring.columns + column))
+            _append(self.ctx, self.block, key, let((self.run.first + anchor) * self.scoring.columns + column))

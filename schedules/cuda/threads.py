@@ -51,31 +51,31 @@ class GpuSchedule:
     channels_each: int = 4  # that one thread of roi_align pools
 
 
-class Crew(NamedTuple):
+class ThreadGroup(NamedTuple):
     """`size` threads, or groups of threads, that share some work. This one is number `rank`."""
 
     rank: Expr
     size: Expr
 
     @contextmanager
-    def share(self, count: Expr) -> Iterator[Expr]:
+    def strided(self, count: Expr) -> Iterator[Expr]:
         """This member's part of [0, count). Neighbours take neighbouring positions."""
         with loop(T.truncdiv(count - self.rank + (self.size - 1), self.size)) as turn:
             yield let(turn * self.size + self.rank)
 
     @property
-    def warps(self) -> "Crew":
-        return Crew(self.rank >> 5, self.size >> 5)
+    def warps(self) -> "ThreadGroup":
+        return ThreadGroup(self.rank >> 5, self.size >> 5)
 
 
 class Block:
-    """A block of threads, as one of them sees it. `crew` is all the threads that work on its image."""
+    """A block of threads, as one of them sees it. `image_group` is all the threads that work on its image."""
 
-    def __init__(self, primitives: Primitives, image: Expr, part: Expr, parts: Expr, threads: Crew) -> None:
+    def __init__(self, primitives: Primitives, image: Expr, part: Expr, parts: Expr, threads: ThreadGroup) -> None:
         self.primitives, self.image, self.part, self.threads = primitives, image, part, threads
-        self.crew = Crew(let(part * threads.size + threads.rank), parts * threads.size)
+        self.image_group = ThreadGroup(let(part * threads.size + threads.rank), parts * threads.size)
         self.thread, self.lane, self.warp = threads.rank, threads.rank & (WARP - 1), threads.rank >> 5
-        self.share, self.barrier = threads.share, primitives.barrier
+        self.strided, self.barrier = threads.strided, primitives.barrier
 
     def shared(self, dtype: str, count: int) -> Array:
         """Dirty memory that all the block's threads see."""
@@ -83,8 +83,8 @@ class Block:
 
     @contextmanager
     def once(self) -> Iterator[None]:
-        """For one thread of the image's crew."""
-        with when(self.crew.rank < 1):
+        """For one of the image's threads."""
+        with when(self.image_group.rank < 1):
             yield
 
     def across_lanes(self, combine: Callable[[Expr, Expr], Expr], value: Expr, lanes: int = WARP) -> Expr:
@@ -131,7 +131,7 @@ def launch(schedule: GpuSchedule, images: Expr, blocks_each: Expr, threads: int)
         T.thread_binding(images * blocks_each, thread="blockIdx.x") as block,
         T.thread_binding(threads, thread="threadIdx.x") as thread,
     ):
-        yield Block(schedule.primitives, *divide(block, blocks_each), blocks_each, Crew(thread, threads))
+        yield Block(schedule.primitives, *divide(block, blocks_each), blocks_each, ThreadGroup(thread, threads))
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """ARM's primitives.
 
-NEON cannot turn a mask into bits, so scans screen whole blocks by their maximum, and masks are folded by pairwise
+NEON cannot turn a mask into bits, so scans first test each block's maximum, and masks are folded by pairwise
 instructions. Those are named outright: given portable code, LLVM finds the mask again and takes it apart lane by lane.
 """
 
@@ -22,7 +22,7 @@ SMALLEST_NORMAL = 1 << 23  # as bits
 class ArmPrimitives(PortablePrimitives):
     """ARM's maximum and minimum are one instruction, and give NaN if either operand is."""
 
-    screens_blocks = True
+    has_slow_masks = True
 
     def highest(self, first: Expr, second: Expr) -> Expr:
         if element_type(first) == "float64":  # for which ARMv7 has none

@@ -26,7 +26,7 @@ def mask_as_bits(mask: Expr) -> Expr:
 
 
 class PortablePrimitives:
-    screens_blocks = False
+    has_slow_masks = False
     divides_vectors = True
     flushes_subnormals = False
     compress_lanes = 1

@@ -65,8 +65,8 @@ def _cpu_tir(variant: Variant, target: Target, knobs: Knobs) -> Any:
             case OrderCheckPlan():
                 return build(partial(order_check.first_unordered, plan, primitives, knobs["lanes"]))
             case YoloDecodePlan():
-                survivors = partial(dense.ListedSurvivors, primitives, knobs["lanes"], dense.survivor_tiles(knobs))
-                return build(partial(decode_yolo, plan, survivors), partial(dense.schedule_yolo_decode, knobs))
+                active = partial(dense.CompactedCells, primitives, knobs["lanes"], dense.cell_tiles(knobs))
+                return build(partial(decode_yolo, plan, active), partial(dense.schedule_yolo_decode, knobs))
             case _:
                 return build(partial(dense_body, plan), partial(dense.schedule_dense, knobs["lanes"]))
 
@@ -84,6 +84,6 @@ def _cuda_tir(variant: Variant, knobs: Knobs) -> Any:
             case OrderCheckPlan():
                 return build(partial(cuda_order_check.first_unordered, plan, schedule))
             case YoloDecodePlan():
-                return build(partial(decode_yolo, plan, cuda_dense.GuardedSurvivors), loops)
+                return build(partial(decode_yolo, plan, cuda_dense.PredicatedCells), loops)
             case _:
                 return build(partial(dense_body, plan), loops)

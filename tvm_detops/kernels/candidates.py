@@ -33,7 +33,7 @@ class Ranks(NamedTuple):
 
     given: Array  # [pictures, scores of each]
     lowest: Expr  # that passes
-    stand_ins: Array  # for the scans: the float32 whose key is each score's; 0 if it does not pass, and NaN for NaN
+    proxies: Array  # for the scans: the float32 whose key is each score's; 0 if it does not pass, and NaN for NaN
     by_rank: Array  # each picture has as many ranks as scores. After all those come the ranks of decayed scores.
 
     def passes(self, score: Real) -> Expr:

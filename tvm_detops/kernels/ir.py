@@ -1,6 +1,6 @@
 """A thin layer over TVM's IR builder.
 
-Python's `if` and `for` act while a kernel is generated. `when`, `loop`, `sweep` and `repeat_while` act when it runs.
+Python's `if` and `for` act while a kernel is generated. `when`, `loop`, `vectors` and `repeat_while` act when it runs.
 """
 
 from collections.abc import Iterator, Sequence
@@ -248,11 +248,11 @@ def in_groups(count: Expr, size: int = 8) -> Iterator[list[Expr]]:
     Where speculative store bypass is off, as in many virtual machines, a load waits for the address of every earlier
     store. A plain loop that stores to an address which it has just loaded then takes one element at a time.
     """
-    for at in sweep(count, size):
+    for at in vectors_and_tail(count, size):
         yield [at.start + offset for offset in range(at.count)]
 
 
-def sweep(count: Expr, lanes: int) -> Iterator[Lanes]:
+def vectors_and_tail(count: Expr, lanes: int) -> Iterator[Lanes]:
     """Covers [0, count) exactly, by emitting the body twice: for whole vectors, then for the scalar tail."""
     whole, rest = divide(count, lanes)
     with loop(whole) as block:

@@ -10,22 +10,22 @@ from tvm_detops.kernels.ir import Expr
 from tvm_detops.kernels.real import Real, where
 from tvm_detops.spec.plans.detection import DetectionPlan, Matrix
 
-LOWEST_STAND_IN = 2.0**-126
+LOWEST_PROXY = 2.0**-126
 
 
 def open_ranks(plan: DetectionPlan, frame: Frame) -> Ranks:
-    """Puts the stand-ins in the place of the scores. The back end then fills them in."""
+    """Puts the proxies in the place of the scores. The back end then fills them in."""
     scores = frame.arrays["scores"]
     pictures, *axes = scores.shape if len(scores.shape) > 2 else (1, *scores.shape)
     shape, sets = (pictures, math.prod(axes)), 2 if isinstance(plan.suppression, Matrix) else 1
-    stand_ins, by_rank = frame.scratch("float32", *shape), frame.scratch("float64", sets, *shape)
-    frame.ranks = Ranks(scores.reshape(*shape), frame.scalars["lowest_score"], stand_ins, by_rank)
-    frame.arrays["scores"], frame.scalars["lowest_score"] = stand_ins.reshape(*scores.shape), T.float32(LOWEST_STAND_IN)
+    proxies, by_rank = frame.scratch("float32", *shape), frame.scratch("float64", sets, *shape)
+    frame.ranks = Ranks(scores.reshape(*shape), frame.scalars["lowest_score"], proxies, by_rank)
+    frame.arrays["scores"], frame.scalars["lowest_score"] = proxies.reshape(*scores.shape), T.float32(LOWEST_PROXY)
     return frame.ranks
 
 
 def unranked(score: Real) -> Expr:
-    """The stand-in of a score that does not pass."""
+    """The proxy of a score that does not pass."""
     return where(score >= -math.inf, 0.0, math.nan).expr
 
 

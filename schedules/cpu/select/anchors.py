@@ -11,19 +11,19 @@ from tvm_detops.kernels.ir import Cell, Expr, choose, either, lane_count, let, s
 from tvm_detops.kernels.real import Real, larger
 from tvm_detops.kernels.sources.base import AnchorScores
 from tvm_detops.kernels.storage import Float16, Stored
-from tvm_detops.schedules.cpu.context import Job
+from tvm_detops.schedules.cpu.context import Context
 from tvm_detops.schedules.cpu.primitives import Primitives
-from tvm_detops.schedules.cpu.select.topk_filter import Sieve
+from tvm_detops.schedules.cpu.select.topk_filter import TopKFilter
 
 
-class Gate:
+class Prefilter:
     """Passes every value that reaches a bound, and perhaps a few others."""
 
     def __init__(self, stored: Stored, primitives: Primitives) -> None:
         self._primitives = primitives
         self.stored, self._flip, self._code = stored, Cell(stored.lowest_code(1)), Cell(stored.lowest_code(1))
 
-    def move(self, bound: Real) -> None:
+    def set_bound(self, bound: Real) -> None:
         self._flip.value, self._code.value = self.stored.rough(self.stored.cut(bound))
 
     @property
@@ -43,18 +43,18 @@ def higher(codes: Expr, so_far: Expr) -> Expr:
 
 
 class AnchorScan:
-    def __init__(self, run: AnchorScores, sieve: Sieve, job: Job) -> None:
-        self.run, self.scoring, self.sieve, self.job = run, run.scoring, sieve, job
-        self.primitives, self.labels = job.schedule.primitives, let(run.scoring.columns - run.scoring.first_column)
-        self.code_lanes = job.schedule.vector_bytes // np.dtype(run.classes.stored.array.dtype).itemsize
-        self.class_gate, self._bound = Gate(run.classes.stored, self.primitives), Cell(0.0)
-        self.objectness_gate = Gate((run.objectness or run.classes).stored, self.primitives)
-        self._move_gates()
-        assert job.screen
-        self.screened, self.tops = job.screen, job.screen.next_run(run.length)  # each anchor's highest code
+    def __init__(self, run: AnchorScores, topk: TopKFilter, ctx: Context) -> None:
+        self.run, self.scoring, self.topk, self.ctx = run, run.scoring, topk, ctx
+        self.primitives, self.labels = ctx.schedule.primitives, let(run.scoring.columns - run.scoring.first_column)
+        self.code_lanes = ctx.schedule.vector_bytes // np.dtype(run.classes.stored.array.dtype).itemsize
+        self.class_filter, self._bound = Prefilter(run.classes.stored, self.primitives), Cell(0.0)
+        self.objectness_filter = Prefilter((run.objectness or run.classes).stored, self.primitives)
+        self._set_bounds()
+        assert ctx.maxima
+        self.shared, self.maxima = ctx.maxima, ctx.maxima.next_run(run.length)  # each anchor's highest code
 
     @property
-    def classes_gate(self) -> Expr:
+    def filters_by_class(self) -> Expr:
         """Whether the class values rule anchors out, and not an objectness or a softmax."""
         other = self.scoring.has_objectness if self.scoring.is_softmax is None else self.scoring.is_softmax
         return True if other is None else T.Not(T.bool(other) if isinstance(other, bool) else other)
@@ -63,41 +63,41 @@ class AnchorScan:
     def class_bound(self) -> Real:
         return Real(self._bound.value)
 
-    def _move_gates(self) -> None:
-        self._bound.value = self.scoring.class_bound(self.sieve.lowest).expr
+    def _set_bounds(self) -> None:
+        self._bound.value = self.scoring.class_bound(self.topk.lowest).expr
         for has_objectness in either(self.scoring.has_objectness):
             if has_objectness:
-                self.objectness_gate.move(self.scoring.objectness_bound(self.sieve.lowest, self.sieve.threshold))
+                self.objectness_filter.set_bound(self.scoring.objectness_bound(self.topk.lowest, self.topk.threshold))
             else:
-                self.class_gate.move(self.class_bound)
+                self.class_filter.set_bound(self.class_bound)
 
     def tighten(self, on_flip: Callable[[], None] = lambda: None) -> None:
         """Codes that were read under one flip mean nothing under another."""
-        with self.sieve.tightened():
-            flip = let(self.class_gate.flip)
-            self._move_gates()
-            if isinstance(self.class_gate.stored, Float16):
-                with when(T.NE(self.class_gate.flip, flip)):
-                    self.screened.discard()
+        with self.topk.tightened():
+            flip = let(self.class_filter.flip)
+            self._set_bounds()
+            if isinstance(self.class_filter.stored, Float16):
+                with when(T.NE(self.class_filter.flip, flip)):
+                    self.shared.discard()
                     on_flip()
 
     def objectness_passes(self, anchor: Expr) -> Expr:
         assert self.run.objectness
-        return self.objectness_gate.passes(self.objectness_gate.codes(self.run.objectness.at(anchor)))
+        return self.objectness_filter.passes(self.objectness_filter.codes(self.run.objectness.at(anchor)))
 
     def softmax_bound(self, anchor: Expr) -> Real:
         """What a class value must reach. The first column is at most the peak, and as background usually is it."""
         return larger(self.run.classes.read(anchor) + self.class_bound, -math.inf)
 
     def objectness(self, anchor: Expr) -> Real | None:
-        return self.run.objectness_of(anchor, self.sieve.threshold)
+        return self.run.objectness_of(anchor, self.topk.threshold)
 
     @contextmanager
     def when_any(self, mask: Expr) -> Iterator[None]:
         with when(self.primitives.any_lane(mask)):
             yield
 
-    def offer(self, key: Expr, anchor: Expr, column: Expr, passes: Expr = 1) -> None:
+    def append(self, key: Expr, anchor: Expr, column: Expr, passes: Expr = 1) -> None:
         """Appends a candidate if `passes` is 1 and its class is allowed."""
-        self.sieve.found.put(key, (self.run.first + anchor) * self.scoring.columns + column)
-        self.sieve.found.end.value += passes & self.scoring.allowed[column] if self.scoring.allowed else passes
+        self.topk.found.put(key, (self.run.first + anchor) * self.scoring.columns + column)
+        self.topk.found.end.value += passes & self.scoring.allowed[column] if self.scoring.allowed else passes

@@ -31,55 +31,57 @@ from tvm_detops.kernels.ir import (
 )
 from tvm_detops.kernels.sources.base import FlatScores
 from tvm_detops.schedules.cpu.candidates import regroup
-from tvm_detops.schedules.cpu.context import Job
+from tvm_detops.schedules.cpu.context import Context
 from tvm_detops.schedules.cpu.primitives import MOST_HITS, each_bit, hit_bits
 from tvm_detops.schedules.cpu.select.anchors import higher
-from tvm_detops.schedules.cpu.select.topk_filter import Sieve
+from tvm_detops.schedules.cpu.select.topk_filter import TopKFilter
 
 
 class FlatScan:
-    def __init__(self, run: FlatScores, sieve: Sieve, job: Job) -> None:
-        frame, schedule, self._screen = job.frame, job.schedule, job.screen
-        self.run, self.sieve, self.found, self.frame, self.schedule = run, sieve, sieve.found, frame, schedule
-        cut = run.scores.cut(sieve.lowest)
+    def __init__(self, run: FlatScores, topk: TopKFilter, ctx: Context) -> None:
+        frame, schedule, self._shared = ctx.frame, ctx.schedule, ctx.maxima
+        self.run, self.topk, self.found, self.frame, self.schedule = run, topk, topk.found, frame, schedule
+        cut = run.scores.cut(topk.lowest)
         self.lanes, self.cut, self.length = schedule.scan_lanes, Cell(cut.code), choose(cut.exists, run.length, 0)
         self.full = T.int64(-1 if self.lanes == 64 else 2**self.lanes - 1)
         self.masks = Array.local("int64", MOST_HITS)
         self.wanted = None if run.skipped_column is None else _WantedLanes(run, self.lanes, self.full, frame)
-        self._tops = job.screen.next_run(T.truncdiv(run.length, self.lanes)) if job.screen else None
+        self._maxima = ctx.maxima.next_run(T.truncdiv(run.length, self.lanes)) if ctx.maxima else None
 
-    def screen(self) -> None:
-        assert self._tops
+    def find_maxima(self) -> None:
+        assert self._maxima
         first, count = self.frame.own(T.truncdiv(self.length, self.lanes))
         with loop(count) as index:
             block = Lanes(0, self.lanes).at(cast(first + index, "int64") * self.lanes)
             codes = self._vectors_of(block)
             top = reduce(lambda so_far, new: higher(new, so_far), codes, spread(-math.inf, lane_count(codes[0])))
-            self._tops[first + index] = self.schedule.primitives.reduce("max", top)
+            self._maxima[first + index] = self.schedule.primitives.reduce("max", top)
 
     def scan(self) -> None:
         whole, rest = divide(self.length, self.lanes)
         # A skipped column is the background, which would pass in nearly every block.
-        screens = self.schedule.primitives.screens_blocks and self.wanted is None
+        tries_maxima = self.schedule.primitives.has_slow_masks and self.wanted is None
         with vectors(whole, MOST_HITS) as chunk:
 
             def has_some(block: Expr) -> Expr:
                 at = Lanes(0, self.lanes).at(cast(chunk.start + block, "int64") * self.lanes)
                 if ahead := self.schedule.prefetch_bytes:
                     self.schedule.primitives.prefetch(self.run.scores.array, at.at(self.run.start), ahead)
-                if screens:
+                if tries_maxima:
                     return self._may_pass(at)
                 self.masks[block] = bits = self._unless_skipped(self._passing(at))
                 return T.NE(bits, T.int64(0))
 
             count, hits = let(T.min(whole - chunk.start, MOST_HITS)), Cell(T.int64(0))
-            for is_screened in either(self._screen.is_filled if self._screen else None):
-                hits.value = self._screened(chunk.start, count) if is_screened else hit_bits(count, has_some)
+            for has_maxima in either(self._shared.is_filled if self._shared else None):
+                hits.value = self._passing_blocks(chunk.start, count) if has_maxima else hit_bits(count, has_some)
             with each_bit(self.schedule.primitives, hits.value) as block:
                 offset = let((chunk.start + block) * self.lanes)
-                self._append(offset, let(self._passing(Lanes(offset, self.lanes)) if screens else self.masks[block]))
-            with self.sieve.tightened():
-                self.cut.value = self.run.scores.cut(self.sieve.lowest).code
+                self._append(
+                    offset, let(self._passing(Lanes(offset, self.lanes)) if tries_maxima else self.masks[block])
+                )
+            with self.topk.tightened():
+                self.cut.value = self.run.scores.cut(self.topk.lowest).code
         bits = Cell(T.int64(0))
         with loop(rest) as lane:
             bits.value |= self._passing(Lanes(whole * self.lanes + lane, 1)) << cast(lane, "int64")
@@ -87,14 +89,14 @@ class FlatScan:
         if self.run.columns is not None:
             self._count_down_columns()
 
-    def _screened(self, first: Expr, count: Expr) -> Expr:
+    def _passing_blocks(self, first: Expr, count: Expr) -> Expr:
         """The blocks whose highest score passes. It leaves their masks as the first pass would."""
-        assert self._tops
+        assert self._maxima
         primitives, hits, lanes = self.schedule.primitives, Cell(T.int64(0)), self.schedule.lanes
         with vectors(count, lanes) as at:
-            passes = (self._tops[at + first] >= spread(self.cut.value, lanes)) & (at.positions < count)
+            passes = (self._maxima[at + first] >= spread(self.cut.value, lanes)) & (at.positions < count)
             hits.value |= cast(primitives.lane_bits(passes), "int64") << cast(at.start, "int64")
-        if not primitives.screens_blocks:
+        if not primitives.has_slow_masks:
             with each_bit(primitives, hits.value) as block:
                 self.masks[block] = self._passing(Lanes((first + block) * self.lanes, self.lanes))
         return hits.value
@@ -105,10 +107,10 @@ class FlatScan:
         return [codes(Lanes(block.start, lanes).at(self.run.start, step)) for step in range(0, block.count, lanes)]
 
     def _may_pass(self, block: Lanes) -> Expr:
-        primitives, tops = self.schedule.primitives, self._vectors_of(block)
-        while len(tops) > 1:
-            tops = [*map(primitives.highest, tops[::2], tops[1::2])]
-        return primitives.any_lane(primitives.may_reach(tops[0], spread(self.cut.value, lane_count(tops[0]))))
+        primitives, maxima = self.schedule.primitives, self._vectors_of(block)
+        while len(maxima) > 1:
+            maxima = [*map(primitives.highest, maxima[::2], maxima[1::2])]
+        return primitives.any_lane(primitives.may_reach(maxima[0], spread(self.cut.value, lane_count(maxima[0]))))
 
     def _passing(self, at: Lanes) -> Expr:
         codes, primitives = self.run.scores.codes(at.at(self.run.start)), self.schedule.primitives
@@ -116,7 +118,7 @@ class FlatScan:
         if self.run.keeps_nan is None:
             return cast(primitives.lane_bits(passes), "int64")
         is_nan = T.Not(codes >= spread(-math.inf, at.count))
-        if not primitives.screens_blocks:
+        if not primitives.has_slow_masks:
             return cast(primitives.lane_bits(passes | spread(self.run.keeps_nan, at.count) & is_nan), "int64")
         bits = Cell(cast(primitives.lane_bits(passes), "int64"))
         with when(self.run.keeps_nan):  # here, spreading a condition takes an instruction for each lane

@@ -12,11 +12,11 @@ from tvm_detops.kernels.sources.layouts import BestClass, ClassesFirst
 SHORTEST_BLOCK, LONGEST_VECTOR = 16, 256
 
 
-class Screen:
-    """`tops` is shared if the job has one image. A scan that is not shared may use it too."""
+class SharedMaxima:
+    """`maxima` is shared if the job has one image. A scan that is not shared may use it too."""
 
-    def __init__(self, tops: Array, is_filled: Expr) -> None:
-        self._tops, self._is_filled, self._used = tops, Cell(choose(is_filled, 1, 0)), Cell(0)
+    def __init__(self, maxima: Array, is_filled: Expr) -> None:
+        self._maxima, self._is_filled, self._used = maxima, Cell(choose(is_filled, 1, 0)), Cell(0)
 
     @property
     def is_filled(self) -> Expr:
@@ -33,10 +33,10 @@ class Screen:
         """Its room, and some after it that a vector may run into."""
         start = let(self._used.value)
         self._used.value = start + count + LONGEST_VECTOR
-        return self._tops.after(start)
+        return self._maxima.after(start)
 
 
-def open_screen(source: Source, frame: Frame, is_filled: Expr) -> Screen | None:
+def open_maxima(source: Source, frame: Frame, is_filled: Expr) -> SharedMaxima | None:
     """None for the layouts whose scans are never large, or have a background that passes everywhere."""
     scores = source.scores
     if isinstance(scores, Heads):
@@ -47,4 +47,4 @@ def open_screen(source: Source, frame: Frame, is_filled: Expr) -> Screen | None:
         dtype, count, runs = "float32", scores.capacity // SHORTEST_BLOCK, 2
     else:
         return None
-    return Screen(frame.scratch(dtype, count + runs * LONGEST_VECTOR), is_filled)
+    return SharedMaxima(frame.scratch(dtype, count + runs * LONGEST_VECTOR), is_filled)

@@ -31,50 +31,50 @@ from tvm_detops.schedules.cpu.primitives import MOST_HITS, each_bit, hit_bits
 from tvm_detops.schedules.cpu.select.anchors import AnchorScan, higher
 
 SPAN = 16384  # anchors whose highest codes are found together, in long rows for the prefetcher
-TILE = 1024  # anchors that are visited before the sieve may tighten
+TILE = 1024  # anchors that are visited before the top-k filter may tighten
 GROUP = 8  # classes that are ruled out together
 
 
 class PlaneScan(AnchorScan):
     @property
     def _top_lanes(self) -> int:
-        return self.code_lanes * self.job.schedule.top_registers
+        return self.code_lanes * self.ctx.schedule.top_registers
 
-    def screen(self) -> None:
-        first, count = self.job.frame.own(self.run.length, self._top_lanes)
-        with when(self.classes_gate), vectors(count, SPAN) as span:
-            self._find_tops(let(first + span.start), let(T.min(count - span.start, SPAN)))
+    def find_maxima(self) -> None:
+        first, count = self.ctx.frame.own(self.run.length, self._top_lanes)
+        with when(self.filters_by_class), vectors(count, SPAN) as span:
+            self._fill_maxima(let(first + span.start), let(T.min(count - span.start, SPAN)))
 
     def scan(self) -> None:
-        run, source, frame, schedule = self.run, self.job.source, self.job.frame, self.job.schedule
+        run, source, frame, schedule = self.run, self.ctx.source, self.ctx.frame, self.ctx.schedule
         # The classes that may pass for some anchor of the current vector, and for each the anchors' bits and keys.
         self._listed, self._passing = (frame.scratch("int32", source.scores.classes) for _ in range(2))
         self._keys = frame.scratch("int32", source.scores.classes, schedule.lanes)
-        tops_end = Cell(choose(self.screened.is_filled, run.length, 0))
+        maxima_end = Cell(choose(self.shared.is_filled, run.length, 0))
 
-        def forget_tops() -> None:
-            tops_end.value = 0
+        def forget_maxima() -> None:
+            maxima_end.value = 0
 
         with vectors(run.length, TILE) as tile:
             count = let(T.min(run.length - tile.start, TILE))
-            with when(self.classes_gate), when(tile.start >= tops_end.value):
-                self._find_tops(tile.start, span := let(T.min(run.length - tile.start, SPAN)))
-                tops_end.value = tile.start + span
+            with when(self.filters_by_class), when(tile.start >= maxima_end.value):
+                self._fill_maxima(tile.start, span := let(T.min(run.length - tile.start, SPAN)))
+                maxima_end.value = tile.start + span
             whole, rest = divide(count, schedule.lanes)
             self._visit(tile.start, whole, schedule.lanes)
             self._visit(let(tile.start + count - rest), rest, 1)
-            self.tighten(on_flip=forget_tops)
+            self.tighten(on_flip=forget_maxima)
 
-    def _find_tops(self, start: Expr, count: Expr) -> None:
-        """Each anchor's highest code at its gate.
+    def _fill_maxima(self, start: Expr, count: Expr) -> None:
+        """Each anchor's highest code, as the prefilter reads it.
 
         A pass reads a few rows that lie far apart, and the next pass goes on with their neighbours. So the prefetcher
         sees a few long streams. Reading a row, or at either end some anchors, for a second time does no harm.
         """
-        classes, schedule, highest = self.run.classes, self.job.schedule, self.primitives.highest
+        classes, schedule, highest = self.run.classes, self.ctx.schedule, self.primitives.highest
         passes = let(T.truncdiv(self.labels + (schedule.rows_per_pass - 1), schedule.rows_per_pass))
         with vectors(count, self._top_lanes) as at:
-            self.tops[at + start] = classes.stored.lowest_code(at.count)
+            self.maxima[at + start] = classes.stored.lowest_code(at.count)
         for has_vectors in either(self.run.length >= self._top_lanes):
             lanes = self._top_lanes if has_vectors else 1
             with loop(passes) as turn:
@@ -85,28 +85,28 @@ class PlaneScan(AnchorScan):
                 with vectors(count + skew, lanes) as block:
                     first = start + T.min(T.max(block.start - skew, 0), count - lanes)
                     at = Lanes(let(cast(first, "int64")), lanes)
-                    codes = [row.rough_codes(at, self.class_gate.flip) for row in rows]
-                    self.tops[at] = reduce(lambda so_far, new: highest(new, so_far), codes, let(self.tops[at]))
+                    codes = [row.rough_codes(at, self.class_filter.flip) for row in rows]
+                    self.maxima[at] = reduce(lambda so_far, new: highest(new, so_far), codes, let(self.maxima[at]))
 
     def _visit(self, start: Expr, blocks: Expr, lanes: int) -> None:
-        """Scores those of these vectors of anchors in which some anchor passes its gate."""
+        """Scores those of these vectors of anchors in which some anchor passes its prefilter."""
         with vectors(blocks, MOST_HITS) as chunk:
             first, count, passing = (
                 let(start + chunk.start * lanes),
                 T.min(blocks - chunk.start, MOST_HITS),
                 Cell(T.int64(0)),
             )
-            for may_pass in self._gates():
+            for may_pass in self._prefilters():
                 passing.value = hit_bits(count, partial(self._any_passes, may_pass, Lanes(first, lanes)))
             with each_bit(self.primitives, passing.value) as block:
                 weight = self._weight(at := Lanes(let(first + block * lanes), lanes))
                 for is_multi_label in either(self.scoring.is_multi_label):
-                    (self._offer_all if is_multi_label else self._offer_best)(at, weight)
+                    (self._append_all if is_multi_label else self._append_best)(at, weight)
 
     def _any_passes(self, may_pass: Callable[[Lanes], Expr], first: Lanes, block: Expr) -> Expr:
         return self.primitives.any_lane(may_pass(first + block * first.count))
 
-    def _gates(self) -> Iterator[Callable[[Lanes], Expr]]:
+    def _prefilters(self) -> Iterator[Callable[[Lanes], Expr]]:
         """Emits a branch for each way to rule anchors out."""
         for has_objectness in either(self.scoring.has_objectness):
             if has_objectness:
@@ -116,7 +116,7 @@ class PlaneScan(AnchorScan):
                 if is_softmax:
                     yield lambda at: self._highest(at, self.scoring.first_column) >= self.softmax_bound(at)
                 else:
-                    yield lambda at: self.class_gate.passes(self.tops[at])
+                    yield lambda at: self.class_filter.passes(self.maxima[at])
 
     def _highest(self, at: Lanes, first_column: Expr) -> Real:
         stored = self.run.classes.stored
@@ -145,28 +145,28 @@ class PlaneScan(AnchorScan):
         classes, has_groups = self.run.classes, let(self.labels >= GROUP)
         step = let(cast(choose(has_groups, classes.channel_step, 0), "int64"))
 
-        def may_pass(first: Expr, is_gated: bool, group: Expr) -> Expr:
+        def may_pass(first: Expr, is_rough: bool, group: Expr) -> Expr:
             row = classes.at(
                 at, self.scoring.first_column + T.max(T.min(first + group * GROUP, self.labels - GROUP), 0)
             )
             read, highest = (
-                (self.class_gate.codes, self.primitives.highest) if is_gated else (classes.stored.codes, higher)
+                (self.class_filter.codes, self.primitives.highest) if is_rough else (classes.stored.codes, higher)
             )
             floor = classes.stored.lowest_code(at.count)
             top = reduce(lambda so_far, offset: highest(read(row.at(step * offset)), so_far), range(GROUP), floor)
-            passes = self.class_gate.passes(top) if is_gated else classes.stored.value_of(top) >= bound
+            passes = self.class_filter.passes(top) if is_rough else classes.stored.value_of(top) >= bound
             return self.primitives.any_lane(passes) | T.Not(has_groups)
 
         with vectors(self.labels, GROUP * MOST_HITS) as chunk:
             count, hits = T.min(T.truncdiv(self.labels - chunk.start + (GROUP - 1), GROUP), MOST_HITS), Cell(T.int64(0))
             # Only float16 has rough codes, which are cheaper to read.
-            for is_gated in either(self.classes_gate if isinstance(classes.stored, Float16) else False):
-                hits.value = hit_bits(count, partial(may_pass, chunk.start, is_gated))
+            for is_rough in either(self.filters_by_class if isinstance(classes.stored, Float16) else False):
+                hits.value = hit_bits(count, partial(may_pass, chunk.start, is_rough))
             with each_bit(self.primitives, hits.value) as group:
                 label = let(chunk.start + group * GROUP)
                 yield let(self.scoring.first_column + label), let(T.min(self.labels - label, GROUP))
 
-    def _offer_all(self, at: Lanes, weight: Weight) -> None:
+    def _append_all(self, at: Lanes, weight: Weight) -> None:
         listed, anchors, bound = Cell(0), Cell(0), self._bound_for(weight)
         with self._each_group(at, bound) as (first, count):
             hits = hit_bits(
@@ -174,28 +174,28 @@ class PlaneScan(AnchorScan):
             )
             with each_bit(self.primitives, hits) as offset:
                 slot, score = let(listed.value), self.scoring.score(self.run.classes.read(at, first + offset), weight)
-                passing = let(self.primitives.lane_bits(score >= self.sieve.lowest))
+                passing = let(self.primitives.lane_bits(score >= self.topk.lowest))
                 self._listed[slot], self._passing[slot] = first + offset, passing
                 self._keys[slot, Lanes(0, at.count)] = score_key(score)
                 listed.value, anchors.value = slot + 1, anchors.value | passing
         with each_bit(self.primitives, anchors.value) as lane, loop(listed.value) as slot:
-            self.offer(
+            self.append(
                 self._keys[slot, lane], at.start + lane, let(self._listed[slot]), (self._passing[slot] >> lane) & 1
             )
 
-    def _offer_best(self, at: Lanes, weight: Weight) -> None:
+    def _append_best(self, at: Lanes, weight: Weight) -> None:
         """The first class that has the highest one's score wins."""
         columns, every = Array.local("int32", at.count), Lanes(0, at.count)
         top, column, second = self._first_highest(at, self._bound_for(weight))
         score = self.scoring.score(top, weight)
-        with self.when_any(passes := score >= self.sieve.lowest):
+        with self.when_any(passes := score >= self.topk.lowest):
             columns[every], self._keys[every] = choose(passes, column, -1), score_key(score)
             bound = self.scoring.tie_bound(top, score, weight)
             # Seldom, another class is so near that it may round to the same score.
             with self.when_any(is_near := passes & ((second >= bound) | (column < 0))):
-                self._settle_ties(at, weight, score, where(is_near, bound, math.nan), columns)
+                self._resolve_ties(at, weight, score, where(is_near, bound, math.nan), columns)
             with each_bit(self.primitives, self.primitives.lane_bits(columns[every] >= 0)) as lane:
-                self.offer(self._keys[lane], at.start + lane, let(columns[lane]))
+                self.append(self._keys[lane], at.start + lane, let(columns[lane]))
 
     def _first_highest(self, at: Lanes, bound: Real) -> tuple[Real, Expr, Real]:
         """The highest value, the first column that has it or else -1, and the next highest.
@@ -210,7 +210,7 @@ class PlaneScan(AnchorScan):
             column.value = choose(codes > so_far, first + offset, column.value)
         return stored.value_of(top.value), let(column.value), stored.value_of(second.value)
 
-    def _settle_ties(self, at: Lanes, weight: Weight, score: Real, bounds: Real, columns: Array) -> None:
+    def _resolve_ties(self, at: Lanes, weight: Weight, score: Real, bounds: Real, columns: Array) -> None:
         """A lane whose bound is NaN is settled."""
         bound, every = Cell(bounds.expr), Lanes(0, at.count)
         with loop(self.labels) as offset:

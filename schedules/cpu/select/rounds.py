@@ -9,12 +9,12 @@ from tvm_detops.kernels.ir import Cell, Expr, break_if, either, let, repeat_whil
 from tvm_detops.kernels.real import Real
 from tvm_detops.kernels.sources.base import FlatScores
 from tvm_detops.schedules.cpu.candidates import Batch, Candidates, regroup
-from tvm_detops.schedules.cpu.context import Job
+from tvm_detops.schedules.cpu.context import Context
 from tvm_detops.schedules.cpu.order import order
 from tvm_detops.schedules.cpu.select.flat import FlatScan
 from tvm_detops.schedules.cpu.select.planes import PlaneScan
 from tvm_detops.schedules.cpu.select.rows import RowScan
-from tvm_detops.schedules.cpu.select.topk_filter import Sieve
+from tvm_detops.schedules.cpu.select.topk_filter import TopKFilter
 from tvm_detops.spec.limits import MAX_CANDIDATES
 
 EVERY_CANDIDATE = MAX_CANDIDATES
@@ -24,70 +24,70 @@ GROWTH = 8  # of the number wanted, from one round to the next
 Arrange: TypeAlias = Callable[[Candidates, Expr, Expr], Iterator[Batch]]
 
 
-def select(job: Job, wanted: Expr) -> Sieve:
+def select(ctx: Context, wanted: Expr) -> TopKFilter:
     """At least the `wanted` best, in the order in which they win ties."""
-    scores, sieve = job.source.scores, _sieve(job, job.source.scores.capacity, wanted)
-    for scan in _scans(job, sieve):
+    scores, topk = ctx.source.scores, _filter(ctx, ctx.source.scores.capacity, wanted)
+    for scan in _scans(ctx, topk):
         scan.scan()
     if scores.class_wins_ties is not None:
         with when(scores.class_wins_ties):
-            sort_by_label(sieve.found, job)
-    return sieve
+            sort_by_label(topk.found, ctx)
+    return topk
 
 
-def screen(job: Job) -> None:
+def find_maxima(ctx: Context) -> None:
     """This call's part of a shared scan."""
-    for scan in _scans(job, _sieve(job, 0, 0)):
-        scan.screen()
+    for scan in _scans(ctx, _filter(ctx, 0, 0)):
+        scan.find_maxima()
 
 
-def _sieve(job: Job, capacity: Expr, wanted: Expr) -> Sieve:
-    return Sieve(Candidates(job.frame, capacity), Real(job.frame.scalars["lowest_score"]), wanted, job.schedule)
+def _filter(ctx: Context, capacity: Expr, wanted: Expr) -> TopKFilter:
+    return TopKFilter(Candidates(ctx.frame, capacity), Real(ctx.frame.scalars["lowest_score"]), wanted, ctx.schedule)
 
 
-def _scans(job: Job, sieve: Sieve) -> Iterator[FlatScan | PlaneScan | RowScan]:
-    if job.screen:
-        job.screen.rewind()
-    for run in job.source.scores.runs(job.image):
+def _scans(ctx: Context, topk: TopKFilter) -> Iterator[FlatScan | PlaneScan | RowScan]:
+    if ctx.maxima:
+        ctx.maxima.rewind()
+    for run in ctx.source.scores.runs(ctx.image):
         if isinstance(run, FlatScores):
-            yield FlatScan(run, sieve, job)
+            yield FlatScan(run, topk, ctx)
             continue
         for is_channels_first in either(run.scoring.is_channels_first):
-            yield (PlaneScan if is_channels_first else RowScan)(run, sieve, job)
+            yield (PlaneScan if is_channels_first else RowScan)(run, topk, ctx)
 
 
-def ranked(job: Job, top_k: Expr, expected: Expr = None, arrange: Arrange | None = None) -> Iterator[Batch]:
+def ranked(ctx: Context, top_k: Expr, expected: Expr = None, arrange: Arrange | None = None) -> Iterator[Batch]:
     """The `top_k` best, in order. A later stage may end it with `break_if`; it is `expected` to read about so many.
 
     Each round's candidates begin with those of the round before, so it only has to pass over those.
     """
-    arrange = arrange or (lambda found, most, skipped: order(found, most, job.frame, job.schedule, skipped))
-    expected = T.max(job.limit * job.schedule.reserve, FEWEST_WANTED) if expected is None else expected
+    arrange = arrange or (lambda found, most, skipped: order(found, most, ctx.frame, ctx.schedule, skipped))
+    expected = T.max(ctx.limit * ctx.schedule.reserve, FEWEST_WANTED) if expected is None else expected
     wanted, given, is_ended = Cell(T.max(T.min(T.min(expected, top_k), EVERY_CANDIDATE), 1)), Cell(0), Cell(0)
     with repeat_while(is_ended.value < 1):
-        sieve = select(job, wanted.value)
-        for batch in arrange(sieve.found, top_k, let(given.value)):
+        topk = select(ctx, wanted.value)
+        for batch in arrange(topk.found, top_k, let(given.value)):
             is_ended.value = 1
             yield batch
             is_ended.value = 0
-        break_if(T.Not(sieve.has_dropped_some) | (sieve.found.count >= top_k))
-        given.value = sieve.found.count
+        break_if(T.Not(topk.has_dropped_some) | (topk.found.count >= top_k))
+        given.value = topk.found.count
         wanted.value = T.min(given.value * GROWTH, EVERY_CANDIDATE)
 
 
-def sort_by_label(candidates: Candidates, job: Job) -> None:
-    scores = job.source.scores
+def sort_by_label(candidates: Candidates, ctx: Context) -> None:
+    scores = ctx.source.scores
     regroup(
-        candidates, scores.classes, lambda numbers: (scores.split(numbers)[1], numbers), job.frame, job.schedule.lanes
+        candidates, scores.classes, lambda numbers: (scores.split(numbers)[1], numbers), ctx.frame, ctx.schedule.lanes
     )
 
 
-def sort_by_number(candidates: Candidates, job: Job) -> None:
-    scores = job.source.scores
+def sort_by_number(candidates: Candidates, ctx: Context) -> None:
+    scores = ctx.source.scores
     if scores.is_anchor_major:
-        sort_by_label(candidates, job)
+        sort_by_label(candidates, ctx)
     regroup(
-        candidates, scores.anchors, lambda numbers: (scores.split(numbers)[0], numbers), job.frame, job.schedule.lanes
+        candidates, scores.anchors, lambda numbers: (scores.split(numbers)[0], numbers), ctx.frame, ctx.schedule.lanes
     )
     if not scores.is_anchor_major:
-        sort_by_label(candidates, job)
+        sort_by_label(candidates, ctx)

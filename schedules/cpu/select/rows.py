@@ -1,5 +1,5 @@
 """Selects among anchors whose channels come last, so that a vector holds several classes of one anchor."""
-# ruff: noqa: B023  # each gate is used before the next is made
+# ruff: noqa: B023  # each prefilter is used before the next is made
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -31,14 +31,14 @@ LANES = SOFTMAX_LANES  # for scoring
 
 
 class RowScan(AnchorScan):
-    def screen(self) -> None:
-        first, count = self.job.frame.own(self.run.length)
-        with when(self.classes_gate):
+    def find_maxima(self) -> None:
+        first, count = self.ctx.frame.own(self.run.length)
+        with when(self.filters_by_class):
             for lanes in self._widest(self._code_widths):
                 with loop(count) as index:
-                    floor = self.class_gate.stored.lowest_code(lanes)
-                    top = self._highest(first + index, self.class_gate.codes, floor)
-                    self.tops[first + index] = self.primitives.reduce("max", top)
+                    floor = self.class_filter.stored.lowest_code(lanes)
+                    top = self._highest(first + index, self.class_filter.codes, floor)
+                    self.maxima[first + index] = self.primitives.reduce("max", top)
 
     @property
     def _code_widths(self) -> list[int]:
@@ -47,15 +47,15 @@ class RowScan(AnchorScan):
     def scan(self) -> None:
         with vectors(self.run.length, MOST_HITS) as chunk:
             count, passing = let(T.min(self.run.length - chunk.start, MOST_HITS)), Cell(T.int64(0))
-            for may_pass in self._gates():
+            for may_pass in self._prefilters():
                 passing.value = hit_bits(count, lambda offset: self.primitives.any_lane(may_pass(chunk.start + offset)))
             with each_bit(self.primitives, passing.value) as offset:
                 weight = self._weight(anchor := let(chunk.start + offset))
                 for is_multi_label in either(self.scoring.is_multi_label):
-                    (self._offer_all if is_multi_label else self._offer_best)(anchor, weight)
+                    (self._append_all if is_multi_label else self._append_best)(anchor, weight)
             self.tighten()
 
-    def _gates(self) -> Iterator[Callable[[Expr], Expr]]:
+    def _prefilters(self) -> Iterator[Callable[[Expr], Expr]]:
         """Emits a branch for each way to rule an anchor out."""
         run = self.run
         for has_objectness in either(self.scoring.has_objectness):
@@ -73,17 +73,19 @@ class RowScan(AnchorScan):
                             )
                         )
                 else:
-                    yield from self._class_gates()
+                    yield from self._class_prefilters()
 
-    def _class_gates(self) -> Iterator[Callable[[Expr], Expr]]:
-        gate = self.class_gate
-        for has_tops in either(self.screened.is_filled):
-            if has_tops:
-                yield lambda anchor: gate.passes(self.tops[anchor])
+    def _class_prefilters(self) -> Iterator[Callable[[Expr], Expr]]:
+        prefilter = self.class_filter
+        for has_maxima in either(self.shared.is_filled):
+            if has_maxima:
+                yield lambda anchor: prefilter.passes(self.maxima[anchor])
                 continue
             for lanes in self._widest(self._code_widths):
-                floor = gate.stored.lowest_code(lanes)
-                yield lambda anchor: gate.passes(self._highest(anchor, gate.codes, floor, self.primitives.highest))
+                floor = prefilter.stored.lowest_code(lanes)
+                yield lambda anchor: prefilter.passes(
+                    self._highest(anchor, prefilter.codes, floor, self.primitives.highest)
+                )
 
     def _widest(self, widths: Sequence[int]) -> Iterator[int]:
         """Emits a branch for each. The widest that fits in a row is taken."""
@@ -135,7 +137,7 @@ class RowScan(AnchorScan):
                 ).expr
         return Weight(None, Real(peak.value), Real(self.primitives.reduce("add", totals.value)))
 
-    def _offer_all(self, anchor: Expr, weight: Weight) -> None:
+    def _append_all(self, anchor: Expr, weight: Weight) -> None:
         bound, keys = self.scoring.anchor_bound(self.class_bound, weight), Array.local("int32", LANES)
         with vectors(self.labels, LANES) as at:
             column = let(self.scoring.first_column + at.start)
@@ -143,14 +145,14 @@ class RowScan(AnchorScan):
             with self.when_any(values >= bound):
                 score = self.scoring.score(values, weight)
                 keys[Lanes(0, LANES)] = score_key(score)
-                with each_bit(self.primitives, self.primitives.lane_bits(score >= self.sieve.lowest)) as lane:
-                    self.offer(keys[lane], anchor, column + lane)
+                with each_bit(self.primitives, self.primitives.lane_bits(score >= self.topk.lowest)) as lane:
+                    self.append(keys[lane], anchor, column + lane)
 
-    def _offer_best(self, anchor: Expr, weight: Weight) -> None:
+    def _append_best(self, anchor: Expr, weight: Weight) -> None:
         """The first class that has the highest one's score wins."""
         top = self._top(anchor)
         score = self.scoring.score(top, weight)
-        with when(score >= self.sieve.lowest):
+        with when(score >= self.topk.lowest):
             bound = self.scoring.tie_bound(top, score, weight)
             with vectors(self.labels, LANES) as at:
                 column = let(self.scoring.first_column + at.start)
@@ -160,5 +162,5 @@ class RowScan(AnchorScan):
                         self.primitives.lane_bits((values >= bound) & (self.scoring.score(values, weight) >= score))
                     )
                     with when(winners > 0):
-                        self.offer(score_key(score), anchor, column + self.primitives.lowest_bit(winners))
+                        self.append(score_key(score), anchor, column + self.primitives.lowest_bit(winners))
                     break_if(winners > 0)

@@ -12,7 +12,7 @@ from tvm_detops.schedules.cpu.primitives import CpuSchedule
 SMALLEST_NORMAL_KEY = 1 << 23
 
 
-class Sieve:
+class TopKFilter:
     """`found` always has every candidate so far that reaches `lowest`, and once that has risen, at least `wanted`."""
 
     def __init__(self, found: Candidates, threshold: Real, wanted: Expr, schedule: CpuSchedule) -> None:
@@ -32,17 +32,17 @@ class Sieve:
         """Drops the worse half if there are twice too many. The body runs if `lowest` has risen."""
         with when(self.found.count > self._most.value):
             best, worst = self.found.key_range(self._schedule)
-            bar = self._find_bar(best, worst)
-            can_rise = bar < worst
-            if self._schedule.primitives.flushes_subnormals:  # a scan could not tell the scores around such a bar apart
-                can_rise &= (bar <= -SMALLEST_NORMAL_KEY) | (bar >= SMALLEST_NORMAL_KEY)
+            cutoff = self._find_cutoff(best, worst)
+            can_rise = cutoff < worst
+            if self._schedule.primitives.flushes_subnormals:  # a scan could not tell subnormal scores apart
+                can_rise &= (cutoff <= -SMALLEST_NORMAL_KEY) | (cutoff >= SMALLEST_NORMAL_KEY)
             with when(can_rise):
-                self.found.take(self.found, lambda key: key <= bar, self._schedule.primitives)
-                self._lowest.value, self._has_risen.value = key_score(bar).expr, 1
+                self.found.take(self.found, lambda key: key <= cutoff, self._schedule.primitives)
+                self._lowest.value, self._has_risen.value = key_score(cutoff).expr, 1
                 yield
             self._most.value = self.found.count * 2  # ties may have kept more than is wanted
 
-    def _find_bar(self, best: Expr, worst: Expr) -> Expr:
+    def _find_cutoff(self, best: Expr, worst: Expr) -> Expr:
         """A key that the wanted number of candidates reach, and not many more."""
         low, high = Cell(best), Cell(worst)
         with repeat_while(low.value < high.value):

@@ -25,15 +25,15 @@ def stage(name: str, *extents: Expr) -> Iterator[list[Expr]]:
         yield [T.axis.spatial(extent, index) for extent, index in zip(extents, loops, strict=True)]
 
 
-class Survivors(Protocol):
+class ActiveCells(Protocol):
     """The cells of some planes that a threshold does not drop. Each back end finds and visits them in its own way."""
 
     def stage(self, name: str, output: Array, *extents: Expr) -> AbstractContextManager[list[Expr]]:
-        """A block over the plane and the cell of each survivor, and further axes.
+        """A block over the plane and the place of each active cell, and further axes.
 
-        It must write the survivors' rows of `output`, which is [planes, cells, values]. The other rows become zero.
+        It must write the active cells' rows of `output`, which is [planes, cells, values]. The other rows become zero.
         """
 
 
 # From the frame, the numbers of planes, of cells and of those to visit, and whether (plane, cell) is dropped.
-FindSurvivors: TypeAlias = Callable[[Frame, Expr, Expr, Expr, Callable[[Expr, Expr], Expr]], Survivors]
+FindActiveCells: TypeAlias = Callable[[Frame, Expr, Expr, Expr, Callable[[Expr, Expr], Expr]], ActiveCells]

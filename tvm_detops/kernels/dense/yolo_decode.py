@@ -6,14 +6,14 @@ One anchor's grid in one image is a plane.
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.boxes import Box, yolo_centre
-from tvm_detops.kernels.dense.blocks import FindSurvivors, stage
+from tvm_detops.kernels.dense.blocks import FindActiveCells, stage
 from tvm_detops.kernels.function import CACHE_LINE, Frame
 from tvm_detops.kernels.ir import Expr, cast, divide
 from tvm_detops.kernels.real import Real, exp, larger, power, sigmoid, smaller, where
 from tvm_detops.spec.plans.dense import YoloDecodePlan
 
 
-def decode_yolo(plan: YoloDecodePlan, find_survivors: FindSurvivors, frame: Frame) -> None:
+def decode_yolo(plan: YoloDecodePlan, find_active: FindActiveCells, frame: Frame) -> None:
     images, anchors, classes, height, width = map(frame.size, ("images", "anchors", "classes", "height", "width"))
     # Known to be positive, `cells` can be a vector load's stride; otherwise each lane's address is computed apart.
     planes, cells, scalars = images * anchors, T.max(height * width, 1), frame.scalars
@@ -37,8 +37,8 @@ def decode_yolo(plan: YoloDecodePlan, find_survivors: FindSurvivors, frame: Fram
     def is_dropped(plane: Expr, cell: Expr) -> Expr:
         return Real(confidences[plane, cell]) < Real(scalars["threshold"])
 
-    survivors = find_survivors(frame, planes, cells, own_cells, is_dropped)
-    with survivors.stage("boxes", boxes) as (plane, cell):
+    active = find_active(frame, planes, cells, own_cells, is_dropped)
+    with active.stage("boxes", boxes) as (plane, cell):
         image, anchor = divide(plane, anchors)
         # Vectors have no integer division. This is exact up to 2 ** 22 cells.
         row = Real(cast(((Real(first + cell) + 0.5) / Real(width)).expr, "int32"))
@@ -54,5 +54,5 @@ def decode_yolo(plan: YoloDecodePlan, find_survivors: FindSurvivors, frame: Fram
             clipped = larger(value, 0.0) if corner < 2 else smaller(value, picture[corner - 2] - 1.0)
             boxes[plane, cell, corner] = where(scalars["clip"] > 0, clipped, value).expr
 
-    with survivors.stage("scores", scores, classes) as (plane, cell, label):
+    with active.stage("scores", scores, classes) as (plane, cell, label):
         scores[plane, cell, label] = (Real(confidences[plane, cell]) * sigmoid(logit(plane, cell, label + 5))).expr

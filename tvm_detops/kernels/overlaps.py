@@ -13,7 +13,7 @@ from tvm_detops.kernels.real import Real
 NO_GROUP = -1
 
 
-class Rule(NamedTuple):
+class OverlapTest(NamedTuple):
     """When one box suppresses another."""
 
     threshold: Real
@@ -42,34 +42,34 @@ def threshold_falls(threshold: Real, eta: Real) -> Expr:
     return (eta < 1.0) & (threshold > 0.5)
 
 
-class Rival(NamedTuple):
+class GroupedBox(NamedTuple):
     """One box or a vector of boxes, with the group within which they suppress, if the source has groups."""
 
     box: Box
     group: Expr | None
 
-    def suppresses(self, other: "Rival", rule: Rule) -> Expr:
-        return self.in_group_of(other, rule.holds(self.box, other.box))
+    def suppresses(self, other: "GroupedBox", test: OverlapTest) -> Expr:
+        return self.in_group_of(other, test.holds(self.box, other.box))
 
-    def in_group_of(self, other: "Rival", condition: Expr) -> Expr:
+    def in_group_of(self, other: "GroupedBox", condition: Expr) -> Expr:
         return condition if self.group is None else condition & (self.group == other.group)
 
 
-class Rivals:
+class BoxSoA:
     """Storage for blocks of boxes, side by side, so that one load takes the same side of several boxes."""
 
     def __init__(self, frame: Frame, blocks: Expr, block_length: Expr, group_dtype: str | None, rows: int = 4) -> None:
         self.sides = frame.scratch(frame.precision, blocks, rows, block_length)  # rows from 4 on are the owner's
         self.groups: Array | None = frame.scratch(group_dtype, blocks, block_length) if group_dtype else None
 
-    def load(self, at: Expr, block: Expr = 0) -> Rival:
-        return Rival(Box.load(self.sides, at, block), let(self.groups[block, at]) if self.groups else None)
+    def load(self, at: Expr, block: Expr = 0) -> GroupedBox:
+        return GroupedBox(Box.load(self.sides, at, block), let(self.groups[block, at]) if self.groups else None)
 
-    def store(self, rival: Rival, at: Expr, block: Expr = 0) -> None:
-        rival.box.store(self.sides, at, block)
+    def store(self, grouped: GroupedBox, at: Expr, block: Expr = 0) -> None:
+        grouped.box.store(self.sides, at, block)
         if self.groups:
-            self.groups[block, at] = rival.group
+            self.groups[block, at] = grouped.group
 
     def clear(self, at: Expr, block: Expr = 0, corner: float = math.nan) -> None:
         """Leaves boxes that suppress nothing: by their NaN or, under Paddle's rule, by their group."""
-        self.store(Rival(Box(*[Real(corner)] * 4), NO_GROUP), at, block)
+        self.store(GroupedBox(Box(*[Real(corner)] * 4), NO_GROUP), at, block)
