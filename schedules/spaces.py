@@ -95,7 +95,7 @@ def _detection_space(plan: DetectionPlan, variant: Variant, lanes: Knob) -> Spac
     }
     if isinstance(plan.source, ScoresAndBoxes) and not plan.table.runners_up:
         space |= {"scan_lanes": Knob(64, (16, 32, 64)), "prefetch_bytes": Knob(2048, (0, 1024, 2048, 4096))}
-    if not isinstance(plan.source, ScoresAndBoxes) and plan.source.family != "yolo":
+    if not isinstance(plan.source, ScoresAndBoxes) and plan.source.scoring.objectness != "always":
         space |= {
             "rows_per_pass": Knob(8, (2, 4, 5, 8, 10)),
             "top_registers": Knob(max(16 // lanes.default, 1), (1, 2, 4)),

@@ -51,4 +51,5 @@ class Manifest(msgspec.Struct, frozen=True):
 
 @cache
 def signature_digest(kernel: str) -> str:
-    return hashlib.sha256(msgspec.json.encode(KERNELS[kernel].plan.arguments)).hexdigest()[:16]
+    layouts = [argument.layout for argument in KERNELS[kernel].plan.arguments]
+    return hashlib.sha256(msgspec.json.encode(layouts)).hexdigest()[:16]

@@ -1,8 +1,9 @@
 """Every kernel and its variants. Building, dispatch, tuning and the tests all read this one list."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,32 +19,34 @@ from tvm_detops.spec.plans.detection import (
     Soft,
     Table,
 )
-from tvm_detops.spec.plans.heads import Family, HeadsPlan
+from tvm_detops.spec.plans.families import FAMILIES, STORAGES
 from tvm_detops.spec.plans.sources import GivenBoxes, ScoresAndBoxes
 from tvm_detops.spec.signature import Precision, Storage, output
 from tvm_detops.spec.variants import LARGEST, Variant, exact
 
 
 class Kernel(NamedTuple):
-    name: str
+    stem: str  # what its name has in common with its forms for other types
     operators: tuple[str, ...]  # the public names that it serves
     plan: Plan
     specialised: tuple[Variant, ...] = ()
+    element: Storage | Precision | None = None  # the type of its main input, if that ends its name; or else float32
+    runs_on_gpu: bool = True
+
+    @property
+    def name(self) -> str:
+        return f"{self.stem}_{self.element}" if self.element else self.stem
 
     @property
     def variants(self) -> tuple[Variant, ...]:
         return (Variant(self.name, "general", {}), *self.specialised)
 
-    @property
-    def runs_on_gpu(self) -> bool:
-        return "_fpn" not in self.name  # those split or join lists of tensors, whose lengths the host must know
-
 
 def _nms() -> Iterator[Kernel]:
     table = Table((Column("kept", "anchor", "int64"),), counts=output("counts", "int32"))
-    for name, served in (("nms", "torchvision.nms"), ("nms_classes", "torchvision.batched_nms")):
+    for name, served, labelled in (("nms", "torchvision.nms", False), ("nms_classes", "torchvision.batched_nms", True)):
         boxes = GivenBoxes(("boxes",), formats=sources.BOX_FORMATS)
-        plan = DetectionPlan(ScoresAndBoxes(sources.OneEach(labelled=name == "nms_classes"), boxes), Greedy(), table)
+        plan = DetectionPlan(ScoresAndBoxes(sources.OneEach(labelled), boxes), Greedy(), table)
         yield Kernel(name, ("nms", "paddle.nms", served), plan, (Variant(name, "small", {"boxes": (1, 192)}),))
 
     source = ScoresAndBoxes(sources.ClassesApart(), GivenBoxes(("images", "anchors"), formats=sources.ONNX_BOX_FORMATS))
@@ -53,25 +56,16 @@ def _nms() -> Iterator[Kernel]:
 
 def _yolo_box() -> Iterator[Kernel]:
     grids = sorted({side // stride for side in (320, 416, 640) for stride in (8, 16, 32)})
-    for name, coco_grids in (("yolo_box", grids), ("yolo_box_iou_aware", [])):
+    for name, iou_aware, coco_grids in (("yolo_box", False, grids), ("yolo_box_iou_aware", True, [])):
         many_classes = Variant(name, "many_classes", {"classes": (16, LARGEST)})
         coco = [exact(name, f"3x80x{n}x{n}", anchors=3, classes=80, height=n, width=n) for n in coco_grids]
-        yield Kernel(name, ("paddle.yolo_box",), dense.YoloDecodePlan(name != "yolo_box"), (many_classes, *coco))
+        yield Kernel(name, ("paddle.yolo_box",), dense.YoloDecodePlan(iou_aware), (many_classes, *coco))
 
 
 def _pipelines() -> Iterator[Kernel]:
-    columns = (
-        Column("kept_boxes", CORNERS),
-        Column("kept_scores", "score"),
-        Column("kept_classes", "label", "int64"),
-        Column("kept_indices", "anchor", "int64"),
-    )
-    table = Table(columns, packed=False, maps_to_picture=True, has_extras=True)
-    storages: tuple[Storage, ...] = ("float32", "float16", "q8")
-    for family, storage in product(get_args(Family), storages):
-        for name, suppression in (("pipeline", Greedy()), ("pipeline_soft", Soft())):
-            plan = DetectionPlan(HeadsPlan(family, storage), suppression, table)
-            yield Kernel(f"{family}_{name}_{storage}", (f"pipelines.{family}",), plan)
+    for family, storage in product(FAMILIES, STORAGES):
+        for stem, suppression in family.stems.items():
+            yield Kernel(stem, (f"pipelines.{family.name}",), family.plan(suppression, storage), element=storage)
 
 
 def _paddle() -> Iterator[Kernel]:
@@ -90,8 +84,10 @@ def _paddle() -> Iterator[Kernel]:
 
     source, counts = ScoresAndBoxes(sources.LastFirst(), GivenBoxes(("boxes",))), output("counts", "int32", "classes")
     table = Table((Column("kept_boxes", CORNERS),), counts, order="label_then_score", counts_labels=True)
-    yield Kernel("collect_fpn", ("paddle.collect_fpn_proposals",), DetectionPlan(source, KeepAll(), table))
-    yield Kernel("distribute_fpn", ("paddle.distribute_fpn_proposals",), dense.LevelPlan())
+    # These join or split lists of tensors, whose lengths the host must know.
+    plan = DetectionPlan(source, KeepAll(), table)
+    yield Kernel("collect_fpn", ("paddle.collect_fpn_proposals",), plan, runs_on_gpu=False)
+    yield Kernel("distribute_fpn", ("paddle.distribute_fpn_proposals",), dense.LevelPlan(), runs_on_gpu=False)
     yield Kernel("box_encode", ("paddle.box_coder",), dense.CoderPlan("encode"))
     yield Kernel("box_decode", ("paddle.box_coder",), dense.CoderPlan("decode"))
 
@@ -102,9 +98,10 @@ def _nnapi(storage: Storage, coordinates: Storage) -> Iterator[Kernel]:
         "nnapi.box_with_nms_limit",
         "nnapi.generate_proposals",
     )
-    checked = (transform, nms, proposals, *["caffe.detection_output"] * (storage == "float32"))
-    yield Kernel(f"unordered_boxes_{storage}", checked, dense.OrderCheckPlan(coordinates))
-    yield Kernel(f"nnapi_transform_{storage}", (transform,), dense.TransformPlan(storage, coordinates))
+    checked = (transform, nms, proposals, *(["caffe.detection_output"] if storage == "float32" else []))
+    kernel = partial(Kernel, element=storage)
+    yield kernel("unordered_boxes", checked, dense.OrderCheckPlan(coordinates))
+    yield kernel("nnapi_transform", (transform,), dense.TransformPlan(storage, coordinates))
 
     scores, images = Column("kept_scores", "score", storage, "scores"), Column("kept_images", "image", "int32")
     boxes, labels = Column("kept_boxes", CORNERS, coordinates, "boxes"), Column("kept_classes", "label", "int32")
@@ -112,12 +109,12 @@ def _nnapi(storage: Storage, coordinates: Storage) -> Iterator[Kernel]:
         sources.Ragged(storage, "image_of_row"), GivenBoxes(("all_anchors", "classes"), coordinates)
     )
     table = Table((scores, boxes, labels, images), order="label_then_score")
-    yield Kernel(f"nnapi_hard_nms_{storage}", (nms,), DetectionPlan(source, Greedy(per_class=True), table))
-    yield Kernel(f"nnapi_soft_nms_{storage}", (nms,), DetectionPlan(source, Soft(), table))
+    yield kernel("nnapi_hard_nms", (nms,), DetectionPlan(source, Greedy(per_class=True), table))
+    yield kernel("nnapi_soft_nms", (nms,), DetectionPlan(source, Soft(), table))
 
     source = ScoresAndBoxes(sources.FeatureMap(storage), sources.NnapiProposals(storage, coordinates))
     table = Table((scores, boxes._replace(like="image_sizes"), images))
-    yield Kernel(f"nnapi_proposals_{storage}", (proposals,), DetectionPlan(source, Greedy(), table))
+    yield kernel("nnapi_proposals", (proposals,), DetectionPlan(source, Greedy(), table))
 
 
 def _postprocess(framework: str, storage: Storage) -> Iterator[Kernel]:
@@ -133,7 +130,7 @@ def _postprocess(framework: str, storage: Storage) -> Iterator[Kernel]:
         source = ScoresAndBoxes(sources.ClassesLast(storage, best_only=is_fast), coding)
         table = Table(columns, output("counts", labels.storage, "images"), packed=False, runners_up=is_fast)
         plan = DetectionPlan(source, Greedy(per_class=not is_fast), table)
-        yield Kernel(f"{framework}_postprocess_{mode}_{storage}", (served,), plan)
+        yield Kernel(f"{framework}_postprocess_{mode}", (served,), plan, element=storage)
 
 
 def _others() -> Iterator[Kernel]:
@@ -155,12 +152,12 @@ def _others() -> Iterator[Kernel]:
         (dense.RoiAlignPlan("max", "float32"), (onnx,)),
         (dense.RoiAlignPlan("max", "float16"), (onnx,)),
     ):
-        yield Kernel(f"roi_align_{plan.pooling}_{plan.storage}", served, plan)
+        yield Kernel(f"roi_align_{plan.pooling}", served, plan, element=plan.storage)
 
 
 KERNELS = {
     kernel.name: kernel
-    for family in (
+    for group in (
         _nms(),
         _yolo_box(),
         _pipelines(),
@@ -174,14 +171,14 @@ KERNELS = {
         _postprocess("tflite", "q8"),
         _others(),
     )
-    for kernel in family
+    for kernel in group
 }
 
 
 def _in_float64(name: str, like: str = "") -> Kernel:
     kernel = KERNELS[like or name]
     operators = tuple(dict.fromkeys((*KERNELS[name].operators, *kernel.operators)))
-    return Kernel(f"{name}_float64", operators, replace(kernel.plan, precision="float64"))
+    return Kernel(name, operators, replace(kernel.plan, precision="float64"), (), "float64", kernel.runs_on_gpu)
 
 
 _WIDENED = ["onnx_nms", "multiclass_nms", "multiclass_nms_per_class", "matrix_nms", "generate_proposals"]
@@ -189,9 +186,18 @@ _WIDENED += ["collect_fpn", "distribute_fpn", "box_encode", "box_decode", "box_i
 # One kernel serves plain NMS with classes and without.
 KERNELS |= {kernel.name: kernel for kernel in (_in_float64("nms", like="nms_classes"), *map(_in_float64, _WIDENED))}
 
+_BY_STEM = {(kernel.stem, str(kernel.element or "float32")): name for name, kernel in KERNELS.items()}
+_BY_PLAN = {kernel.plan: name for name, kernel in KERNELS.items()}
 
-def kernel_in(precision: Precision, name: str) -> str:
-    return name if precision == "float32" else f"{name}_{precision}"
+
+def kernel_in(element: str, stem: str) -> str:
+    """The name of a kernel's form for a storage or a precision."""
+    return _BY_STEM[stem, element]
+
+
+def kernel_for(plan: Plan) -> str:
+    """The name of the kernel that computes the plan."""
+    return _BY_PLAN[plan]
 
 
 def all_variants(for_gpu: bool = False) -> list[Variant]:

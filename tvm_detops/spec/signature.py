@@ -1,8 +1,12 @@
 """The arguments of a compiled kernel."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 import msgspec
+
+from tvm_detops.spec.limits import MAX_PARTS
+from tvm_detops.spec.rules import Limit, Rule, Rules
 
 
 class Tensor(NamedTuple):
@@ -12,6 +16,26 @@ class Tensor(NamedTuple):
     dtype: str
     shape: tuple[str | int, ...]
     is_output: bool = False
+    is_optional: bool = False  # it may be empty in a call that has work to do
+    note: str = ""  # what it holds, for the C header
+
+    @property
+    def layout(self) -> tuple[object, ...]:
+        """What a compiled kernel depends on."""
+        return self.name, self.dtype, self.shape, self.is_output
+
+
+class Domain(NamedTuple):
+    """The values that a setting may have. In the condition, {0} stands for its name."""
+
+    dtype: str
+    condition: str
+    meaning: str
+    is_size: bool = False
+    is_early: bool = False  # C checks it when it sizes the scratch, as it does every integer
+
+    def of(self, *names: str) -> tuple["Scalar", ...]:
+        return tuple(Scalar(name, self.dtype, self) for name in names)
 
 
 class Scalar(NamedTuple):
@@ -19,7 +43,33 @@ class Scalar(NamedTuple):
 
     name: str
     dtype: str
+    domain: Domain
 
+    @property
+    def layout(self) -> tuple[object, ...]:
+        return self.name, self.dtype
+
+    @property
+    def rule(self) -> Rule:
+        domain = self.domain
+        return Rule(domain.condition.format(self.name), f"`{self.name}` must be {domain.meaning}", domain.is_size)
+
+
+def choice(meanings: Sequence[str]) -> Domain:
+    """A position in the list."""
+    listed = ", ".join(f"{position}: {meaning}" for position, meaning in enumerate(meanings))
+    return Domain("int32", f"0 <= {{0}} < {len(meanings)}", listed)
+
+
+FLAG = choice(("no", "yes"))
+COUNT = Domain("int32", "{0} >= 0", "0 or more", is_size=True)
+FINITE = Domain("float32", "isfinite({0})", "finite")
+POSITIVE = Domain("float32", "isfinite({0}) and {0} > 0", "finite and positive")
+NOT_NEGATIVE = Domain("float32", "isfinite({0}) and {0} >= 0", "finite and not negative")
+FRACTION = Domain("float32", "0 <= {0} <= 1", "from 0 to 1")
+PIXEL_OFFSET = Domain("float32", "{0} == 0 or {0} == 1", "0, or 1 to add a pixel to each side")
+THRESHOLD = Domain("float32", "not isnan({0})", "a number, or infinite")
+LOWEST_SCORE = Domain("float32", "1", "any value; NaN lets nothing pass")  # which is the next float above infinity
 
 Signature: TypeAlias = tuple[Tensor | Scalar, ...]
 
@@ -40,37 +90,50 @@ _Argument = TypeVar("_Argument", bound=Tensor | Scalar)
 
 
 def in_precision(precision: Precision, *arguments: _Argument) -> tuple[_Argument, ...]:
+    if precision == "float32":
+        return arguments
     return tuple(cast(_Argument, one._replace(dtype=precision)) if one.dtype == "float32" else one for one in arguments)
 
 
-def floats(*names: str) -> Signature:
-    return tuple(Scalar(name, "float32") for name in names)
-
-
-def integers(*names: str) -> Signature:
-    return tuple(Scalar(name, "int32") for name in names)
-
-
-def stored(name: str, storage: Storage, *shape: str | int) -> Signature:
+def stored(name: str, storage: Storage, *shape: str | int, note: str = "") -> Signature:
     """An input and, if it may be quantised, its scale, its zero point, and its top bit if signed or else 0.
 
     A "float32_or_q8" tensor is passed as bytes, and is float32 if its scale is 0.
     """
     if storage == "float32_or_q8":
         shape = (*shape[:-1], f"{name}_row_bytes")
-    tensor = Tensor(name, STORED_DTYPES[storage], shape)
+    tensor = Tensor(name, STORED_DTYPES[storage], shape, note=note)
     if storage in ("float32", "float16"):
         return (tensor,)
-    return (tensor, *floats(f"{name}_scale"), *integers(f"{name}_zero_point", f"{name}_sign_bit"))
+    top_bit = 2**15 if storage == "q16" else 2**7
+    scale = (NOT_NEGATIVE if storage == "float32_or_q8" else POSITIVE)._replace(is_early=True)
+    zero_point = Domain("int32", f"0 <= {{0}} + {name}_sign_bit < {2 * top_bit}", "within the tensor's type")
+    sign_bit = Domain("int32", f"{{0}} == 0 or {{0}} == {top_bit}", f"0, or {top_bit} if the tensor is signed")
+    return tensor, *scale.of(f"{name}_scale"), *zero_point.of(f"{name}_zero_point"), *sign_bit.of(f"{name}_sign_bit")
 
 
-def output(name: str, dtype: str, *shape: str | int) -> Tensor:
-    return Tensor(name, dtype, shape, is_output=True)
+def rows_of_four(name: str) -> Rules:
+    """For a "float32_or_q8" tensor."""
+    yield Rule(f"n_{name}_row_bytes == (16 if {name}_scale == 0 else 4)")
+    yield aligned_if_float(name)
+
+
+def aligned_if_float(name: str) -> Rule:
+    return Rule(f"{name}_scale != 0 or is_aligned({name})", f"if `{name}` holds float32, it is aligned to 4 bytes")
+
+
+def output(name: str, dtype: str, *shape: str | int, note: str = "") -> Tensor:
+    return Tensor(name, dtype, shape, is_output=True, note=note)
 
 
 # The last settings of a kernel that threads can share. With `parts` of 2 or more, it is called for each `part` from 0
 # to parts - 1, on any threads and with one scratch, and after all those with `part` = parts, which gives the result.
-SPLIT, WHOLE = integers("part", "parts"), (0, 1)
+_PART = "each of 0 to parts - 1, on any threads with one scratch; after all those, `parts`, which gives the result"
+SPLIT = (
+    *COUNT._replace(meaning=_PART).of("part"),
+    *COUNT._replace(meaning=f"0 or 1 for a call that does the whole job; at most {MAX_PARTS}").of("parts"),
+)
+WHOLE = 0, 1
 
 
 class Part(msgspec.Struct, frozen=True):  # which takes far less time to define than a dataclass
@@ -91,12 +154,25 @@ class Part(msgspec.Struct, frozen=True):  # which takes far less time to define 
         return ()
 
     @property
+    def rules(self) -> Rules:
+        """What must hold beyond the tensors' shapes and the settings' domains. Kernels check no bounds."""
+        raise NotImplementedError(f"{type(self).__name__} must state its `rules`, even if it has none")
+
+    @property
     def can_split(self) -> bool:
         return False
 
     @property
     def arguments(self) -> Signature:
-        return (*self.inputs, *self.settings, *SPLIT * self.can_split, *self.outputs, SCRATCH)
+        return (*self.inputs, *self.settings, *(SPLIT if self.can_split else ()), *self.outputs, SCRATCH)
+
+    @property
+    def all_rules(self) -> list[Rule | Limit]:
+        """In the order in which they are checked."""
+        rules = [*(one.rule for one in self.arguments if isinstance(one, Scalar)), *self.rules]
+        if self.can_split:
+            rules.append(Rule(f"parts <= {MAX_PARTS} and part <= (parts if parts > 1 else 0)"))
+        return rules
 
     @property
     def has_result(self) -> bool:
@@ -104,4 +180,4 @@ class Part(msgspec.Struct, frozen=True):  # which takes far less time to define 
 
     @property
     def gpu_arguments(self) -> Signature:
-        return (*self.arguments[:-1], *[RESULT] * self.has_result, SCRATCH)
+        return (*self.arguments[:-1], RESULT, SCRATCH) if self.has_result else self.arguments

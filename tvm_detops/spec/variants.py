@@ -28,6 +28,11 @@ class Variant(msgspec.Struct, frozen=True):
         """The dimensions that are compiled in as constants."""
         return {name: least for name, (least, most) in self.shapes.items() if least == most}
 
+    @property
+    def looseness(self) -> tuple[int, int]:
+        """Dispatch prefers the least: the variant that constrains the most dimensions, most tightly."""
+        return -len(self.shapes), sum(most - least for least, most in self.shapes.values())
+
     def accepts(self, sizes: Mapping[str, int]) -> bool:
         return all(name in sizes and least <= sizes[name] <= most for name, (least, most) in self.shapes.items())
 
@@ -48,12 +53,5 @@ SomeVariant = TypeVar("SomeVariant", bound=Variant)
 
 
 def best_variant(variants: Iterable[SomeVariant], sizes: Mapping[str, int]) -> SomeVariant:
-    """Of the variants that accept these sizes, the one that constrains the most dimensions, most tightly.
-
-    A kernel's general variant accepts all sizes, so there always is one.
-    """
-
-    def looseness(variant: Variant) -> tuple[int, int]:
-        return -len(variant.shapes), sum(most - least for least, most in variant.shapes.values())
-
-    return min((variant for variant in variants if variant.accepts(sizes)), key=looseness)
+    """The narrowest that accepts these sizes. A kernel's general variant accepts all, so there always is one."""
+    return min((variant for variant in variants if variant.accepts(sizes)), key=lambda variant: variant.looseness)

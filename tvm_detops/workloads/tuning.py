@@ -6,6 +6,9 @@ from typing import Any, TypeAlias
 
 from numpy.random import Generator
 
+from tvm_detops.spec.plans.detection import Soft
+from tvm_detops.spec.plans.families import FAMILIES, Family
+from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.variants import LARGEST, Variant
 from tvm_detops.workloads import boxes, pipelines, priors, ssd, two_stage, yolo
 from tvm_detops.workloads.pipelines import Heads
@@ -13,8 +16,8 @@ from tvm_detops.workloads.request import Request
 
 Calls: TypeAlias = Callable[[Variant, Generator], Iterator[Request]]
 
-# The end of a kernel's name, and the storage of each of its three workloads.
-STORAGES = {"float32": ("float32",) * 3, "float16": ("float16",) * 3, "q8": ("uint8", "int8", "uint8")}
+# For a kernel's storage, the type of each of its three workloads.
+DTYPES = {"float32": ("float32",) * 3, "float16": ("float16",) * 3, "q8": ("uint8", "int8", "uint8")}
 
 # For each family: its usual export, the other layout, and every class at a low threshold. YOLO's inputs are 640, 416
 # and 320 pixels wide, and the last SSD is SSD300.
@@ -42,6 +45,10 @@ PIPELINES: dict[str, tuple[tuple[Callable[..., Request], Heads, dict[str, Any]],
 }
 
 
+def _dtypes(variant: Variant) -> tuple[str, ...]:
+    return DTYPES[KERNELS[variant.kernel].element or "float32"]
+
+
 def _each(make: Callable[..., Request], *cases: tuple[object, ...]) -> Calls:
     return lambda _, rng: (make(rng, *case) for case in cases)
 
@@ -60,9 +67,10 @@ def _nms(variant: Variant, rng: Generator) -> Iterator[Request]:
     return (boxes.nms(rng, *case) for case in cases)
 
 
-def _pipeline(family: str, soft_nms: tuple[str | None, ...], variant: Variant, rng: Generator) -> Iterator[Request]:
-    storages = STORAGES[variant.kernel.rpartition("_")[2]]
-    for (make, heads, options), storage, soft in zip(PIPELINES[family], storages, soft_nms, strict=True):
+def _pipeline(family: Family, variant: Variant, rng: Generator) -> Iterator[Request]:
+    is_soft = isinstance(family.stems[KERNELS[variant.kernel].stem], Soft)
+    decays = ("gaussian", "linear", "gaussian") if is_soft else (None,) * 3
+    for (make, heads, options), storage, soft in zip(PIPELINES[family.name], _dtypes(variant), decays, strict=True):
         anchors, classes = variant.fixed.get("anchors", heads.anchors), variant.fixed.get("classes", heads.classes)
         yield make(rng, heads._replace(anchors=anchors, classes=classes, storage=storage), soft_nms=soft, **options)
 
@@ -77,11 +85,10 @@ def _yolo_box(iou_aware: bool, variant: Variant, rng: Generator) -> Iterator[Req
 
 
 def _stored(make: Callable[..., Request], *cases: tuple[object, ...]) -> Calls:
-    """For a kernel that is named for its storage, which `make` takes last."""
+    """For a kernel that has several storages. `make` takes the type last."""
 
     def calls(variant: Variant, rng: Generator) -> Iterator[Request]:
-        storages = STORAGES[variant.kernel.rpartition("_")[2]]
-        return (make(rng, *case, storage) for case, storage in zip(cases, storages, strict=True))
+        return (make(rng, *case, storage) for case, storage in zip(cases, _dtypes(variant), strict=True))
 
     return calls
 
@@ -119,15 +126,11 @@ def _roi_align(mode: str) -> Calls:
     return lambda variant, rng: (call.but(mode=mode) for call in calls(variant, rng))
 
 
-# By the kernel's name, less its storage.
+# By the kernel's stem.
 CALLS: dict[str, Calls] = {
     "nms": _nms,
     "nms_classes": lambda variant, rng: map(boxes.with_classes, _nms(variant, rng)),
-    **{f"{family}_pipeline": partial(_pipeline, family, (None, None, None)) for family in PIPELINES},
-    **{
-        f"{family}_pipeline_soft": partial(_pipeline, family, ("gaussian", "linear", "gaussian"))
-        for family in PIPELINES
-    },
+    **{stem: partial(_pipeline, family) for family in FAMILIES for stem in family.stems},
     "yolo_box": partial(_yolo_box, False),
     "yolo_box_iou_aware": partial(_yolo_box, True),
     "prior_box": _grids(priors.paddle_prior_box, (38, [2.0]), (19, [2.0, 3.0]), (64, [1.0])),
@@ -165,7 +168,6 @@ CALLS: dict[str, Calls] = {
 
 
 def tuning_calls(variant: Variant, rng: Generator) -> list[Request]:
-    stem, _, ending = variant.kernel.rpartition("_")
-    if ending == "float64":
-        return [call.in_float64() for call in CALLS[stem](variant, rng)]
-    return list(CALLS[stem if ending in STORAGES else variant.kernel](variant, rng))
+    kernel = KERNELS[variant.kernel]
+    calls = CALLS[kernel.stem](variant, rng)
+    return [call.in_float64() for call in calls] if kernel.element == "float64" else list(calls)

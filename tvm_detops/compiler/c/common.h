@@ -70,10 +70,8 @@ int detops_check_geometry(const detops_geometry* geometry);
  *
  * Tensors are contiguous and aligned to their elements, and neither an output nor the scratch overlaps another tensor.
  * An empty one may be NULL, and unless it is marked optional, it makes the outputs zeros. float16 is passed as uint16_t.
- * A quantised tensor is passed as unsigned. Its `sign_bit` is its top bit if it is signed, or else 0, its scale is
- * positive, and its zero point fits its type. Integers are not negative, except for zero points and `first_label`.
- * Real settings are finite, but a threshold may be infinite, and a `lowest_score` or `later_score` of NaN lets nothing
- * pass. A tensor has at most 2^31 - 1 elements.
+ * A quantised tensor is passed as unsigned. A tensor has at most 2^31 - 1 elements. Beside each setting stand the
+ * values that it may have.
  *
  * A call checks all that, and what its kernel lists under "Checked", before it writes anything. If all its sizes are 0,
  * it ignores the settings. */

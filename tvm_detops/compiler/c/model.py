@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tvm_detops.compiler.c import text
-from tvm_detops.compiler.c.header import HEADER, entry, size_member
+from tvm_detops.compiler.c.header import HEADER, entry
 from tvm_detops.spec.fixed_call import FixedCall
 from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.rules import size_name
 from tvm_detops.spec.signature import STORED_DTYPES, Tensor
 
 
@@ -92,9 +93,7 @@ def _settings(name: str, call: FixedCall) -> Iterator[str]:
         if isinstance(one, Tensor):
             table = call.settings[one.name]
             tables.append(_table(one.name, table))
-            values |= {
-                size_member(n): size for n, size in zip(one.shape, table.shape, strict=True) if isinstance(n, str)
-            }
+            values |= {size_name(n): size for n, size in zip(one.shape, table.shape, strict=True) if isinstance(n, str)}
         values[one.name] = one.name if isinstance(one, Tensor) else text.number(call.settings[one.name], one.dtype)
     if priors := call.priors:
         values |= {"n_prior_count": call.settings["anchors"], "n_priors_row_bytes": 4 if priors.scale else 16}

@@ -1,16 +1,17 @@
 """The C source that stands between detops.h and the compiled variants."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tvm_detops.compiler.c import rules, text, values
-from tvm_detops.compiler.c.header import entry, members, size_member, size_members
+from tvm_detops.compiler.c import text
+from tvm_detops.compiler.c.conditions import in_c
+from tvm_detops.compiler.c.header import entry, members, size_members
 from tvm_detops.spec.limits import MAX_BOXES
 from tvm_detops.spec.plans import Plan
 from tvm_detops.spec.plans.heads import MAX_TENSORS, ROLES
 from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.rules import names_in, size_name
 from tvm_detops.spec.signature import SPLIT, Scalar, Tensor
 from tvm_detops.spec.variants import LARGEST, Variant
 
@@ -22,7 +23,7 @@ _CODES = {"i": "CODE_INT", "u": "CODE_UINT", "f": "CODE_FLOAT"}
 
 def shim_source(cpu_features: Sequence[str], variants: Sequence[Variant]) -> str:
     kernels = list(dict.fromkeys(variant.kernel for variant in variants))
-    band_ends = {one.shapes["boxes"][1] for one in variants if one.kernel.startswith("nms") and "boxes" in one.shapes}
+    band_ends = {one.shapes["boxes"][1] for one in variants if "boxes" in one.shapes}
     constants = {
         "CPU_FEATURES": text.string("".join(f" {feature}" for feature in cpu_features)),
         "CPU_FEATURE_LIST": "".join(f"{text.string(feature)}, " for feature in cpu_features),
@@ -49,14 +50,10 @@ def _define(kernel: str, variants: Sequence[Variant]) -> Iterator[str]:
     yield from (f"  {{{_describe(struct, one)}}}," for one in members(plan))
     yield "};"
 
-    for function, module in (("check", rules), ("check_values", values)):
-        yield from (f"static int {function}_{kernel}(const void* args) {{", typed)
-        for rule in (*module.plain_rules(plan), *module.stated_rules(plan)):
-            yield f"  if (!({_over_members(plan, rule.condition)})) return {rule.error};"
-        yield "  return 0;\n}"
+    yield from _checks(kernel, typed)
 
     yield from (f"static const variant* choose_{kernel}(const void* args) {{", typed)
-    for variant in sorted(variants, key=_looseness):
+    for variant in sorted(variants, key=lambda variant: variant.looseness):
         yield f"  static const variant {variant.symbol} = {{{text.string(variant.name)}, __tvm_ffi_{variant.symbol}}};"
         yield f"  if ({_accepts(plan, variant)}) return &{variant.symbol};"
     yield "  return NULL;\n}"
@@ -70,16 +67,27 @@ def _define(kernel: str, variants: Sequence[Variant]) -> Iterator[str]:
     yield f"const char* {name}_variant(const {struct}* a) {{ return variant_for({own}, a); }}\n"
 
 
-def _looseness(variant: Variant) -> tuple[int, int]:
-    """The order in which `best_variant` prefers them."""
-    return -len(variant.shapes), sum(most - least for least, most in variant.shapes.values())
+def _checks(kernel: str, first_line: str) -> Iterator[str]:
+    """Sizing the scratch checks the rules that it may depend on. A call then checks the other reals, and tensors."""
+    plan = KERNELS[kernel].plan
+    settings = [one for one in members(plan) if isinstance(one, Scalar)]
+    integers = {*size_members(plan), *(one.name for one in settings if one.dtype == "int32")}
+    spelled = {one.name: f"a->{one.name}" for one in members(plan)} | {name: f"(int64_t)a->{name}" for name in integers}
+    late = spelled.keys() - integers - {one.name for one in settings if one.domain.is_early}
+    for function, is_on_values in (("check", False), ("check_values", True)):
+        yield from (f"static int {function}_{kernel}(const void* args) {{", first_line)
+        for rule in plan.all_rules:
+            if bool(late & names_in(rule.condition)) == is_on_values:
+                error = "DETOPS_ERROR_SIZE" if rule.is_size else "DETOPS_ERROR_ARGUMENT"
+                yield f"  if (!({in_c(rule.condition, spelled)})) return {error};"
+        yield "  return 0;\n}"
 
 
 def _accepts(plan: Plan, variant: Variant) -> str:
     settings, tests = {one.name for one in plan.arguments if isinstance(one, Scalar)}, []
     for name, (least, most) in variant.shapes.items():
-        member = f"a->{name if name in settings else size_member(name)}"
-        tests += [f"{member} >= {least}", *[f"{member} <= {most}"] * (most < LARGEST)]
+        member = f"a->{name if name in settings else size_name(name)}"
+        tests.append(f"{member} >= {least}" if most == LARGEST else f"{member} >= {least} && {member} <= {most}")
     return " && ".join(tests) or "1"
 
 
@@ -89,12 +97,6 @@ def _describe(struct: str, one: Tensor | Scalar) -> str:
     if isinstance(one, Scalar):
         return f"{_SCALAR_KINDS[one.dtype]}, {offset}"
     dtype, kind = np.dtype(one.dtype), "OUTPUT" if one.is_output else "INPUT"
-    extents = [f"offsetof({struct}, {size_member(n)})" if isinstance(n, str) else str(-n) for n in one.shape]
-    facts = f"{kind}, {int(rules.is_optional(one))}, {_CODES[dtype.kind]}, {8 * dtype.itemsize}, {len(one.shape)}"
+    extents = [f"offsetof({struct}, {size_name(n)})" if isinstance(n, str) else str(-n) for n in one.shape]
+    facts = f"{kind}, {int(one.is_optional)}, {_CODES[dtype.kind]}, {8 * dtype.itemsize}, {len(one.shape)}"
     return f"{facts}, {offset}, {{{', '.join(extents) or 0}}}"
-
-
-def _over_members(plan: Plan, condition: str) -> str:
-    integers = [*size_members(plan), *(one.name for one in members(plan) if one == Scalar(one.name, "int32"))]
-    spelled = {one.name: f"a->{one.name}" for one in members(plan)} | {name: f"(int64_t)a->{name}" for name in integers}
-    return re.sub(r"\w+", lambda word: spelled.get(word[0], word[0]), condition)

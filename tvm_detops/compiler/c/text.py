@@ -19,7 +19,7 @@ def number(value: float, dtype: str) -> str:
     if dtype != "float32":
         return str(int(value))
     if not math.isfinite(value):
-        return "NAN" if math.isnan(value) else f"{'-' * (value < 0)}INFINITY"
+        return "NAN" if math.isnan(value) else "-INFINITY" if value < 0 else "INFINITY"
     return f"{np.float32(value)!s}f"  # the fewest digits that give the same float
 
 

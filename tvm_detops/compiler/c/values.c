@@ -1,10 +1,14 @@
-/* Checks of what index tensors and tables hold. values.py says which a kernel needs.
+/* Checks of what index tensors and tables hold. A plan's rules say which its kernel needs.
  *
  * The sizes are within their limits by now, so nothing here overflows 64 bits. */
 
 #include <math.h>
 
 #include "detops.h"
+
+static inline int is_whole(double value) { return value == (int32_t)value; } /* which must be in range */
+
+static inline int is_aligned(const void* reals) { return (uintptr_t)reals % 4 == 0; }
 
 static inline int are_under(const int32_t* values, int64_t count, int64_t end) {
   for (int64_t i = 0; i < count; ++i)
@@ -57,7 +61,7 @@ typedef struct {
 typedef struct {
   int64_t images, channels_first;
   const float* quantisation; /* or NULL */
-  int64_t lengths[MAX_TENSORS], channels[ROLES];
+  const int64_t *lengths, *channels; /* of each tensor, and of each role */
 } heads;
 
 static inline int cover_anchors(const int32_t* table, int64_t count, int64_t anchors) {
@@ -90,10 +94,12 @@ static inline int lies_within(const place* p, int role, int64_t anchors, const h
   return p->start + last < h->lengths[p->tensor];
 }
 
-static inline int lie_within(const int32_t* table, int64_t count, const heads* h) {
+static inline int lie_within(const int32_t* table, int64_t count, int64_t images, int64_t channels_first,
+                             const float* quantisation, const int64_t* lengths, const int64_t* channels) {
   const run_entry* runs = (const run_entry*)table;
+  heads h = {images, channels_first, quantisation, lengths, channels};
   for (int64_t i = 0; i < count; ++i)
     for (int role = 0; role < ROLES; ++role)
-      if (!lies_within(&runs[i].places[role], role, runs[i].length, h)) return 0;
+      if (!lies_within(&runs[i].places[role], role, runs[i].length, &h)) return 0;
   return 1;
 }

@@ -22,7 +22,8 @@ class GivenBoxes(Boxes):
 
     def __init__(self, plan: plans.GivenBoxes, frame: Frame, scores: Scores) -> None:
         self._boxes, self._scores = open_stored(frame, "boxes", plan.storage).reshaped(1, 4), scores
-        self._frame, self._formats, self._format = frame, plan.formats, frame.scalars.get("box_format", 0)
+        self._frame, self._formats = frame, plan.formats
+        self._format = frame.scalars["box_format"] if len(plan.formats) > 1 else 0
 
     def fetch(self, image: Expr, number: Expr) -> list[Expr]:
         index = self._scores.describe(image, number)["index"]
@@ -164,3 +165,4 @@ def open_boxes(plan: plans.BoxCoding, frame: Frame, scores: Scores) -> Boxes:
             return NnapiProposals(frame, scores, plan.storage, plan.coordinates)
         case plans.PaddleProposals():
             return PaddleProposals(frame, scores, "float32", "float32")
+    raise NotImplementedError(f"no source decodes {plan}")

@@ -1,4 +1,4 @@
-"""How each family of detectors codes its boxes and keypoints."""
+"""How a detector's heads code boxes and keypoints. `spec/plans/heads.py` describes each coding."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from tvm_detops.kernels.real import Real, exp, larger, sigmoid, where
 from tvm_detops.kernels.sources.base import Boxes, Channels
 from tvm_detops.kernels.sources.heads import Anchor, Heads
 from tvm_detops.kernels.storage import open_stored
-from tvm_detops.spec.plans.heads import GEOMETRY, HeadsPlan
+from tvm_detops.spec.plans import heads as plans
 from tvm_detops.spec.plans.sources import BOX_FORMATS
 
 
@@ -35,7 +35,7 @@ class HeadBoxes(Boxes):
         return (abs(box.x1) + abs(box.y1)) + (abs(box.x2) + abs(box.y2)) >= 0.0
 
     def keypoint(self, anchor: Anchor, first: Real, second: Real) -> list[Real]:
-        """x and y in the input's pixels. Here, for the families that have a grid."""
+        """x and y in the input's pixels. Here, for the codings that have a grid."""
         gain, shift, stride = (
             Real(self.scalars["point_gain"]),
             Real(self.scalars["point_shift"]),
@@ -53,11 +53,11 @@ class HeadBoxes(Boxes):
         return [value * Real(self.scalars[f"unit_{'xy'[index % 2]}"]) for index, value in enumerate(values)]
 
 
-class YoloBoxes(HeadBoxes):
+class CellOffsets(HeadBoxes):
     raw_values = 10
 
     def _fetch(self, anchor: Anchor, channels: Channels) -> list[Expr]:
-        return [*super()._fetch(anchor, channels), *anchor.cell(), *map(anchor.geometry, GEOMETRY)]
+        return [*super()._fetch(anchor, channels), *anchor.cell(), *map(anchor.geometry, plans.GEOMETRY)]
 
     def decode(self, image: Expr, raw: Sequence[Real]) -> Box:
         cell, anchor, (stride, scale_x_y) = raw[4:6], raw[6:8], raw[8:]
@@ -80,7 +80,7 @@ class DecodedBoxes(HeadBoxes):
         return self._in_pixels((first, second))
 
 
-class DflBoxes(HeadBoxes):
+class SideDistances(HeadBoxes):
     raw_values = 7
 
     def _fetch(self, anchor: Anchor, channels: Channels) -> list[Expr]:
@@ -138,7 +138,7 @@ def _both_bins(sums: Expr) -> Real:
     return Real(tirx.Shuffle([sums], [0, 1, 2, 3])) + Real(tirx.Shuffle([sums], [4, 5, 6, 7]))
 
 
-class SsdBoxes(HeadBoxes):
+class PriorDeltas(HeadBoxes):
     raw_values = 8
 
     def _fetch(self, anchor: Anchor, channels: Channels) -> list[Expr]:
@@ -179,5 +179,9 @@ class SsdBoxes(HeadBoxes):
         return value
 
 
-def open_head_boxes(plan: HeadsPlan, frame: Frame, heads: Heads) -> HeadBoxes:
-    return {"yolo": YoloBoxes, "decoded": DecodedBoxes, "dfl": DflBoxes, "ssd": SsdBoxes}[plan.family](frame, heads)
+HEAD_CODINGS: dict[type[plans.HeadCoding], type[HeadBoxes]] = {
+    plans.CellOffsets: CellOffsets,
+    plans.DecodedBoxes: DecodedBoxes,
+    plans.SideDistances: SideDistances,
+    plans.PriorDeltas: PriorDeltas,
+}

@@ -14,31 +14,40 @@ from tvm_detops.kernels.storage import Float16, Quantised, Stored
 from tvm_detops.spec.plans import heads as plans
 
 
+def _open_scoring(plan: plans.HeadScoring, frame: Frame) -> Scoring:
+    scalars = frame.scalars
+    is_applied = {name: T.EQ(scalars["activation"], position) for position, name in enumerate(plan.activations)}
+    scoring = Scoring(
+        columns=scalars["classes"],
+        first_column=scalars["first_column"] if plan.has_background else 0,
+        is_channels_first=scalars["channels_first"] > 0,
+        is_multi_label=scalars["multi_label"] > 0,
+        is_sigmoid=is_applied.get("sigmoid"),
+        is_softmax=is_applied.get("softmax"),
+        allowed=frame.arrays["allowed"],
+    )
+    if plan.objectness == "optional":
+        return scoring._replace(has_objectness=scalars["has_objectness"] > 0)
+    if plan.objectness == "always":
+        is_score = scalars["objectness_is_score"] > 0
+        return scoring._replace(has_objectness=True, iou_factor=scalars["iou_factor"], objectness_is_score=is_score)
+    return scoring
+
+
 class Heads(Scores):
     is_anchor_major = True
 
     def __init__(self, plan: plans.HeadsPlan, frame: Frame) -> None:
         self._storage, self._frame, self.table, scalars = plan.storage, frame, frame.arrays["runs"], frame.scalars
         self.images, self.anchors, self.classes = frame.size("images"), scalars["anchors"], scalars["classes"]
-        activation, is_ssd = scalars["activation"], plan.family == "ssd"
-        self.scoring = Scoring(
-            columns=self.classes,
-            first_column=scalars["first_column"] if is_ssd else 0,
-            is_channels_first=scalars["channels_first"] > 0,
-            is_multi_label=scalars["multi_label"] > 0,
-            is_sigmoid=None if plan.family == "decoded" else T.EQ(activation, plans.ACTIVATIONS.index("sigmoid")),
-            is_softmax=T.EQ(activation, plans.ACTIVATIONS.index("softmax")) if is_ssd else None,
-            has_objectness=scalars["has_objectness"] > 0 if plan.family == "decoded" else plan.family == "yolo" or None,
-            iou_factor=scalars.get("iou_factor"),
-            objectness_is_score=scalars["objectness_is_score"] > 0 if plan.family == "yolo" else None,
-            allowed=frame.arrays["allowed"],
-        )
+        self.scoring = _open_scoring(plan.scoring, frame)
+        self._first_label = scalars["first_label"] if plan.scoring.has_background else 0
         self._addresses = [frame.arrays[f"tensor{slot}"].address for slot in range(plans.MAX_TENSORS)]
         self._address_table = None if frame.is_for_gpu else Array.local("uint64", plans.MAX_TENSORS)
         if self._address_table:
             for slot, address in enumerate(self._addresses):
                 self._address_table[slot] = address
-        self.class_wins_ties = scalars["class_wins_ties"] > 0 if is_ssd else None
+        self.class_wins_ties = scalars["class_wins_ties"] > 0 if plan.scoring.has_background else None
 
     @property
     def capacity(self) -> Expr:
@@ -75,7 +84,7 @@ class Heads(Scores):
 
     def describe(self, image: Expr, number: Expr) -> dict[str, Expr]:
         fields = super().describe(image, number)
-        return fields | {"label": fields["label"] + self._frame.scalars.get("first_label", 0)}
+        return fields | {"label": fields["label"] + self._first_label}
 
     def anchor(self, image: Expr, number: Expr) -> "Anchor":
         return Anchor(self, self._frame, image, self.split(number)[0])

@@ -195,3 +195,4 @@ def open_scores(plan: plans.ScoreLayout, frame: Frame) -> Scores:
             return Ragged(plan, frame)
         case plans.FeatureMap():
             return FeatureMap(plan, frame)
+    raise NotImplementedError(f"no source reads the layout {plan}")

@@ -2,19 +2,35 @@
 
 from typing import Literal, TypeAlias
 
+from tvm_detops.spec.limits import MAX_BOXES, MAX_CELLS, MAX_CLASSES, MAX_SAMPLES
+from tvm_detops.spec.plans.sources import BOX_FORMATS, IMAGE_SIZE, IMAGES
+from tvm_detops.spec.rules import Limit, Rule, Rules, indices_under, positive_values
 from tvm_detops.spec.signature import (
+    COUNT,
+    FINITE,
+    FLAG,
+    FRACTION,
+    NOT_NEGATIVE,
+    PIXEL_OFFSET,
+    POSITIVE,
     STORED_DTYPES,
+    THRESHOLD,
+    Domain,
     Part,
     Precision,
-    Scalar,
     Signature,
     Storage,
     Tensor,
-    floats,
+    choice,
     in_precision,
-    integers,
     output,
     stored,
+)
+
+# For each kind of prior: the values in a recipe, and the positions of those that are positive.
+_RECIPES = {"ssd": (3, (0, 2)), "density": (5, (0, 1, 2)), "rpn": (2, (0, 1))}
+_LEVEL = Domain(
+    "float32", f"0 <= {{0}} <= {MAX_CLASSES} and is_whole({{0}})", f"whole, and from 0 to {MAX_CLASSES}", is_early=True
 )
 
 
@@ -32,16 +48,29 @@ class YoloDecodePlan(_Splittable, frozen=True):
     @property
     def inputs(self) -> Signature:
         head = Tensor("head", "float32", ("images", "channels", "height", "width"))
-        return head, Tensor("image_sizes", "int32", ("images", 2))
+        return head, Tensor("image_sizes", "int32", ("images", 2), note=IMAGE_SIZE)
 
     @property
     def settings(self) -> Signature:
-        anchors = Tensor("anchor_sizes", "float32", ("anchors", 2))
-        return (anchors, *floats("threshold", "stride", "scale_x_y", "iou_factor"), *integers("clip"))
+        return (
+            Tensor("anchor_sizes", "float32", ("anchors", 2)),
+            *THRESHOLD.of("threshold"),
+            *POSITIVE.of("stride"),
+            *FINITE.of("scale_x_y"),
+            *(FRACTION if self.iou_aware else THRESHOLD).of("iou_factor"),
+            *FLAG.of("clip"),
+        )
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
         return output("boxes", "float32", "images", "rows", 4), output("scores", "float32", "images", "rows", "classes")
+
+    @property
+    def rules(self) -> Rules:
+        yield from (IMAGES, Limit("n_height * n_width", MAX_CELLS, "the height times the width of `head`"))
+        yield Rule(f"n_channels == n_anchors * (n_classes + {6 if self.iou_aware else 5})")
+        yield Rule("n_rows == n_anchors * n_height * n_width")
+        yield positive_values("anchor_sizes", "2 * n_anchors")
 
 
 class PriorPlan(Part, frozen=True):
@@ -57,15 +86,26 @@ class PriorPlan(Part, frozen=True):
     @property
     def settings(self) -> Signature:
         return (
-            Tensor("recipes", "float32", ("priors", {"ssd": 3, "density": 5, "rpn": 2}[self.kind])),
+            Tensor("recipes", "float32", ("priors", _RECIPES[self.kind][0])),
             Tensor("variance", "float32", (4,)),
-            *floats("image_width", "image_height", "step_x", "step_y", "offset"),
-            *integers("clip"),
+            *POSITIVE.of("image_width", "image_height"),
+            *NOT_NEGATIVE.of("step_x", "step_y"),
+            *FINITE.of("offset"),
+            *FLAG.of("clip"),
         )
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
         return (output("boxes_and_variances", "float32", 2, "height", "width", "priors", 4),)
+
+    @property
+    def rules(self) -> Rules:
+        width, positive = _RECIPES[self.kind]
+        columns = " and ".join(f"are_positive(recipes + {column}, n_priors, {width})" for column in positive)
+        yield Rule(
+            f"are_finite(variance, 4) and are_finite(recipes, {width} * n_priors) and (n_priors == 0 or ({columns}))",
+            "`variance` and `recipes` are finite, and a recipe's size, ratio and any density are positive",
+        )
 
 
 class TransformPlan(_Splittable, frozen=True):
@@ -80,12 +120,17 @@ class TransformPlan(_Splittable, frozen=True):
             *stored("priors", self.coordinates, "rows", 4),
             *stored("deltas", self.storage, "rows", "values"),
             Tensor("image_of", "int32", ("rows",)),
-            *stored("image_sizes", self.coordinates, "images", 2),
+            *stored("image_sizes", self.coordinates, "images", 2, note=IMAGE_SIZE),
         )
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
         return (output("boxes", STORED_DTYPES[self.coordinates], "rows", "values"),)
+
+    @property
+    def rules(self) -> Rules:
+        yield Rule("n_values % 4 == 0", "`deltas` must have four columns for each class")
+        yield from (IMAGES, indices_under("image_of", "n_rows", "n_images"))
 
 
 class CoderPlan(_Splittable, frozen=True):
@@ -102,15 +147,21 @@ class CoderPlan(_Splittable, frozen=True):
 
     @property
     def settings(self) -> Signature:
-        return (Scalar("pixel_offset", self.precision), *integers("prior_of_row") * (self.direction == "decode"))
+        offset = in_precision(self.precision, *PIXEL_OFFSET.of("pixel_offset"))
+        return offset if self.direction == "encode" else (*offset, *FLAG.of("prior_of_row"))
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
         return (output("coded", self.precision, "rows", "columns", 4),)
 
+    @property
+    def rules(self) -> Rules:
+        along = "n_columns" if self.direction == "encode" else "(n_rows if prior_of_row else n_columns)"
+        return Rule(f"n_priors == {along}"), Rule("n_variances == 1 or n_variances == n_priors")
+
 
 class IouPlan(_Splittable, frozen=True):
-    """The IoU of every pair. `box_format` is a position in `BOX_FORMATS`."""
+    """The IoU of every pair."""
 
     precision: Precision = "float32"
 
@@ -120,11 +171,15 @@ class IouPlan(_Splittable, frozen=True):
 
     @property
     def settings(self) -> Signature:
-        return integers("box_format")
+        return choice(BOX_FORMATS).of("box_format")
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
         return (output("ious", self.precision, "rows", "columns"),)
+
+    @property
+    def rules(self) -> Rules:
+        return ()
 
 
 class RoiAlignPlan(_Splittable, frozen=True):
@@ -144,11 +199,18 @@ class RoiAlignPlan(_Splittable, frozen=True):
 
     @property
     def settings(self) -> Signature:
-        return (*floats("scale"), *integers("samples", "aligned", "paddle_rounding"))
+        return *FINITE.of("scale"), *COUNT.of("samples"), *FLAG.of("aligned", "paddle_rounding")
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
         return (output("pooled", STORED_DTYPES[self.storage], "boxes", "channels", "bin_rows", "bin_columns"),)
+
+    @property
+    def rules(self) -> Rules:
+        yield from (IMAGES, Limit("samples", MAX_SAMPLES, "the number of samples along a bin"))
+        yield from (Limit(bins, MAX_SAMPLES, "the number of bins") for bins in ("n_bin_rows", "n_bin_columns"))
+        yield Limit("n_height * n_width", 4 * MAX_CELLS, "the height times the width of `features`")
+        yield indices_under("image_of", "n_boxes", "n_images")
 
 
 class LevelPlan(Part, frozen=True):
@@ -162,12 +224,19 @@ class LevelPlan(Part, frozen=True):
 
     @property
     def settings(self) -> Signature:
-        return floats("min_level", "refer_level", "refer_scale", "pixel_offset")
+        levels = *_LEVEL.of("min_level"), *FINITE.of("refer_level")
+        return *levels, *POSITIVE.of("refer_scale"), *PIXEL_OFFSET.of("pixel_offset")
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
         places, counts = output("places", "int32", "boxes", 1), output("counts", "int32", "levels", "images")
         return output("sorted", self.precision, "boxes", 4), places, counts
+
+    @property
+    def rules(self) -> Rules:
+        yield from (IMAGES, Limit("n_boxes", MAX_BOXES, "the number of `boxes`"))
+        yield from (Limit("n_levels", MAX_CLASSES, "the number of levels"), Rule("n_levels >= 1"))
+        yield indices_under("image_of", "n_boxes", "n_images")
 
 
 class OrderCheckPlan(Part, frozen=True):
@@ -181,11 +250,15 @@ class OrderCheckPlan(Part, frozen=True):
 
     @property
     def settings(self) -> Signature:
-        return integers("strict")
+        return FLAG.of("strict")
 
     @property
     def has_result(self) -> bool:
         return True
+
+    @property
+    def rules(self) -> Rules:
+        return ()
 
 
 DensePlan: TypeAlias = YoloDecodePlan | PriorPlan | TransformPlan | CoderPlan | IouPlan

@@ -1,29 +1,33 @@
-"""Detection plans: a source of candidates, a way to suppress them, and a table to write.
+"""Detection plans: a source of candidates, a way to suppress them, and a table to write."""
 
-A candidate scores at least `lowest_score`. A rule of `score > t` passes the next number above t for it, and a rule
-of `IoU >= t` passes the next number below t as `iou_threshold`.
-"""
+from typing import Literal, NamedTuple, TypeAlias
 
-from typing import Literal, NamedTuple
-
+from tvm_detops.spec.limits import MAX_BOXES, MAX_CLASSES
 from tvm_detops.spec.plans.heads import HeadsPlan
 from tvm_detops.spec.plans.sources import ClassesApart, FeatureMap, OneEach, ScoresAndBoxes
+from tvm_detops.spec.rules import Limit, Rule, Rules
 from tvm_detops.spec.signature import (
+    COUNT,
+    FINITE,
+    FLAG,
+    LOWEST_SCORE,
+    PIXEL_OFFSET,
     STORED_DTYPES,
+    THRESHOLD,
     Part,
     Precision,
     Signature,
     Storage,
     Tensor,
-    floats,
+    choice,
     in_precision,
-    integers,
     output,
 )
 
 SOFT_DECAYS = ("hard", "linear", "gaussian")  # a kernel takes the position in this list
 COUNTS = output("counts", "int32", "images")
 CORNERS = ("x1", "y1", "x2", "y2")
+_IOU_THRESHOLD = THRESHOLD._replace(is_early=True).of("iou_threshold")
 
 
 class Overlap(NamedTuple):
@@ -34,11 +38,13 @@ class Overlap(NamedTuple):
 
 
 IOU = Overlap("iou")
-PADDLE_IOU = Overlap("paddle_iou", floats("pixel_offset"))
+PADDLE_IOU = Overlap("paddle_iou", PIXEL_OFFSET.of("pixel_offset"))
 
 
 class Greedy(Part, frozen=True):
     """Hard NMS over the `top_k` best candidates. It suppresses on overlap > threshold, and never if that is infinite.
+
+    Paddle's overlap, which is the one with a `pixel_offset`, also suppresses if it is NaN.
 
     With `per_class`, a class looks at its `class_top_k` best and keeps at most `class_limit`. After its first box,
     the others must score at least `later_score`, and each box multiplies a threshold that is over 0.5 by `eta`.
@@ -49,9 +55,13 @@ class Greedy(Part, frozen=True):
 
     @property
     def settings(self) -> Signature:
-        per_class = (*integers("class_top_k", "class_limit"), *floats("later_score", "eta"))
-        common = (*floats("lowest_score", "iou_threshold"), *integers("top_k"))
+        per_class = *COUNT.of("class_top_k", "class_limit"), *LOWEST_SCORE.of("later_score"), *FINITE.of("eta")
+        common = *LOWEST_SCORE.of("lowest_score"), *_IOU_THRESHOLD, *COUNT.of("top_k")
         return (*common, *self.overlap.settings, *(per_class if self.per_class else ()))
+
+    @property
+    def rules(self) -> Rules:
+        return ()
 
 
 class Soft(Part, frozen=True):
@@ -64,8 +74,21 @@ class Soft(Part, frozen=True):
 
     @property
     def settings(self) -> Signature:
-        own = (*floats("lowest_score", "iou_threshold", "sigma", "later_score"), *integers("decay", "top_k"))
-        return (*own, *self.overlap.settings)
+        return (
+            *LOWEST_SCORE.of("lowest_score"),
+            *_IOU_THRESHOLD,
+            *THRESHOLD.of("sigma"),
+            *LOWEST_SCORE.of("later_score"),
+            *choice(SOFT_DECAYS).of("decay"),
+            *COUNT.of("top_k"),
+            *self.overlap.settings,
+        )
+
+    @property
+    def rules(self) -> Rules:
+        yield Rule(
+            f"decay != {SOFT_DECAYS.index('gaussian')} or sigma > 0", "a gaussian decay needs a positive `sigma`"
+        )
 
 
 class Matrix(Part, frozen=True):
@@ -75,8 +98,18 @@ class Matrix(Part, frozen=True):
 
     @property
     def settings(self) -> Signature:
-        decay = (*floats("sigma", "later_score"), *integers("class_top_k", "gaussian"))
-        return (*floats("lowest_score"), *self.overlap.settings, *decay)
+        return (
+            *LOWEST_SCORE.of("lowest_score"),
+            *self.overlap.settings,
+            *THRESHOLD.of("sigma"),
+            *LOWEST_SCORE.of("later_score"),
+            *COUNT.of("class_top_k"),
+            *FLAG.of("gaussian"),
+        )
+
+    @property
+    def rules(self) -> Rules:
+        return ()
 
 
 class KeepAll(Part, frozen=True):
@@ -84,7 +117,14 @@ class KeepAll(Part, frozen=True):
 
     @property
     def settings(self) -> Signature:
-        return floats("lowest_score")
+        return LOWEST_SCORE.of("lowest_score")
+
+    @property
+    def rules(self) -> Rules:
+        return ()
+
+
+Suppression: TypeAlias = Greedy | Soft | Matrix | KeepAll
 
 
 class Column(NamedTuple):
@@ -97,6 +137,12 @@ class Column(NamedTuple):
     fields: str | tuple[str, ...]  # a tuple gives the tensor a last axis
     storage: Storage | Literal["int32", "int64"] = "float32"
     like: str = ""  # the input whose quantisation it has
+
+    def tensor(self, *rows: str) -> Tensor:
+        dtype = STORED_DTYPES.get(self.storage, self.storage)
+        if isinstance(self.fields, str):
+            return output(self.name, dtype, *rows, note=self.fields)
+        return output(self.name, dtype, *rows, len(self.fields), note=", ".join(self.fields))
 
 
 class Table(Part, frozen=True):
@@ -118,29 +164,50 @@ class Table(Part, frozen=True):
 
     @property
     def inputs(self) -> Signature:
-        return (Tensor("pictures", "float32", ("pictures", 3, 2)), *integers("to_picture")) * self.maps_to_picture
+        pictures = Tensor("pictures", "float32", ("pictures", 3, 2), is_optional=True, note="each as a detops_geometry")
+        return (pictures, *FLAG.of("to_picture")) if self.maps_to_picture else ()
 
     @property
     def settings(self) -> Signature:
-        runners_up = integers("rows_each", "labels_each", "counted_each") * self.runners_up
-        extras = integers("keypoints", "keypoint_values", "extra_channels") * self.has_extras
-        return (*integers("limit", "padded"), *runners_up, *extras)
+        runners_up = COUNT.of("rows_each", "labels_each", "counted_each") if self.runners_up else ()
+        extras = COUNT.of("keypoints", "keypoint_values", "extra_channels") if self.has_extras else ()
+        return *COUNT.of("limit"), *FLAG.of("padded"), *runners_up, *extras
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
-        rows = ("rows",) if self.packed else ("images", "rows")
-        columns = (
-            output(name, STORED_DTYPES.get(storage, storage), *rows, *[len(fields)] * isinstance(fields, tuple))
-            for name, fields, storage, _ in self.columns
-        )
-        return (*columns, *[output("kept_extras", "float32", "extra_values")] * self.has_extras, self.counts)
+        columns = [column.tensor("rows") if self.packed else column.tensor("images", "rows") for column in self.columns]
+        if self.has_extras:
+            columns.append(Tensor("kept_extras", "float32", ("extra_values",), is_output=True, is_optional=True))
+        return *columns, self.counts
+
+    @property
+    def rules(self) -> Rules:
+        if not self.packed:
+            yield Limit("n_rows", MAX_BOXES, "the number of rows that max_detections asks for")
+        if self.runners_up:
+            yield Rule("1 <= labels_each <= rows_each and labels_each <= n_classes - (background == 0)")
+            yield Rule("counted_each == 1 or counted_each == rows_each")
+        if self.maps_to_picture:
+            yield Rule("not to_picture or n_pictures == 1 or n_pictures == n_images")
+            yield Rule(
+                "not to_picture or are_geometries(pictures, n_pictures)",
+                "with `to_picture`, each of `pictures` passes detops_check_geometry",
+            )
+        if self.has_extras:
+            yield from (Limit(count, MAX_CLASSES, f"`{count}`") for count in ("keypoints", "extra_channels"))
+            yield Rule("keypoint_values <= 3 and (keypoints == 0 or keypoint_values >= 2)")
+            yield Rule("n_extra_values >= n_images * n_rows * (keypoints * keypoint_values + extra_channels)")
 
 
 class DetectionPlan(Part, frozen=True):
-    """select, order, decode, suppress, emit. The kernel returns the number of rows that it wrote."""
+    """select, order, decode, suppress, emit. The kernel returns the number of rows that it wrote.
+
+    A candidate scores at least `lowest_score`. A rule of `score > t` passes the next number above t for it, and a rule
+    of `IoU >= t` passes the next number below t as `iou_threshold`.
+    """
 
     source: ScoresAndBoxes | HeadsPlan
-    suppression: Greedy | Soft | Matrix | KeepAll
+    suppression: Suppression
     table: Table
     precision: Precision = "float32"
     sorts_rounded: bool = False  # float64 scores that are equal in float32 tie, as in Paddle's multiclass_nms3
@@ -157,6 +224,10 @@ class DetectionPlan(Part, frozen=True):
     @property
     def outputs(self) -> tuple[Tensor, ...]:
         return in_precision(self.precision, *self.table.outputs)
+
+    @property
+    def rules(self) -> Rules:
+        return *self.source.rules, *self.suppression.rules, *self.table.rules
 
     @property
     def can_split(self) -> bool:

@@ -1,53 +1,204 @@
-"""A detector's heads as a source. Their number, sizes and layout are all run-time arguments.
+"""A detector's heads as a source: a way to score anchors, and a coding of their boxes."""
 
-The tensors come flat, and unused slots hold any one value. Their anchors form *runs*, in each of which the values
-lie at even steps. A run's entry in `runs` has a row (first anchor, anchors, anchors in a row of the grid), and then for
-each of `ROLES` a row (tensor, first value, and the steps between images, between anchors and between channels).
-"""
+from typing import ClassVar, Literal
 
-from typing import Literal
-
-from tvm_detops.spec.signature import STORED_DTYPES, Part, Signature, Storage, Tensor, floats, integers, stored
-
-Family = Literal["yolo", "decoded", "dfl", "ssd"]
+from tvm_detops.spec.limits import MAX_BINS, MAX_CANDIDATES, MAX_CLASSES, MAX_ELEMENTS
+from tvm_detops.spec.plans.sources import BOX_FORMATS, IMAGES, LABEL
+from tvm_detops.spec.rules import Limit, Rule, Rules, positive_values
+from tvm_detops.spec.signature import (
+    COUNT,
+    FINITE,
+    FLAG,
+    FRACTION,
+    POSITIVE,
+    STORED_DTYPES,
+    Part,
+    Signature,
+    Storage,
+    Tensor,
+    choice,
+    rows_of_four,
+    stored,
+)
 
 MAX_TENSORS = 12
 ROLES = ("classes", "boxes", "objectness", "iou", "extras")
 GEOMETRY = ("anchor_width", "anchor_height", "stride", "scale_x_y")  # a run's row in `geometry`
 ACTIVATIONS = ("none", "sigmoid", "softmax")  # a kernel takes the position in this list
 
-_GRID = (Tensor("geometry", "float32", ("runs", len(GEOMETRY))), *floats("point_gain", "point_shift"))
-_FAMILY_SETTINGS = {
-    "yolo": (*_GRID, *floats("iou_factor"), *integers("box_sigmoid", "squares_sides", "objectness_is_score")),
-    "dfl": (*_GRID, *integers("bins")),
-    "decoded": (*floats("unit_x", "unit_y"), *integers("has_objectness", "box_format")),
-    "ssd": (
-        *floats("unit_x", "unit_y", "variance_x", "variance_y", "variance_w", "variance_h"),
-        *integers("first_column", "first_label", "y_first", "priors_y_first", "priors_are_corners", "linear_sides"),
-        *integers("class_wins_ties"),
-    ),
-}
 
+class HeadScoring(Part, frozen=True):
+    """A score is a class's value after the `activation`, times the anchor's objectness if it has one.
 
-class HeadsPlan(Part, frozen=True):
-    """`quantisation` has each tensor's scale, zero point and sign bit, and `allowed` a 0 or 1 for each class column."""
+    Objectness that is always there may have a predicted IoU mixed in, with the weight `iou_factor`. With a background,
+    the columns before `first_column` are never candidates, and column c is reported as `first_label` + c.
+    """
 
-    family: Family
-    storage: Storage
+    last_activation: Literal["none", "sigmoid", "softmax"]  # it also has those before it in `ACTIVATIONS`
+    objectness: Literal["never", "optional", "always"] = "never"
+    has_background: bool = False
 
     @property
-    def inputs(self) -> Signature:
-        tensors = (
-            Tensor(f"tensor{slot}", STORED_DTYPES[self.storage], (f"length{slot}",)) for slot in range(MAX_TENSORS)
-        )
-        return (*tensors, *stored("priors", "float32_or_q8", "prior_count", 4) * (self.family == "ssd"))
+    def activations(self) -> tuple[str, ...]:
+        return ACTIVATIONS[: ACTIVATIONS.index(self.last_activation) + 1]
 
     @property
     def settings(self) -> Signature:
+        settings: Signature = {
+            "never": (),
+            "optional": FLAG.of("has_objectness"),
+            "always": (*FRACTION.of("iou_factor"), *FLAG.of("objectness_is_score")),
+        }[self.objectness]
+        if self.has_background:
+            settings += (*FLAG.of("first_column"), *LABEL.of("first_label"), *FLAG.of("class_wins_ties"))
+        return settings
+
+    @property
+    def channels(self) -> dict[str, str]:
+        """How many it reads of each of its roles."""
+        objectness = {"never": "0", "optional": "has_objectness", "always": "1"}[self.objectness]
+        iou = "iou_factor > 0" if self.objectness == "always" else "0"
+        return {"classes": "classes", "objectness": objectness, "iou": iou}
+
+    @property
+    def rules(self) -> Rules:
+        if self.objectness == "always":
+            yield Rule("not objectness_is_score or classes == 1")
+        if self.has_background:
+            yield Rule("first_column < classes")
+
+
+class HeadCoding(Part, frozen=True):
+    CHANNELS: ClassVar[str] = "4"  # of one box
+
+
+class _OnGrid(HeadCoding, frozen=True):
+    @property
+    def settings(self) -> Signature:
+        geometry = Tensor("geometry", "float32", ("runs", len(GEOMETRY)), note=", ".join(GEOMETRY))
+        return geometry, *FINITE.of("point_gain", "point_shift")
+
+    @property
+    def rules(self) -> Rules:
+        yield positive_values("geometry", f"{len(GEOMETRY)} * n_runs")
+
+
+class CellOffsets(_OnGrid, frozen=True):
+    """A centre within the anchor's cell, and sides that are multiples of the anchor's, as in YOLO."""
+
+    @property
+    def settings(self) -> Signature:
+        return *super().settings, *FLAG.of("box_sigmoid", "squares_sides")
+
+
+class SideDistances(_OnGrid, frozen=True):
+    """The distance of each side from the cell's centre, as logits over `bins` or, with one bin, as itself."""
+
+    CHANNELS: ClassVar[str] = "4 * bins"
+
+    @property
+    def settings(self) -> Signature:
+        return *super().settings, *COUNT.of("bins")
+
+    @property
+    def rules(self) -> Rules:
+        return Rule("bins >= 1"), Limit("bins", MAX_BINS, "`bins`"), *super().rules
+
+
+class DecodedBoxes(HeadCoding, frozen=True):
+    """Finished boxes, which `unit_x` and `unit_y` turn into pixels."""
+
+    @property
+    def settings(self) -> Signature:
+        return *POSITIVE.of("unit_x", "unit_y"), *choice(BOX_FORMATS).of("box_format")
+
+    @property
+    def rules(self) -> Rules:
+        return ()
+
+
+class PriorDeltas(HeadCoding, frozen=True):
+    """Deltas, each multiplied by its variance, from a prior for each anchor, as in SSD."""
+
+    @property
+    def inputs(self) -> Signature:
+        return stored("priors", "float32_or_q8", "prior_count", 4)
+
+    @property
+    def settings(self) -> Signature:
+        factors = POSITIVE.of("unit_x", "unit_y", "variance_x", "variance_y", "variance_w", "variance_h")
+        return *factors, *FLAG.of("y_first", "priors_y_first", "priors_are_corners", "linear_sides")
+
+    @property
+    def rules(self) -> Rules:
+        return Rule("n_prior_count == anchors"), *rows_of_four("priors")
+
+
+class HeadsPlan(Part, frozen=True):
+    """A detector's heads. Their number, sizes and layout are all run-time arguments.
+
+    The tensors come flat, and unused slots hold any one value. Their anchors form *runs*, in each of which the values
+    lie at even steps. A run's entry in `runs` has a row (first anchor, anchors, anchors in a row of the grid), and then
+    for each role a row (tensor, first value, and the steps between images, between anchors and between channels).
+
+    `quantisation` has each tensor's scale, zero point and sign bit, and `allowed` a 0 or 1 for each class column.
+    """
+
+    scoring: HeadScoring
+    coding: HeadCoding
+    storage: Storage
+    last_settings: tuple[str, ...] = ()  # these move to the end, in this order
+
+    @property
+    def inputs(self) -> Signature:
+        dtype, slots = STORED_DTYPES[self.storage], range(MAX_TENSORS)
+        tensors = (Tensor(f"tensor{slot}", dtype, (f"length{slot}",), is_optional=slot > 0) for slot in slots)
+        return *tensors, *self.coding.inputs
+
+    @property
+    def settings(self) -> Signature:
+        own = {one.name: one for one in (*self.coding.settings, *self.scoring.settings)}
+        last = [own.pop(name) for name in self.last_settings]
+        quantisation = [Tensor("quantisation", "float32", (MAX_TENSORS, 3))] if self.storage == "q8" else []
         return (
-            *[Tensor("quantisation", "float32", (MAX_TENSORS, 3))] * (self.storage == "q8"),
-            Tensor("runs", "int32", ("runs", 1 + len(ROLES), 5)),
+            *quantisation,
+            Tensor("runs", "int32", ("runs", 1 + len(ROLES), 5), note=f"the roles are {', '.join(ROLES)}"),
             Tensor("allowed", "int32", ("allowed",)),
-            *integers("anchors", "classes", "channels_first", "activation", "multi_label", "class_agnostic"),
-            *_FAMILY_SETTINGS[self.family],
+            *COUNT.of("anchors", "classes"),
+            *FLAG.of("channels_first"),
+            *choice(self.scoring.activations).of("activation"),
+            *FLAG.of("multi_label", "class_agnostic"),
+            *own.values(),
+            *last,
         )
+
+    @property
+    def rules(self) -> Rules:
+        yield from (IMAGES, Rule("anchors >= 1 or n_length0 == 0"), Rule("classes >= 1 and classes == n_allowed"))
+        yield Limit("classes", MAX_CLASSES + 1, "the number of class columns")  # one may be background
+        yield Limit("n_runs", MAX_CLASSES, "the number of anchors in one cell of every head")
+        yield Limit("anchors * classes", MAX_ELEMENTS, "the number of scores in one image's heads")
+        candidates = "anchors * (classes if multi_label else 1)"
+        yield Limit(candidates, MAX_CANDIDATES, "the number of candidates in one image's heads")
+        yield from (*self.scoring.rules, *self.coding.rules)
+        yield Rule("are_under(allowed, n_allowed, 2)", "each value of `allowed` is 0 or 1")
+        yield Rule(
+            "anchors == 0 or cover_anchors(runs, n_runs, anchors)",
+            "the `runs` cover the `anchors` in order, each with one or more whole rows of its grid",
+        )
+        yield self._runs_lie_within_tensors()
+
+    def _runs_lie_within_tensors(self) -> Rule:
+        extras = "keypoints * keypoint_values + extra_channels"
+        read = self.scoring.channels | {"boxes": self.coding.CHANNELS, "extras": extras}
+        channels = ", ".join(read[role] for role in ROLES)
+        lengths = ", ".join(f"n_length{slot}" for slot in range(MAX_TENSORS))
+        scales = "None"
+        meaning = (
+            "each value that the `runs` point at lies within its tensor, at positive steps. For classes, objectness "
+            "and iou, the step between anchors is 1 if `channels_first`, and otherwise that between channels"
+        )
+        if self.storage == "q8":
+            scales, meaning = "quantisation", f"{meaning}. Each tensor that is read has a valid row in `quantisation`"
+        within = f"lie_within(runs, n_runs, n_images, channels_first, {scales}, [{lengths}], [{channels}])"
+        return Rule(f"anchors == 0 or n_images == 0 or {within}", meaning)

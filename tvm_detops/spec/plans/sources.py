@@ -2,12 +2,43 @@
 
 from typing import Literal, TypeAlias
 
-from tvm_detops.spec.signature import Part, Signature, Storage, Tensor, floats, integers, stored
+from tvm_detops.spec.limits import MAX_BOXES, MAX_CANDIDATES, MAX_CLASSES
+from tvm_detops.spec.rules import Limit, Rule, Rules, indices_under
+from tvm_detops.spec.signature import (
+    COUNT,
+    FINITE,
+    FLAG,
+    PIXEL_OFFSET,
+    POSITIVE,
+    THRESHOLD,
+    Domain,
+    Part,
+    Signature,
+    Storage,
+    Tensor,
+    aligned_if_float,
+    choice,
+    rows_of_four,
+    stored,
+)
 
 # A kernel takes a position in these lists.
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 ONNX_BOX_FORMATS = ("opposite_corners", "cxcywh")
 CAFFE_CODE_TYPES = ("corner", "center_size", "corner_size")
+
+LABEL = Domain("int32", f"-{MAX_CLASSES} <= {{0}} <= {MAX_CLASSES}", f"from -{MAX_CLASSES} to {MAX_CLASSES}")
+IMAGES = Limit("n_images", MAX_CANDIDATES, "the number of images")
+IMAGE_SIZE = "height, width"
+_CLASSES = Limit("n_classes", MAX_CLASSES, "the number of classes")
+
+
+def _candidates(count: str, tensor: str = "scores") -> Limit:
+    return Limit(count, MAX_CANDIDATES, f"the number of `{tensor}` for one image")
+
+
+def _all_but_background(anchors: str) -> Rules:
+    return IMAGES, _CLASSES, _candidates(f"{anchors} * n_classes"), Rule("background <= n_classes")
 
 
 class OneEach(Part, frozen=True):
@@ -17,11 +48,16 @@ class OneEach(Part, frozen=True):
 
     @property
     def inputs(self) -> Signature:
-        return (Tensor("scores", "float32", ("boxes",)), *[Tensor("labels", "int64", ("boxes",))] * self.labelled)
+        scores = Tensor("scores", "float32", ("boxes",))
+        return (scores, Tensor("labels", "int64", ("boxes",))) if self.labelled else (scores,)
 
     @property
     def settings(self) -> Signature:
-        return integers("keeps_nan")
+        return FLAG.of("keeps_nan")
+
+    @property
+    def rules(self) -> Rules:
+        yield Limit("n_boxes", MAX_BOXES, "the number of `boxes`")
 
 
 class LastFirst(Part, frozen=True):
@@ -30,6 +66,10 @@ class LastFirst(Part, frozen=True):
     @property
     def inputs(self) -> Signature:
         return Tensor("scores", "float32", ("boxes",)), Tensor("labels", "int32", ("boxes",))
+
+    @property
+    def rules(self) -> Rules:
+        return _candidates("n_boxes"), _CLASSES, indices_under("labels", "n_boxes", "n_classes")
 
 
 class ClassesFirst(Part, frozen=True):
@@ -41,7 +81,11 @@ class ClassesFirst(Part, frozen=True):
 
     @property
     def settings(self) -> Signature:
-        return integers("background")
+        return COUNT.of("background")
+
+    @property
+    def rules(self) -> Rules:
+        return _all_but_background("n_anchors")
 
 
 class ClassesApart(Part, frozen=True):
@@ -50,6 +94,10 @@ class ClassesApart(Part, frozen=True):
     @property
     def inputs(self) -> Signature:
         return stored("scores", "float32", "images", "classes", "anchors")
+
+    @property
+    def rules(self) -> Rules:
+        return IMAGES, _candidates("n_anchors", "boxes"), Rule("n_jobs == n_images * n_classes")
 
 
 class ClassesLast(Part, frozen=True):
@@ -67,7 +115,14 @@ class ClassesLast(Part, frozen=True):
 
     @property
     def settings(self) -> Signature:
-        return integers("background", "first_label")
+        return *COUNT.of("background"), *LABEL.of("first_label")
+
+    @property
+    def rules(self) -> Rules:
+        if not self.best_only:
+            return _all_but_background("n_anchors")
+        background = Rule("background == n_classes or (background == 0 and n_classes > 1)")
+        return IMAGES, _CLASSES, _candidates("n_anchors", "deltas"), background
 
 
 class Ragged(Part, frozen=True):
@@ -86,7 +141,21 @@ class Ragged(Part, frozen=True):
 
     @property
     def settings(self) -> Signature:
-        return integers("background")
+        return COUNT.of("background")
+
+    @property
+    def rules(self) -> Rules:
+        yield from _all_but_background("n_all_anchors")
+        if self.by == "rows_each_image":
+            yield Rule(
+                "add_up_to(rows_each_image, n_images, n_all_anchors)",
+                "`rows_each_image` has no negative value, and adds up to n_all_anchors",
+            )
+        else:
+            yield Rule(
+                "have_few_runs(image_of_row, n_all_anchors, n_images)",
+                "`image_of_row` has no negative value, and at most n_images runs of equal ones",
+            )
 
 
 class FeatureMap(Part, frozen=True):
@@ -100,7 +169,11 @@ class FeatureMap(Part, frozen=True):
 
     @property
     def settings(self) -> Signature:
-        return integers("channels_first")
+        return FLAG.of("channels_first")
+
+    @property
+    def rules(self) -> Rules:
+        return IMAGES, _candidates("n_axis1 * n_axis2 * n_axis3")
 
 
 class GivenBoxes(Part, frozen=True):
@@ -116,7 +189,11 @@ class GivenBoxes(Part, frozen=True):
 
     @property
     def settings(self) -> Signature:
-        return integers("box_format") if len(self.formats) > 1 else ()
+        return choice(self.formats).of("box_format") if len(self.formats) > 1 else ()
+
+    @property
+    def rules(self) -> Rules:
+        return ()
 
 
 class CaffeDeltas(Part, frozen=True):
@@ -129,7 +206,12 @@ class CaffeDeltas(Part, frozen=True):
 
     @property
     def settings(self) -> Signature:
-        return integers("code_type", "has_variances")
+        return *choice(CAFFE_CODE_TYPES).of("code_type"), *FLAG.of("has_variances")
+
+    @property
+    def rules(self) -> Rules:
+        yield Rule("n_sets == 1 or n_sets == n_classes")
+        yield Rule("n_prior_rows == 2 or (n_prior_rows == 1 and not has_variances)")
 
 
 class CentreDeltas(Part, frozen=True):
@@ -144,7 +226,17 @@ class CentreDeltas(Part, frozen=True):
 
     @property
     def settings(self) -> Signature:
-        return floats("scale_y", "scale_x", "scale_h", "scale_w")
+        return POSITIVE.of("scale_y", "scale_x", "scale_h", "scale_w")
+
+    @property
+    def rules(self) -> Rules:
+        meaning = "`deltas` must have at least four columns"
+        if self.storage != "float32_or_q8":
+            yield Rule("n_delta_columns >= 4", meaning)
+        else:
+            yield Rule("n_deltas_row_bytes >= (16 if deltas_scale == 0 else 4)", meaning)
+            yield Rule("deltas_scale != 0 or n_deltas_row_bytes % 4 == 0")
+            yield from (aligned_if_float("deltas"), *rows_of_four("priors"))
 
 
 class NnapiProposals(Part, frozen=True):
@@ -158,12 +250,18 @@ class NnapiProposals(Part, frozen=True):
         return (
             *stored("deltas", self.storage, "images", "delta_axis1", "delta_axis2", "delta_axis3"),
             *stored("priors", self.coordinates, "per_cell", 4),
-            *stored("image_sizes", self.coordinates, "images", 2),
+            *stored("image_sizes", self.coordinates, "images", 2, note=IMAGE_SIZE),
         )
 
     @property
     def settings(self) -> Signature:
-        return floats("stride_y", "stride_x", "min_size")
+        return *FINITE.of("stride_y", "stride_x"), *THRESHOLD.of("min_size")
+
+    @property
+    def rules(self) -> Rules:
+        yield Rule("n_delta_axis1 == n_axis1 * (4 if channels_first else 1) and n_delta_axis2 == n_axis2")
+        yield Rule("n_delta_axis3 == n_axis3 * (1 if channels_first else 4)")
+        yield Rule("n_per_cell == (n_axis1 if channels_first else n_axis3)")
 
 
 class PaddleProposals(Part, frozen=True):
@@ -174,12 +272,17 @@ class PaddleProposals(Part, frozen=True):
         return (
             Tensor("deltas", "float32", ("images", "delta_axis1", "axis2", "axis3")),
             *(Tensor(name, "float32", ("anchors", 4)) for name in ("priors", "variances")),
-            Tensor("image_sizes", "float32", ("images", 2)),
+            Tensor("image_sizes", "float32", ("images", 2), note=IMAGE_SIZE),
         )
 
     @property
     def settings(self) -> Signature:
-        return floats("min_size", "pixel_offset")
+        return *THRESHOLD.of("min_size"), *PIXEL_OFFSET.of("pixel_offset")
+
+    @property
+    def rules(self) -> Rules:
+        yield Rule("channels_first == 1 and n_delta_axis1 == 4 * n_axis1")
+        yield Rule("n_anchors == n_axis1 * n_axis2 * n_axis3")
 
 
 ScoreLayout: TypeAlias = OneEach | LastFirst | ClassesFirst | ClassesApart | ClassesLast | Ragged | FeatureMap
@@ -197,3 +300,7 @@ class ScoresAndBoxes(Part, frozen=True):
     @property
     def settings(self) -> Signature:
         return (*self.scores.settings, *self.boxes.settings)
+
+    @property
+    def rules(self) -> Rules:
+        return *self.scores.rules, *self.boxes.rules
