@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from cases.case import public
 from cases.pipelines.networks import anchored, decoded, dfl, one_box, ssd, yolox
-from cases.pipelines.samples import CASES, Sample
+from cases.pipelines.samples import SAMPLES, Sample
 from hypothesis import given
 from hypothesis import strategies as st
 from references.stages import sigmoid
@@ -399,7 +399,7 @@ def test_one_bad_frame_in_a_batch_is_no_mistake():
     assert [*map(len, preset("yolov8")(np.concatenate([head * np.nan, head])))] == [0, 1]
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", SAMPLES)
 def test_no_preset_misreads_a_sample(test_data, name):
     """A preset that takes a sample's tensors must find the sample's best box, or have other anchors."""
     sample = Sample(test_data, name)

@@ -1,7 +1,7 @@
 """The references themselves, against real detectors' outputs."""
 
 import numpy as np
-from cases.pipelines.samples import CASES, Sample, each_case
+from cases.pipelines.samples import SAMPLES, Sample, each_case
 from numpy.testing import assert_allclose
 from references import pipelines as reference
 from references.pipelines.priors import generate
@@ -28,7 +28,7 @@ MODELS = {
 def test_no_case_is_left_out(test_data):
     """Of the samples that have an example file."""
     folders = [file.stem for file in (ROOT / "examples" / "pipelines").glob("*.toml")]
-    assert {name: list(Sample(test_data, name).meta["cases"]) for name in folders} == CASES
+    assert {name: list(Sample(test_data, name).meta["cases"]) for name in folders} == SAMPLES
 
 
 @each_case

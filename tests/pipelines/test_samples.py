@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from cases.case import public
-from cases.pipelines.samples import CASES, Sample, each_case
+from cases.pipelines.samples import SAMPLES, Sample, each_case
 from numpy.testing import assert_allclose, assert_array_equal
 from references.storage import load
 
@@ -21,14 +21,14 @@ def test_a_real_detector(every_cpu, test_data, name, case):
 @pytest.mark.parametrize("name", ["ssd_mobilenet_v1_uint8", "yolov8n_int8"])
 def test_plain_integers_take_the_files_scales(every_cpu, test_data, name):
     sample = Sample(test_data, name)
-    sample.assert_pipeline_finds(CASES[name][-1], sample.arrays)
+    sample.assert_pipeline_finds(SAMPLES[name][-1], sample.arrays)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", SAMPLES)
 def test_a_file_has_the_settings_of_the_first_case(test_data, name):
     sample = Sample(test_data, name)
     pipeline = detops.load_pipeline(sample.file)
-    for key, value in sample.options(CASES[name][0]).items():
+    for key, value in sample.options(SAMPLES[name][0]).items():
         assert getattr(pipeline, key) == pytest.approx(value), key
     assert (list(pipeline.input_size), pipeline.resize) == (sample.fitting["input_wh"], sample.fitting["kind"])
     assert len(pipeline.class_names) == len(sample.meta["class_names"])

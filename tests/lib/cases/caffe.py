@@ -53,3 +53,7 @@ def detection_output(rng, tame=False):
     return Case(
         "caffe.detection_output", tensors, attributes, (by_columns((np.s_[:3], same), (np.s_[3:], boxes_close)),)
     )
+
+
+CASES = {"detection_output": detection_output}
+BORROWERS = {"caffe_prior_box": prior_box}

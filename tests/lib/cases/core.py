@@ -1,5 +1,7 @@
 """Random calls of plain NMS, checked against its reference."""
 
+from functools import partial
+
 from numpy.testing import assert_array_equal
 from references import nms as nms_reference
 from support import inputs
@@ -23,3 +25,6 @@ def nms_case(rng, bands, labelled):
 def check_nms(rng, bands, labelled=False):
     tensors, attributes = nms_case(rng, bands, labelled)
     assert_array_equal(detops.nms(*tensors, **attributes), nms_reference.nms(*tensors, **attributes), strict=True)
+
+
+CHECKS = {"nms": check_nms, "nms_classes": partial(check_nms, labelled=True)}

@@ -25,3 +25,6 @@ def prior_box(rng):
         "keep_duplicate_ratios": draw.flag(rng, 0.3),
     }
     return Case("mnn.prior_box", shapes, attributes, (boxes_close,))
+
+
+BORROWERS = {"mnn_prior_box": prior_box}

@@ -1,5 +1,7 @@
 """Random calls of NNAPI's operators."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from references.storage import Quantized, load
@@ -127,3 +129,20 @@ def postprocess(rng, storage, regular):
     }
     tensors = scores, store.deltas(deltas), store.values(anchors)
     return Case("nnapi.detection_postprocessing", tensors, attributes, (same, boxes_close, same, same))
+
+
+_STORAGES = ("float32", "float16", "q8")
+_OF_EVERY_STORAGE = {"transform": transform, "hard_nms": hard_nms, "soft_nms": soft_nms, "proposals": proposals}
+CASES = {
+    f"nnapi_{name}_{storage}": partial(make, storage=storage)
+    for name, make in _OF_EVERY_STORAGE.items()
+    for storage in _STORAGES
+} | {
+    f"nnapi_postprocess_{mode}_{storage}": partial(postprocess, storage=storage, regular=mode == "regular")
+    for mode in ("fast", "regular")
+    for storage in ("float32", "float16")
+}
+CHECKS = {
+    f"unordered_boxes_{storage}": lambda rng, bands, storage=storage: check_unordered_boxes(rng, storage)
+    for storage in _STORAGES
+}

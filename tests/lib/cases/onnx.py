@@ -25,3 +25,6 @@ def nms(rng, tame=False):
     if tame and attributes["score_threshold"] is None:
         scores[np.isnan(scores)] = -np.inf
     return Case("onnx.non_max_suppression", (boxes, scores), attributes, (same,))
+
+
+CASES = {"onnx_nms": nms}

@@ -77,3 +77,11 @@ def torchvision(rng, tame=False):
 
 def of_any_framework(rng):
     return choose(rng, paddle, torchvision, partial(onnx, mode="avg", dtype="float32"))(rng)
+
+
+CASES = {
+    "roi_align_avg_float32": of_any_framework,
+    "roi_align_avg_float16": partial(onnx, mode="avg", dtype="float16"),
+    "roi_align_max_float32": partial(onnx, mode="max", dtype="float32"),
+    "roi_align_max_float16": partial(onnx, mode="max", dtype="float16"),
+}

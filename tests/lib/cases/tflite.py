@@ -1,5 +1,7 @@
 """Random calls of TFLite's operator."""
 
+from functools import partial
+
 from support.inputs import F, choose
 
 from cases import draw, ssd
@@ -39,3 +41,10 @@ def postprocess(rng, storage, regular, tame=False):
     }
     tensors = store.deltas(deltas), scores, anchors
     return Case("tflite.detection_postprocess", tensors, attributes, (boxes_close, same, same, same))
+
+
+CASES = {
+    f"tflite_postprocess_{mode}_{storage}": partial(postprocess, storage=storage, regular=mode == "regular")
+    for mode in ("fast", "regular")
+    for storage in ("float32", "q8")
+}

@@ -25,3 +25,7 @@ def box_iou(rng):
     return Case(
         "torchvision.box_iou", choose(rng, (boxes[:rows], boxes[rows:]), (boxes[rows:], boxes[:rows])), {}, (same,)
     )
+
+
+CASES = {"box_iou": box_iou}
+BORROWERS = {"torchvision_nms": nms, "torchvision_batched_nms": batched_nms}

@@ -95,3 +95,23 @@ def box_coder(rng, encodes):
 def box_iou(rng):
     case = torchvision.box_iou(rng)
     return replace(case, tensors=tuple(map(far_boxes, case.tensors)))
+
+
+CASES = {
+    "multiclass_nms_float64": multiclass_nms,
+    "multiclass_nms_per_class_float64": partial(multiclass_nms, per_class=True),
+    "matrix_nms_float64": matrix_nms,
+    "generate_proposals_float64": generate_proposals,
+    "collect_fpn_float64": collect_fpn_proposals,
+    "distribute_fpn_float64": distribute_fpn_proposals,
+    "box_encode_float64": partial(box_coder, encodes=True),
+    "box_decode_float64": partial(box_coder, encodes=False),
+    "onnx_nms_float64": onnx_nms,
+    "box_iou_float64": box_iou,
+}
+BORROWERS = {
+    "paddle_nms_float64": paddle_nms,
+    "torchvision_nms_float64": torchvision_nms,
+    "torchvision_batched_nms_float64": torchvision_batched_nms,
+}
+CHECKS = {"nms_float64": check_nms}

@@ -104,3 +104,10 @@ def box_decode(rng):
     deltas = draw.deltas(rng, (choose(rng, 1, 2, 5, 17), len(priors)), grows=True, special=True)
     attributes = {"code_type": "decode_center_size", "box_normalized": draw.flag(rng), "axis": axis}
     return Case("paddle.box_coder", (priors, variances, deltas.swapaxes(0, axis).copy()), attributes, (boxes_close,))
+
+
+CASES = {make.__name__: make for make in (box_encode, box_decode, prior_box, density_prior_box, anchor_generator)}
+CHECKS = {
+    "yolo_box": lambda rng, bands: yolo_box(rng, bands).check(),
+    "yolo_box_iou_aware": lambda rng, bands: yolo_box(rng, bands, iou_aware=True).check(),
+}

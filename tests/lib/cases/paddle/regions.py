@@ -60,3 +60,10 @@ def collect_fpn_proposals(rng, tame=False):
     attributes = {"post_nms_top_n": draw.limit(rng, total, total, total + 5, total // 2 + 1, rarely=int(tame))}
     tensors = np.split(rois, ends), np.split(scores, ends), counts
     return Case("paddle.collect_fpn_proposals", tensors, attributes, (same,) * 2)
+
+
+CASES = {
+    "generate_proposals": generate_proposals,
+    "collect_fpn": collect_fpn_proposals,
+    "distribute_fpn": distribute_fpn_proposals,
+}

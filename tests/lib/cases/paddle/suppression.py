@@ -1,5 +1,7 @@
 """Paddle's kinds of NMS."""
 
+from functools import partial
+
 import numpy as np
 from support.inputs import choose
 
@@ -70,3 +72,11 @@ def nms(rng, tame=False):
     attributes = {"iou_threshold": draw.iou_threshold(rng, False, 0.0)}
     attributes |= choose(rng, {}, scored, scored | labelled, scored | labelled)
     return Case("paddle.nms", (draw.boxes(rng, (count,), special=not tame),), attributes, (same,))
+
+
+CASES = {
+    "multiclass_nms": multiclass_nms,
+    "multiclass_nms_per_class": partial(multiclass_nms, per_class=True),
+    "matrix_nms": matrix_nms,
+}
+BORROWERS = {"paddle_nms": nms}

@@ -9,14 +9,8 @@ from references import pipelines as reference
 import tvm_detops as detops
 from cases.case import public
 from cases.compare import close, same
+from tvm_detops.pipelines._files import FAMILIES
 
-CLASSES = {
-    "yolo_anchors": "YoloPipeline",
-    "yolo_decoded": "DecodedPipeline",
-    "yolo_dfl": "DflPipeline",
-    "yolox": "YoloxPipeline",
-    "ssd": "SsdPipeline",
-}
 FIELDS = ("boxes", "scores", "classes", "indices", "keypoints", "extras")
 
 
@@ -27,7 +21,7 @@ def create(family, **keys):
     if "priors" in keys:
         priors = dict(keys["priors"])
         keys["priors"] = getattr(detops, f"{priors.pop('convention').title()}Priors")(**priors)
-    return getattr(detops, CLASSES[family])(**keys)
+    return FAMILIES[family](**keys)
 
 
 def _noise(values, salt=0):

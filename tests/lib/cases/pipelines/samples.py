@@ -10,7 +10,7 @@ from support.backends import ROOT
 
 import tvm_detops as detops
 
-CASES = {
+SAMPLES = {
     "ssd_face_rfb320": ["deploy", "low_threshold"],
     "ssd_mobilenet_v1_uint8": ["as_shipped", "fast_100", "regular"],
     "yolo_fastest_xl": ["deploy", "evaluate"],
@@ -18,7 +18,7 @@ CASES = {
     "yolov8n_dfl": ["deploy", "agnostic", "evaluate"],
     "yolov8n_int8": ["deploy", "low_threshold"],
 }
-each_case = pytest.mark.parametrize(("name", "case"), [(name, case) for name in CASES for case in CASES[name]])
+each_case = pytest.mark.parametrize(("name", "case"), [(name, case) for name in SAMPLES for case in SAMPLES[name]])
 
 
 class Sample:

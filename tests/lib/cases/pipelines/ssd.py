@@ -89,3 +89,6 @@ def ssd(scene):
     scores = _softmax_logits(scene, count) if is_softmax else scene.scores(count, columns, ready)
     tensors = [scene.store(scene.lay_out(deltas)), scene.store(scene.lay_out(scores)), *priors]
     return scene.call(keys, tensors, exact_scores=ready, salt=_row_hashes(scene, tensors[1]) if is_softmax else None)
+
+
+CALLS = {"ssd": (ssd,)}

@@ -94,10 +94,6 @@ def yolox(scene):
     return _anchor_free(scene, keys, ["boxes", "objectness", "classes"], boxes)
 
 
-def with_objectness(scene):
-    return choose(scene.rng, anchor_based, anchor_based, yolox)(scene)
-
-
 def dfl(scene):
     bins = choose(scene.rng, 16, 17) if scene.is_crowd else choose(scene.rng, 1, 2, 7, 8, 16, 16, 17)
     bins = 1 if scene.is_crowd and scene.anchors > 1000 else bins  # no distribution reaches across so many cells
@@ -148,3 +144,6 @@ def decoded(scene):
         scene.tail(count) * unit,
     ]
     return scene.call(keys, [scene.store(scene.lay_out(np.concatenate(channels, -1)))], True, True)
+
+
+CALLS = {"yolo": (anchor_based, anchor_based, yolox), "decoded": (decoded,), "dfl": (dfl,)}

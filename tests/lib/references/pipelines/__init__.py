@@ -1,13 +1,15 @@
 """Pipelines: decode every anchor, then threshold and suppress.
 
 Settings are a dict with the keys of a pipeline file. `num_classes` and `layout` must be given, and `classes` as ids.
+A module of this folder lists its own `FAMILIES`, each with a function that decodes one image, and its defaults.
 """
 
+from importlib import import_module
+from pkgutil import iter_modules
 from types import SimpleNamespace
 
 import numpy as np
 
-from references.pipelines import anchor_based, anchor_free, decoded, ssd
 from references.pipelines.selection import detections
 from references.storage import load
 
@@ -28,13 +30,8 @@ DEFAULTS = {
     "tflite_rules": False,
     "ignores_lone_class": False,
 }
-FAMILIES = {
-    "yolo_anchors": (anchor_based.decode, anchor_based.DEFAULTS),
-    "yolo_decoded": (decoded.decode, decoded.DEFAULTS),
-    "yolo_dfl": (anchor_free.decode_dfl, anchor_free.DFL_DEFAULTS),
-    "yolox": (anchor_free.decode_yolox, anchor_free.YOLOX_DEFAULTS),
-    "ssd": (ssd.decode, ssd.DEFAULTS),
-}
+_MODULES = [import_module(f"{__name__}.{found.name}") for found in iter_modules(__path__)]
+FAMILIES = {name: entry for module in _MODULES for name, entry in getattr(module, "FAMILIES", {}).items()}
 
 
 def _completed(settings):

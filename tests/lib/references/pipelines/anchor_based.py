@@ -41,3 +41,6 @@ def _decode_head(settings, tensor, stride, anchors, scale_x_y=None):
 def decode(settings, *tensors):
     heads = zip(tensors, settings.heads, strict=True)
     return Anchors(*join([_decode_head(settings, tensor, **head) for tensor, head in heads]))
+
+
+FAMILIES = {"yolo_anchors": (decode, DEFAULTS)}

@@ -47,3 +47,6 @@ def decode_yolox(settings, *tensors):
 
     boxes = corners(place(shifts), exp(sizes) * stride / 2)
     return assemble(settings, boxes, activate(objectness.ravel()), activate(classes), tail, place, activate)
+
+
+FAMILIES = {"yolo_dfl": (decode_dfl, DFL_DEFAULTS), "yolox": (decode_yolox, YOLOX_DEFAULTS)}

@@ -15,3 +15,6 @@ def decode(settings, tensor):
     boxes = to_corners(table[:, :4] * np.tile(unit, 2), settings.box_format)
     classes, tail = np.split(table[:, first:], [settings.num_classes], 1)
     return assemble(settings, boxes, table[:, 4] if settings.objectness else None, classes, tail, lambda at: at * unit)
+
+
+FAMILIES = {"yolo_decoded": (decode, DEFAULTS)}

@@ -34,3 +34,6 @@ def decode(settings, deltas, scores, priors=None):
     scores = ACTIVATIONS[settings.activation](channels_last(settings, scores))
     classes = scores[:, 1:] if settings.background == "extra" else scores
     return assemble(settings, boxes, None, classes, deltas[:, 4:], lambda points: fractions(points) * size)
+
+
+FAMILIES = {"ssd": (decode, DEFAULTS)}
