@@ -1,5 +1,6 @@
 """detops deploy, to servers that the tests start."""
 
+import multiprocessing
 import os
 import platform
 import re
@@ -103,14 +104,15 @@ def test_a_deploy_leaves_this_machines_logs(two_variants, command, server, tmp_p
 
 
 @pytest.mark.parametrize("is_full", [False, True], ids=["accepted", "not even accepted"])
-def test_a_stopped_server_leaves_no_thread_in_tvm(is_full, command):
-    """One that came back while Python exits would abort the process."""
+def test_a_stopped_server_leaves_no_thread_or_process(is_full, command):
+    """A thread that came back from TVM while Python exits would abort the process."""
     with socket.create_server(("127.0.0.1", 0), backlog=0) as stopped, ExitStack() as others:
         address, threads = Address(*stopped.getsockname()), threading.enumerate()
+        children = multiprocessing.active_children()
         if is_full:
             others.enter_context(socket.create_connection(address))
         assert "no answer in 0.3 s" in command("deploy", "host", "--rpc", address, "--timeout", 0.3, status=1)
-        assert threading.enumerate() == threads
+        assert threading.enumerate() == threads and multiprocessing.active_children() == children
 
 
 def test_boards_that_cannot_be_used(command, server):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -10,7 +11,7 @@ import time
 
 import pytest
 from support.backends import BUILT, CPU_TARGETS, bundle
-from support.boards import need_emulator, process
+from support.boards import listening, need_emulator, process
 
 from tvm_detops.compiler.logs import read_trials
 from tvm_detops.remote.addresses import Address, Route
@@ -71,12 +72,30 @@ def test_freeing_on_a_silent_board_takes_one_time_out(tmp_path):
     with process("-m", "tvm_detops", "serve", "--port", 0) as started:
         address = Address.parse(started.stdout.readline().split()[-1])
         with Board(Route(address, timeout=2), load_target(HOST).architecture) as board:
-            call = board.bind(str(BUILT / HOST / small.library), small.symbol, workloads(small, 0)[0])
+            bound = str(BUILT / HOST / small.library), small.symbol, workloads(small, 0)[0]
+            call = board.bind(*bound)
             os.killpg(started.pid, signal.SIGSTOP)
             del call
-            assert board.is_lost
+            with pytest.raises(DetopsError, match="silent for 2 s"):
+                board.bind(*bound)
+            assert board.connection.is_lost
             with pytest.raises(DetopsError, match="silent for 2 s"):
                 board.work_path("file")
+
+
+def test_a_slow_link_is_not_silent(server):
+    from tvm_detops.remote.board import Board
+    from tvm_detops.remote.session import Session
+
+    def trickle(client):
+        with socket.create_connection(server) as board:
+            while data := (source := select.select([client, board], [], [])[0][0]).recv(1 << 14):
+                time.sleep(0.02 if source is board and len(data) > 1 << 13 else 0)
+                (board if source is client else client).sendall(data)
+
+    with listening(trickle) as address, Board(Route(address, timeout=2), load_target(HOST).architecture) as board:
+        board.upload(b"x" * (2 << 20), "large")
+        assert len(board.connection.call("sending", Session.read, "large")) == 2 << 20  # in 128 pieces or more
 
 
 def test_the_emulator_ends_with_a_killed_command():

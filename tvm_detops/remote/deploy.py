@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tvm_detops.compiler.tuning.runner import LocalCall, are_same
 from tvm_detops.compiler.tuning.workloads import Workload
-from tvm_detops.remote.board import Board, RemoteCall
+from tvm_detops.remote.board import Board
 from tvm_detops.runtime.manifests import read_manifest
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.manifest import BuiltVariant
@@ -49,9 +49,10 @@ class Deployment:
             self._board.ask(
                 "lend", f"linking {variant.library}", variant.library, self._board.work_path(variant.library)
             )
-            module, general, agrees, seconds = self._board.load(variant.library), here[variant.kernel], True, 0.0
+            self._board.load(variant.library)
+            general, agrees, seconds = here[variant.kernel], True, 0.0
             for workload in workloads(variant):
-                there = RemoteCall(self._board, module, variant.symbol, workload)
+                there = self._board.bind_loaded(variant.library, variant.symbol, workload)
                 agrees &= are_same(
                     LocalCall(str(host_bundle / general.library), general.symbol, workload).answers(), there.answers()
                 )

@@ -29,7 +29,7 @@ class RemoteMachine:
     def measure(
         self, variant: Variant, workloads: Workloads, libraries: Libraries, seed: int, effort: int
     ) -> Measurement:
-        if self._board.is_lost:  # the last candidate may have crashed it
+        if self._board.connection.is_lost:  # the last candidate may have crashed it
             self._board = Board(self._route, self._board.cpu.architecture)
         if self._processor.name != self.name:
             raise DetopsError(f"the board now has another processor, {self._processor.name}, and times cannot be mixed")
