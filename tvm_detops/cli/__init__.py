@@ -1,27 +1,51 @@
 """The `detops` command. Each subcommand has a file, which only parses and prints."""
 
 import errno
+from collections.abc import Iterator, Mapping
+from importlib import import_module
 from typing import Any
 
 import click
 
-from tvm_detops.cli.bench import bench
-from tvm_detops.cli.build import build
-from tvm_detops.cli.clean import clean
-from tvm_detops.cli.deploy import deploy
-from tvm_detops.cli.detect import detect
-from tvm_detops.cli.info import info
-from tvm_detops.cli.init import init
-from tvm_detops.cli.package import package
-from tvm_detops.cli.serve import serve
-from tvm_detops.cli.targets import targets
-from tvm_detops.cli.tune import tune
 from tvm_detops.runtime import places
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.version import __version__
 
+# As `detops --help` lists them. A command's module is imported only when it runs.
+SUMMARIES = {
+    "bench": "Time the public calls beside other libraries.",
+    "build": "Compile the kernels that are not up to date.",
+    "clean": "Remove built bundles.",
+    "deploy": "Build a bundle, check it on a board, and install it there.",
+    "detect": "Turn a model's raw heads into detections.",
+    "info": "Show the bundles in use, or the variant for some shapes.",
+    "init": "Write a commented pipeline file for a standard model.",
+    "package": "Write a wheel that runs with no TVM and no compiler.",
+    "serve": "Run an RPC server on this board, for deploy, tune and bench.",
+    "targets": "List what can be built, and what this machine runs.",
+    "tune": "Search for the fastest schedules, here or on a board.",
+}
 
-class _Commands(click.Group):
+
+class _LazyCommands(Mapping[str, click.Command]):
+    def __getitem__(self, name: str) -> Any:
+        if name not in SUMMARIES:
+            raise KeyError(name)
+        places.name_a_home()
+        return getattr(import_module(f"{__name__}.{name}"), name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(SUMMARIES)
+
+    def __len__(self) -> int:
+        return len(SUMMARIES)
+
+
+class _Group(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(SUMMARIES.items()))
+
     def invoke(self, ctx: click.Context) -> Any:
         """An expected failure is one message, with no traceback."""
         try:
@@ -43,12 +67,7 @@ class _Commands(click.Group):
             ) from None
 
 
-@click.group(
-    cls=_Commands,
-    commands=[bench, build, clean, deploy, detect, info, init, package, serve, targets, tune],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+@click.group(cls=_Group, commands=_LazyCommands(), context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="detops")
 def main() -> None:
     """Build, tune and run detection operators."""
-    places.name_a_home()

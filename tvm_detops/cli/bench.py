@@ -14,7 +14,8 @@ from tvm_detops.bench.report import Report, floor_bound, meets_target
 from tvm_detops.bench.rows import GPU_ROWS, ROWS, Row
 from tvm_detops.bench.start_up import start_up_milliseconds
 from tvm_detops.cli.boards import BoardOptions, board_options
-from tvm_detops.cli.shared import FILE, is_given, logs_option, out_option, print_table
+from tvm_detops.cli.console import FILE, is_given, print_table
+from tvm_detops.cli.shared import logs_option, out_option
 from tvm_detops.runtime import host
 from tvm_detops.runtime.bundles import find_or_build_bundle
 from tvm_detops.runtime.driver import query_device

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
+from tvm_detops.cli.console import FILE
 from tvm_detops.cli.models import Model, ModelHeaders, named_models
 from tvm_detops.cli.shared import (
-    FILE,
     logs_option,
     open_bundle,
     out_option,

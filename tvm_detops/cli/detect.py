@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from tvm_detops import Detections, Pipeline, load_pipeline
-from tvm_detops.cli.shared import FILE, print_table
+from tvm_detops.cli.console import FILE, print_table
 from tvm_detops.pipelines._archives import read_heads
 from tvm_detops.pipelines._detections import printable
 from tvm_detops.pipelines._files import label_file

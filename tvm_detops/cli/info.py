@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from tvm_detops import Nms, load_pipeline
-from tvm_detops.cli.shared import print_table
+from tvm_detops.cli.console import print_table
 from tvm_detops.compiler.logs import Logs
 from tvm_detops.ops import paddle
 from tvm_detops.runtime import host, places

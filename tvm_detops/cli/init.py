@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from tvm_detops.cli.shared import FILE, print_table
+from tvm_detops.cli.console import FILE, print_table
 from tvm_detops.pipelines._presets import presets
 from tvm_detops.runtime.suggestions import suggestion
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from tvm_detops.cli.build import build_target
-from tvm_detops.cli.shared import FOLDER, logs_option, own_logs, pipeline_option
+from tvm_detops.cli.console import FOLDER
+from tvm_detops.cli.shared import logs_option, own_logs, pipeline_option
 from tvm_detops.compiler.wheel import check_has_wheels, write_wheel
 from tvm_detops.runtime.targets import cpu_target, load_target
 from tvm_detops.spec.targets import GpuTarget

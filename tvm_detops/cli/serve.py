@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from tvm_detops.cli.boards import parse_address, parse_key
-from tvm_detops.cli.shared import FOLDER
+from tvm_detops.cli.console import FOLDER
 from tvm_detops.remote.addresses import Address
 
 

@@ -1,11 +1,11 @@
-"""Options and printing that several commands have in common."""
+"""What the commands that build have in common."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import click
-from click.core import ParameterSource
 
+from tvm_detops.cli.console import FILE, FOLDER, is_given
 from tvm_detops.compiler.build import Builder
 from tvm_detops.compiler.moves import full_path
 from tvm_detops.compiler.own_logs import OwnLogs
@@ -14,9 +14,6 @@ from tvm_detops.runtime.targets import load_target, target_names
 from tvm_detops.spec.registry import all_variants
 from tvm_detops.spec.targets import AnyTarget, GpuTarget
 from tvm_detops.spec.variants import Variant
-
-FILE = click.Path(dir_okay=False, path_type=Path)
-FOLDER = click.Path(file_okay=False, path_type=Path)
 
 out_option = click.option(
     "--out", type=FOLDER, default="build", show_default=True, help="The folder with a bundle for each target."
@@ -32,10 +29,6 @@ logs_option = click.option(
     show_default=True,
     help="Your own tuning logs. They win over those that come with the package.",
 )
-
-
-def is_given(option: str) -> bool:
-    return click.get_current_context().get_parameter_source(option) is ParameterSource.COMMANDLINE
 
 
 def own_logs(folder: Path) -> OwnLogs:
@@ -82,10 +75,3 @@ def _pipeline_variants(paths: Iterable[Path]) -> list[Variant]:
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from None
     return variants
-
-
-def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], right_aligned: Iterable[int] = ()) -> None:
-    widths, right = [max(map(len, column)) for column in zip(header, *rows, strict=True)], set(right_aligned)
-    for row in (header, *rows):
-        cells = [(str.rjust if index in right else str.ljust)(cell, widths[index]) for index, cell in enumerate(row)]
-        click.echo("  ".join(cells).rstrip())

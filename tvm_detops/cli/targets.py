@@ -2,15 +2,15 @@
 
 import click
 
-from tvm_detops.cli.shared import print_table, resolve_goals
-from tvm_detops.runtime.targets import host_target, incompatibility
+from tvm_detops.cli.console import print_table
+from tvm_detops.runtime.targets import host_target, incompatibility, load_target, target_names
 from tvm_detops.spec.targets import Target
 
 
 @click.command()
 def targets() -> None:
     """List what can be built, and what this machine runs."""
-    known = resolve_goals(["all"])
+    known = [load_target(name) for name in target_names()]
     runs_any = any(isinstance(target, Target) and not incompatibility(target) for target in known)
     host, rows = host_target().name if runs_any else None, []
     for target in known:

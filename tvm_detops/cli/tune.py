@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 import click
 
 from tvm_detops.cli.boards import BoardOptions, board_options
-from tvm_detops.cli.shared import FILE, logs_option, pipeline_option, print_table, wanted_variants
+from tvm_detops.cli.console import FILE, print_table
+from tvm_detops.cli.shared import logs_option, pipeline_option, wanted_variants
 from tvm_detops.compiler.logs import prune
 from tvm_detops.runtime import host
 from tvm_detops.runtime.driver import query_device
