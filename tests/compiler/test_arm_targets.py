@@ -65,5 +65,5 @@ def test_a_stray_symbol_is_refused(name, tmp_path):
 @pytest.mark.parametrize("content", [b"", b"#!/bin/sh", b"\x7fELF\x02\x01" + bytes(20), b"\x7fELF\x01\x01" + bytes(99)])
 def test_what_is_no_library_is_refused(content, tmp_path):
     (tmp_path / "kernel.so").write_bytes(content)
-    with pytest.raises(DetopsError, match="not a little-endian ELF"):
+    with pytest.raises(DetopsError, match="not an ELF"):
         undefined_symbols(tmp_path / "kernel.so")

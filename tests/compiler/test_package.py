@@ -46,7 +46,7 @@ def test_the_wheel_describes_itself(wheel):
     assert wheel.name.endswith(f"+{HOST.replace('-', '.')}-{tag}.whl")
     versions = re.findall(r"GLIBC_2\.(\d+)", run("objdump", "-p", *wheel.parents[1].glob(f"{HOST}/*.so")))
     assert tag == f"py3-none-manylinux_2_{max(17, *map(int, versions))}_{platform.machine()}"
-    assert "apache-tvm" not in _requirements(wheel) and {"apache-tvm-ffi", "numpy"} <= _requirements(wheel)
+    assert _requirements(wheel) == {"apache-tvm-ffi", "click", "msgspec", "numpy", "platformdirs"}
     *rows, own = csv.reader(_read(wheel, "RECORD").decode().splitlines())
     with zipfile.ZipFile(wheel) as archive:
         assert archive.namelist() == [name for name, *_ in (*rows, own)]
@@ -84,9 +84,7 @@ def test_an_installed_package_gives_the_same_wheel(wheel, tmp_path, monkeypatch)
         archive.extractall(tmp_path / "site")
     monkeypatch.setattr(places, "PACKAGE", tmp_path / "site" / "tvm_detops")
     again = write_wheel([wheel.parents[1] / HOST], tmp_path)
-    assert _requirements(again) == _requirements(wheel)
-    with zipfile.ZipFile(wheel) as first, zipfile.ZipFile(again) as second:
-        assert first.namelist() == second.namelist()
+    assert again.read_bytes() == wheel.read_bytes()
 
 
 def test_the_tag_follows_the_newest_symbol_version():

@@ -1,14 +1,10 @@
 """A device wheel: this package and its bundles, which together need neither TVM nor a compiler."""
 
-import base64
-import csv
-import hashlib
-import io
 import os
 import re
+import subprocess
+import sys
 import tempfile
-import tomllib
-import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
@@ -23,6 +19,7 @@ from tvm_detops.spec.version import __version__
 NAME = "tvm_detops"
 WHEEL_ARCHITECTURES = ("x86_64", "aarch64")  # those for which apache-tvm-ffi has wheels
 OLDEST_GLIBC = (2, 17)  # the first that installers accept for both
+_ONLY_FOR_BUILDING = r"(apache-tvm|pyelftools|wheel)(?![\w-])"
 
 
 def check_has_wheels(target: AnyTarget) -> None:
@@ -51,16 +48,22 @@ def write_wheel(bundles: Sequence[Path], out: Path) -> Path:
         "WHEEL": f"Wheel-Version: 1.0\nGenerator: detops {__version__}\nRoot-Is-Purelib: false\nTag: {tag}\n",
         "entry_points.txt": f"[console_scripts]\ndetops = {NAME}.cli:main\n",
     }
-    files = dict(_package_files()) | files | {f"{info}/{name}": text.encode() for name, text in texts.items()}
-    files[f"{info}/RECORD"] = _record(files, f"{info}/RECORD")
+    files |= dict(_package_files()) | {f"{info}/{name}": text.encode() for name, text in texts.items()}
+    return _pack(files, out)
+
+
+def _pack(files: dict[str, bytes], out: Path) -> Path:
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=out) as work:
-        draft = Path(work) / f"{NAME}-{version}-{tag}.whl"
-        with zipfile.ZipFile(draft, "w") as archive:
-            for name, data in files.items():
-                entry = zipfile.ZipInfo(name)
-                entry.external_attr = 0o100644 << 16
-                archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
+        for name, data in files.items():
+            (file := Path(work, "files", name)).parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(data)
+            file.chmod(0o644)
+        command, variables = [sys.executable, "-m", "wheel", "pack", "files"], os.environ | {"SOURCE_DATE_EPOCH": "0"}
+        result = subprocess.run(command, cwd=work, env=variables, capture_output=True, text=True, check=False)
+        if result.returncode:
+            raise DetopsError(f"cannot write a wheel in {out}: {result.stderr.strip()[-2000:]}")
+        [draft] = Path(work).glob("*.whl")
         return draft.replace(out / draft.name)
 
 
@@ -69,7 +72,8 @@ def glibc_floor(libraries: Iterable[bytes]) -> tuple[int, int]:
     needed = [OLDEST_GLIBC]
     for data in libraries:
         needed += [(int(major), int(minor)) for major, minor in re.findall(rb"\0GLIBC_(\d+)\.(\d+)", data)]
-        needed += [(2, 36)] * (b"\0GLIBC_ABI_DT_RELR\0" in data)
+        if b"\0GLIBC_ABI_DT_RELR\0" in data:
+            needed.append((2, 36))
     return max(needed)
 
 
@@ -82,41 +86,18 @@ def _package_files() -> Iterator[tuple[str, bytes]]:
 
 
 def _metadata(version: str, target: str) -> str:
-    summary, python, needs, draw = _project()
+    try:
+        installed = metadata.metadata(NAME)
+    except metadata.PackageNotFoundError:
+        raise DetopsError(f"{NAME} is not installed, so its requirements are unknown") from None
+    needs = [need for need in installed.get_all("Requires-Dist", []) if not re.match(_ONLY_FOR_BUILDING, need)]
     lines = [
         "Metadata-Version: 2.1",
         f"Name: {NAME}",
         f"Version: {version}",
-        f"Summary: {summary}, prebuilt for {target}",
-        f"Requires-Python: {python}",
-        *(f"Requires-Dist: {need}" for need in needs if not re.match(r"apache[-_]tvm(?![\w-])", need)),
+        f"Summary: {installed['Summary']}, prebuilt for {target}",
+        f"Requires-Python: {installed['Requires-Python']}",
         "Provides-Extra: draw",
-        *(f"Requires-Dist: {need}; extra == 'draw'" for need in draw),
+        *(f"Requires-Dist: {need}" for need in needs if not re.search(r"extra == .(?!draw\b)", need)),
     ]
     return "\n".join(lines) + "\n"
-
-
-def _project() -> tuple[str, str, list[str], list[str]]:
-    """The summary, the Python versions, the requirements, and those of the `draw` extra."""
-    file = places.PACKAGE.parent / "pyproject.toml"
-    project = tomllib.loads(file.read_text("utf-8")).get("project", {}) if file.is_file() else {}
-    if project.get("name") == NAME:
-        extras = project["optional-dependencies"]
-        return project["description"], project["requires-python"], project["dependencies"], extras["draw"]
-    try:
-        installed = metadata.metadata(NAME)
-    except metadata.PackageNotFoundError:
-        raise DetopsError(f"{NAME} is neither installed nor in a clone, so its requirements are unknown") from None
-    needs: list[str] = installed.get_all("Requires-Dist") or []
-    draw = [need.partition(";")[0] for need in needs if re.search(r"extra == .draw.$", need)]
-    return installed["Summary"], installed["Requires-Python"], [one for one in needs if "extra ==" not in one], draw
-
-
-def _record(files: dict[str, bytes], own_name: str) -> bytes:
-    text = io.StringIO()
-    rows = csv.writer(text, lineterminator="\n")
-    for name, data in files.items():
-        digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
-        rows.writerow((name, f"sha256={digest}", len(data)))
-    rows.writerow((own_name, "", ""))
-    return text.getvalue().encode()
