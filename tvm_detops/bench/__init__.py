@@ -1,1 +1,1 @@
-"""Public calls on realistic inputs: beside their peers for `detops bench`, and as the workloads of `detops tune`."""
+"""Public calls on realistic inputs, timed beside their peers. Only `detops bench` loads it."""

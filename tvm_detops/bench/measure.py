@@ -1,8 +1,8 @@
-"""The method: compare the answers, then time all contenders in turn, so that a busy machine slows them alike."""
+"""The method: compare the answers, then time all implementations in turn, so that a busy machine slows them alike."""
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any, NamedTuple, TypeAlias
 
 BURST_SECONDS = 0.005  # one implementation's turn, in which its caches warm up
@@ -20,6 +20,11 @@ class Implementation(NamedTuple):
 
 class NotRunError(Exception):
     """A peer does not take part, for this reason."""
+
+
+def only_up_to(most: int, boxes: Sized) -> None:
+    if len(boxes) > most:
+        raise NotRunError(f"not run: scalar and quadratic, so timed only up to {most:,} boxes")
 
 
 def wall_seconds(call: Callable[[], Any]) -> float:

@@ -79,10 +79,8 @@ def bench(
     for file in filter(None, (json_file, chart_file)):  # so that a wrong path does not cost a whole run
         file.parent.mkdir(parents=True, exist_ok=True)
         file.touch()
-    report, extras = (
-        Report(_describe_gpu() if gpu else _describe_cpu()),
-        [one for one in extras if one in names or not names],
-    )
+    report = Report(_describe_gpu() if gpu else _describe_cpu())
+    extras = [one for one in extras if one in names or not names]
     click.echo(f"{report.machine}. Microseconds, as minimum / median.")
     try:
         _run_rows(rows, seconds, all_peers, report)
@@ -132,10 +130,10 @@ def _describe_cpu() -> str:
 
 
 def _describe_gpu() -> str:
-    name = query_device().name + ", whose times say nothing of a real GPU" * query_device().is_emulated
+    device = query_device()
     if not (util.find_spec("torch") and import_module("torch").cuda.is_available()):
         raise DetopsError("--gpu needs a torch that was built for CUDA")
-    return name
+    return f"{device.name}, whose times say nothing of a real GPU" if device.is_emulated else device.name
 
 
 def _matches(row: Row, name: str) -> bool:

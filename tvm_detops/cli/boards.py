@@ -63,7 +63,7 @@ def board_options(
     address_option = partial(click.option, metavar="HOST:PORT", multiple=True, callback=_each(parse_address))
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        @address_option("--rpc", help="A board's RPC server." + " May be repeated." * takes_several)
+        @address_option("--rpc", help="A board's RPC server." + (" May be repeated." if takes_several else ""))
         @address_option("--tracker", help="TVM's tracker, with --key.")
         @click.option(
             "--key", multiple=True, callback=_each(parse_key), help="That of the server, or of the tracker's boards."

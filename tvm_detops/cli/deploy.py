@@ -98,10 +98,8 @@ def _deploy_to(board: "Board", bundle: Path, host_bundle: Path) -> None:
     click.echo(f"{board.address}: {board.cpu.name}")
     deployment = Deployment(board, bundle, files := bundle_files(bundle))
     click.echo(f"uploaded {len(deployment.uploaded)} of {len(files)} files")
-    width, unit = (
-        max(len(one.name) for one in read_manifest(bundle).variants),
-        "emulated us" if board.cpu.is_emulated else "us",
-    )
+    width = max(len(one.name) for one in read_manifest(bundle).variants)
+    unit = "emulated us" if board.cpu.is_emulated else "us"
     click.echo(f"{'variant':<{width}}  schedule  answers  {unit:>11}")
     for variant, agrees, seconds in deployment.check(host_bundle, _workloads):
         schedule, verdict = "tuned" if variant.tuned else "default", "same" if agrees else "DIFFER"

@@ -143,7 +143,7 @@ def _limits_reached(pipeline: Pipeline, heads: Sequence[Any], geometry: Any, ima
         changes: dict[str, Any] = {key: value, "check": False}
         more = replace(pipeline, **changes)(*heads, geometry=geometry)
         if cut := [str(image) for image, found in enumerate(images) if len(more[image]) > len(found)]:
-            where = f" in image {', '.join(cut)}" * (len(images) > 1)
+            where = f" in image {', '.join(cut)}" if len(images) > 1 else ""
             yield (
                 f"the limit was reached{where}: {key} is {getattr(pipeline, key)}, and there are more detections; "
                 f"raise --{key.replace('_', '-')} to get them"

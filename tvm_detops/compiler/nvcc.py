@@ -46,7 +46,7 @@ def _ask(command: list[str], option: str) -> str:
 
 
 def _codes(target: GpuTarget, listed: str, version: str) -> list[str]:
-    """For a card that nvcc does not know, the PTX of an earlier one, which the card's driver compiles."""
+    """For a GPU that nvcc does not know, the PTX of an earlier one, which its driver compiles."""
     wanted, codes = target.cuda.architectures, []
     known = [*map(int, re.findall(r"^compute_(\d+)$", listed, re.MULTILINE))] or wanted
     if min(wanted) < min(known):
@@ -56,8 +56,10 @@ def _codes(target: GpuTarget, listed: str, version: str) -> list[str]:
         )
     for one in wanted:
         nearest = max(other for other in known if other <= one)
-        kinds = ["sm"] * (nearest == one) + ["compute"] * (nearest < one or (target.cuda.ptx and one == max(wanted)))
-        codes += [f"-gencode=arch=compute_{nearest},code={kind}_{nearest}" for kind in kinds]
+        if nearest == one:
+            codes.append(f"-gencode=arch=compute_{nearest},code=sm_{nearest}")
+        if nearest < one or (target.cuda.ptx and one == max(wanted)):
+            codes.append(f"-gencode=arch=compute_{nearest},code=compute_{nearest}")
     return list(dict.fromkeys(codes))
 
 

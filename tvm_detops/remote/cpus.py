@@ -21,17 +21,12 @@ class Cpu(NamedTuple):
         fields = host.parse_cpuinfo(cpuinfo)
         if architecture != "aarch64":
             return cls(architecture, host.features_in(fields), host.cpu_name(fields), is_marked == "1", folder)
-        features = {name for name, is_present in arm_features(map(int, words.split())).items() if is_present}
+        features = frozenset(one for one, is_present in arm_features(map(int, words.split())).items() if is_present)
         # QEMU shows its own host's CPU, or one with no maker.
         if is_marked == "1" or int(fields.get("CPU implementer", "0"), 0) == 0:
-            return cls(architecture, frozenset(features), "aarch64 under emulation", True, folder)
-        return cls(
-            architecture,
-            frozenset(features | host.features_in(fields)),
-            host.cpu_name(fields, architecture),
-            False,
-            folder,
-        )
+            return cls(architecture, features, "aarch64 under emulation", True, folder)
+        name = host.cpu_name(fields, architecture)
+        return cls(architecture, features | host.features_in(fields), name, False, folder)
 
     def incompatibility(self, target: Target) -> str | None:
         return host.incompatibility(target.architecture, target.cpu_features, self.architecture, self.features)

@@ -30,10 +30,8 @@ def qemu_command(target: Target) -> list[str]:
     if root != "/" and not any(Path(root).glob("**/libstdc++.so.6")):
         raise DetopsError(f"--emulate needs aarch64's C and C++ libraries, which are not in {root}; {PACKAGES}")
     # With the target's own CPU, an instruction that it lacks is caught.
-    wanted, models = (
-        target.llvm.mcpu or "cortex-a53",
-        subprocess.run([qemu, "-cpu", "help"], capture_output=True, text=True, check=False),
-    )
+    wanted = target.llvm.mcpu or "cortex-a53"
+    models = subprocess.run([qemu, "-cpu", "help"], capture_output=True, text=True, check=False)
     return [qemu, "-L", root, "-cpu", wanted if wanted in models.stdout.split() else "max"]
 
 

@@ -29,7 +29,7 @@ static int check(const char* function, int status) {
 #define DRIVER(name, a, b, c) \
   check(#name, ((int (*)(size_t, size_t, size_t))dlsym(driver, #name))((size_t)(a), (size_t)(b), (size_t)(c)))
 
-static int open_card(void) {
+static int open_device(void) {
   static void* context;
   if (!driver && !(driver = dlopen("libcuda.so.1", RTLD_NOW))) return fail("NVIDIA's driver is not installed", dlerror());
   if (!context && (DRIVER(cuInit, 0, 0, 0) || DRIVER(cuDeviceGet, &device, 0, 0) ||
@@ -39,12 +39,12 @@ static int open_card(void) {
   return DRIVER(cuCtxSetCurrent, context, 0, 0);
 }
 
-// Writes a line with the card's two capability numbers, the driver's version and the card's name: path.
+// Writes a line with the GPU's two capability numbers, the driver's version and the GPU's name: path.
 int __tvm_ffi_describe(void* self, const TVMFFIAny* args, int32_t count, TVMFFIAny* result) {
   char name[256];
   int major, minor, version;
   (void)self, (void)result;
-  if (open_card() || DRIVER(cuDeviceGetName, name, sizeof name, device) || DRIVER(cuDriverGetVersion, &version, 0, 0) ||
+  if (open_device() || DRIVER(cuDeviceGetName, name, sizeof name, device) || DRIVER(cuDriverGetVersion, &version, 0, 0) ||
       DRIVER(cuDeviceGetAttribute, &major, COMPUTE_MAJOR, device) ||
       DRIVER(cuDeviceGetAttribute, &minor, COMPUTE_MINOR, device)) {
     return -1;
@@ -91,7 +91,7 @@ int __tvm_ffi_run(void* self, const TVMFFIAny* args, int32_t count, TVMFFIAny* r
   const double seconds = args[2].v_float64;
   args += 3, count -= 3;
 
-  int failed = open_card() || DRIVER(cuEventCreate, &start, 0, 0) || DRIVER(cuEventCreate, &end, 0, 0);
+  int failed = open_device() || DRIVER(cuEventCreate, &start, 0, 0) || DRIVER(cuEventCreate, &end, 0, 0);
   DLTensor scratch = {.ndim = 1, .dtype = {kDLInt, 64, 1}, .shape = &words};
   for (int index = 0; index <= count && !failed; ++index) {
     const DLTensor* here = index < count ? tensor_of(&args[index]) : &scratch;

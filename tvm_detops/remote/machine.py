@@ -33,15 +33,9 @@ class RemoteMachine:
             self._board = Board(self._route, self._board.cpu.architecture)
         if self._processor.name != self.name:
             raise DetopsError(f"the board now has another processor, {self._processor.name}, and times cannot be mixed")
+        bind = self._board.bind_on_gpu if self._is_for_gpu else self._board.bind
         try:
-            return measure(
-                variant,
-                workloads,
-                libraries,
-                seed,
-                effort,
-                self._board.bind_on_gpu if self._is_for_gpu else self._board.bind,
-            )
+            return measure(variant, workloads, libraries, seed, effort, bind)
         except DetopsError:
             if self._is_for_gpu:  # after a fault there, every later launch of that process fails too
                 self._board.close()

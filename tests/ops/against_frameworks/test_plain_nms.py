@@ -4,15 +4,15 @@ from numpy.testing import assert_array_equal
 from references import nms
 from support import inputs
 
-from tvm_detops.bench import peers
+from tvm_detops.bench.peers import onnxruntime, paddle
 
 
 @pytest.mark.parametrize(
     ("package", "prepare", "score_kind"),
     [
-        ("onnxruntime", peers.onnxruntime_nms, "distinct"),
-        ("onnxruntime", peers.onnxruntime_nms, "tied"),
-        ("paddle", peers.paddle_nms, "distinct"),
+        ("onnxruntime", onnxruntime.nms, "distinct"),
+        ("onnxruntime", onnxruntime.nms, "tied"),
+        ("paddle", paddle.nms, "distinct"),
     ],
 )
 @pytest.mark.parametrize("kind", ["clustered", "crowded", "lattice", "any_size"])

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from tvm_detops.bench.compare import as_arrays
-from tvm_detops.bench.measure import Implementation
-from tvm_detops.bench.peers.limits import only_up_to
+from tvm_detops.bench.measure import Implementation, only_up_to
 from tvm_detops.workloads.request import Request
 from tvm_detops.workloads.scenes import Floats
 

@@ -4,8 +4,7 @@ import os
 
 import numpy as np
 
-from tvm_detops.bench.measure import Implementation
-from tvm_detops.bench.peers.limits import only_up_to
+from tvm_detops.bench.measure import Implementation, only_up_to
 from tvm_detops.workloads.scenes import Floats
 
 

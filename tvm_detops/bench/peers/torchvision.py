@@ -1,7 +1,6 @@
 """torchvision. It is not in the `bench` extra, since torch is so large."""
 
-from tvm_detops.bench.measure import Implementation
-from tvm_detops.bench.peers.limits import only_up_to
+from tvm_detops.bench.measure import Implementation, only_up_to
 from tvm_detops.workloads.request import Request
 from tvm_detops.workloads.scenes import Floats
 
@@ -12,8 +11,8 @@ def same_call(call: Request) -> Implementation:
 
     torch.set_num_threads(1)
     function = getattr(torchvision.ops, str(call.operator).removeprefix("torchvision."))
-    inputs, attributes = [*map(torch.from_numpy, call.tensors)], call.attributes
-    return Implementation(lambda: function(*inputs, **attributes), lambda output: output.numpy())
+    inputs, attributes = [*map(torch.as_tensor, call.tensors)], call.attributes
+    return Implementation(lambda: function(*inputs, **attributes), lambda output: output.cpu().numpy())
 
 
 def nms(boxes: Floats, scores: Floats, iou: float) -> Implementation:

@@ -5,7 +5,12 @@ from functools import partial
 from typing import NamedTuple
 
 from tvm_detops.bench.measure import Benchmark
-from tvm_detops.bench.rows import boxes, cliffs, gpu, pipelines, priors, ssd, threads, two_stage, yolo
+from tvm_detops.bench.rows import boxes, cliffs, gpu, pipelines, priors, ssd, threads, two_stage
+from tvm_detops.bench.rows.shared import generated, paddle_benchmark
+from tvm_detops.workloads.boxes import box_decode, box_encode
+from tvm_detops.workloads.pipelines import Heads, decoded, dfl, yolo, yolox
+from tvm_detops.workloads.priors import caffe_prior_box, mnn_prior_box
+from tvm_detops.workloads.two_stage import distribute_fpn_proposals
 
 
 class Row(NamedTuple):
@@ -16,6 +21,8 @@ class Row(NamedTuple):
     is_scan_bound: bool = False  # it has no more to do than its floor
 
 
+_EVALUATE = {"score_threshold": 0.001, "iou_threshold": 0.7, "multi_label": True}
+_pipeline = partial(generated, pipelines.benchmark)
 _MAIN = (
     Row("nms 100", 1.5, partial(boxes.nms, 100)),
     Row("nms 1,000", 3, partial(boxes.nms, 1000)),
@@ -23,8 +30,8 @@ _MAIN = (
     Row("nms 30,000", 10, partial(boxes.nms, 30_000)),
     Row("nms 300,000", 25, partial(boxes.nms, 300_000, side=4200)),
     Row("nms 10,000 sparse", 15, partial(boxes.nms, 10_000, side=20_000, per_object=1)),
-    Row("yolo_box 0.005", 3.5, partial(yolo.yolo_box, 0.005), is_scan_bound=True),
-    Row("yolo_box 0", 6, partial(yolo.yolo_box, 0.0)),
+    Row("yolo_box 0.005", 3.5, partial(boxes.yolo_box, 0.005), is_scan_bound=True),
+    Row("yolo_box 0", 6, partial(boxes.yolo_box, 0.0)),
     Row("prior_box", 5, priors.paddle_prior_box),
     Row("yolov3 deploy", 6, pipelines.yolov3_deploy),
     Row("multiclass_nms 0.25", 5, partial(boxes.multiclass_nms, 0.25), is_scan_bound=True),
@@ -35,20 +42,20 @@ _MAIN = (
     Row("roi_align", 4, two_stage.torchvision_roi_align),
     Row("detection_output", 6, ssd.detection_output),
     Row("tflite ssd", 8, partial(ssd.tflite_ssd, "fast_100")),
-    Row("yolov8 deploy", 2, pipelines.yolov8_deploy, is_scan_bound=True),
-    Row("yolov8 evaluate", 4, pipelines.yolov8_evaluate),
-    Row("yolov8 int8", 4, pipelines.yolov8_int8, is_scan_bound=True),
-    Row("yolov8 dfl", 5, pipelines.yolov8_dfl),
+    Row("yolov8 deploy", 2, partial(pipelines.yolov8, "yolov8n", decoded), is_scan_bound=True),
+    Row("yolov8 evaluate", 4, partial(pipelines.yolov8, "yolov8n", decoded, **_EVALUATE)),
+    Row("yolov8 int8", 4, partial(pipelines.yolov8, "yolov8n_int8", decoded, "int8"), is_scan_bound=True),
+    Row("yolov8 dfl", 5, partial(pipelines.yolov8, "yolov8n_dfl", dfl, "float16")),
 )
 _OTHERS = (
     Row("nms 6,000 float64", None, boxes.map_nms),
-    Row("yolov5 decoded", None, pipelines.yolov5_decoded),
-    Row("yolov5 int8 nhwc", None, pipelines.yolov5_int8),
-    Row("yolox deploy", None, pipelines.yolox_deploy),
+    Row("yolov5 decoded", None, _pipeline(decoded, Heads(25_200, 80, "nhwc"), objectness=True)),
+    Row("yolov5 int8 nhwc", None, _pipeline(yolo, Heads(25_200, 80, "nhwc", "int8"), box_coding="yolov5")),
+    Row("yolox deploy", None, _pipeline(yolox, Heads(8400, 80, "nhwc"))),
     Row("ssd softmax", None, pipelines.ssd_softmax),
     Row("tflite regular", None, partial(ssd.tflite_ssd, "regular")),
-    Row("caffe prior_box", None, priors.caffe_prior_box),
-    Row("mnn prior_box", None, priors.mnn_prior_box),
+    Row("caffe prior_box", None, partial(priors.in_caffes_order, caffe_prior_box, (1, 2, -1))),
+    Row("mnn prior_box", None, partial(priors.in_caffes_order, mnn_prior_box, (1, 2, -1, 1))),
     Row("nnapi axis_aligned_bbox_transform", None, two_stage.nnapi_transform),
     Row("nnapi box_with_nms_limit hard", None, two_stage.nnapi_hard_nms),
     Row("nnapi box_with_nms_limit gaussian", None, two_stage.nnapi_soft_nms),
@@ -58,12 +65,12 @@ _OTHERS = (
     Row("onnx roi_align max", None, two_stage.onnx_roi_align_max),
     Row("paddle anchor_generator", None, priors.anchor_generator),
     Row("paddle density_prior_box", None, priors.density_prior_box),
-    Row("paddle box_coder encode", None, boxes.box_encode),
-    Row("paddle box_coder decode", None, boxes.box_decode),
+    Row("paddle box_coder encode", None, generated(paddle_benchmark, box_encode, 8, 8732)),
+    Row("paddle box_coder decode", None, generated(paddle_benchmark, box_decode, 1, 8732, axis=0)),
     Row("paddle multiclass_nms per class", None, boxes.multiclass_nms_per_class),
     Row("paddle nms", None, boxes.paddle_nms),
     Row("paddle roi_align", None, two_stage.paddle_roi_align),
-    Row("paddle distribute_fpn_proposals", None, two_stage.distribute_fpn_proposals),
+    Row("paddle distribute_fpn_proposals", None, generated(paddle_benchmark, distribute_fpn_proposals, 1000)),
     Row("paddle collect_fpn_proposals", None, two_stage.collect_fpn_proposals),
     Row("torchvision nms", None, boxes.torchvision_nms),
     Row("torchvision batched_nms", None, boxes.batched_nms),

@@ -1,6 +1,8 @@
-"""Rows on finished boxes."""
+"""Rows that decode, compare or suppress boxes."""
 
 from functools import partial
+
+import numpy as np
 
 from tvm_detops import nms as plain_nms
 from tvm_detops.bench.compare import arrays_differ, detections_differ, indices_differ
@@ -9,7 +11,7 @@ from tvm_detops.bench.peers import onnxruntime, opencv, openvino, paddle, topi, 
 from tvm_detops.bench.rows.shared import Peers, dense_benchmark, paddle_benchmark, read_once, seeded
 from tvm_detops.workloads import boxes as calls
 from tvm_detops.workloads.request import Request
-from tvm_detops.workloads.scenes import Floats, labels_by_place
+from tvm_detops.workloads.scenes import Floats, labels_by_place, noise_head
 
 
 def _nms_peers(boxes: Floats, scores: Floats, iou: float = 0.5) -> Peers:
@@ -25,14 +27,12 @@ def _nms_peers(boxes: Floats, scores: Floats, iou: float = 0.5) -> Peers:
 
 
 def nms(count: int, side: float = 1333, per_object: int = 15) -> Benchmark:
-    boxes, scores = calls.nms(seeded(), count, side, per_object).tensors
-    return nms_benchmark(boxes, scores, 0.5)
+    return nms_benchmark(*calls.nms(seeded(), count, side, per_object).tensors)
 
 
-def nms_benchmark(boxes: Floats, scores: Floats, iou: float) -> Benchmark:
-    return Benchmark(
-        Implementation(lambda: plain_nms(boxes, scores, iou)), _nms_peers(boxes, scores, iou), indices_differ
-    )
+def nms_benchmark(boxes: Floats, scores: Floats, iou: float = 0.5) -> Benchmark:
+    ours = Implementation(lambda: plain_nms(boxes, scores, iou))
+    return Benchmark(ours, _nms_peers(boxes, scores, iou), indices_differ)
 
 
 def map_nms() -> Benchmark:
@@ -87,9 +87,8 @@ def multiclass_nms_per_class() -> Benchmark:
 
 def matrix_nms() -> Benchmark:
     call = calls.matrix_nms(seeded(), 8400, 80, 0.01)
-    return _scan_benchmark(
-        call, {"OpenVINO": partial(openvino.matrix_nms, call), "Paddle": partial(paddle.same_call, call)}
-    )
+    peers: Peers = {"OpenVINO": partial(openvino.matrix_nms, call), "Paddle": partial(paddle.same_call, call)}
+    return _scan_benchmark(call, peers)
 
 
 def onnx_nms() -> Benchmark:
@@ -103,14 +102,11 @@ def onnx_nms() -> Benchmark:
 
 def box_iou() -> Benchmark:
     call = calls.box_iou(seeded(), 100, 3000)
-    return dense_benchmark(
-        call, {"torchvision": partial(torchvision.same_call, call), "NumPy": partial(opencv.box_iou, call)}
-    )
+    peers: Peers = {"torchvision": partial(torchvision.same_call, call), "NumPy": partial(opencv.box_iou, call)}
+    return dense_benchmark(call, peers)
 
 
-def box_encode() -> Benchmark:
-    return paddle_benchmark(calls.box_encode(seeded(), 8, 8732))
-
-
-def box_decode() -> Benchmark:
-    return paddle_benchmark(calls.box_decode(seeded(), 1, 8732, axis=0))
+def yolo_box(threshold: float) -> Benchmark:
+    tensors = [noise_head(seeded(), 3, 80, 52, 52), np.array([[416, 416]], np.int32)]
+    attributes = {"anchors": [10, 13, 16, 30, 33, 23], "class_num": 80, "conf_thresh": threshold, "downsample_ratio": 8}
+    return paddle_benchmark(Request("paddle.yolo_box", tensors, attributes))

@@ -8,12 +8,11 @@ from numpy.random import Generator
 
 from tvm_detops.bench.measure import Benchmark
 from tvm_detops.bench.rows import boxes, pipelines, two_stage
-from tvm_detops.bench.rows.shared import paddle_benchmark, seeded
-from tvm_detops.workloads import pipelines as pipeline_calls
+from tvm_detops.bench.rows.shared import generated, paddle_benchmark, seeded
 from tvm_detops.workloads import scenes
-from tvm_detops.workloads import yolo as yolo_calls
-from tvm_detops.workloads.pipelines import Heads
+from tvm_detops.workloads.pipelines import Heads, decoded
 from tvm_detops.workloads.scenes import Floats
+from tvm_detops.workloads.yolo import yolo_box
 
 COUNT = 6000
 
@@ -73,20 +72,16 @@ def _nms(name: str) -> Benchmark:
     return benchmark
 
 
-def _decoded(heads: Heads) -> Benchmark:
-    return pipelines.benchmark(pipeline_calls.decoded(seeded(), heads))
-
-
 CLIFFS: dict[str, Callable[[], Benchmark]] = {
     **{f"nms {name}": partial(_nms, name) for name in SCENES},
     "multiclass_nms 1 class": partial(boxes.multiclass_nms, 0.01, 8400, 1),
     "multiclass_nms 1,203 classes": partial(boxes.multiclass_nms, 0.05, 8400, 1203),
-    "yolov8 1 class": partial(_decoded, Heads(8400, 1)),
-    "yolov8 1,203 classes": partial(_decoded, Heads(8400, 1203)),
+    "yolov8 1 class": generated(pipelines.benchmark, decoded, Heads(8400, 1)),
+    "yolov8 1,203 classes": generated(pipelines.benchmark, decoded, Heads(8400, 1203)),
     "nms odd size": partial(boxes.nms, 257),
     "multiclass_nms odd size": partial(boxes.multiclass_nms, 0.05, 1021, 7),
-    "yolov8 odd size": partial(_decoded, Heads(4641, 13, "nhwc")),
-    "yolo_box odd size": lambda: paddle_benchmark(yolo_calls.yolo_box(seeded(), 5, 7, (23, 23), 0.005, False)),
+    "yolov8 odd size": generated(pipelines.benchmark, decoded, Heads(4641, 13, "nhwc")),
+    "yolo_box odd size": generated(paddle_benchmark, yolo_box, 5, 7, (23, 23), 0.005, False),
     "roi_align odd size": partial(two_stage.torchvision_roi_align, (3, 301, 199), 17, 5),
     **{
         f"{family} all {name}": partial(pipelines.crowd, family, scores)

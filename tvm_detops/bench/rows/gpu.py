@@ -1,4 +1,4 @@
-"""Rows on a GPU, beside torchvision. The tensors are torch's, and are on the card beforehand."""
+"""Rows on a GPU, beside torchvision. The tensors are torch's, and are on the GPU beforehand."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +10,8 @@ import numpy as np
 import tvm_detops
 from tvm_detops.bench.compare import arrays_differ, indices_differ
 from tvm_detops.bench.measure import Benchmark, Implementation
-from tvm_detops.bench.rows.shared import on_sample, seeded
+from tvm_detops.bench.peers.torchvision import same_call
+from tvm_detops.bench.rows.shared import Peers, on_sample, seeded
 from tvm_detops.workloads import boxes, pipelines, two_stage
 from tvm_detops.workloads.request import Request
 from tvm_detops.workloads.scenes import labels_by_place
@@ -34,18 +35,10 @@ def _sent(call: Request) -> Request:
     return call._replace(tensors=[torch.from_numpy(array).to("cuda") for array in call.tensors])
 
 
-def _torchvision(call: Request) -> Implementation:
-    import torchvision
-
-    function = getattr(torchvision.ops, str(call.operator).removeprefix("torchvision."))
-    return Implementation(call._replace(operator=function).bind())
-
-
 def _benchmark(call: Request, difference: Callable[[Any, Any], str | None]) -> Benchmark:
     call = _sent(call)
-    return Benchmark(
-        Implementation(call.bind()), {"torchvision": partial(_torchvision, call)}, difference, timer=event_seconds
-    )
+    peers: Peers = {"torchvision": partial(same_call, call)}
+    return Benchmark(Implementation(call.bind()), peers, difference, timer=event_seconds)
 
 
 def nms(count: int) -> Benchmark:
@@ -102,8 +95,8 @@ def yolov8(images: int, form: str = "lists") -> Benchmark:
     else:
         padded = partial(replace(pipeline, padded=True), head)
         ours = Implementation(_captured(padded) if form == "graph" else padded, _cut)
-    peers = {"torchvision": partial(_torch_yolov8, pipeline, head)}
-    return Benchmark(ours, {**peers}, arrays_differ, note=note, timer=event_seconds)
+    peers: Peers = {"torchvision": partial(_torch_yolov8, pipeline, head)}
+    return Benchmark(ours, peers, arrays_differ, note=note, timer=event_seconds)
 
 
 def _cut(found: tvm_detops.PaddedDetections) -> list[Any]:

@@ -43,40 +43,11 @@ def _read_scores(call: Request) -> Callable[[], Any]:
     return lambda: [read() for read in reads]
 
 
-def _yolov8(sample: str, generated: Request) -> Benchmark:
-    call, note = on_sample(sample, generated)
+def yolov8(sample: str, make: Callable[..., Request], storage: Any = "float32", **options: Any) -> Benchmark:
+    call, note = on_sample(sample, make(seeded(), Heads(8400, 80, storage=storage), **options))
     plain = benchmark(call, note)
     peers: Peers = plain.peers | {"ONNX Runtime": partial(onnxruntime.pipeline, call)}
     return plain._replace(peers=peers, floor=_read_scores(call))
-
-
-def yolov8_deploy() -> Benchmark:
-    return _yolov8("yolov8n", calls.decoded(seeded(), Heads(8400, 80)))
-
-
-def yolov8_evaluate() -> Benchmark:
-    call = calls.decoded(seeded(), Heads(8400, 80), score_threshold=0.001, iou_threshold=0.7, multi_label=True)
-    return _yolov8("yolov8n", call)
-
-
-def yolov8_int8() -> Benchmark:
-    return _yolov8("yolov8n_int8", calls.decoded(seeded(), Heads(8400, 80, storage="int8")))
-
-
-def yolov8_dfl() -> Benchmark:
-    return _yolov8("yolov8n_dfl", calls.dfl(seeded(), Heads(8400, 80, storage="float16")))
-
-
-def yolov5_decoded() -> Benchmark:
-    return benchmark(calls.decoded(seeded(), Heads(25_200, 80, "nhwc"), objectness=True))
-
-
-def yolov5_int8() -> Benchmark:
-    return benchmark(calls.yolo(seeded(), Heads(25_200, 80, "nhwc", "int8"), box_coding="yolov5"))
-
-
-def yolox_deploy() -> Benchmark:
-    return benchmark(calls.yolox(seeded(), Heads(8400, 80, "nhwc")))
 
 
 def ssd_softmax() -> Benchmark:

@@ -1,5 +1,6 @@
 """Rows of the prior generators. The shape does not change between calls, so ours come from the cache."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -18,20 +19,12 @@ def paddle_prior_box() -> Benchmark:
     return paddle_benchmark(calls.paddle_prior_box(*SSD_LAYER))
 
 
-def _in_caffes_order(call: Request, shape: tuple[int, ...]) -> Benchmark:
+def in_caffes_order(make: Callable[..., Request], shape: tuple[int, ...]) -> Benchmark:
     peers: Peers = {
         "OpenVINO": partial(openvino.prior_box, calls.caffe_prior_box(*SSD_LAYER)),
         "Paddle": partial(paddle.same_call, calls.paddle_prior_box(*SSD_LAYER).but(min_max_aspect_ratios_order=True)),
     }
-    return dense_benchmark(call, answered_as(lambda outputs: np.reshape(as_arrays(outputs), shape), peers))
-
-
-def caffe_prior_box() -> Benchmark:
-    return _in_caffes_order(calls.caffe_prior_box(*SSD_LAYER), (1, 2, -1))
-
-
-def mnn_prior_box() -> Benchmark:
-    return _in_caffes_order(calls.mnn_prior_box(*SSD_LAYER), (1, 2, -1, 1))
+    return dense_benchmark(make(*SSD_LAYER), answered_as(lambda outputs: np.reshape(as_arrays(outputs), shape), peers))
 
 
 def anchor_generator() -> Benchmark:

@@ -25,23 +25,30 @@ def seeded() -> np.random.Generator:
     return np.random.default_rng(SEED)
 
 
-def sample_folder(name: str) -> Path | None:
-    data = places.setting("TEST_DATA")
-    return Path(data, "samples", name) if data else None
+def generated(
+    benchmark: Callable[[Request], Benchmark], make: Callable[..., Request], *arguments: Any, **options: Any
+) -> Callable[[], Benchmark]:
+    """A row whose request is made from the seed and these arguments."""
+    return lambda: benchmark(make(seeded(), *arguments, **options))
 
 
-def on_sample(name: str, generated: Request) -> tuple[Request, str]:
+def read_sample(name: str) -> tuple[dict[str, Any], dict[str, Any]] | None:
+    """A real model's outputs by name, and the settings of its cases, if they are at hand."""
+    if not (data := places.setting("TEST_DATA")):
+        return None
+    meta = json.loads(Path(data, "samples", name, "meta.json").read_text(encoding="utf-8"))
+    with np.load(Path(data, "samples", name, "inputs.npz")) as archive:
+        tensors = dict(archive)
+    for key, array in tensors.items():
+        if "scale" in (stored := meta["inputs"][key]):
+            tensors[key] = Quantized(array, stored["scale"], stored["zero_point"])
+    return tensors, meta["cases"]
+
+
+def on_sample(name: str, call: Request) -> tuple[Request, str]:
     """The same pipeline on the real heads if they are at hand, and the row's note."""
-    folder = sample_folder(name)
-    if not folder:
-        return generated, GENERATED
-    inputs = json.loads((folder / "meta.json").read_text(encoding="utf-8"))["inputs"]
-    with np.load(folder / "inputs.npz") as archive:
-        tensors = [
-            Quantized(array, inputs[key]["scale"], inputs[key]["zero_point"]) if "scale" in inputs[key] else array
-            for key, array in archive.items()
-        ]
-    return generated._replace(tensors=tensors), ""
+    sample = read_sample(name)
+    return (call._replace(tensors=[*sample[0].values()]), "") if sample else (call, GENERATED)
 
 
 def read_once(scores: Any) -> Callable[[], Any]:

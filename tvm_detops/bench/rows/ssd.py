@@ -1,17 +1,12 @@
 """Rows on SSD heads."""
 
-import json
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-import tvm_detops
 from tvm_detops.bench.compare import arrays_differ, detections_differ
 from tvm_detops.bench.measure import Benchmark, Implementation
 from tvm_detops.bench.peers import litert, openvino
-from tvm_detops.bench.rows.shared import GENERATED, Peers, answered_as, read_once, sample_folder, seeded
+from tvm_detops.bench.rows.shared import GENERATED, Peers, answered_as, read_once, read_sample, seeded
 from tvm_detops.workloads import ssd as calls
 from tvm_detops.workloads.request import Request
 
@@ -25,17 +20,6 @@ def detection_output() -> Benchmark:
     return Benchmark(Implementation(call.bind(), without_image), peers, detections_differ, read_once(call.tensors[1]))
 
 
-def _sample_call(folder: Path, case: str) -> Request:
-    meta = json.loads((folder / "meta.json").read_text(encoding="utf-8"))
-    with np.load(folder / "inputs.npz") as archive:
-        tensors = [
-            tvm_detops.Quantized(archive[name], meta["inputs"][name]["scale"], meta["inputs"][name]["zero_point"])
-            for name in ("box_encodings", "class_scores", "anchors")
-        ]
-    options = {name: value for name, value in meta["cases"][case].items() if not name.startswith("_")}
-    return Request("tflite.detection_postprocess", tensors, options)
-
-
 def _used_rows(outputs: Any) -> list[Any]:
     """Boxes, classes and scores. LiteRT leaves the rows after the count unwritten."""
     *columns, count = outputs
@@ -47,16 +31,15 @@ def _litert(call: Request) -> Peers:
 
 
 def tflite_ssd(case: str) -> Benchmark:
-    if folder := sample_folder("ssd_mobilenet_v1_uint8"):
-        call, note = _sample_call(folder, case), ""
+    if sample := read_sample("ssd_mobilenet_v1_uint8"):
+        tensors, cases = sample
+        options = {name: value for name, value in cases[case].items() if not name.startswith("_")}
+        inputs = [tensors[name] for name in ("box_encodings", "class_scores", "anchors")]
+        call = Request("tflite.detection_postprocess", inputs, options)
     else:
-        call, note = (
-            calls.tflite_postprocess(seeded(), calls.MOBILENET, 91, 0.25, case == "regular", "uint8"),
-            GENERATED,
-        )
-    return Benchmark(
-        Implementation(call.bind(), _used_rows), _litert(call), arrays_differ, read_once(call.tensors[1].data), note
-    )
+        call = calls.tflite_postprocess(seeded(), calls.MOBILENET, 91, 0.25, case == "regular", "uint8")
+    ours, note = Implementation(call.bind(), _used_rows), "" if sample else GENERATED
+    return Benchmark(ours, _litert(call), arrays_differ, read_once(call.tensors[1].data), note)
 
 
 def nnapi_postprocess() -> Benchmark:

@@ -9,7 +9,7 @@ from tvm_detops.bench.compare import arrays_differ, detections_differ
 from tvm_detops.bench.measure import Benchmark, Implementation
 from tvm_detops.bench.peers import onnxruntime, openvino, paddle, torchvision
 from tvm_detops.bench.rows.boxes import multiclass_peers
-from tvm_detops.bench.rows.shared import Peers, answered_as, dense_benchmark, paddle_benchmark, read_once, seeded
+from tvm_detops.bench.rows.shared import Peers, answered_as, dense_benchmark, read_once, seeded
 from tvm_detops.workloads import two_stage as calls
 from tvm_detops.workloads.boxes import multiclass_nms_per_class
 from tvm_detops.workloads.request import Request
@@ -54,10 +54,6 @@ def nnapi_soft_nms() -> Benchmark:
     return Benchmark(Implementation(call.bind()), {}, arrays_differ, read_once(call.tensors[0]))
 
 
-def distribute_fpn_proposals() -> Benchmark:
-    return paddle_benchmark(calls.distribute_fpn_proposals(seeded(), 1000))
-
-
 def collect_fpn_proposals() -> Benchmark:
     call = calls.collect_fpn_proposals(seeded(), 5, 1000, 1000)
     return dense_benchmark(call, {"Paddle": partial(paddle.collect_fpn_proposals, call)})
@@ -86,6 +82,5 @@ def paddle_roi_align() -> Benchmark:
 def onnx_roi_align_max() -> Benchmark:
     """OpenVINO's max is another operator: it interpolates first."""
     call = calls.roi_align(seeded(), (256, *GRID), 300, 7, 2).but(mode="max")
-    return Benchmark(
-        Implementation(call.bind()), {"ONNX Runtime": partial(onnxruntime.roi_align, call)}, _pooled_differ
-    )
+    peers: Peers = {"ONNX Runtime": partial(onnxruntime.roi_align, call)}
+    return Benchmark(Implementation(call.bind()), peers, _pooled_differ)
