@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Expr, Lanes, cast, lane_count, let, loop, vectors
-from tvm_detops.kernels.overlaps import BoxSoA
+from tvm_detops.kernels.overlaps import GroupedBox
 from tvm_detops.kernels.real import Real
-from tvm_detops.kernels.sources import Source
 from tvm_detops.kernels.table import Kept
+from tvm_detops.schedules.cpu.box_soa import BoxSoA
 from tvm_detops.schedules.cpu.candidates import Batch
-from tvm_detops.schedules.cpu.primitives import CpuSchedule
+from tvm_detops.schedules.cpu.context import Context
 
 
 class Decoded(NamedTuple):
@@ -22,18 +21,12 @@ class Decoded(NamedTuple):
         return Kept(self.ranked.key(index), self.ranked.number(index), self.boxes.load(index).box)
 
 
-def decode(
-    batches: Iterator[Batch],
-    source: Source,
-    image: Expr,
-    frame: Frame,
-    schedule: CpuSchedule,
-    groups: str | None = None,
-) -> Iterator[Decoded]:
+def decode(batches: Iterator[Batch], ctx: Context, groups: str | None = None) -> Iterator[Decoded]:
     """With a dtype for `groups`, each box comes with its group."""
+    source, image, frame, schedule = ctx.source, ctx.image, ctx.frame, ctx.schedule
     # Fetched values lie in fours, so that four which are neighbours in the input move as one vector.
     fours, room, lanes = math.ceil(source.boxes.raw_values / 4), schedule.batch_room, schedule.lanes
-    raw, boxes = frame.scratch(frame.precision, fours, room * 4), BoxSoA(frame, 1, room, groups)
+    raw, boxes = frame.scratch(frame.precision, fours, room * 4), BoxSoA(frame, ctx.overlap, 1, room, groups)
     for ranked in batches:
         with loop(ranked.length) as index:
             candidate = let(ranked.number(index))
@@ -46,5 +39,5 @@ def decode(
         with vectors(ranked.length, lanes) as at:
             starts = ((cast(at.start, "int64") + four * room) * 4 for four in range(fours))
             fields = [Real(field) for start in starts for field in schedule.primitives.load_fours(raw, start, lanes)]
-            source.boxes.decode(image, fields[: source.boxes.raw_values]).store(boxes.sides, at, 0)
+            boxes.store(GroupedBox(source.boxes.decode(image, fields[: source.boxes.raw_values]), None), at)
         yield Decoded(ranked, boxes)

@@ -5,11 +5,13 @@ the stages before it make one loop nest, with no buffer between them longer than
 """
 
 from collections.abc import Iterator
+from typing import assert_never
 
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Cell, Expr, choose, let, loop, when
+from tvm_detops.kernels.overlaps import open_overlap
 from tvm_detops.kernels.sources import open_source
 from tvm_detops.kernels.split import Split
 from tvm_detops.kernels.table import Kept, Table
@@ -23,7 +25,7 @@ from tvm_detops.schedules.cpu.primitives import CpuSchedule
 from tvm_detops.schedules.cpu.ranks import narrow_scores
 from tvm_detops.schedules.cpu.select.maxima import open_maxima
 from tvm_detops.schedules.cpu.select.rounds import find_maxima, ranked, sort_by_label, sort_by_number
-from tvm_detops.spec.plans.detection import DetectionPlan, Greedy, Matrix, Soft
+from tvm_detops.spec.plans.detection import DetectionPlan, Greedy, KeepAll, Matrix, Soft
 
 
 def detect(plan: DetectionPlan, schedule: CpuSchedule, frame: Frame) -> Expr:
@@ -35,7 +37,7 @@ def detect(plan: DetectionPlan, schedule: CpuSchedule, frame: Frame) -> Expr:
     table, images = Table(plan.table, frame, source), source.scores.images
     is_whole = True if split is None else T.Not(split.is_shared)
     is_last = True if split is None else is_whole | split.is_finishing
-    ctx = Context(source, 0, 1, table.capacity, frame, schedule, None)
+    ctx = Context(source, open_overlap(plan, frame.scalars), 0, 1, table.capacity, frame, schedule, None)
     start, count, first_row = Cell(0), Cell(choose(is_last, images, 0)), Cell(0)
     if split:
         ctx = ctx._replace(maxima=open_maxima(source, frame, split.is_finishing & (images <= 1)))
@@ -113,24 +115,29 @@ def _pad(table: Table, start: Expr, end: Expr, frame: Frame) -> None:
 
 def _detections(plan: DetectionPlan, ctx: Context) -> Iterator[Kept]:
     """One image's, in the table's order."""
-    source, image, limit, capacity, frame, schedule, _ = ctx
-    if isinstance(plan.suppression, Greedy):
-        if plan.table.order == "score":
+    match plan.suppression:
+        case Greedy() if plan.table.order == "score":
             yield from suppress(plan.suppression, ctx)
             return
-        chosen = Candidates(frame, capacity)
-        for kept in suppress(plan.suppression, ctx):
-            chosen.append(kept.key, kept.number)
-    elif isinstance(plan.suppression, Soft | Matrix):
-        rescored = (soft_nms if isinstance(plan.suppression, Soft) else matrix_nms)(ctx)
-        sort_by_number(rescored, ctx)  # which decides ties
-        chosen = collect(order(rescored, limit, frame, schedule), capacity, frame)
-    else:
-        chosen = collect(ranked(ctx, limit), capacity, frame)
+        case Greedy():
+            chosen = Candidates(ctx.frame, ctx.capacity)
+            for kept in suppress(plan.suppression, ctx):
+                chosen.append(kept.key, kept.number)
+        case Soft():
+            chosen = _best_of(soft_nms(ctx), ctx)
+        case Matrix():
+            chosen = _best_of(matrix_nms(ctx), ctx)
+        case KeepAll():
+            chosen = collect(ranked(ctx, ctx.limit), ctx.capacity, ctx.frame)
+        case _:
+            assert_never(plan.suppression)
     if plan.table.order != "score":
-        (sort_by_label if plan.table.order == "label_then_score" else sort_by_number)(chosen, ctx)
-    for batch in decode(
-        unsorted_batches(chosen, SLACK, let(chosen.end.value), schedule), source, image, frame, schedule
-    ):
+        {"label_then_score": sort_by_label, "label_then_anchor": sort_by_number}[plan.table.order](chosen, ctx)
+    for batch in decode(unsorted_batches(chosen, SLACK, let(chosen.end.value), ctx.schedule), ctx):
         with loop(batch.ranked.length) as index:
             yield batch.kept(index)
+
+
+def _best_of(rescored: Candidates, ctx: Context) -> Candidates:
+    sort_by_number(rescored, ctx)  # which decides ties
+    return collect(order(rescored, ctx.limit, ctx.frame, ctx.schedule), ctx.capacity, ctx.frame)

@@ -6,7 +6,7 @@ from functools import partial
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.ir import Cell, Expr, break_if, cast, either, let, loop, when
-from tvm_detops.kernels.overlaps import OverlapTest
+from tvm_detops.kernels.overlaps import BoundedOverlap
 from tvm_detops.kernels.real import Real
 from tvm_detops.kernels.table import Kept
 from tvm_detops.schedules.cpu.candidates import Batch, Candidates
@@ -26,70 +26,69 @@ SHORT_LIST = 128  # if no more than this can be kept, a grid never pays
 
 
 def suppress(plan: Greedy, ctx: Context) -> Iterator[Kept]:
-    """Ends the earlier stages as soon as the job's limit is reached."""
-    source, image, limit, capacity, frame, schedule, _ = ctx
-    test = OverlapTest(
-        Real(frame.scalars["iou_threshold"]),
-        Real(frame.scalars["pixel_offset"]) if plan.overlap.settings else None,
-    )
-    classes = PerClassState(source.scores.classes, test, frame, schedule.lanes) if plan.per_class else None
-    loosest, kept = classes.loosest_test() if classes else test, Cell(0)
-    groups = "int32" if plan.overlap.settings else source.scores.group_dtype  # that rule knows vacant lanes by group
-    listed = KeptList(frame, capacity, groups, schedule)
+    """Ends the earlier stages as soon as the image's limit is reached."""
+    source, overlap, frame, schedule = ctx.source, ctx.overlap, ctx.frame, ctx.schedule
+    threshold = Real(frame.scalars["iou_threshold"])
+    classes = PerClassState(source.scores.classes, threshold, frame, schedule.lanes) if plan.per_class else None
+    lowest, kept = classes.limits.lowest(threshold) if classes else threshold, Cell(0)
+    groups = "int32" if overlap.nan_suppresses else source.scores.group_dtype
+    listed = KeptList(ctx, groups)
     # The grid takes far more memory a box than the list, which also holds whatever the grid has no room for.
-    room = T.min(capacity, T.min(T.max(source.scores.anchors, LEAST_GRID_ROOM), MAX_BOXES))
-    grid = KeptGrid(frame, room, groups, loosest, schedule) if schedule.grid_after else None
-    found, waves = Cell(0), None
+    room = T.min(ctx.capacity, T.min(T.max(source.scores.anchors, LEAST_GRID_ROOM), MAX_BOXES))
+    grid, waves = None, None
+    if schedule.grid_after and isinstance(overlap, BoundedOverlap):
+        grid = KeptGrid(frame, overlap, lowest, room, groups, schedule)
+    found = Cell(0)
     if grid and schedule.wave_growth:
-        suppressed = partial(_surely_suppressed, grid, listed, found, test, ctx)
-        waves = Waves(ctx, kept, suppressed, may_prune=test.threshold >= LOOSE_UNDER)
+        suppressed = partial(_surely_suppressed, grid, listed, found, threshold, ctx)
+        waves = Waves(ctx, kept, suppressed, may_prune=threshold >= LOOSE_UNDER)
 
     def arrange(candidates: Candidates, top_k: Expr, skipped: Expr) -> Iterator[Batch]:
         found.value = candidates.count
         return waves.order(candidates, top_k, skipped) if waves else order(candidates, top_k, frame, schedule, skipped)
 
-    for batch in decode(ranked(ctx, frame.scalars["top_k"], arrange=arrange), source, image, frame, schedule, groups):
+    for batch in decode(ranked(ctx, frame.scalars["top_k"], arrange=arrange), ctx, groups):
         if grid:
-            _open_if_it_pays(grid, listed, found.value, loosest.threshold, ctx)
+            _open_if_it_pays(grid, listed, found.value, lowest, ctx)
             with when(grid.is_open):
                 grid.locate(batch)
         for indexed in either(grid.is_open) if grid else [False]:
             with loop(batch.ranked.length) as index:
                 candidate = batch.boxes.load(index)
                 has_place = classes.admit(candidate.group, batch.ranked.key(index)) if classes else True
-                admits, asks_last = partial(source.boxes.admits, image, candidate.box), source.boxes.seldom_refuses
+                admits, asks_last = partial(source.boxes.admits, ctx.image, candidate.box), source.boxes.seldom_refuses
                 with when(has_place), when(asks_last or admits()):
-                    own_test = classes.test(candidate.group) if classes else test
+                    own = classes.threshold(candidate.group) if classes else threshold
                     is_suppressed = Cell(
-                        cast(grid.suppresses(index, candidate, own_test), "int32") if grid and indexed else 0
+                        cast(grid.suppresses(index, candidate, own), "int32") if grid and indexed else 0
                     )
                     with (
                         when(is_suppressed.value < 1),
-                        when(T.Not(listed.suppresses(candidate, own_test))),
+                        when(T.Not(listed.suppresses(candidate, own))),
                         when(not asks_last or admits()),
                     ):
                         yield batch.kept(index)
                         kept.value += 1
-                        break_if(kept.value >= limit)
+                        break_if(kept.value >= ctx.limit)
                         if classes:
                             classes.keep(candidate.group)
-                        with when(loosest.may_hold(candidate.box)):
+                        with when(overlap.can_suppress(candidate.box, lowest)):
                             if grid and indexed:
                                 grid.insert(index, candidate, otherwise=partial(listed.append, candidate))
                             else:
                                 listed.append(candidate)
-        break_if(kept.value >= limit)
+        break_if(kept.value >= ctx.limit)
 
 
 def _surely_suppressed(
-    grid: KeptGrid, listed: KeptList, found: Cell, test: OverlapTest, ctx: Context, batch: Decoded
+    grid: KeptGrid, listed: KeptList, found: Cell, threshold: Real, ctx: Context, batch: Decoded
 ) -> Expr:
     bits = Cell(T.int64(0))
-    _open_if_it_pays(grid, listed, found.value, test.threshold, ctx)
+    _open_if_it_pays(grid, listed, found.value, threshold, ctx)
     for indexed in either(grid.is_open):
         if indexed:
             grid.locate(batch, may_insert=False)
-        bits.value = grid.surely_suppresses(batch) if indexed else listed.surely_suppresses(batch, test)
+        bits.value = grid.surely_suppresses(batch) if indexed else listed.surely_suppresses(batch, threshold)
     return bits.value
 
 

@@ -9,6 +9,7 @@ A box that the bound does not cover stays in the plain list.
 Near t = 0 that reach has no bound. There it is half of both widths, where the candidate's is taken to be at most that
 of the widest box so far and a half. The rare candidate that is wider is tested against every kept box.
 
+For another overlap than IoU, all this is of the boxes' hulls and its `least_iou`.
 Centres are doubled throughout (x1 + x2), which saves a multiplication.
 """
 
@@ -18,7 +19,6 @@ from typing import NamedTuple
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.boxes import Box
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import (
     Cell,
@@ -36,10 +36,11 @@ from tvm_detops.kernels.ir import (
     vectors,
     when,
 )
-from tvm_detops.kernels.overlaps import BoxSoA, GroupedBox, OverlapTest
+from tvm_detops.kernels.overlaps import AnyBox, BoundedOverlap, GroupedBox, Iou
 from tvm_detops.kernels.real import Real, clamp, larger, smaller, sqrt, where
+from tvm_detops.schedules.cpu.box_soa import BoxSoA
 from tvm_detops.schedules.cpu.decode import Decoded
-from tvm_detops.schedules.cpu.margins import MARGIN, share_factor, shared_area
+from tvm_detops.schedules.cpu.division_free import MARGIN, lower_ratio, shared_area
 from tvm_detops.schedules.cpu.nms_list import KeptList
 from tvm_detops.schedules.cpu.primitives import CpuSchedule, each_bit, low_bits, vector_bits
 
@@ -51,16 +52,15 @@ SMALLEST_TABLE = 64
 MOST_COLUMNS = 1 << 22  # between one row's cells in the table and the next one's
 LEVEL_BITS = 3  # from one level to the next, a cell's side doubles this often
 CACHED_BLOCKS = 12_000  # beyond them, blocks are prefetched
-SHARE = 4  # the last row of a block, which holds `_share`
 
 
-class _Bounds(NamedTuple):
+class _Limits(NamedTuple):
     huge: float  # beyond it, and its inverse, an area could overflow or underflow, and IoU would not obey the bound
     farthest_cell: float
     rounding: float  # of two centres, as a share of either
 
 
-_BOUNDS = {"float32": _Bounds(1e15, 2.0**22, 2.0**-21), "float64": _Bounds(1e30, 2.0**29, 2.0**-50)}
+_LIMITS = {"float32": _Limits(1e15, 2.0**22, 2.0**-21), "float64": _Limits(1e30, 2.0**29, 2.0**-50)}
 
 
 class _Footprint(NamedTuple):
@@ -73,20 +73,26 @@ class _Footprint(NamedTuple):
 
 
 class KeptGrid:
-    """`loosest` has the lowest threshold that any candidate is tested with."""
+    """`lowest` is the lowest threshold that any candidate is tested with."""
 
     def __init__(
-        self, frame: Frame, capacity: Expr, group_dtype: str | None, loosest: OverlapTest, schedule: CpuSchedule
+        self,
+        frame: Frame,
+        overlap: BoundedOverlap,
+        lowest: Real,
+        capacity: Expr,
+        groups: str | None,
+        schedule: CpuSchedule,
     ) -> None:
-        self._schedule, self._lanes, self._loosest = schedule, schedule.pair_lanes, loosest
-        self._precision, self._bounds = frame.precision, _BOUNDS[frame.precision]
-        self._capacity, threshold = capacity, smaller(loosest.threshold, 1.0)
+        self._schedule, self._lanes, self._overlap, self._lowest = schedule, schedule.pair_lanes, overlap, lowest
+        self._precision, self._limits = frame.precision, _LIMITS[frame.precision]
+        self._capacity, threshold = capacity, smaller(overlap.least_iou(lowest), 1.0)
         self._blocks = T.truncdiv(capacity, self._lanes) * ENTRIES_PER_BOX + 2 * MAX_CELLS_PER_BOX
-        self._boxes = BoxSoA(frame, self._blocks, self._lanes, group_dtype, rows=SHARE + 1)
+        self._boxes = BoxSoA(frame, overlap, self._blocks, self._lanes, groups, has_extra=True)  # which is `_quota`
         self._next = frame.scratch("int32", self._blocks)  # block 0 stays empty, and ends every chain
         # For each cell: its oldest block, and the pool slot of its newest box.
         self._first, self._last = (frame.scratch("int32", T.truncdiv(capacity, 2) + SMALLEST_TABLE) for _ in range(2))
-        self._cells, self._shares = (frame.scratch(dtype, schedule.batch_room) for dtype in ("int32", frame.precision))
+        self._cells, self._quotas = (frame.scratch(dtype, schedule.batch_room) for dtype in ("int32", frame.precision))
         self._footprints = frame.scratch("int32", len(_Footprint._fields), schedule.batch_room)
         self._places = frame.scratch("int32", 2, schedule.batch_room)  # each centre's column and row
         self._used, self._table, self._columns = Cell(1), Cell(0), Cell(0)
@@ -95,15 +101,16 @@ class KeptGrid:
         safe = threshold * 0.999  # the computed IoU may exceed the true one by a few roundings
         self._is_loose, self._widest = threshold < LOOSE_UNDER, self._for_each_axis(0.0)
         self._reach = where(self._is_loose, 1.001, (1.0 - safe) / safe)
-        self._share_factor = where(self._is_loose, 0.0, share_factor(threshold))
-        self._clear_factor = where(self._is_loose, math.nan, 1 + 2 * MARGIN)  # an IoU near 0 may underflow
+        self._lower_ratio = where(self._is_loose, 0.0, lower_ratio(threshold))
+        self._margin = where(self._is_loose, math.nan, 1 + 2 * MARGIN)  # an IoU near 0 may underflow
 
     def _for_each_axis(self, initial: float) -> list[Cell]:
         return [Cell(spread(initial, 1, self._precision)) for _ in range(2)]
 
-    def _axes(self, box: Box) -> list[tuple[Real, Real]]:
-        """Doubled centre and side, along x and along y."""
-        return list(zip((box.x1 + box.x2, box.y1 + box.y2), self._loosest.sides(box), strict=True))
+    def _axes(self, box: AnyBox) -> list[tuple[Real, Real]]:
+        """Its hull's doubled centre and side, along x and along y."""
+        hull = self._overlap.hull(box)
+        return list(zip((hull.x1 + hull.x2, hull.y1 + hull.y2), self._overlap.sides(hull), strict=True))
 
     @property
     def is_open(self) -> Expr:
@@ -135,7 +142,7 @@ class KeptGrid:
 
     def _measure(self, listed: KeptList, candidates: Expr) -> None:
         """A cell should hold a few vectors' worth of candidates, but stays near the size of the typical reach."""
-        huge = self._bounds.huge
+        huge = self._limits.huge
         lows, highs, log_sums = self._for_each_axis(huge), self._for_each_axis(-huge), [Cell(0.0), Cell(0.0)]
         with loop(listed.length.value) as index:
             for axis, (centre, side) in enumerate(self._axes(listed.boxes.load(index).box)):
@@ -155,7 +162,7 @@ class KeptGrid:
         for axis in range(2):
             self._origin[axis].value, self._scale[axis].value = lows[axis].value, (1.0 / (spans[axis] * zoom)).expr
         last = self._position(Real(highs[0].value), 0)
-        if self._bounds.farthest_cell > MOST_COLUMNS:
+        if self._limits.farthest_cell > MOST_COLUMNS:
             last = T.min(last, MOST_COLUMNS)
         self._columns.value = (last + 4) | 1
 
@@ -165,7 +172,7 @@ class KeptGrid:
     def _position(self, centre: Real, axis: int) -> Expr:
         """The column or row. It never falls as the centre grows, so a range of centres maps to a range of cells."""
         offset = (centre - Real(self._origin[axis].value)) * Real(self._scale[axis].value)
-        return let(cast(clamp(offset, -self._bounds.farthest_cell, self._bounds.farthest_cell).expr, "int32"))
+        return let(cast(clamp(offset, -self._limits.farthest_cell, self._limits.farthest_cell).expr, "int32"))
 
     def _cell(self, column: Expr, row: Expr, group: Expr | None, level: Expr = 0) -> Expr:
         def wrapping(value: Expr) -> Expr:
@@ -186,41 +193,43 @@ class KeptGrid:
             column, row = (self._position(centre, axis) for axis, (centre, _) in enumerate(axes))
             excess = [side - Real(widest.value) for (_, side), widest in zip(axes, self._widest, strict=True)]
             is_local = T.Not(where(self._is_loose, larger(*excess), 0.0) > 0.0)
-            if self._loosest.pixel_offset is not None:  # Paddle's rule lets anything suppress a flipped or NaN box
-                is_local &= (smaller(grouped.box.width(), grouped.box.height()) >= 0.0) & self._is_finite(axes)
+            if (obeys := self._overlap.obeys_bound(grouped.box)) is not None:
+                is_local &= obeys & self._is_finite(axes)
             self._cells[at] = choose(is_local, self._cell(column, row, grouped.group), ANYWHERE)
             if may_insert:
                 self._places[0, at], self._places[1, at] = column, row
                 self._prepare_insertion(at, grouped)
             else:
-                self._shares[at] = self._share(grouped.box).expr
+                self._quotas[at] = self._quota(grouped.box).expr
         with when(self._used.value > CACHED_BLOCKS), loop(batch.ranked.length) as index:
             self._prefetch(self._first[T.max(self._cells[index], 0)])
 
     def _prefetch(self, block: Expr) -> None:
-        values = (SHARE + 1) * self._lanes
-        self._schedule.primitives.prefetch(self._boxes.sides, Lanes(cast(block, "int64") * values, values))
+        values = self._boxes.rows * self._lanes
+        self._schedule.primitives.prefetch(self._boxes.values, Lanes(cast(block, "int64") * values, values))
 
-    def _share(self, box: Box) -> Real:
-        """One box's part of the overlap that is needed."""
-        width, height = self._loosest.sides(box)
-        return larger(0.0, width * height) * self._share_factor
+    def _quota(self, box: AnyBox) -> Real:
+        """One box's part of the area that a pair must share."""
+        width, height = self._overlap.sides(self._overlap.hull(box))
+        return larger(0.0, width * height) * self._lower_ratio
 
-    def suppresses(self, index: Expr, candidate: GroupedBox, test: OverlapTest) -> Expr:
+    def suppresses(self, index: Expr, candidate: GroupedBox, threshold: Real) -> Expr:
         is_suppressed = Cell(0)
         for is_local in either(self._cells[index] > ANYWHERE):
             if is_local:
-                is_suppressed.value = self._levels_suppress(index, candidate, test)
+                is_suppressed.value = self._levels_suppress(index, candidate, threshold)
                 continue
             with loop(self._used.value) as block:
                 kept = self._boxes.load(Lanes(0, self._lanes), block)
-                is_suppressed.value |= self._schedule.primitives.lane_bits(kept.suppresses(candidate, test))
+                is_suppressed.value |= self._schedule.primitives.lane_bits(
+                    kept.suppresses(candidate, self._overlap, threshold)
+                )
         return is_suppressed.value > 0
 
-    def _levels_suppress(self, index: Expr, candidate: GroupedBox, test: OverlapTest) -> Expr:
+    def _levels_suppress(self, index: Expr, candidate: GroupedBox, threshold: Real) -> Expr:
         cell, left, is_suppressed = Cell(self._cells[index]), Cell(self._coarse_levels.value), Cell(0)
         with repeat_while(T.bool(True)):
-            is_suppressed.value = self._cell_suppresses(cell.value, index, candidate, test)
+            is_suppressed.value = self._cell_suppresses(cell.value, index, candidate, threshold)
             break_if((is_suppressed.value > 0) | (left.value < 1))
             level = let(self._schedule.primitives.lowest_bit(left.value))
             left.value &= left.value - 1
@@ -228,15 +237,15 @@ class KeptGrid:
             cell.value = self._cell(column, row, candidate.group, level)
         return is_suppressed.value
 
-    def _cell_suppresses(self, cell: Expr, index: Expr, candidate: GroupedBox, test: OverlapTest) -> Expr:
-        """Divides only for a pair that is over the loosest threshold or, if that is the rule, within its margin."""
+    def _cell_suppresses(self, cell: Expr, index: Expr, candidate: GroupedBox, threshold: Real) -> Expr:
+        """Measures only a pair that the bound lets through, and plain IoU only if it is near the threshold."""
         block, any_lane = Cell(cast(self._first[cell], "int64")), self._schedule.primitives.any_lane
         with repeat_while(T.bool(True)):
-            kept, shared, needed = self._overlaps(block.value, index, candidate, test)
+            kept, shared, needed = self._areas(block.value, index, candidate)
             with when(any_lane(kept.in_group_of(candidate, shared > needed))):
-                if test is self._loosest and test.pixel_offset is None:
-                    break_if(any_lane(kept.in_group_of(candidate, shared > needed * self._clear_factor)))
-                break_if(any_lane(kept.suppresses(candidate, test)))
+                if threshold is self._lowest and isinstance(self._overlap, Iou):
+                    break_if(any_lane(kept.in_group_of(candidate, shared > needed * self._margin)))
+                break_if(any_lane(kept.suppresses(candidate, self._overlap, threshold)))
             block.value = self._next[block.value]
             break_if(block.value < 1)
         return block.value > 0
@@ -246,6 +255,7 @@ class KeptGrid:
 
         So no branch depends on a test, and the loads of many candidates overlap. The batch is then no longer located.
         """
+        assert isinstance(self._overlap, Iou)
         primitives, length, steps = self._schedule.primitives, batch.ranked.length, self._cells
         with loop(length) as index:  # a step is the next block, 0 after the last, or negative once suppressed
             steps[index] = self._first[T.max(steps[index], 0)]
@@ -253,29 +263,27 @@ class KeptGrid:
         with repeat_while(T.NE(pending.value, T.int64(0))):
             with each_bit(primitives, pending.value) as index:
                 block, candidate = let(cast(steps[index], "int64")), batch.boxes.load(index)
-                kept, shared, needed = self._overlaps(block, index, candidate, self._loosest)
-                is_clear = kept.in_group_of(candidate, shared > needed * self._clear_factor)
+                kept, shared, needed = self._areas(block, index, candidate)
+                is_clear = kept.in_group_of(candidate, shared > needed * self._margin)
                 steps[index] = self._next[block] | 0 - primitives.lane_bits(is_clear)
             pending.value &= vector_bits(self._schedule, length, lambda at: steps[at] > 0)
             with when(self._used.value > CACHED_BLOCKS), each_bit(primitives, pending.value) as index:
                 self._prefetch(steps[index])
         return vector_bits(self._schedule, length, lambda at: steps[at] < 0)
 
-    def _overlaps(
-        self, block: Expr, index: Expr, candidate: GroupedBox, test: OverlapTest
-    ) -> tuple[GroupedBox, Real, Real]:
+    def _areas(self, block: Expr, index: Expr, candidate: GroupedBox) -> tuple[GroupedBox, Real, Real]:
         """A block's boxes, the area that each shares with the candidate, and the area that it needs to."""
         at = Lanes(0, self._lanes)
         kept, needed = (
             self._boxes.load(at, block),
-            Real(self._boxes.sides[block, SHARE, at]) + Real(self._shares[index]),
+            self._boxes.load_extra(at, block) + Real(self._quotas[index]),
         )
-        return kept, shared_area(kept.box, candidate.box, test, self._schedule.primitives), needed
+        return kept, shared_area(kept.box, candidate.box, self._overlap, self._schedule.primitives), needed
 
     def insert(self, index: Expr, grouped: GroupedBox, otherwise: Callable[[], None]) -> None:
         """A candidate of the located batch."""
         footprint = _Footprint(*(let(self._footprints[field, index]) for field in range(len(_Footprint._fields))))
-        share = Real(self._shares[index])
+        quota = Real(self._quotas[index])
         for fits in either((footprint.rows > 0) & (self._used.value + MAX_CELLS_PER_BOX <= self._blocks)):
             if not fits:
                 otherwise()
@@ -284,7 +292,7 @@ class KeptGrid:
             corner = self._cell(column, row, grouped.group, level)
             with loop(rows) as down, loop(columns) as across:
                 self._add_to_cell(
-                    grouped, share, let((corner + down * self._columns.value + across) & (self._table.value - 1))
+                    grouped, quota, let((corner + down * self._columns.value + across) & (self._table.value - 1))
                 )
 
     def _coarsened(self, footprint: _Footprint) -> tuple[list[Expr], Expr]:
@@ -304,24 +312,24 @@ class KeptGrid:
     def _prepare_insertion(self, at: Lanes, grouped: GroupedBox) -> None:
         axes = self._axes(grouped.box)
         (column, columns), (row, rows) = (self._cells_reached(*sizes, axis) for axis, sizes in enumerate(axes))
-        fits = self._is_finite(axes) & (smaller(axes[0][1], axes[1][1]) > 1 / self._bounds.huge)
-        if self._loosest.pixel_offset is not None:
-            fits &= smaller(grouped.box.width(), grouped.box.height()) >= 0.0
+        fits = self._is_finite(axes) & (smaller(axes[0][1], axes[1][1]) > 1 / self._limits.huge)
+        if (obeys := self._overlap.obeys_bound(grouped.box)) is not None:
+            fits &= obeys
         for field, value in enumerate(_Footprint(column, row, columns, choose(fits, rows, 0))):
             self._footprints[field, at] = value
-        self._shares[at] = self._share(grouped.box).expr
+        self._quotas[at] = self._quota(grouped.box).expr
 
     def _is_finite(self, axes: Sequence[tuple[Real, Real]]) -> Expr:
         (x, width), (y, height) = axes
-        return abs(x) + abs(y) + width + height < self._bounds.huge
+        return abs(x) + abs(y) + width + height < self._limits.huge
 
     def _cells_reached(self, centre: Real, side: Real, axis: int) -> tuple[Expr, Expr]:
         """The first column or row, and how many."""
-        reach = self._reach_of(side, axis) + abs(centre) * self._bounds.rounding
+        reach = self._reach_of(side, axis) + abs(centre) * self._limits.rounding
         first = self._position(centre - reach, axis)
         return first, let(self._position(centre + reach, axis) - first + 1)
 
-    def _add_to_cell(self, grouped: GroupedBox, share: Real, cell: Expr) -> None:
+    def _add_to_cell(self, grouped: GroupedBox, quota: Real, cell: Expr) -> None:
         is_empty, slot = let(self._first[cell] < 1), Cell(self._last[cell] + 1)
         with when(is_empty | ((slot.value & (self._lanes - 1)) < 1)):
             fresh = let(self._used.value)
@@ -338,8 +346,9 @@ class KeptGrid:
             cast(slot.value & self._lanes - 1, "int64"),
         )
         self._boxes.store(grouped, lane, block)
-        self._boxes.sides[block, SHARE, lane] = share.expr
+        self._boxes.store_extra(quota.expr, lane, block)
 
     def _clear_block(self, block: Expr) -> None:
-        self._boxes.clear(Lanes(0, self._lanes), block, corner=0.0)  # NaN would pass the test without division
-        self._boxes.sides[block, SHARE, Lanes(0, self._lanes)], self._next[block] = 0.0, 0
+        self._boxes.clear(Lanes(0, self._lanes), block, value=0.0)  # NaN would pass the test without division
+        self._boxes.store_extra(0.0, Lanes(0, self._lanes), block)
+        self._next[block] = 0

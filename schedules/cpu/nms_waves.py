@@ -70,11 +70,11 @@ class Waves:
             given.value, reach.value = given.value + count, reach.value * schedule.wave_growth
 
     def _prune(self, wave: Candidates) -> None:
-        source, image, _, _, frame, schedule, _ = self._ctx
-        schedule, end = replace(schedule, batch=min(schedule.batch, MOST_HITS)), let(wave.end.value)
+        ctx, end = self._ctx, let(wave.end.value)
+        schedule = replace(ctx.schedule, batch=min(ctx.schedule.batch, MOST_HITS))
         wave.end.value = SLACK
         batches = unsorted_batches(wave, SLACK, end, schedule)
-        for batch in decode(batches, source, image, frame, schedule, source.scores.group_dtype):
+        for batch in decode(batches, ctx._replace(schedule=schedule), ctx.source.scores.group_dtype):
             with each_bit(schedule.primitives, low_bits(batch.ranked.length) & ~self._suppressed(batch)) as index:
                 wave.append(let(batch.ranked.key(index)), let(batch.ranked.number(index)))
 

@@ -2,9 +2,8 @@
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.candidates import exact_score
+from tvm_detops.kernels.class_limits import ClassLimits
 from tvm_detops.kernels.ir import Cell, Expr, cast, choose, let, loop, when
-from tvm_detops.kernels.overlaps import OverlapTest, threshold_falls
 from tvm_detops.kernels.real import Real
 from tvm_detops.schedules.cuda.context import Context
 from tvm_detops.schedules.cuda.lists import CandidateSoA, key_of
@@ -40,40 +39,35 @@ class ClassCounter:
 
 
 class PerClassState:
-    def __init__(self, test: OverlapTest, ctx: Context, block: Block) -> None:
-        self._test, self._scalars, self._ranks, self._block = test, ctx.scalars, ctx.frame.ranks, block
+    def __init__(self, threshold: Real, ctx: Context, block: Block) -> None:
+        self._limits, self._block = ClassLimits(ctx.frame), block
         self._seen, self._kept = ClassCounter(ctx, block), ClassCounter(ctx, block)
         self._thresholds = ctx.per_class(ctx.frame.precision).of(block.image)
         with block.strided(ctx.scores.classes) as label:
-            self._thresholds[label] = test.threshold.expr
+            self._thresholds[label] = threshold.expr
         block.barrier()
 
-    def test(self, label: Expr) -> OverlapTest:
-        return self._test._replace(threshold=Real(self._thresholds[label]))
+    def threshold(self, label: Expr) -> Real:
+        return Real(self._thresholds[label])
 
     def has_place(self, tile: Tile) -> Expr:
-        return self._seen.before(tile.candidates, self._block.thread < tile.length) < self._scalars["class_top_k"]
+        return self._limits.admits(self._seen.before(tile.candidates, self._block.thread < tile.length))
 
     def accept(self, tile: Tile, survives: Expr) -> tuple[Expr, Expr]:
         """Whether this thread's candidate is kept, and how much of the tile is final.
 
         A kept box that lowers its class's threshold ends the tile, since those after it were compared with the old one.
         """
-        block, own, eta = self._block, self._block.thread, Real(self._scalars["eta"])
+        block, own, limits = self._block, self._block.thread, self._limits
         rank, is_kept, end = self._kept.before(tile.candidates, survives), Cell(0), Cell(tile.length)
-        with when(survives & (rank < self._scalars["class_limit"])):
-            score = exact_score(key_of(tile.candidates.codes[own]), self._ranks)
-            with when((rank < 1) | (score >= Real(self._scalars["later_score"]))):
-                is_kept.value = 1
-                end.value = choose(
-                    threshold_falls(self.test(tile.candidates.group(own)).threshold, eta), own + 1, end.value
-                )
+        with when(survives), when(limits.may_keep(rank, key_of(tile.candidates.codes[own]))):
+            is_kept.value = 1
+            end.value = choose(limits.falls(self.threshold(tile.candidates.group(own))), own + 1, end.value)
         length = block.reduce(T.min, end.value)
         is_final = let(cast((is_kept.value > 0) & (own < length), "int32")) > 0
         self._seen.add(tile.candidates, own < length)
         self._kept.add(tile.candidates, is_final)
         with when(is_final & (own + 1 >= length)):
-            threshold = self.test(label := tile.candidates.group(own)).threshold
-            with when(threshold_falls(threshold, eta)):
-                self._thresholds[label] = (threshold * eta).expr
+            label = tile.candidates.group(own)
+            self._thresholds[label] = limits.after_keeping(self.threshold(label)).expr
         return is_final, length

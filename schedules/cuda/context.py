@@ -4,7 +4,7 @@ from functools import partial
 
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Expr, cast, choose, divide, let
-from tvm_detops.kernels.overlaps import GroupedBox
+from tvm_detops.kernels.overlaps import GroupedBox, open_overlap
 from tvm_detops.kernels.real import Real
 from tvm_detops.kernels.sources import open_source
 from tvm_detops.kernels.table import Table
@@ -18,7 +18,9 @@ class Context:
         self.plan, self.schedule, self.frame, self.scalars = plan, schedule, frame, frame.scalars
         self.scores, self.boxes = source = open_source(plan.source, frame)
         self.table, self.images = Table(plan.table, frame, source), self.scores.images
-        self.limit = self.table.limit
+        self.limit, self.overlap = self.table.limit, open_overlap(plan, frame.scalars)
+        groups = [self.scores.group_dtype] if self.scores.group_dtype else []
+        self._soa_dtypes = ["int64", *[frame.precision] * self.overlap.width, *groups]
         self.found = self.lists("int64", self.scores.capacity)  # in any order
         self.found_counts, self.kept_counts = (frame.scratch("int32", self.images) for _ in range(2))
 
@@ -27,12 +29,10 @@ class Context:
         return PerImage(self.frame, dtype, self.scores.room_for(each), partial(self.scores.room_before, each))
 
     def candidate_lists(self, each: Expr) -> PerImageSoA:
-        return PerImageSoA(lambda dtype: self.lists(dtype, each), self.scores.group_dtype, self.frame.precision)
+        return PerImageSoA(self.overlap, [self.lists(dtype, each) for dtype in self._soa_dtypes])
 
     def shared_candidates(self, block: Block, size: int) -> CandidateSoA:
-        return CandidateSoA.made_by(
-            lambda dtype: block.shared(dtype, size), self.scores.group_dtype, self.frame.precision
-        )
+        return CandidateSoA.over(self.overlap, [block.shared(dtype, size) for dtype in self._soa_dtypes])
 
     def per_class(self, dtype: str) -> PerImage:
         """An entry for each class."""

@@ -69,7 +69,9 @@ def soft_nms(rescored: Array, sorter: BlockSorter, ctx: Context, block: Block) -
         with block.strided(count) as slot, when((score := Cell(scores[slot])).value >= -math.inf):
             with when(T.EQ(pool.group(slot), group)):
                 for is_gaussian in either(is_gaussian_soft(scalars)):
-                    decayed = softened(Real(score.value), pool.box(slot).iou(box), is_gaussian, scalars)
+                    decayed = softened(
+                        Real(score.value), ctx.overlap.measure(pool.box(slot), box), is_gaussian, scalars
+                    )
                     score.value = where(has_room, decayed, GONE).expr
             note(slot, Real(score.value))
     block.barrier()
@@ -145,7 +147,7 @@ class MatrixNms:
     def _each_better(self, own: Expr) -> Iterator[tuple[Expr, Real]]:
         box, first = self.tile.box(own), let(self.tile.group(own) * self.depth)
         with ThreadGroup(self.block.lane, WARP).strided(let(self.ranks[own])) as rank:
-            yield first + rank, box.paddle_iou(self.listed.box(first + rank), Real(self.ctx.scalars["pixel_offset"]))
+            yield first + rank, self.ctx.overlap.measure(box, self.listed.box(first + rank))
 
     def _note_overlaps(self, used: Expr) -> None:
         for own in self._each_listed(used):

@@ -17,10 +17,12 @@ from tvm_detops.schedules.cuda.order import BlockSorter
 from tvm_detops.schedules.cuda.ranks import narrow_scores
 from tvm_detops.schedules.cuda.select import select
 from tvm_detops.schedules.cuda.threads import Block, GpuSchedule, launch
-from tvm_detops.spec.plans.detection import DetectionPlan, Greedy, Soft
+from tvm_detops.spec.plans.detection import DetectionPlan, Greedy, Matrix, Soft
 
 
 def detect(plan: DetectionPlan, schedule: GpuSchedule, frame: Frame) -> Expr:
+    if plan.table.counts_labels:
+        raise NotImplementedError("CUDA cannot count the detections of each label")
     if plan.precision == "float64":
         narrow_scores(plan, frame, schedule)
     ctx = Context(plan, schedule, frame)
@@ -49,11 +51,17 @@ def detect(plan: DetectionPlan, schedule: GpuSchedule, frame: Frame) -> Expr:
 
 def _suppress(kept: CandidateSoA, sorter: BlockSorter, ctx: Context, block: Block) -> Expr:
     """Leaves the image's detections in `kept.codes`, best first, and returns how many they are."""
-    if isinstance(plan := ctx.plan.suppression, Greedy):
+    plan = ctx.plan.suppression
+    if isinstance(plan, Greedy):
         return nms_block.suppress(plan, kept, sorter, ctx, block)
     rescored = ctx.lists("int64", ctx.scores.capacity).of(block.image)
-    is_soft = isinstance(plan, Soft)
-    count = soft_nms(rescored, sorter, ctx, block) if is_soft else MatrixNms(rescored, ctx, block).run(sorter)
+    match plan:
+        case Soft():
+            count = soft_nms(rescored, sorter, ctx, block)
+        case Matrix():
+            count = MatrixNms(rescored, ctx, block).run(sorter)
+        case _:
+            raise NotImplementedError(f"CUDA has no strategy for {type(plan).__name__}")
     for given, length in sorter.rounds(rescored.__getitem__, count, ctx.limit):
         with block.strided(length) as index:
             kept.codes[given + index] = sorter.sorted[index]
@@ -61,9 +69,11 @@ def _suppress(kept: CandidateSoA, sorter: BlockSorter, ctx: Context, block: Bloc
 
 
 def _arrange(by_score: Array, count: Expr, arranged: Array, sorter: BlockSorter, ctx: Context, block: Block) -> None:
+    is_by_number = {"label_then_score": False, "label_then_anchor": True}[ctx.plan.table.order]
+
     def code_at(place: Expr) -> Expr:
         number = number_of(by_score[place])
-        return pack(ctx.scores.split(number)[1] if ctx.plan.table.order == "label_then_score" else number, place)
+        return pack(number if is_by_number else ctx.scores.split(number)[1], place)
 
     for given, length in sorter.rounds(code_at, count, count):
         with block.strided(length) as index:

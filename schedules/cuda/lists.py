@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.boxes import Box
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Array, Expr, cast, let
-from tvm_detops.kernels.overlaps import GroupedBox
+from tvm_detops.kernels.overlaps import AnyBox, GroupedBox, Overlap
 from tvm_detops.kernels.real import Real
 
 FIRST_CODE, LAST_CODE = T.int64(-(2**63 - 1)), T.int64(2**63 - 1)  # no candidate has either
@@ -45,38 +44,36 @@ class PerImage:
 class CandidateSoA(NamedTuple):
     """Candidates with their boxes, a field to an array, so that neighbouring threads read neighbouring addresses."""
 
+    overlap: Overlap
     codes: Array
-    sides: tuple[Array, ...]
-    groups: Array | None
+    values: list[Array]
+    groups: Array | None = None
 
     @classmethod
-    def made_by(cls, make: Callable[[str], Array], group_dtype: str | None, precision: str) -> "CandidateSoA":
-        return cls(make("int64"), tuple(make(precision) for _ in range(4)), make(group_dtype) if group_dtype else None)
+    def over(cls, overlap: Overlap, arrays: list[Array]) -> "CandidateSoA":
+        """They come in the order of the fields."""
+        return cls(overlap, arrays[0], arrays[1 : 1 + overlap.width], *arrays[1 + overlap.width :])
 
     def group(self, at: Expr) -> Expr:
         return let(self.groups[at]) if self.groups else 0
 
-    def box(self, at: Expr) -> Box:
-        return Box(*(Real(side[at]) for side in self.sides))
+    def box(self, at: Expr) -> AnyBox:
+        return self.overlap.box_type(*(Real(values[at]) for values in self.values))
 
     def load(self, at: Expr) -> GroupedBox:
         return GroupedBox(self.box(at), self.group(at) if self.groups else None)
 
     def store(self, at: Expr, code: Expr, grouped: GroupedBox) -> None:
         self.codes[at] = code
-        for side, value in zip(self.sides, grouped.box, strict=True):
-            side[at] = value.expr
+        for values, value in zip(self.values, grouped.box, strict=True):
+            values[at] = value.expr
         if self.groups:
             self.groups[at] = grouped.group
 
 
 class PerImageSoA:
-    """One for each image."""
-
-    def __init__(self, make: Callable[[str], PerImage], group_dtype: str | None, precision: str) -> None:
-        self.codes, self._sides = make("int64"), [make(precision) for _ in range(4)]
-        self._groups = make(group_dtype) if group_dtype else None
+    def __init__(self, overlap: Overlap, lists: list[PerImage]) -> None:
+        self._overlap, self._lists, self.codes = overlap, lists, lists[0]
 
     def of(self, image: Expr) -> CandidateSoA:
-        groups = self._groups.of(image) if self._groups else None
-        return CandidateSoA(self.codes.of(image), tuple(side.of(image) for side in self._sides), groups)
+        return CandidateSoA.over(self._overlap, [one.of(image) for one in self._lists])

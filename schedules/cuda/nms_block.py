@@ -3,6 +3,7 @@
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.ir import Cell, Expr, divide, let, repeat_while, when
+from tvm_detops.kernels.real import Real
 from tvm_detops.schedules.cuda import nms_tiles
 from tvm_detops.schedules.cuda.class_state import PerClassState
 from tvm_detops.schedules.cuda.context import Context
@@ -14,10 +15,10 @@ from tvm_detops.spec.plans.detection import Greedy
 
 def suppress(plan: Greedy, kept: CandidateSoA, sorter: BlockSorter, ctx: Context, block: Block) -> Expr:
     """Fills `kept`, best first, and returns its length."""
-    size, test, kept_count = ctx.schedule.tile, nms_tiles.test_of(ctx), Cell(0)
+    size, threshold, kept_count = ctx.schedule.tile, Real(ctx.scalars["iou_threshold"]), Cell(0)
     candidates = ctx.shared_candidates(block, size)
     masks = block.shared("uint32", nms_tiles.Tile.mask_words(size))
-    classes = PerClassState(test, ctx, block) if plan.per_class else None
+    classes = PerClassState(threshold, ctx, block) if plan.per_class else None
     found, count, has_room = ctx.found.of(block.image), let(ctx.found_counts[block.image]), kept_count.value < ctx.limit
     for _, length in sorter.rounds(found.__getitem__, count, ctx.scalars["top_k"], has_room):
         done = Cell(0)
@@ -30,8 +31,8 @@ def suppress(plan: Greedy, kept: CandidateSoA, sorter: BlockSorter, ctx: Context
             with block.strided(tile.words * size) as item:
                 word, own = divide(item, size)
                 with when(own < tile.length):
-                    own_test = classes.test(candidates.group(own)) if classes else test
-                    nms_tiles.compare(tile, own, word, kept, let(kept_count.value), own_test)
+                    own_threshold = classes.threshold(candidates.group(own)) if classes else threshold
+                    nms_tiles.compare(tile, own, word, kept, let(kept_count.value), own_threshold)
             block.barrier()
             is_admitted = nms_tiles.admits(tile, ctx, block)
             survives = nms_tiles.resolve(tile, is_admitted & classes.has_place(tile) if classes else is_admitted, block)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.ir import Array, Cell, Expr, break_if, cast, choose, let, loop, repeat_while, when
-from tvm_detops.kernels.overlaps import GroupedBox, OverlapTest
+from tvm_detops.kernels.overlaps import GroupedBox
 from tvm_detops.kernels.real import Real
 from tvm_detops.schedules.cuda.context import Context
 from tvm_detops.schedules.cuda.lists import CandidateSoA
@@ -32,23 +32,29 @@ class Tile(NamedTuple):
         return 2 * size * (size // WARP)
 
 
-def _suppresses(better: CandidateSoA, at: Expr, candidate: GroupedBox, test: OverlapTest) -> Expr:
+def _suppresses(better: CandidateSoA, at: Expr, candidate: GroupedBox, threshold: Real) -> Expr:
     """Most pairs are in different groups or apart, and are spared the division."""
     is_hit = Cell(0)
     with when(True if candidate.group is None else T.EQ(better.group(at), candidate.group)):
         box = better.box(at)
-        with when(T.Not(box.is_apart_from(candidate.box)) | (test.threshold < 0.0)):
-            is_hit.value = test.holds(box, candidate.box) & (test.threshold < math.inf)
+        with when(better.overlap.may_overlap(box, candidate.box) | (threshold < 0.0)):
+            is_hit.value = better.overlap.exceeds(box, candidate.box, threshold) & (threshold < math.inf)
     return is_hit.value > 0
 
 
-def compare(tile: Tile, own: Expr, word: Expr, kept: CandidateSoA, kept_count: Expr, test: OverlapTest) -> None:
+def compare(tile: Tile, own: Expr, word: Expr, kept: CandidateSoA, kept_count: Expr, threshold: Real) -> None:
     """One thread's part: a candidate against one word of the tile, and against its share of the kept boxes."""
     candidate, bits, is_hit = tile.candidates.load(tile.start + own), Cell(T.uint32(0)), Cell(T.uint32(0))
     first = tile.start + word * WARP
-    with loop(T.min(own - word * WARP, WARP)) as bit, when(_suppresses(tile.candidates, first + bit, candidate, test)):
+    with (
+        loop(T.min(own - word * WARP, WARP)) as bit,
+        when(_suppresses(tile.candidates, first + bit, candidate, threshold)),
+    ):
         bits.value |= T.uint32(1) << cast(bit, "uint32")
-    with ThreadGroup(word, tile.words).strided(kept_count) as place, when(_suppresses(kept, place, candidate, test)):
+    with (
+        ThreadGroup(word, tile.words).strided(kept_count) as place,
+        when(_suppresses(kept, place, candidate, threshold)),
+    ):
         is_hit.value = 1
         break_if(True)
     tile.masks[word * tile.size + own] = bits.value
@@ -104,8 +110,3 @@ def admits(tile: Tile, ctx: Context, block: Block) -> Expr:
     with when(block.thread < tile.length):
         is_admitted.value = choose(ctx.boxes.admits(block.image, tile.candidates.box(tile.start + block.thread)), 1, 0)
     return let(is_admitted.value) > 0
-
-
-def test_of(ctx: Context) -> OverlapTest:
-    offset = ctx.scalars.get("pixel_offset") if ctx.plan.suppression.overlap.settings else None
-    return OverlapTest(Real(ctx.scalars["iou_threshold"]), None if offset is None else Real(offset))

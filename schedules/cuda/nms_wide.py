@@ -6,7 +6,9 @@ A mask covers only its tile, so memory stays linear, and a box that was dropped 
 
 from tvm.script.ir_builder import tirx as T
 
+from tvm_detops.kernels.class_limits import ClassLimits
 from tvm_detops.kernels.ir import Cell, Expr, choose, divide, let, loop, when
+from tvm_detops.kernels.real import Real
 from tvm_detops.schedules.cuda import nms_tiles
 from tvm_detops.schedules.cuda.context import Context
 from tvm_detops.schedules.cuda.lists import PerImage, PerImageSoA
@@ -19,15 +21,11 @@ MOST_IMAGES = 16  # a block for each of more keeps the GPU busy anyway
 
 def pays(ctx: Context) -> Expr:
     """From the shapes and settings alone. It keeps no per-class state, so no class may have limits of its own."""
-    plan, scalars = ctx.plan.suppression, ctx.scalars
+    plan = ctx.plan.suppression
     if not (isinstance(plan, Greedy) and ctx.plan.may_go_wide):
         return False
     is_large = (ctx.limit > ctx.schedule.wide_from) & (ctx.images <= MOST_IMAGES)
-    if not plan.per_class:
-        return is_large
-    has_no_limits = T.min(scalars["class_top_k"], scalars["class_limit"]) >= ctx.scores.capacity
-    # TVM cannot print an infinity in host code.
-    return is_large & has_no_limits & (scalars["eta"] >= 1.0) & (scalars["later_score"] < -3.4e38)
+    return is_large & ClassLimits(ctx.frame).change_nothing(ctx.scores.capacity) if plan.per_class else is_large
 
 
 def suppress(kept: PerImageSoA, ctx: Context) -> None:
@@ -48,7 +46,9 @@ def suppress(kept: PerImageSoA, ctx: Context) -> None:
             with block.image_group.strided(words // 2) as item:
                 word, own = divide(item, size)
                 with when(own < tile.length):
-                    nms_tiles.compare(tile, own, word, kept.of(block.image), kept_count, nms_tiles.test_of(ctx))
+                    nms_tiles.compare(
+                        tile, own, word, kept.of(block.image), kept_count, Real(ctx.scalars["iou_threshold"])
+                    )
         with launch(schedule, ctx.images, 1, size) as block:
             tile, kept_count = tile_of(block, index), let(ctx.kept_counts[block.image])
             is_kept = nms_tiles.resolve(tile, nms_tiles.admits(tile, ctx, block), block)

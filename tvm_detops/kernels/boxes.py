@@ -53,18 +53,13 @@ class Box(NamedTuple):
     def area(self) -> Real:
         return self.width() * self.height()
 
-    def overlap(self, other: "Box") -> "Box":
+    def intersection(self, other: "Box") -> "Box":
         """Flipped if there is none."""
         return Box(*map(larger, self[:2], other[:2]), *map(smaller, self[2:], other[2:]))
 
     def shared_area(self, other: "Box") -> Real:
-        overlap = self.overlap(other)
-        return larger(overlap.width(), 0.0) * larger(overlap.height(), 0.0)
-
-    def iou(self, other: "Box") -> Real:
-        """Zero or NaN, and so above no threshold, if either box is flipped, empty, infinite or holds a NaN."""
-        shared = self.shared_area(other)
-        return shared / (self.area() + other.area() - shared)
+        shared = self.intersection(other)
+        return larger(shared.width(), 0.0) * larger(shared.height(), 0.0)
 
     def is_apart_from(self, other: "Box") -> Expr:
         """Strictly. It never holds by a NaN."""
@@ -73,12 +68,6 @@ class Box(NamedTuple):
     def paddle_area(self, offset: Real) -> Real:
         is_flipped = (self.x2 < self.x1) | (self.y2 < self.y1)
         return where(is_flipped, 0.0, (self.width() + offset) * (self.height() + offset))
-
-    def paddle_iou(self, other: "Box", offset: Real) -> Real:
-        """0 for boxes that are strictly apart. For the rest nothing is clamped, and two empty boxes give NaN."""
-        are_apart, overlap = self.is_apart_from(other), self.overlap(other)
-        shared = (overlap.width() + offset) * (overlap.height() + offset)
-        return where(are_apart, 0.0, shared / (self.paddle_area(offset) + other.paddle_area(offset) - shared))
 
 
 def moved(prior: Box, deltas: Sequence[Real]) -> Box:

@@ -1,75 +1,130 @@
-"""Boxes as suppression sees them, and how they are stored."""
+"""How much two boxes overlap. Each measure is one class, from which every strategy of suppression takes what it needs.
+
+The arithmetic serves one box, a vector of boxes and a GPU thread alike.
+"""
 
 import math
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias, final
 
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.boxes import Box
-from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Array, Expr, let
-from tvm_detops.kernels.real import Real
+from tvm_detops.kernels.ir import Expr
+from tvm_detops.kernels.real import Real, smaller, where
+from tvm_detops.spec.plans import detection as plans
 
-NO_GROUP = -1
-
-
-class OverlapTest(NamedTuple):
-    """When one box suppresses another."""
-
-    threshold: Real
-    pixel_offset: Real | None = None  # given for Paddle's overlap, and only for it
-
-    def holds(self, kept: Box, candidate: Box) -> Expr:
-        if self.pixel_offset is None:
-            return kept.iou(candidate) > self.threshold
-        return T.Not(self.threshold >= kept.paddle_iou(candidate, self.pixel_offset))
-
-    def may_hold(self, kept: Box) -> Expr:
-        """False for a box that can suppress no other."""
-        if self.pixel_offset is not None:
-            return self.threshold < math.inf
-        overlaps = (kept.width() > 0.0) & (kept.height() > 0.0) & (kept.area() < math.inf)
-        return (overlaps | (self.threshold < 0.0)) & (self.threshold < 1.0)
-
-    def sides(self, box: Box) -> tuple[Real, Real]:
-        if self.pixel_offset is None:
-            return box.width(), box.height()
-        return box.width() + self.pixel_offset, box.height() + self.pixel_offset
+AnyBox: TypeAlias = Any  # of an overlap's `box_type`
 
 
-def threshold_falls(threshold: Real, eta: Real) -> Expr:
-    """Whether keeping a box multiplies its class's threshold by `eta`."""
-    return (eta < 1.0) & (threshold > 0.5)
+class Overlap(ABC):
+    """With only `measure`, a candidate is tested against every kept box. A box of NaNs must exceed no threshold."""
+
+    box_type: type[AnyBox] = Box  # a named tuple of `Real`s, which is what the plan's source must decode
+    nan_suppresses = False  # an exception to the above: unused lanes are then told apart by their group
+
+    def __init__(self, scalars: Mapping[str, Expr]) -> None:
+        self.scalars, self.width = scalars, len(self.box_type._fields)
+
+    @abstractmethod
+    def measure(self, first: AnyBox, second: AnyBox) -> Real: ...
+
+    def exceeds(self, kept: AnyBox, candidate: AnyBox, threshold: Real) -> Expr:
+        return self.measure(kept, candidate) > threshold
+
+    def can_suppress(self, kept: AnyBox, threshold: Real) -> Expr:
+        """False for a box that need not be stored."""
+        return threshold < math.inf
+
+    def may_overlap(self, first: AnyBox, second: AnyBox) -> Expr:
+        """A cheap test. Where it is false, the measure is at most 0."""
+        return T.bool(True)
+
+
+class BoundedOverlap(Overlap):
+    """One that a grid can index: if it exceeds t >= 0, the two boxes' hulls have an IoU over `least_iou(t)`.
+
+    A box of zeros must exceed no such threshold.
+    """
+
+    def hull(self, box: AnyBox) -> Box:
+        """An upright box around it."""
+        return Box(*box)
+
+    def sides(self, hull: Box) -> tuple[Real, Real]:
+        return hull.width(), hull.height()
+
+    def least_iou(self, threshold: Real) -> Real:
+        """0 says only that the hulls intersect."""
+        return Real(0.0)
+
+    def obeys_bound(self, box: AnyBox) -> Expr | None:
+        """None if every box does. One that does not is tested against all the others."""
+        return None
+
+    def may_overlap(self, first: AnyBox, second: AnyBox) -> Expr:
+        return T.Not(self.hull(first).is_apart_from(self.hull(second)))
+
+
+@final
+class Iou(BoundedOverlap):
+    """A CPU knows this one, and mostly tests it without dividing."""
+
+    def measure(self, first: Box, second: Box) -> Real:
+        """Zero or NaN, and so above no threshold, if either box is flipped, empty, infinite or holds a NaN."""
+        shared = first.shared_area(second)
+        return shared / (first.area() + second.area() - shared)
+
+    def can_suppress(self, kept: Box, threshold: Real) -> Expr:
+        has_area = (kept.width() > 0.0) & (kept.height() > 0.0) & (kept.area() < math.inf)
+        return (has_area | (threshold < 0.0)) & (threshold < 1.0)
+
+    def least_iou(self, threshold: Real) -> Real:
+        return threshold
+
+
+class PaddleIou(BoundedOverlap):
+    """Paddle adds `pixel_offset` to each side, and suppresses unless IoU <= threshold."""
+
+    nan_suppresses = True
+
+    def measure(self, first: Box, second: Box) -> Real:
+        """0 for boxes that are strictly apart. For the rest nothing is clamped, and two empty boxes give NaN."""
+        are_apart, (width, height) = first.is_apart_from(second), self.sides(first.intersection(second))
+        shared, offset = width * height, Real(self.scalars["pixel_offset"])
+        return where(are_apart, 0.0, shared / (first.paddle_area(offset) + second.paddle_area(offset) - shared))
+
+    def exceeds(self, kept: Box, candidate: Box, threshold: Real) -> Expr:
+        return T.Not(threshold >= self.measure(kept, candidate))
+
+    def sides(self, hull: Box) -> tuple[Real, Real]:
+        offset = Real(self.scalars["pixel_offset"])
+        return hull.width() + offset, hull.height() + offset
+
+    def least_iou(self, threshold: Real) -> Real:
+        return threshold
+
+    def obeys_bound(self, box: Box) -> Expr:
+        """Anything may suppress a flipped box, or one that holds a NaN."""
+        return smaller(box.width(), box.height()) >= 0.0
+
+
+OVERLAPS: dict[plans.Overlap, type[Overlap]] = {plans.IOU: Iou, plans.PADDLE_IOU: PaddleIou}
+
+
+def open_overlap(plan: plans.DetectionPlan, scalars: Mapping[str, Expr]) -> Overlap:
+    return OVERLAPS[plan.suppression.overlap](scalars)
 
 
 class GroupedBox(NamedTuple):
     """One box or a vector of boxes, with the group within which they suppress, if the source has groups."""
 
-    box: Box
+    box: AnyBox
     group: Expr | None
 
-    def suppresses(self, other: "GroupedBox", test: OverlapTest) -> Expr:
-        return self.in_group_of(other, test.holds(self.box, other.box))
+    def suppresses(self, other: "GroupedBox", overlap: Overlap, threshold: Real) -> Expr:
+        return self.in_group_of(other, overlap.exceeds(self.box, other.box, threshold))
 
     def in_group_of(self, other: "GroupedBox", condition: Expr) -> Expr:
         return condition if self.group is None else condition & (self.group == other.group)
-
-
-class BoxSoA:
-    """Storage for blocks of boxes, side by side, so that one load takes the same side of several boxes."""
-
-    def __init__(self, frame: Frame, blocks: Expr, block_length: Expr, group_dtype: str | None, rows: int = 4) -> None:
-        self.sides = frame.scratch(frame.precision, blocks, rows, block_length)  # rows from 4 on are the owner's
-        self.groups: Array | None = frame.scratch(group_dtype, blocks, block_length) if group_dtype else None
-
-    def load(self, at: Expr, block: Expr = 0) -> GroupedBox:
-        return GroupedBox(Box.load(self.sides, at, block), let(self.groups[block, at]) if self.groups else None)
-
-    def store(self, grouped: GroupedBox, at: Expr, block: Expr = 0) -> None:
-        grouped.box.store(self.sides, at, block)
-        if self.groups:
-            self.groups[block, at] = grouped.group
-
-    def clear(self, at: Expr, block: Expr = 0, corner: float = math.nan) -> None:
-        """Leaves boxes that suppress nothing: by their NaN or, under Paddle's rule, by their group."""
-        self.store(GroupedBox(Box(*[Real(corner)] * 4), NO_GROUP), at, block)

@@ -10,6 +10,7 @@ from tvm_detops.kernels.boxes import Box
 from tvm_detops.kernels.candidates import exact_score, score_key
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Cell, Expr, cast, choose, either, let, loop, when
+from tvm_detops.kernels.overlaps import AnyBox
 from tvm_detops.kernels.real import Real, clamp, where
 from tvm_detops.kernels.sources import Source
 from tvm_detops.kernels.sources.head_codings import HeadBoxes
@@ -21,7 +22,7 @@ from tvm_detops.spec.plans import detection as plans
 class Kept(NamedTuple):
     key: Expr
     number: Expr
-    box: Box
+    box: AnyBox
 
 
 class Table:
@@ -37,7 +38,7 @@ class Table:
         )
 
     def write(self, row: Expr, image: Expr, kept: Kept) -> None:
-        box = Box(*self._in_picture(image, kept.box))
+        box = Box(*self._in_picture(image, kept.box)) if self._plan.maps_to_picture else kept.box
         corners = {name: value.expr for name, value in box._asdict().items()}
         fields = {**self._scores.describe(image, kept.number), **corners}
         if self._frame.unrounded:
