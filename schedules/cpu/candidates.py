@@ -90,9 +90,9 @@ class Batch(NamedTuple):
 
 def unsorted_batches(candidates: Candidates, start: Expr, end: Expr, schedule: CpuSchedule) -> Iterator[Batch]:
     """A range of positions, as they lie."""
-    with vectors(end - start, schedule.batch) as at:
+    with vectors(end - start, schedule.knobs["batch"]) as at:
         first = let(start + at.start)
-        yield Batch(let(tirx.min(end - first, schedule.batch)), first, None, candidates)
+        yield Batch(let(tirx.min(end - first, schedule.knobs["batch"])), first, None, candidates)
 
 
 def collect(batches: Iterator[Batch], capacity: Expr, frame: Frame) -> Candidates:

@@ -38,7 +38,8 @@ def soft_nms(ctx: Context) -> Candidates:
     source, image, frame, schedule = ctx.source, ctx.image, ctx.frame, ctx.schedule
     found, group, start = _by_group(ctx), source.scores.group, Cell(SLACK)
     rescored = Candidates(frame, found.capacity)
-    boxes = BoxSoA(frame, ctx.overlap, 1, found.capacity + schedule.batch, None, has_extra=True)  # the current score
+    # The extra value is a box's current score.
+    boxes = BoxSoA(frame, ctx.overlap, 1, found.capacity + schedule.knobs["batch"], None, has_extra=True)
     with repeat_while(start.value < found.end.value):
         first, own = let(start.value), let(group(found.numbers[start.value]))
         with repeat_while(start.value < found.end.value):
@@ -101,7 +102,7 @@ def matrix_nms(ctx: Context) -> Candidates:
     each_class = T.min(source.scores.anchors, scalars["class_top_k"])
     rescored, seen = Candidates(frame, classes * each_class), frame.scratch("int32", classes + schedule.lanes)
     # The extra value is a box's largest overlap with a better one.
-    boxes = BoxSoA(frame, ctx.overlap, classes, each_class + schedule.pair_lanes, None, has_extra=True)
+    boxes = BoxSoA(frame, ctx.overlap, classes, each_class + schedule.knobs["pair_lanes"], None, has_extra=True)
     decayed = frame.scratch("float64", source.scores.capacity) if frame.ranks else None
     next_check = Cell(choose(only_positive_scores_pass(frame), limit, 2**31 - 1))
     with vectors(classes, schedule.lanes) as at:
@@ -127,7 +128,7 @@ def matrix_nms(ctx: Context) -> Candidates:
 
 def _matrix_factor(box: AnyBox, boxes: BoxSoA, label: Expr, rank: Expr, ctx: Context) -> Real:
     """What the better boxes of its class leave of a box's score. It then joins them."""
-    lanes, scalars, reduce = ctx.schedule.pair_lanes, ctx.frame.scalars, ctx.schedule.primitives.reduce
+    lanes, scalars, reduce = ctx.schedule.knobs["pair_lanes"], ctx.frame.scalars, ctx.schedule.primitives.reduce
     precision = ctx.frame.precision
     factor, largest = Cell(spread(1.0, 1, precision)), Cell(spread(0.0, lanes, precision))
     for is_gaussian in either(scalars["gaussian"] > 0):

@@ -1,6 +1,6 @@
 """Dense plans on a CPU: which loops become vectors, and how the cells that a threshold drops are skipped."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,7 +9,7 @@ from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Array, Cell, Expr, let, loop, vectors_and_tail, when
-from tvm_detops.schedules.cpu.primitives import Primitives, each_bit
+from tvm_detops.schedules.cpu.primitives import CpuSchedule, each_bit
 from tvm_detops.schedules.spaces import Knobs
 
 
@@ -18,20 +18,19 @@ class CompactedCells:
 
     def __init__(
         self,
-        primitives: Primitives,
-        lanes: int,
-        tiles: Mapping[str, int],
+        schedule: CpuSchedule,
         frame: Frame,
         planes: Expr,
         room: Expr,
         cells: Expr,
         is_dropped: Callable[[Expr, Expr], Expr],
     ) -> None:
-        self._planes, self._cells, self._tiles = planes, cells, tiles
+        self._planes, self._cells, primitives = planes, cells, schedule.primitives
+        self._tiles = {"boxes": 256, "scores": schedule.knobs["tile"]}
         self._counts, self._listed = frame.scratch("int32", planes), frame.scratch("int32", planes, room)
         with loop(planes) as plane:
             count = Cell(0)
-            for at in vectors_and_tail(cells, lanes):
+            for at in vectors_and_tail(cells, schedule.lanes):
                 with each_bit(primitives, primitives.lane_bits(is_dropped(plane, at)) ^ (2**at.count - 1)) as lane:
                     self._listed[plane, count.value] = at.start + lane
                     count.value += 1
@@ -68,11 +67,6 @@ def _vectorise(schedule: s_tir.Schedule, loop: Any, lanes: int) -> tuple[Any, An
     # Splits off the tail. Without it, the bounds check on a symbolic extent makes the whole loop scalar.
     schedule.annotate(outer, "pragma_loop_partition_hint", 1)
     return outer, inner
-
-
-def cell_tiles(knobs: Knobs) -> dict[str, int]:
-    """How many active cells each stage takes between two runs of zeros."""
-    return {"boxes": 256, "scores": knobs.get("tile", 256)}
 
 
 def schedule_yolo_decode(knobs: Knobs, function: Any) -> Any:

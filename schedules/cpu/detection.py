@@ -128,7 +128,7 @@ def _detections(plan: DetectionPlan, ctx: Context) -> Iterator[Kept]:
         case Matrix():
             chosen = _best_of(matrix_nms(ctx), ctx)
         case KeepAll():
-            chosen = collect(ranked(ctx, ctx.limit), ctx.capacity, ctx.frame)
+            chosen = collect(ranked(ctx, ctx.limit, expected=ctx.limit), ctx.capacity, ctx.frame)
         case _:
             assert_never(plan.suppression)
     if plan.table.order != "score":

@@ -36,10 +36,10 @@ def suppress(plan: Greedy, ctx: Context) -> Iterator[Kept]:
     # The grid takes far more memory a box than the list, which also holds whatever the grid has no room for.
     room = T.min(ctx.capacity, T.min(T.max(source.scores.anchors, LEAST_GRID_ROOM), MAX_BOXES))
     grid, waves = None, None
-    if schedule.grid_after and isinstance(overlap, BoundedOverlap):
+    if "grid_after" in schedule.knobs and isinstance(overlap, BoundedOverlap):
         grid = KeptGrid(frame, overlap, lowest, room, groups, schedule)
     found = Cell(0)
-    if grid and schedule.wave_growth:
+    if grid and "wave_growth" in schedule.knobs:
         suppressed = partial(_surely_suppressed, grid, listed, found, threshold, ctx)
         waves = Waves(ctx, kept, suppressed, may_prune=threshold >= LOOSE_UNDER)
 
@@ -95,6 +95,6 @@ def _surely_suppressed(
 def _open_if_it_pays(grid: KeptGrid, listed: KeptList, found: Expr, threshold: Real, ctx: Context) -> None:
     candidates = let(T.min(found, ctx.frame.scalars["top_k"]))
     most_kept: Expr = let(T.min(candidates, ctx.limit))
-    pays = (listed.length.value >= ctx.schedule.grid_after) & (most_kept > SHORT_LIST) & (threshold >= 0.0)
+    pays = (listed.length.value >= ctx.schedule.knobs["grid_after"]) & (most_kept > SHORT_LIST) & (threshold >= 0.0)
     with when(T.Not(grid.is_open) & pays):
         grid.open(listed, most_kept, candidates)

@@ -5,21 +5,18 @@ from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Expr, cast, let, loop, vectors_and_tail
 from tvm_detops.kernels.real import Real, clamp, log2, sqrt
 from tvm_detops.schedules.cpu.candidates import SLACK, Candidates, CountingSort
+from tvm_detops.schedules.cpu.primitives import CpuSchedule
 
 
-def sort_by_level(lanes: int, frame: Frame) -> Expr:
-    count, levels, boxes, counts = (
-        frame.size("boxes"),
-        frame.size("levels"),
-        frame.arrays["boxes"],
-        frame.arrays["counts"],
-    )
+def sort_by_level(schedule: CpuSchedule, frame: Frame) -> Expr:
+    count, levels = frame.size("boxes"), frame.size("levels")
+    boxes, counts = frame.arrays["boxes"], frame.arrays["counts"]
     lowest, refer_level, refer_scale, offset = (
         Real(frame.scalars[name]) for name in ("min_level", "refer_level", "refer_scale", "pixel_offset")
     )
     scattered = Candidates(frame, count)
-    sorter = CountingSort(scattered, levels, frame, lanes)
-    for at in vectors_and_tail(count, lanes):
+    sorter = CountingSort(scattered, levels, frame, schedule.lanes)
+    for at in vectors_and_tail(count, schedule.lanes):
         side = sqrt(Box(*(Real(boxes[at.positions, corner]) for corner in range(4))).paddle_area(offset))
         level = clamp(log2(side / refer_scale + 1e-6) + refer_level, lowest, lowest + Real(levels - 1))
         index = let(cast(level.expr, "int32") - cast(lowest.expr, "int32"))

@@ -84,7 +84,8 @@ class KeptGrid:
         groups: str | None,
         schedule: CpuSchedule,
     ) -> None:
-        self._schedule, self._lanes, self._overlap, self._lowest = schedule, schedule.pair_lanes, overlap, lowest
+        self._schedule, self._lanes = schedule, schedule.knobs["pair_lanes"]
+        self._overlap, self._lowest = overlap, lowest
         self._precision, self._limits = frame.precision, _LIMITS[frame.precision]
         self._capacity, threshold = capacity, smaller(overlap.least_iou(lowest), 1.0)
         self._blocks = T.truncdiv(capacity, self._lanes) * ENTRIES_PER_BOX + 2 * MAX_CELLS_PER_BOX
@@ -127,7 +128,7 @@ class KeptGrid:
             self._first[at] = 0
         # The list shrinks in place. Rows left behind its end are kept boxes too, so testing them does no harm.
         length, listed.length.value = let(listed.length.value), 0
-        with vectors(length, self._schedule.batch) as batch:
+        with vectors(length, self._schedule.knobs["batch"]) as batch:
             count = let(T.min(length - batch.start, batch.count))
             with vectors(count, self._lanes) as at:
                 self._prepare_insertion(at, listed.boxes.load(at + batch.start))
@@ -158,7 +159,7 @@ class KeptGrid:
         spans = [self._reach_of(side, axis) * 2.0 for axis, side in enumerate(typical)]
         extents = [Real(high.value - low.value) for low, high in zip(lows, highs, strict=True)]
         room = extents[0] / spans[0] * (extents[1] / spans[1]) / Real(candidates)
-        zoom = clamp(sqrt(room * (3.0 * self._lanes)), 0.75, 6.0) * (self._schedule.cell_percent / 100)
+        zoom = clamp(sqrt(room * (3.0 * self._lanes)), 0.75, 6.0) * (self._schedule.knobs["cell_percent"] / 100)
         for axis in range(2):
             self._origin[axis].value, self._scale[axis].value = lows[axis].value, (1.0 / (spans[axis] * zoom)).expr
         last = self._position(Real(highs[0].value), 0)

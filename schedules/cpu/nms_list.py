@@ -14,7 +14,7 @@ from tvm_detops.schedules.cpu.primitives import vector_bits
 
 class KeptList:
     def __init__(self, ctx: Context, group_dtype: str | None) -> None:
-        self._overlap, self._schedule, self._lanes = ctx.overlap, ctx.schedule, ctx.schedule.pair_lanes
+        self._overlap, self._schedule, self._lanes = ctx.overlap, ctx.schedule, ctx.schedule.knobs["pair_lanes"]
         self.boxes = BoxSoA(ctx.frame, ctx.overlap, 1, round_up(ctx.capacity, self._lanes), group_dtype)
         self.length = Cell(0)
 

@@ -5,7 +5,6 @@ That takes no branch, and reads the boxes from front to back. What pruning misse
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from tvm.script.ir_builder import tirx as T
 
@@ -67,11 +66,13 @@ class Waves:
                 is_ended.value = 0
             break_if((is_ended.value > 0) | (reach.value >= SAMPLES))
             self._pruning_pays.value = cast(self._kept.value - kept_before <= count - (count >> 2), "int32")
-            given.value, reach.value = given.value + count, reach.value * schedule.wave_growth
+            given.value, reach.value = given.value + count, reach.value * schedule.knobs["wave_growth"]
 
     def _prune(self, wave: Candidates) -> None:
         ctx, end = self._ctx, let(wave.end.value)
-        schedule = replace(ctx.schedule, batch=min(ctx.schedule.batch, MOST_HITS))
+        schedule = ctx.schedule._replace(
+            knobs=ctx.schedule.knobs | {"batch": min(ctx.schedule.knobs["batch"], MOST_HITS)}
+        )
         wave.end.value = SLACK
         batches = unsorted_batches(wave, SLACK, end, schedule)
         for batch in decode(batches, ctx._replace(schedule=schedule), ctx.source.scores.group_dtype):

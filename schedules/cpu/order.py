@@ -41,17 +41,17 @@ def order(
 
     Yields from inside its outermost loop, so that a later stage can end it with `break_if`.
     """
-    end, window, lanes = let(candidates.end.value), schedule.window, schedule.lanes
+    end, window, lanes = let(candidates.end.value), schedule.knobs["window"], schedule.lanes
     candidates.keys[Lanes(SLACK - window, window)] = -(2**31)
     with vectors(lanes + window, lanes) as at:
         candidates.keys[at + end] = 2**31 - 1
     buckets, positions = _Buckets(candidates, frame, schedule), frame.scratch("int32", *candidates.keys.shape)
-    ranks = frame.scratch("int32", schedule.batch)
+    ranks = frame.scratch("int32", schedule.knobs["batch"])
     buckets.note_if_crowded(SLACK, end - SLACK)
     last, placed, given = let(SLACK + T.min(end - SLACK, top_k)), Cell(SLACK), Cell(SLACK + skipped)
     with repeat_while(given.value < last):
         start = let(placed.value)
-        placed.value = T.min(start + schedule.batch, end)
+        placed.value = T.min(start + schedule.knobs["batch"], end)
         buckets.refine_before(placed.value)
         _place(candidates.keys, ranks, positions, start, let(placed.value - start), schedule)
         # A key that is not placed yet may still belong up to a window back.
@@ -65,7 +65,7 @@ def _place(keys: Array, ranks: Array, positions: Array, start: Expr, count: Expr
     with vectors(count, schedule.lanes) as offset:
         at = offset + start
         key, rank = let(keys[at]), at.positions
-        for distance in range(1, schedule.window + 1):
+        for distance in range(1, schedule.knobs["window"] + 1):
             rank = rank + cast(keys[at + distance] < key, "int32") - cast(keys[at + -distance] > key, "int32")
         ranks[offset] = rank
     for offsets in in_groups(count):
@@ -80,10 +80,10 @@ class _Buckets:
         self.candidates, self.schedule, self.lanes = candidates, schedule, schedule.lanes
         room = candidates.capacity + SLACK
         self.sorter = CountingSort(candidates, T.min(room, MAX_BUCKETS), frame, self.lanes)
-        self.crowded, self.depth = frame.scratch("int32", T.truncdiv(room, schedule.window), 2), Cell(0)
+        self.crowded, self.depth = frame.scratch("int32", T.truncdiv(room, schedule.knobs["window"]), 2), Cell(0)
 
     def note_if_crowded(self, start: Expr, count: Expr) -> None:
-        with when(count > self.schedule.window + 1):
+        with when(count > self.schedule.knobs["window"] + 1):
             self.crowded[self.depth.value, 0], self.crowded[self.depth.value, 1] = start, count
             self.depth.value += 1
 
@@ -132,5 +132,5 @@ class _Buckets:
     def _note_crowded(self, buckets: Lanes, sizes: Expr) -> None:
         stored, primitives = Array.local("int32", self.lanes), self.schedule.primitives
         stored[Lanes(0, self.lanes)] = sizes
-        with each_bit(primitives, primitives.lane_bits(sizes > self.schedule.window + 1)) as lane:
+        with each_bit(primitives, primitives.lane_bits(sizes > self.schedule.knobs["window"] + 1)) as lane:
             self.note_if_crowded(self.sorter.starts[buckets.start + lane], stored[lane])

@@ -5,16 +5,16 @@ from tvm.script.ir_builder import tirx as T
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Cell, Expr, Lanes, choose, either, let, loop, spread, when
 from tvm_detops.kernels.storage import open_stored
-from tvm_detops.schedules.cpu.primitives import Primitives
+from tvm_detops.schedules.cpu.primitives import CpuSchedule
 from tvm_detops.spec.plans.dense import OrderCheckPlan
 
 NONE = 2**31 - 1
 
 
-def first_unordered(plan: OrderCheckPlan, primitives: Primitives, lanes: int, frame: Frame) -> Expr:
+def first_unordered(plan: OrderCheckPlan, schedule: CpuSchedule, frame: Frame) -> Expr:
     """Compares each value with the one two places on, which for x1 and y1 is the far corner's."""
     boxes, count = open_stored(frame, "boxes", plan.storage), frame.size("boxes") * 4 - 2
-    first, offset = Cell(NONE), Cell(0)
+    first, offset, primitives, lanes = Cell(NONE), Cell(0), schedule.primitives, schedule.lanes
     for is_strict in either(frame.scalars["strict"] > 0):
 
         def is_wrong(at: Lanes, is_strict: bool = is_strict) -> Expr:

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from tvm.script.ir_builder import tirx as T
 
@@ -45,27 +44,19 @@ class Primitives(Extremes, Protocol):
         """Starts to bring those cache lines in. They may lie outside the array, since a prefetch never faults."""
 
 
-@dataclass(frozen=True)
-class CpuSchedule:
+class CpuSchedule(NamedTuple):
     primitives: Primitives
     vector_bytes: int
-    lanes: int  # of scanning, sorting and decoding
-    window: int  # how far a key may be from its place when bucketing stops
-    batch: int  # candidates that are sorted and decoded at a time
-    pair_lanes: int = 8  # kept boxes that a candidate is tested against at a time
-    scan_lanes: int = 32  # finished scores that make one mask
-    reserve: int = 4  # candidates that are selected at first, for each detection that may be kept
-    rows_per_pass: int = 8  # classes that are scanned together, if channels come first
-    top_registers: int = 1  # of anchors, likewise
-    grid_after: int = 0  # kept boxes after which they are filed in a grid; 0 for no grid
-    cell_percent: int = 100  # a grid cell's side, against its estimate
-    wave_growth: int = 0  # how many times more candidates each wave reaches than the last; 0 for no waves
-    prefetch_bytes: int = 0  # how far ahead of itself a scan prefetches; 0 for not at all
+    knobs: dict[str, int]  # as `knobs.py` declares them
+
+    @property
+    def lanes(self) -> int:
+        return self.knobs["lanes"]
 
     @property
     def batch_room(self) -> int:
         """Holds the longest batch, in whole vectors: the last one also takes the window that was held back."""
-        return self.batch + math.ceil(self.window / self.lanes) * self.lanes
+        return self.knobs["batch"] + math.ceil(self.knobs["window"] / self.lanes) * self.lanes
 
 
 def low_bits(count: Expr) -> Expr:

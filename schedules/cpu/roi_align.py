@@ -6,7 +6,6 @@ vector loads, and a box's bins are transposed back as they are written.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
@@ -30,18 +29,12 @@ from tvm_detops.kernels.real import Real, larger, where
 from tvm_detops.kernels.sampling import Axis, box_axes, with_sample
 from tvm_detops.kernels.storage import open_stored
 from tvm_detops.schedules.cpu.candidates import SLACK, Candidates, regroup
-from tvm_detops.schedules.cpu.primitives import Primitives
+from tvm_detops.schedules.cpu.primitives import CpuSchedule
 from tvm_detops.spec.limits import MAX_SAMPLES
 from tvm_detops.spec.plans.dense import RoiAlignPlan
 
 FEW_CHANNELS = 4
 FEWEST_CHANNELS = 16  # for a thread
-
-
-class RoiSchedule(NamedTuple):
-    primitives: Primitives
-    lanes: int
-    block: int  # channels that are transposed at a time
 
 
 class _Taps:
@@ -71,8 +64,9 @@ class _Taps:
 
 
 class RoiAlign:
-    def __init__(self, plan: RoiAlignPlan, schedule: RoiSchedule, frame: Frame) -> None:
-        self.plan, self.frame, (self.primitives, self.lanes, self.block) = plan, frame, schedule
+    def __init__(self, plan: RoiAlignPlan, schedule: CpuSchedule, frame: Frame) -> None:
+        self.plan, self.frame, self.primitives = plan, frame, schedule.primitives
+        self.lanes, self.block = schedule.lanes, schedule.knobs["block"]
         self.images, self.channels, self.height, self.width = frame.arrays["features"].shape
         self.rows, self.columns = (
             _Taps(frame, frame.size("bin_rows"), self.height),

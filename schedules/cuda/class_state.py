@@ -16,7 +16,7 @@ class ClassCounter:
 
     def __init__(self, ctx: Context, block: Block) -> None:
         self._block, self._counts = block, ctx.per_class("int32").of(block.image)
-        self._flags = block.shared("uint32", ctx.schedule.tile // WARP)
+        self._flags = block.shared("uint32", ctx.schedule.knobs["tile"] // WARP)
         with block.strided(ctx.scores.classes) as label:
             self._counts[label] = 0
 

@@ -82,7 +82,7 @@ class MatrixNms:
     """A tile at a time, in score order. Each class lists its boxes, and a warp compares one with those before it."""
 
     def __init__(self, rescored: Array, ctx: Context, block: Block) -> None:
-        self.rescored, self.ctx, self.block, self.size = rescored, ctx, block, ctx.schedule.tile
+        self.rescored, self.ctx, self.block, self.size = rescored, ctx, block, ctx.schedule.knobs["tile"]
         self.depth = T.min(ctx.scores.anchors, ctx.scalars["class_top_k"])
         self.listed = ctx.candidate_lists(ctx.scores.classes * self.depth).of(block.image)
         # Each box's largest overlap with a better one.

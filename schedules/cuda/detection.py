@@ -33,8 +33,8 @@ def detect(plan: DetectionPlan, schedule: GpuSchedule, frame: Frame) -> Expr:
         if is_wide:
             nms_wide.suppress(kept, ctx)
             continue
-        with launch(schedule, ctx.images, 1, schedule.image_threads) as block:
-            sorter, own, count = BlockSorter(block, schedule.room), kept.of(block.image), Cell(0)
+        with launch(schedule, ctx.images, 1, schedule.knobs["image_threads"]) as block:
+            sorter, own, count = BlockSorter(block, schedule.knobs["room"]), kept.of(block.image), Cell(0)
             with when((ctx.found_counts[block.image] > 0) & (ctx.limit > 0)):
                 count.value = _suppress(own, sorter, ctx, block)
                 if plan.table.order != "score":

@@ -22,14 +22,14 @@ MOST_IMAGES = 16  # a block for each of more keeps the GPU busy anyway
 def pays(ctx: Context) -> Expr:
     """From the shapes and settings alone. It keeps no per-class state, so no class may have limits of its own."""
     plan = ctx.plan.suppression
-    if not (isinstance(plan, Greedy) and ctx.plan.may_go_wide):
+    if not isinstance(plan, Greedy) or "wide_from" not in ctx.schedule.knobs:
         return False
-    is_large = (ctx.limit > ctx.schedule.wide_from) & (ctx.images <= MOST_IMAGES)
+    is_large = (ctx.limit > ctx.schedule.knobs["wide_from"]) & (ctx.images <= MOST_IMAGES)
     return is_large & ClassLimits(ctx.frame).change_nothing(ctx.scores.capacity) if plan.per_class else is_large
 
 
 def suppress(kept: PerImageSoA, ctx: Context) -> None:
-    schedule, size = ctx.schedule, ctx.schedule.wide_tile
+    schedule, size = ctx.schedule, ctx.schedule.knobs["wide_tile"]
     most = choose(pays(ctx), T.min(ctx.scores.capacity, ctx.scalars["top_k"]), 0)
     ranked, words = ctx.candidate_lists(most), nms_tiles.Tile.mask_words(size)
     masks = PerImage(ctx.frame, "uint32", choose(pays(ctx), ctx.images, 0) * words, lambda image: image * words)
@@ -59,18 +59,18 @@ def suppress(kept: PerImageSoA, ctx: Context) -> None:
 
 def _order(ranked: PerImageSoA, ctx: Context) -> None:
     """Blocks sort segments of the list. A candidate's rank is then the sum of its places in all of them."""
-    schedule, room = ctx.schedule, ctx.schedule.room
-    with launch(schedule, ctx.images, blocks_for(ctx.scores.capacity, room), schedule.image_threads) as block:
+    schedule, room, team = ctx.schedule, ctx.schedule.knobs["room"], ctx.schedule.knobs["team"]
+    with launch(schedule, ctx.images, blocks_for(ctx.scores.capacity, room), schedule.knobs["image_threads"]) as block:
         sort_segment(ctx.found.of(block.image), ctx.found_counts[block.image], room, block)
-    with launch_wide(schedule, ctx.images, ctx.scores.capacity * schedule.team) as block:
+    with launch_wide(schedule, ctx.images, ctx.scores.capacity * team) as block:
         found, count = ctx.found.of(block.image), let(ctx.found_counts[block.image])
-        member, segments = block.lane & (schedule.team - 1), let(blocks_for(count, room))
-        with block.image_group.warps.strided((count * schedule.team + 31) >> 5) as group:
-            slot = let(T.truncdiv(group * 32 + block.lane, schedule.team))
+        member, segments = block.lane & (team - 1), let(blocks_for(count, room))
+        with block.image_group.warps.strided((count * team + 31) >> 5) as group:
+            slot = let(T.truncdiv(group * 32 + block.lane, team))
             code, better = let(found[T.min(slot, count - 1)]), Cell(0)
-            with loop(T.truncdiv(segments - member + (schedule.team - 1), schedule.team)) as turn:
-                start = let((turn * schedule.team + member) * room)
+            with loop(T.truncdiv(segments - member + (team - 1), team)) as turn:
+                start = let((turn * team + member) * room)
                 better.value += first_not_under(found, start, T.min(start + room, count), code) - start
-            rank = block.across_lanes(lambda one, other: one + other, better.value, schedule.team)
+            rank = block.across_lanes(lambda one, other: one + other, better.value, team)
             with when((slot < count) & (member < 1) & (rank < ctx.scalars["top_k"])):
                 ranked.of(block.image).store(rank, code, ctx.decode(block.image, code))

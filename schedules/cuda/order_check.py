@@ -14,7 +14,7 @@ NONE = 2**31 - 1
 
 def first_unordered(plan: OrderCheckPlan, schedule: GpuSchedule, frame: Frame) -> Expr:
     boxes, is_strict = open_stored(frame, "boxes", plan.storage), frame.scalars["strict"] > 0
-    with launch(schedule, 1, 1, schedule.image_threads) as block:
+    with launch(schedule, 1, 1, schedule.knobs["image_threads"]) as block:
         first = Cell(NONE)
         with block.strided(frame.size("boxes") * 2) as pair:
             near, far = (boxes[pair >> 1, (pair & 1) + side] for side in (0, 2))

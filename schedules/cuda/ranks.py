@@ -22,7 +22,7 @@ def narrow_scores(plan: DetectionPlan, frame: Frame, schedule: GpuSchedule) -> N
 
 
 def _rank_scores(ranks: Ranks, frame: Frame, schedule: GpuSchedule) -> None:
-    (pictures, each), room = ranks.given.shape, schedule.room
+    (pictures, each), room = ranks.given.shape, schedule.knobs["room"]
     keys, counts = frame.scratch("int64", pictures, each), frame.scratch("int32", pictures)
     with launch_wide(schedule, 1, pictures) as block, block.image_group.strided(pictures) as picture:
         counts[picture] = 0
@@ -30,7 +30,7 @@ def _rank_scores(ranks: Ranks, frame: Frame, schedule: GpuSchedule) -> None:
         score = Real(ranks.given[block.image, number])
         with when(ranks.passes(score)):
             keys[block.image, block.primitives.add(counts, block.image)] = score_key(score)
-    with launch(schedule, pictures, blocks_for(each, room), schedule.image_threads) as block:
+    with launch(schedule, pictures, blocks_for(each, room), schedule.knobs["image_threads"]) as block:
         sort_segment(keys.after(block.image * each), counts[block.image], room, block)
     with launch_wide(schedule, pictures, each) as block, block.image_group.strided(each) as number:
         score, first, count = Real(ranks.given[block.image, number]), let(block.image * each), let(counts[block.image])

@@ -16,18 +16,12 @@ from tvm_detops.spec.plans.dense import RoiAlignPlan
 def roi_align(plan: RoiAlignPlan, schedule: GpuSchedule, frame: Frame) -> Expr:
     """A box whose image is not in the batch gives NaN."""
     images, channels, height, width = frame.arrays["features"].shape
-    bins, each, is_max = (
-        frame.size("bin_rows") * frame.size("bin_columns"),
-        schedule.channels_each,
-        plan.pooling == "max",
-    )
+    bins, is_max = frame.size("bin_rows") * frame.size("bin_columns"), plan.pooling == "max"
+    each, threads = schedule.knobs["channels_each"], schedule.knobs["threads"]
     features = open_stored(frame, "features", plan.storage).reshaped(images, channels, height * width)
     pooled = open_stored(frame, "pooled", plan.storage).reshaped(1, channels, bins)
     work = frame.size("boxes") * blocks_for(channels, each) * bins
-    with (
-        launch(schedule, 1, blocks_for(work, schedule.threads), schedule.threads) as block,
-        when(block.image_group.rank < work),
-    ):
+    with launch(schedule, 1, blocks_for(work, threads), threads) as block, when(block.image_group.rank < work):
         rest, place = divide(block.image_group.rank, bins)
         (box, group), (bin_row, bin_column) = (
             divide(rest, blocks_for(channels, each)),

@@ -24,7 +24,7 @@ def select(ctx: Context) -> None:
             ctx.found_counts[image], ctx.kept_counts[image] = 0, 0
         with block.once():
             scores.prepare()
-    work = scores.anchors * schedule.team if scores.is_anchor_major else scores.capacity
+    work = scores.anchors * schedule.knobs["team"] if scores.is_anchor_major else scores.capacity
     with launch_wide(schedule, ctx.images, work) as block:
         for run in scores.runs(block.image):
             if isinstance(run, FlatScores):
@@ -62,7 +62,7 @@ class _AnchorScan:
 
     def __init__(self, run: AnchorScores, ctx: Context, block: Block) -> None:
         self.run, self.scoring, self.ctx, self.block = run, run.scoring, ctx, block
-        self.team = ThreadGroup(block.lane & (ctx.schedule.team - 1), ctx.schedule.team)
+        self.team = ThreadGroup(block.lane & (ctx.schedule.knobs["team"] - 1), ctx.schedule.knobs["team"])
         self.lowest = Real(ctx.scalars["lowest_score"])
 
     def scan(self) -> None:

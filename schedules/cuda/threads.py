@@ -5,7 +5,6 @@ Every thread of a block must reach each barrier, and every thread of a warp each
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from tvm.script.ir_builder import tirx as T
@@ -35,20 +34,9 @@ class Primitives(Protocol):
     def bit_length(self, value: Expr) -> Expr: ...
 
 
-@dataclass(frozen=True)
-class GpuSchedule:
-    """`schedules/spaces.py` has the values that each knob may take."""
-
+class GpuSchedule(NamedTuple):
     primitives: Primitives
-    threads: int = 256  # in a block of a launch that covers the whole GPU
-    most_blocks: int = 2048  # in such a launch, unless there are more images
-    team: int = 4  # threads that share the classes of one anchor
-    image_threads: int = 512  # in the one block that finishes an image
-    room: int = 1024  # candidates that a block sorts at a time
-    tile: int = 128  # candidates that it suppresses at a time
-    wide_tile: int = 1024  # the same, when the whole GPU compares them
-    wide_from: int = 512  # which it does if more than this can be kept
-    channels_each: int = 4  # that one thread of roi_align pools
+    knobs: dict[str, int]  # as `knobs.py` declares them
 
 
 class ThreadGroup(NamedTuple):
@@ -137,6 +125,7 @@ def launch(schedule: GpuSchedule, images: Expr, blocks_each: Expr, threads: int)
 @contextmanager
 def launch_wide(schedule: GpuSchedule, images: Expr, work: Expr) -> Iterator[Block]:
     """With a thread for each of an image's `work` items, as far as the schedule allows."""
-    blocks = T.min(blocks_for(work, schedule.threads), T.truncdiv(schedule.most_blocks, T.max(images, 1)))
-    with launch(schedule, images, T.max(blocks, 1), schedule.threads) as block:
+    threads, most_blocks = schedule.knobs["threads"], schedule.knobs["most_blocks"]
+    blocks = T.min(blocks_for(work, threads), T.truncdiv(most_blocks, T.max(images, 1)))
+    with launch(schedule, images, T.max(blocks, 1), threads) as block:
         yield block

@@ -47,34 +47,34 @@ def _cpu_tir(variant: Variant, target: Target, knobs: Knobs) -> Any:
         primitives = arm_primitives(target)
     else:
         primitives = x86_primitives(codegen.llvm_get_cpu_features(llvm_target(target)), target.vector_bytes)
+    schedule = CpuSchedule(primitives, target.vector_bytes, knobs)
 
-    def build(body: Callable[[Frame], Expr], schedule: Callable[[Any], Any] | None = None) -> Any:
+    def build(body: Callable[[Frame], Expr], loops: Callable[[Any], Any] | None = None) -> Any:
         if primitives.flushes_subnormals:
             body = partial(with_normal_thresholds, body)
-        return build_function(variant.symbol, plan.arguments, variant.fixed, body, schedule)
+        return build_function(variant.symbol, plan.arguments, variant.fixed, body, loops)
 
     with rounding_by(fenced, primitives):
         match plan:
             case DetectionPlan():
-                return build(partial(detection.detect, plan, CpuSchedule(primitives, target.vector_bytes, **knobs)))
+                return build(partial(detection.detect, plan, schedule))
             case RoiAlignPlan():
-                schedule = roi_align.RoiSchedule(primitives, **knobs)
                 return build(lambda frame: roi_align.RoiAlign(plan, schedule, frame).emit())
             case LevelPlan():
-                return build(partial(levels.sort_by_level, knobs["lanes"]))
+                return build(partial(levels.sort_by_level, schedule))
             case OrderCheckPlan():
-                return build(partial(order_check.first_unordered, plan, primitives, knobs["lanes"]))
+                return build(partial(order_check.first_unordered, plan, schedule))
             case YoloDecodePlan():
-                active = partial(dense.CompactedCells, primitives, knobs["lanes"], dense.cell_tiles(knobs))
+                active = partial(dense.CompactedCells, schedule)
                 return build(partial(decode_yolo, plan, active), partial(dense.schedule_yolo_decode, knobs))
             case _:
                 return build(partial(dense_body, plan), partial(dense.schedule_dense, knobs["lanes"]))
 
 
 def _cuda_tir(variant: Variant, knobs: Knobs) -> Any:
-    plan, schedule = KERNELS[variant.kernel].plan, GpuSchedule(CudaPrimitives(), **knobs)
+    plan, schedule = KERNELS[variant.kernel].plan, GpuSchedule(CudaPrimitives(), knobs)
     build = partial(build_function, variant.symbol, plan.gpu_arguments, variant.fixed, is_for_gpu=True)
-    loops = partial(cuda_dense.schedule_dense, schedule.threads)
+    loops = partial(cuda_dense.schedule_dense, schedule)
     with rounding_by(rounded):
         match plan:
             case DetectionPlan():

@@ -57,7 +57,7 @@ class AnchorScan:
     def filters_by_class(self) -> Expr:
         """Whether the class values rule anchors out, and not an objectness or a softmax."""
         other = self.scoring.has_objectness if self.scoring.is_softmax is None else self.scoring.is_softmax
-        return True if other is None else T.Not(T.bool(other) if isinstance(other, bool) else other)
+        return not other if other is None or isinstance(other, bool) else T.Not(other)
 
     @property
     def class_bound(self) -> Real:

@@ -42,7 +42,8 @@ class FlatScan:
         frame, schedule, self._shared = ctx.frame, ctx.schedule, ctx.maxima
         self.run, self.topk, self.found, self.frame, self.schedule = run, topk, topk.found, frame, schedule
         cut = run.scores.cut(topk.lowest)
-        self.lanes, self.cut, self.length = schedule.scan_lanes, Cell(cut.code), choose(cut.exists, run.length, 0)
+        self.cut, self.length = Cell(cut.code), choose(cut.exists, run.length, 0)
+        self.lanes = schedule.knobs["scan_lanes"]
         self.full = T.int64(-1 if self.lanes == 64 else 2**self.lanes - 1)
         self.masks = Array.local("int64", MOST_HITS)
         self.wanted = None if run.skipped_column is None else _WantedLanes(run, self.lanes, self.full, frame)
@@ -65,7 +66,7 @@ class FlatScan:
 
             def has_some(block: Expr) -> Expr:
                 at = Lanes(0, self.lanes).at(cast(chunk.start + block, "int64") * self.lanes)
-                if ahead := self.schedule.prefetch_bytes:
+                if ahead := self.schedule.knobs["prefetch_bytes"]:
                     self.schedule.primitives.prefetch(self.run.scores.array, at.at(self.run.start), ahead)
                 if tries_maxima:
                     return self._may_pass(at)

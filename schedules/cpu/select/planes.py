@@ -38,9 +38,11 @@ GROUP = 8  # classes that are ruled out together
 class PlaneScan(AnchorScan):
     @property
     def _top_lanes(self) -> int:
-        return self.code_lanes * self.ctx.schedule.top_registers
+        return self.code_lanes * self.ctx.schedule.knobs["top_registers"]
 
     def find_maxima(self) -> None:
+        if self.filters_by_class is False:
+            return
         first, count = self.ctx.frame.own(self.run.length, self._top_lanes)
         with when(self.filters_by_class), vectors(count, SPAN) as span:
             self._fill_maxima(let(first + span.start), let(T.min(count - span.start, SPAN)))
@@ -57,9 +59,10 @@ class PlaneScan(AnchorScan):
 
         with vectors(run.length, TILE) as tile:
             count = let(T.min(run.length - tile.start, TILE))
-            with when(self.filters_by_class), when(tile.start >= maxima_end.value):
-                self._fill_maxima(tile.start, span := let(T.min(run.length - tile.start, SPAN)))
-                maxima_end.value = tile.start + span
+            if self.filters_by_class is not False:
+                with when(self.filters_by_class), when(tile.start >= maxima_end.value):
+                    self._fill_maxima(tile.start, span := let(T.min(run.length - tile.start, SPAN)))
+                    maxima_end.value = tile.start + span
             whole, rest = divide(count, schedule.lanes)
             self._visit(tile.start, whole, schedule.lanes)
             self._visit(let(tile.start + count - rest), rest, 1)
@@ -72,13 +75,13 @@ class PlaneScan(AnchorScan):
         sees a few long streams. Reading a row, or at either end some anchors, for a second time does no harm.
         """
         classes, schedule, highest = self.run.classes, self.ctx.schedule, self.primitives.highest
-        passes = let(T.truncdiv(self.labels + (schedule.rows_per_pass - 1), schedule.rows_per_pass))
+        passes = let(T.truncdiv(self.labels + (schedule.knobs["rows_per_pass"] - 1), schedule.knobs["rows_per_pass"]))
         with vectors(count, self._top_lanes) as at:
             self.maxima[at + start] = classes.stored.lowest_code(at.count)
         for has_vectors in either(self.run.length >= self._top_lanes):
             lanes = self._top_lanes if has_vectors else 1
             with loop(passes) as turn:
-                labels = (T.min(turn + row * passes, self.labels - 1) for row in range(schedule.rows_per_pass))
+                labels = (T.min(turn + row * passes, self.labels - 1) for row in range(schedule.knobs["rows_per_pass"]))
                 rows = [classes.stored.after(classes.at(0, self.scoring.first_column + label)) for label in labels]
                 # A load that straddles two cache lines takes twice as long.
                 skew = let(rows[0].array.misalignment(start, self.code_lanes)) if has_vectors else 0

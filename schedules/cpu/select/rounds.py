@@ -62,7 +62,7 @@ def ranked(ctx: Context, top_k: Expr, expected: Expr = None, arrange: Arrange | 
     Each round's candidates begin with those of the round before, so it only has to pass over those.
     """
     arrange = arrange or (lambda found, most, skipped: order(found, most, ctx.frame, ctx.schedule, skipped))
-    expected = T.max(ctx.limit * ctx.schedule.reserve, FEWEST_WANTED) if expected is None else expected
+    expected = T.max(ctx.limit * ctx.schedule.knobs["reserve"], FEWEST_WANTED) if expected is None else expected
     wanted, given, is_ended = Cell(T.max(T.min(T.min(expected, top_k), EVERY_CANDIDATE), 1)), Cell(0), Cell(0)
     with repeat_while(is_ended.value < 1):
         topk = select(ctx, wanted.value)

@@ -21,7 +21,8 @@ from tvm.s_tir import meta_schedule as ms
 from tvm_detops.compiler.llvm_targets import llvm_target
 from tvm_detops.compiler.logs import VARIANT_NOTE
 from tvm_detops.runtime.targets import cpu_target
-from tvm_detops.schedules.spaces import Knobs, Space
+from tvm_detops.schedules import Space
+from tvm_detops.schedules.spaces import Knobs
 from tvm_detops.spec.targets import AnyTarget
 from tvm_detops.spec.variants import Variant
 

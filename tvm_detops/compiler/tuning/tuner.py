@@ -22,7 +22,8 @@ from tvm_detops.compiler.tuning.search import TRIALS_PER_ROUND, Search, knobs_of
 from tvm_detops.compiler.tuning.sweeps import Sweep, read_sweep
 from tvm_detops.compiler.tuning.workloads import Workloads
 from tvm_detops.runtime.quota import usable_cpus
-from tvm_detops.schedules.spaces import Knobs, Space, default_knobs, fits, search_space
+from tvm_detops.schedules import Space
+from tvm_detops.schedules.spaces import Knobs, default_knobs, fits, search_space
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.registry import KERNELS, all_variants
 from tvm_detops.spec.targets import AnyTarget

@@ -1,0 +1,96 @@
+"""The knobs of each strategy in this folder, and the plans that it serves. Unlike them, this imports no TVM.
+
+A strategy that is optional, such as the grid, is used just where its knobs are in the variant's space.
+ARM's defaults were chosen by counting instructions. aarch64 has twice the registers, so it unrolls further.
+"""
+
+from tvm_detops.schedules import Knob, Space
+from tvm_detops.spec.plans import Plan
+from tvm_detops.spec.plans.dense import PriorPlan, RoiAlignPlan, YoloDecodePlan
+from tvm_detops.spec.plans.detection import DetectionPlan, Greedy, Matrix
+from tvm_detops.spec.plans.heads import HeadsPlan
+from tvm_detops.spec.targets import Target
+from tvm_detops.spec.variants import LARGEST, Variant
+
+MOST_BOXES_WITHOUT_GRID = 1024
+FEWEST_CLASSES_FOR_A_VECTOR = 16
+
+
+def cpu_space(plan: Plan, variant: Variant, target: Target) -> Space:
+    """`lanes` is the length of a vector. Twice a register's is a way to unroll."""
+    register = target.vector_bytes // 4
+    lanes = Knob(register, tuple(count for count in (4, 8, 16) if count <= 2 * register))
+    match plan:
+        case DetectionPlan():
+            return _order(lanes, target) | _select(plan, target) | _nms_list(plan, target) | _nms_grid(plan, variant)
+        case RoiAlignPlan():
+            block = 16 if target.schedules == "arm" else min(8 * register, 64)
+            return {"lanes": lanes, "block": Knob(block, (16, 32, 64))}  # channels that are transposed at a time
+        case YoloDecodePlan():
+            return _yolo_decode(lanes, variant, target)
+        case PriorPlan():
+            return {"lanes": lanes._replace(default=4)}
+        case _:
+            return {"lanes": lanes}
+
+
+def _order(lanes: Knob, target: Target) -> Space:
+    return {
+        "lanes": lanes._replace(default=8) if target.architecture == "aarch64" else lanes,
+        "window": Knob(8, (4, 8, 16)),  # how far a key may be from its place when bucketing stops
+        "batch": Knob(64, (32, 64, 128)),  # candidates that are sorted and decoded at a time
+    }
+
+
+def _select(plan: DetectionPlan, target: Target) -> Space:
+    if isinstance(plan.source, HeadsPlan):
+        if plan.source.scoring.objectness == "always":  # which rules anchors out in place of their classes
+            return {}
+        return {  # planes.py
+            "rows_per_pass": Knob(8, (2, 4, 5, 8, 10)),  # classes that are scanned together
+            "top_registers": Knob(64 // target.vector_bytes, (1, 2, 4)),  # of anchors, likewise
+        }
+    if plan.table.runners_up:  # rows.py
+        return {}
+    return {  # flat.py
+        "scan_lanes": Knob(64, (16, 32, 64)),  # scores that make one mask
+        "prefetch_bytes": Knob(0 if target.schedules == "arm" else 2048, (0, 1024, 2048, 4096)),  # ahead of the scan
+    }
+
+
+def _nms_list(plan: DetectionPlan, target: Target) -> Space:
+    """Matrix NMS also takes candidates in order, and compares each with a list."""
+    if not isinstance(plan.suppression, Greedy | Matrix):
+        return {}
+    return {
+        "reserve": Knob(4, (2, 4, 8)),  # candidates that are selected at first, for each detection that may be kept
+        "pair_lanes": Knob(4 if target.schedules == "arm" else 8, (4, 8, 16)),  # kept boxes that are tested at a time
+    }
+
+
+def _nms_grid(plan: DetectionPlan, variant: Variant) -> Space:
+    _, most_boxes = variant.shapes.get("boxes", (0, LARGEST))
+    if not isinstance(plan.suppression, Greedy) or most_boxes <= MOST_BOXES_WITHOUT_GRID:
+        return {}
+    return {
+        "grid_after": Knob(32, (16, 32, 64)),  # kept boxes after which the grid opens
+        "cell_percent": Knob(100, (70, 100, 140, 200)),  # a cell's side, against its estimate
+    } | _nms_waves(plan)
+
+
+def _nms_waves(plan: DetectionPlan) -> Space:
+    if not plan.only_suppresses or plan.precision == "float64":  # where ranking has sorted them already
+        return {}
+    return {"wave_growth": Knob(4, (2, 3, 4, 16))}  # how many times more candidates a wave reaches than the last
+
+
+def _yolo_decode(lanes: Knob, variant: Variant, target: Target) -> Space:
+    """With `class_lanes`, vectors of scores run along the classes; without, along the cells."""
+    space = {"lanes": lanes, "tile": Knob(256, (16, 64, 256, 1024))}  # active cells between two runs of zeros
+    if variant.shapes.get("classes", (1, LARGEST))[0] < FEWEST_CLASSES_FOR_A_VECTOR:
+        return space | {"classes_outside": Knob(0, (0, 1))}
+    # Several registers at once interleave their sigmoids, each of which is one long chain.
+    classes = variant.fixed.get("classes", 1)
+    default = 16 if target.architecture == "aarch64" and classes % 16 == 0 else lanes.options[-1]
+    options = {default, *lanes.options, *(count for count in range(24, 81, 8) if classes % count == 0)}
+    return space | {"classes_outside": Knob(1, (0, 1)), "class_lanes": Knob(default, tuple(sorted(options)))}
