@@ -149,6 +149,10 @@ def regroup(
     sorter.scatter(SLACK, count, groups)
 
 
+def sort_by_group(candidates: Candidates, count: Expr, group: Callable[[Expr], Expr], frame: Frame, lanes: int) -> None:
+    regroup(candidates, count, lambda numbers: (group(numbers), numbers), frame, lanes)
+
+
 def _running_sum(vector: Expr, lanes: int) -> Expr:
     for step in (1 << power for power in range(lanes.bit_length() - 1)):
         earlier = [lane - step if lane >= step else lanes for lane in range(lanes)]

@@ -25,7 +25,7 @@ from tvm_detops.kernels.overlaps import AnyBox, GroupedBox
 from tvm_detops.kernels.ranks import only_positive_scores_pass
 from tvm_detops.kernels.real import Real, exp, larger, smaller, where
 from tvm_detops.schedules.cpu.box_soa import BoxSoA
-from tvm_detops.schedules.cpu.candidates import SLACK, Candidates, collect, regroup, unsorted_batches
+from tvm_detops.schedules.cpu.candidates import SLACK, Candidates, collect, sort_by_group, unsorted_batches
 from tvm_detops.schedules.cpu.context import Context
 from tvm_detops.schedules.cpu.decode import decode
 from tvm_detops.schedules.cpu.primitives import CpuSchedule
@@ -65,7 +65,7 @@ def _by_group(ctx: Context) -> Candidates:
         return select(ctx, EVERY_CANDIDATE).found
     found = collect(ranked(ctx, top_k := frame.scalars["top_k"], expected=top_k), scores.capacity, frame)
     sort_by_number(found, ctx)
-    regroup(found, scores.classes, lambda numbers: (scores.group(numbers), numbers), frame, ctx.schedule.lanes)
+    sort_by_group(found, scores.classes, scores.group, frame, ctx.schedule.lanes)
     return found
 
 

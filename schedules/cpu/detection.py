@@ -56,13 +56,9 @@ def detect(plan: DetectionPlan, schedule: CpuSchedule, frame: Frame) -> Expr:
     if split:
         with when(by_images & split.is_finishing):
             total.value = _join_parts(plan, table, split, rows_each, frame)
-    if plan.table.marks_empty_batch:
-        with when(is_last), when(total.value < 1), loop(T.min(images, rows)) as image:
-            table.mark_empty(image)
-            total.value += 1
     if plan.table.packed:
         with when(is_last):
-            _pad(table, let(total.value), rows, frame)
+            table.finish_packed(total, loop)
     return total.value
 
 
@@ -78,20 +74,16 @@ def _detect_images(plan: DetectionPlan, table: Table, ctx: Context, start: Expr,
         first = let(first_row + total.value if plan.table.packed else image * rows)
         end, count = let(rows if plan.table.packed else first + rows), Cell(0)
         limit = let(T.min(T.truncdiv(end - first, table.rows_each), table.capacity))
-        with when((limit > 0) & (scores.capacity_of(image) >= int(not plan.table.never_empty))):
+        with when((limit > 0) & (scores.capacity_of(image) >= 1)):
             for kept in _detections(plan, ctx._replace(image=image, limit=limit)):
                 table.write(let(first + count.value * table.rows_each), image, kept)
                 count.value += 1
                 if plan.table.counts_labels:
                     counts[scores.split(kept.number)[1]] += 1
-            if plan.table.never_empty:
-                with when(count.value < 1):
-                    table.clear(first)
-                    count.value = 1
-        table.set_count(image, count.value)
-        total.value += count.value * table.rows_each
+        written = table.finish_image(image, first, count.value, limit) * table.rows_each
+        total.value += written
         if not plan.table.packed:
-            _pad(table, let(first + count.value * table.rows_each), end, frame)
+            table.pad(let(first + written), end, loop)
     return total.value
 
 
@@ -106,11 +98,6 @@ def _join_parts(plan: DetectionPlan, table: Table, split: Split, rows_each: Expr
             table.move(let(first * rows_each), let(total.value), let(written.value))
         total.value += written.value
     return total.value
-
-
-def _pad(table: Table, start: Expr, end: Expr, frame: Frame) -> None:
-    with when(frame.scalars["padded"] > 0), loop(end - start) as unused:
-        table.clear(start + unused)
 
 
 def _detections(plan: DetectionPlan, ctx: Context) -> Iterator[Kept]:

@@ -28,7 +28,7 @@ from tvm_detops.kernels.ir import (
 from tvm_detops.kernels.real import Real, larger, where
 from tvm_detops.kernels.sampling import Axis, box_axes, with_sample
 from tvm_detops.kernels.storage import open_stored
-from tvm_detops.schedules.cpu.candidates import SLACK, Candidates, regroup
+from tvm_detops.schedules.cpu.candidates import SLACK, Candidates, sort_by_group
 from tvm_detops.schedules.cpu.primitives import CpuSchedule
 from tvm_detops.spec.limits import MAX_SAMPLES
 from tvm_detops.spec.plans.dense import RoiAlignPlan
@@ -99,7 +99,7 @@ class RoiAlign:
         )
         with loop(self.own_boxes) as index:
             boxes.append(image_of[self.first_box + index], self.first_box + index)
-        regroup(boxes, self.images, lambda numbers: (image_of[numbers], numbers), self.frame, self.lanes)
+        sort_by_group(boxes, self.images, lambda numbers: image_of[numbers], self.frame, self.lanes)
         with repeat_while(start.value < boxes.end.value):
             first, image = let(start.value), let(boxes.keys[start.value])
             with repeat_while((start.value < boxes.end.value) & (boxes.keys[start.value] <= image)):

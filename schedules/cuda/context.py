@@ -3,11 +3,12 @@
 from functools import partial
 
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Expr, cast, choose, divide, let
+from tvm_detops.kernels.ir import Expr, cast, let
 from tvm_detops.kernels.overlaps import GroupedBox, open_overlap
 from tvm_detops.kernels.real import Real
 from tvm_detops.kernels.sources import open_source
 from tvm_detops.kernels.table import Table
+from tvm_detops.kernels.ties import TieOrder
 from tvm_detops.schedules.cuda.lists import CandidateSoA, PerImage, PerImageSoA, key_of, number_of, pack
 from tvm_detops.schedules.cuda.threads import Block, GpuSchedule
 from tvm_detops.spec.plans.detection import DetectionPlan
@@ -19,6 +20,7 @@ class Context:
         self.scores, self.boxes = source = open_source(plan.source, frame)
         self.table, self.images = Table(plan.table, frame, source), self.scores.images
         self.limit, self.overlap = self.table.limit, open_overlap(plan, frame.scalars)
+        self.ties = TieOrder(self.scores)
         groups = [self.scores.group_dtype] if self.scores.group_dtype else []
         self._soa_dtypes = ["int64", *[frame.precision] * self.overlap.width, *groups]
         self.found = self.lists("int64", self.scores.capacity)  # in any order
@@ -39,19 +41,12 @@ class Context:
         classes = cast(self.scores.classes, "int64")
         return PerImage(self.frame, dtype, classes * self.images, lambda image: classes * image)
 
-    def found_code(self, key: Expr, number: Expr) -> Expr:
-        """In `found`, numbers are rearranged where the class decides a tie."""
-        if self.scores.class_wins_ties is not None:
-            anchor, label = self.scores.split(number)
-            number = choose(self.scores.class_wins_ties, label * self.scores.anchors + anchor, number)
-        return pack(key, number)
-
     def plain_code(self, found_code: Expr) -> Expr:
-        if self.scores.class_wins_ties is None:
+        """In `found`, a candidate's place among ties stands for its number."""
+        if self.ties.is_active is None:
             return let(found_code)
-        label, anchor = divide(number := number_of(found_code), self.scores.anchors)
-        plain = choose(self.scores.class_wins_ties, anchor * self.scores.classes + label, number)
-        return pack(key_of(found_code), plain)
+        number = self.ties.number(number_of(found_code))
+        return pack(key_of(found_code), number)
 
     def decode(self, image: Expr, code: Expr) -> GroupedBox:
         number = number_of(code)

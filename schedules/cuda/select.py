@@ -1,17 +1,17 @@
 """select on a GPU: the whole device reads the scores once, and appends those that pass to their image's list."""
 
 import math
-import operator
-from functools import reduce
 
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.candidates import nan_first_key, score_key
-from tvm_detops.kernels.ir import Cell, Expr, break_if, choose, divide, either, let, loop, when
-from tvm_detops.kernels.real import Real, exp, larger, where
+from tvm_detops.kernels.ir import Cell, Expr, break_if, choose, divide, either, let, when
+from tvm_detops.kernels.real import Real, larger, where
+from tvm_detops.kernels.softmax import PlaneSum, RowSum
 from tvm_detops.kernels.sources.base import AnchorScores, FlatScores
-from tvm_detops.kernels.sources.scoring import SOFTMAX_LANES, Weight
+from tvm_detops.kernels.sources.scoring import Weight
 from tvm_detops.schedules.cuda.context import Context
+from tvm_detops.schedules.cuda.lists import pack
 from tvm_detops.schedules.cuda.threads import WARP, Block, ThreadGroup, launch_wide
 
 NO_COLUMN = 2**31 - 1
@@ -35,7 +35,7 @@ def select(ctx: Context) -> None:
 
 def _append(ctx: Context, block: Block, key: Expr, number: Expr) -> None:
     """The CUDA compiler makes a warp's additions to one counter a single one."""
-    ctx.found.of(block.image)[block.primitives.add(ctx.found_counts, block.image)] = ctx.found_code(key, number)
+    ctx.found.of(block.image)[block.primitives.add(ctx.found_counts, block.image)] = pack(key, ctx.ties.place(number))
 
 
 def _scan_flat(run: FlatScores, ctx: Context, block: Block) -> None:
@@ -99,19 +99,16 @@ class _AnchorScan:
         return Real(self.block.across_lanes(_higher, top.value, self.team.size))
 
     def _softmax_total(self, anchor: Expr, peak: Real) -> Real:
-        """Added in the order of the CPU's scans, so that the bits are the same."""
-        columns, total = self.scoring.columns, Cell(1.0)
+        columns, classes, total, top = self.scoring.columns, self.run.classes, Cell(1.0), Cell(peak.expr)
+
+        def read(column: Expr) -> Real:
+            return where(column < columns, classes.read(anchor, T.min(column, columns - 1)), -math.inf)
+
         with when(self.scoring.is_softmax):
-            lanes = let(choose(self.scoring.is_channels_first, 1, SOFTMAX_LANES))
-            sums = [Cell(0.0) for _ in range(SOFTMAX_LANES)]
-            with loop(columns) as column:
-                term, lane = exp(self.run.classes.read(anchor, column) - peak), let(column & (lanes - 1))
-                for own, so_far in enumerate(sums):
-                    so_far.value = (Real(so_far.value) + where(T.EQ(lane, own), term, 0.0)).expr
-            halves = [Real(one.value) for one in sums]
-            while (half := len(halves) // 2) > 1:
-                halves = [*map(operator.add, halves[:half], halves[half:])]
-            total.value = reduce(operator.add, halves).expr
+            for is_channels_first in either(self.scoring.is_channels_first):
+                terms = PlaneSum(1) if is_channels_first else RowSum(1)
+                terms.add(columns, read, top)
+                total.value = terms.total().expr
         return Real(total.value)
 
     def _append_all(self, anchor: Expr, labels: Expr, weight: Weight, bound: Real) -> None:

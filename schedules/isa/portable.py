@@ -9,7 +9,7 @@ from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.function import CACHE_LINE
-from tvm_detops.kernels.ir import Array, Expr, Lanes, cast, choose, element_type, lane_count, let
+from tvm_detops.kernels.ir import Array, Expr, Lanes, cast, choose, element_type, fold_halves, lane_count, let
 from tvm_detops.kernels.real import Operation
 
 
@@ -58,8 +58,8 @@ class PortablePrimitives:
         dtype = element_type(vector)
         if lane_count(vector) == 1:
             return vector
-        if dtype.startswith("float"):
-            return _reduce_floats(operation, vector)
+        if dtype.startswith("float"):  # LLVM would add in sequence, and spend instructions on NaN, which we never pass
+            return fold_halves({"min": T.min, "max": T.max, "add": operator.add}[operation], vector)
         name = operation if operation == "add" else ("u" if dtype.startswith("u") else "s") + operation
         return T.call_llvm_pure_intrin(dtype, f"llvm.vector.reduce.{name}", vector)
 
@@ -76,12 +76,3 @@ class PortablePrimitives:
             T.evaluate(
                 T.call_llvm_intrin("void", "llvm.prefetch", T.address_of(array[at.start + offset // size]), *how)
             )
-
-
-def _reduce_floats(operation: Literal["min", "max", "add"], vector: Expr) -> Expr:
-    """Half against half. LLVM's own reductions add in sequence, and spend instructions on NaN, which we never pass."""
-    combine, vector = {"min": T.min, "max": T.max, "add": operator.add}[operation], let(vector)
-    while (lanes := lane_count(vector)) > 1:
-        halves = (tirx.Shuffle([vector], list(range(start, start + lanes // 2))) for start in (0, lanes // 2))
-        vector = let(combine(*halves))
-    return vector

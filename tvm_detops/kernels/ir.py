@@ -3,14 +3,14 @@
 Python's `if` and `for` act while a kernel is generated. `when`, `loop`, `vectors` and `repeat_while` act when it runs.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
-from tvm import ir
+from tvm import ir, tirx
 from tvm.script.ir_builder import tirx as T
 
 Expr: TypeAlias = Any  # a TIR scalar or vector, or a Python number. TVM broadcasts where a scalar meets a vector.
@@ -90,6 +90,15 @@ def divide(dividend: Expr, divisor: Expr) -> tuple[Expr, Expr]:
     else:
         quotient = let(T.truncdiv(dividend, divisor))
     return quotient, let(dividend - quotient * divisor)
+
+
+def fold_halves(combine: Callable[[Expr, Expr], Expr], vector: Expr) -> Expr:
+    """One half of the lanes with the other, until one lane is left."""
+    vector = let(vector)
+    while (lanes := lane_count(vector)) > 1:
+        halves = (tirx.Shuffle([vector], list(range(start, start + lanes // 2))) for start in (0, lanes // 2))
+        vector = let(combine(*halves))
+    return vector
 
 
 def round_up(count: Expr, step: int) -> Expr:

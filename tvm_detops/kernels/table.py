@@ -1,8 +1,9 @@
 """The emit stage: how a kept candidate is written. Every back end writes alike."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple, TypeAlias
 
 from tvm.script.ir_builder import tirx as T
 
@@ -17,6 +18,9 @@ from tvm_detops.kernels.sources.head_codings import HeadBoxes
 from tvm_detops.kernels.sources.layouts import BestClass
 from tvm_detops.kernels.storage import open_stored
 from tvm_detops.spec.plans import detection as plans
+
+# Emits a loop over [0, count): the whole of it on a CPU, and this thread's part on a GPU.
+Loop: TypeAlias = Callable[[Expr], AbstractContextManager[Expr]]
 
 
 class Kept(NamedTuple):
@@ -57,12 +61,33 @@ class Table:
             with loop(self._extra_width) as channel:
                 self._frame.arrays["kept_extras"][row * self._extra_width + channel] = 0.0
 
-    def mark_empty(self, image: Expr) -> None:
-        self._store(image, dict.fromkeys(("label", "score", *plans.CORNERS), -1) | {"image": image})
+    def counted(self, found: Expr, room: Expr) -> Expr:
+        """The detections that an image has in the table, if there is `room` for so many."""
+        return T.min(T.max(found, 1), room) if self._plan.never_empty else found
 
-    def set_count(self, image: Expr, detections: Expr) -> None:
+    def finish_image(self, image: Expr, first_row: Expr, found: Expr, room: Expr) -> Expr:
+        """For one thread, once the image's detections are written. Returns its count."""
+        count = self.counted(found, room)
+        if self._plan.never_empty:
+            with when(found < count):
+                self.clear(first_row)
         if not self._plan.counts_labels:
-            self._frame.arrays["counts"][image] = detections * self._frame.scalars.get("counted_each", 1)
+            self._frame.arrays["counts"][image] = count * self._frame.scalars.get("counted_each", 1)
+        return count
+
+    def finish_packed(self, total: Cell, each: Loop) -> None:
+        """Writes all that follows the `total` rows of the detections, and adds the marks among it to that."""
+        rows = self._frame.size("rows")
+        if self._plan.marks_empty_batch:
+            with when(total.value < 1):
+                total.value = T.min(self._scores.images, rows)
+                with each(total.value) as image:
+                    self._store(image, dict.fromkeys(("label", "score", *plans.CORNERS), -1) | {"image": image})
+        self.pad(let(total.value), rows, each)
+
+    def pad(self, start: Expr, end: Expr, each: Loop) -> None:
+        with when(self._frame.scalars["padded"] > 0), each(end - start) as unused:
+            self.clear(start + unused)
 
     def rows_written(self, image: Expr) -> Expr:
         count = cast(self._frame.arrays["counts"][image], "int32")

@@ -24,7 +24,8 @@ from tvm_detops.kernels.ir import (
     vectors,
     when,
 )
-from tvm_detops.kernels.real import Real, exp, where
+from tvm_detops.kernels.real import Real, where
+from tvm_detops.kernels.softmax import PlaneSum
 from tvm_detops.kernels.sources.scoring import Weight
 from tvm_detops.kernels.storage import Float16
 from tvm_detops.schedules.cpu.primitives import MOST_HITS, each_bit, hit_bits
@@ -131,12 +132,11 @@ class PlaneScan(AnchorScan):
     def _weight(self, at: Lanes) -> Weight:
         if self.scoring.is_softmax is None:
             return Weight(self.objectness(at))
-        peak, total = Cell(spread(0.0, at.count)), Cell(spread(0.0, at.count))
+        peak, terms = Cell(spread(0.0, at.count)), PlaneSum(at.count)
         with when(self.scoring.is_softmax):
             peak.value = self._highest(at, 0).expr
-            with loop(self.scoring.columns) as column:
-                total.value = (Real(total.value) + exp(self.run.classes.read(at, column) - Real(peak.value))).expr
-        return Weight(None, Real(peak.value), Real(total.value))
+            terms.add(self.scoring.columns, partial(self.run.classes.read, at), peak)
+        return Weight(None, Real(peak.value), terms.total())
 
     def _bound_for(self, weight: Weight) -> Real:
         bound = self.scoring.anchor_bound(self.class_bound, weight)

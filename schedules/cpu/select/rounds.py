@@ -8,7 +8,8 @@ from tvm.script.ir_builder import tirx as T
 from tvm_detops.kernels.ir import Cell, Expr, break_if, either, let, repeat_while, when
 from tvm_detops.kernels.real import Real
 from tvm_detops.kernels.sources.base import FlatScores
-from tvm_detops.schedules.cpu.candidates import Batch, Candidates, regroup
+from tvm_detops.kernels.ties import TieOrder
+from tvm_detops.schedules.cpu.candidates import Batch, Candidates, sort_by_group
 from tvm_detops.schedules.cpu.context import Context
 from tvm_detops.schedules.cpu.order import order
 from tvm_detops.schedules.cpu.select.flat import FlatScan
@@ -26,12 +27,12 @@ Arrange: TypeAlias = Callable[[Candidates, Expr, Expr], Iterator[Batch]]
 
 def select(ctx: Context, wanted: Expr) -> TopKFilter:
     """At least the `wanted` best, in the order in which they win ties."""
-    scores, topk = ctx.source.scores, _filter(ctx, ctx.source.scores.capacity, wanted)
+    ties, topk = TieOrder(ctx.source.scores), _filter(ctx, ctx.source.scores.capacity, wanted)
     for scan in _scans(ctx, topk):
         scan.scan()
-    if scores.class_wins_ties is not None:
-        with when(scores.class_wins_ties):
-            sort_by_label(topk.found, ctx)
+    if ties.is_active is not None:
+        with when(ties.is_active):
+            sort_by_group(topk.found, ties.buckets, ties.bucket, ctx.frame, ctx.schedule.lanes)
     return topk
 
 
@@ -77,17 +78,13 @@ def ranked(ctx: Context, top_k: Expr, expected: Expr = None, arrange: Arrange | 
 
 def sort_by_label(candidates: Candidates, ctx: Context) -> None:
     scores = ctx.source.scores
-    regroup(
-        candidates, scores.classes, lambda numbers: (scores.split(numbers)[1], numbers), ctx.frame, ctx.schedule.lanes
-    )
+    sort_by_group(candidates, scores.classes, lambda numbers: scores.split(numbers)[1], ctx.frame, ctx.schedule.lanes)
 
 
 def sort_by_number(candidates: Candidates, ctx: Context) -> None:
     scores = ctx.source.scores
     if scores.is_anchor_major:
         sort_by_label(candidates, ctx)
-    regroup(
-        candidates, scores.anchors, lambda numbers: (scores.split(numbers)[0], numbers), ctx.frame, ctx.schedule.lanes
-    )
+    sort_by_group(candidates, scores.anchors, lambda numbers: scores.split(numbers)[0], ctx.frame, ctx.schedule.lanes)
     if not scores.is_anchor_major:
         sort_by_label(candidates, ctx)

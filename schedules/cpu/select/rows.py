@@ -22,12 +22,13 @@ from tvm_detops.kernels.ir import (
     vectors,
     when,
 )
-from tvm_detops.kernels.real import Real, exp, larger, where
-from tvm_detops.kernels.sources.scoring import SOFTMAX_LANES, Weight
+from tvm_detops.kernels.real import Real, larger, where
+from tvm_detops.kernels.softmax import RowSum
+from tvm_detops.kernels.sources.scoring import Weight
 from tvm_detops.schedules.cpu.primitives import MOST_HITS, each_bit, hit_bits
 from tvm_detops.schedules.cpu.select.anchors import AnchorScan, higher
 
-LANES = SOFTMAX_LANES  # for scoring
+LANES = 8  # for scoring
 
 
 class RowScan(AnchorScan):
@@ -128,14 +129,11 @@ class RowScan(AnchorScan):
     def _weight(self, anchor: Expr) -> Weight:
         if self.scoring.is_softmax is None:
             return Weight(self.objectness(anchor))
-        peak, totals = Cell(0.0), Cell(spread(0.0, LANES))
+        peak, terms = Cell(0.0), RowSum(LANES)
         with when(self.scoring.is_softmax):
             peak.value = larger(self.run.classes.read(anchor), self._top(anchor)).expr
-            with vectors(self.scoring.columns, LANES) as at:
-                totals.value = (
-                    Real(totals.value) + exp(self._values(anchor, at.start, -math.inf) - Real(peak.value))
-                ).expr
-        return Weight(None, Real(peak.value), Real(self.primitives.reduce("add", totals.value)))
+            terms.add(self.scoring.columns, lambda column: self._values(anchor, column, -math.inf), peak)
+        return Weight(None, Real(peak.value), terms.total())
 
     def _append_all(self, anchor: Expr, weight: Weight) -> None:
         bound, keys = self.scoring.anchor_bound(self.class_bound, weight), Array.local("int32", LANES)

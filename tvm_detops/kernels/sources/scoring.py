@@ -7,7 +7,6 @@ from tvm_detops.kernels.ir import Array, Expr
 from tvm_detops.kernels.real import Real, exp, larger, log, power, sigmoid, where
 
 TINY = 1e-30  # under it a product may be subnormal, and no relative margin holds
-SOFTMAX_LANES = 8  # a row of classes is summed in this many parts on every target, so that the bits are the same
 
 
 class Weight(NamedTuple):
