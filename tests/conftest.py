@@ -10,9 +10,8 @@ from support import backends, boards, gpus
 
 from tvm_detops.bench.peers.telemetry import switch_off_telemetry
 from tvm_detops.cli import main
-from tvm_detops.compiler import first_use
 from tvm_detops.ops._priors import CACHE
-from tvm_detops.runtime import places
+from tvm_detops.runtime import first_use, places
 from tvm_detops.runtime.driver import query_device
 from tvm_detops.runtime.gpu.libraries import forget_gpus
 from tvm_detops.runtime.kernel import Kernel, forget_kernels

@@ -22,7 +22,6 @@ MAY_IMPORT = {
     "bench": {"spec", "runtime", "ops", "pipelines", "tvm_detops", "workloads", "tvm"},
     "cli": {"spec", "runtime", "ops", "pipelines", "tvm_detops", "compiler", "workloads", "remote", "bench"},
 }
-BUILDING_ON_FIRST_USE = ("tvm_detops.runtime.bundles", "tvm_detops.compiler.first_use")
 # None of these reaches a file, a process or a device.
 PLAIN_LIBRARIES = {
     *("abc", "collections", "dataclasses", "enum", "functools", "hashlib", "itertools", "math", "operator"),
@@ -66,7 +65,7 @@ def test_every_layer_is_listed_and_they_form_no_circle():
 
 @pytest.mark.parametrize("layer", MAY_IMPORT)
 def test_imports_run_one_way(layer):
-    found = _imports_of(layer) - {BUILDING_ON_FIRST_USE}
+    found = _imports_of(layer)
     layers = {_layer(name) for _, name in found if name.startswith("tvm")}
     assert layer in layers
     assert layers - {layer} <= MAY_IMPORT[layer]
@@ -93,8 +92,6 @@ def test_only_the_bench_command_imports_the_benchmark():
 )
 def test_a_command_loads_only_what_it_needs(arguments, python):
     code = f"import sys; from tvm_detops.cli import main; main({arguments}, standalone_mode=False); print(*sys.modules)"
-    if "detect" in arguments:
-        python(code)  # which builds its kernel
     loaded = {_layer(module) for module in python(code).splitlines()[-1].split() if module.startswith("tvm")}
     assert "cli" in loaded
     assert not loaded & {"bench", "workloads", "compiler", "kernels", "schedules", "remote", "tvm"}

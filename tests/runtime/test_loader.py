@@ -166,9 +166,9 @@ def test_first_use_says_that_it_compiles_only_on_a_terminal(is_terminal, tmp_pat
 
 
 def test_first_use_builds_one_kernel_and_later_use_needs_no_compiler(python, tmp_path):
-    assert python(CALL, DETOPS_CACHE=tmp_path) == "[1] True"
-    assert {library.name.partition(".")[0] for library in tmp_path.rglob("*.so")} == {"nms"}
     assert python(CALL, DETOPS_CACHE=tmp_path) == "[1] False"
+    assert {library.name.partition(".")[0] for library in tmp_path.rglob("*.so")} == {"nms"}
+    assert python(CALL, DETOPS_CACHE=tmp_path, DETOPS_NO_BUILD=1) == "[1] False"
 
 
 def test_a_given_bundle_needs_no_compiler(python, own_bundle):

@@ -42,7 +42,7 @@ print(os.waitstatus_to_exitcode(os.wait()[1]), call())
     [
         "event == 'import' and arguments[0] == 'tvm_detops.ops.torchvision._box_iou'",
         "event == 'import' and arguments[0] == 'tvm_ffi.registry'",
-        "event == 'subprocess.Popen' and '-shared' in arguments[1]",
+        "event == 'subprocess.Popen' and '-c' in arguments[1]",
     ],
     ids=["our import", "tvm_ffi's import", "a build"],
 )

@@ -5,6 +5,7 @@ import hashlib
 import multiprocessing
 import os
 import shutil
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -190,7 +191,7 @@ def _run(jobs: list[Job], work: Callable[[Job], T], workers: int) -> Iterator[tu
     if min(workers, len(jobs)) <= 1:
         yield from ((job, partial(work, job)) for job in jobs)
         return
-    pool = ProcessPoolExecutor(min(workers, len(jobs)), multiprocessing.get_context("spawn"), _end_with_parent)
+    pool = ProcessPoolExecutor(min(workers, len(jobs)), multiprocessing.get_context("spawn"), _start_worker)
     try:
         futures = {pool.submit(work, job): job for job in jobs}
         yield from ((futures[future], future.result) for future in as_completed(futures))
@@ -198,8 +199,14 @@ def _run(jobs: list[Job], work: Callable[[Job], T], workers: int) -> Iterator[tu
         pool.shutdown(cancel_futures=True)
 
 
-def _end_with_parent() -> None:
-    """A worker would otherwise wait for ever after its build was killed."""
+def keep_torch_out() -> None:
+    """For a process that only compiles. tvm_ffi imports torch wherever that is installed, which takes seconds."""
+    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
+
+
+def _start_worker() -> None:
+    """It ends with its parent, since it would otherwise wait for ever after its build was killed."""
+    keep_torch_out()
 
     def wait() -> None:
         if parent := multiprocessing.parent_process():

@@ -45,7 +45,8 @@ class Bundle(NamedTuple):
             return f"detops package {target}"
         if self.folder == places.deployed_bundle().resolve():
             return f"detops deploy {target}"
-        return f"detops build {target}" + f" --out {shlex.quote(str(self.folder.parent))}" * (self.folder.name == name)
+        out = f" --out {shlex.quote(str(self.folder.parent))}" if self.folder.name == name else ""
+        return f"detops build {target}{out}"
 
     def fault(self, kernel: str, is_whole: bool = False) -> str | None:
         """Why the kernel's libraries must not be loaded, or None if they may. With `is_whole`, any library counts."""
@@ -128,9 +129,11 @@ def _build(kernel: str, device: Device | None) -> Bundle:
     if places.setting("NO_BUILD") not in (None, "0"):
         raise DetopsError(
             f"the kernel {kernel} is not built for this {'GPU' if device else 'machine'}, and DETOPS_NO_BUILD forbids "
-            f"building it; run `detops build{' cuda' * bool(device)}` and set DETOPS_BUNDLE to its output"
+            f"building it; run `detops build{' cuda' if device else ''}` and set DETOPS_BUNDLE to its output"
         )
-    from tvm_detops.compiler.first_use import build_in_cache  # the one place where the two halves meet
+    from tvm_detops.runtime.first_use import build_in_cache  # subprocess is slow to import
 
     folder = build_in_cache(kernel, device)
-    return Bundle(folder, read_manifest(folder))
+    if not (bundle := Bundle(folder, read_manifest(folder))).variants(kernel):
+        raise DetopsError(f"tvm_detops has changed on disk, and with it the kernel {kernel}; start the program again")
+    return bundle

@@ -19,9 +19,11 @@ from click.testing import CliRunner
 import tvm_detops as detops
 from tvm_detops.cli import main, shared
 from tvm_detops.compiler import build, link, lowering, objects, passes
+from tvm_detops.compiler.first_use import build as build_here
 from tvm_detops.compiler.logs import RECORDS, WORKLOADS, prune, read_trials
 from tvm_detops.compiler.lowering import compile_variant
 from tvm_detops.compiler.store import digest
+from tvm_detops.runtime import first_use
 from tvm_detops.runtime.kernel import loaded
 from tvm_detops.runtime.manifests import MANIFEST, has_checksum, read_manifest
 from tvm_detops.runtime.targets import host_target
@@ -77,6 +79,7 @@ def compile_once(knobs=None):
     }
     lowering.make_tir, passes.compile_tir = lambda variant, *_: variant.name, modules.get
     objects.Compiler.tir_key, link._object_code = lambda _, name: digest(name, knobs), bytes
+    first_use.build_in_child = build_here  # so that faults reach it
     shared.all_variants = lambda: VARIANTS
 
 

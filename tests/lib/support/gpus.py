@@ -12,8 +12,9 @@ import pytest
 
 import tvm_detops as detops
 from support import cuda_emulator
+from tvm_detops.compiler.first_use import build
 from tvm_detops.ops._priors import PriorOperator, height_and_width
-from tvm_detops.runtime import driver
+from tvm_detops.runtime import driver, first_use
 
 FRAMEWORKS = ("caffe", "mnn", "nnapi", "onnx", "paddle", "tflite", "torchvision")
 
@@ -101,6 +102,7 @@ def open_gpu(name, monkeypatch):
     for variable, value in cuda_emulator.environment().items():
         monkeypatch.setenv(variable, value)
     monkeypatch.setattr(driver, "DRIVER", cuda_emulator.folder() / driver.DRIVER)
+    monkeypatch.setattr(first_use, "build_in_child", build)  # which spares each kernel an import of TVM
     if name == "emulated-backwards":
         monkeypatch.setenv("EMULATE_BACKWARDS", "1")
     if name == "emulated-torch":
