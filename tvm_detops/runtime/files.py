@@ -3,6 +3,7 @@
 import encodings.utf_8_sig  # noqa: F401, since a fork could cut short its import on first use
 import io
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +12,19 @@ from tvm_detops.runtime.forks import delaying_forks
 MAX_TOML_BYTES = 4 << 20
 # tomllib's memory grows with the square of a key's parts, and by a kilobyte for each table.
 MAX_KEY_PARTS, MAX_TABLES = 4, 1 << 15
-_STRING_OR_COMMENT = (
-    r'"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"{0,5}|"(?:[^"\\\n]++|\\.)*+"?'
-    r"|'''(?:[^']++|'(?!''))*+'{0,5}|'[^'\n]*+'?"
-    r"|(#.*)"
-)
-_LONG_KEY = rf"\.(?:[\w \t-]++\.){{{MAX_KEY_PARTS - 1}}}"
-_NESTING = r"(?m)^[ \t]*+\[++[\w. \t-]++\]++[ \t]*+$|\.[\w \t-]++=|=[ \t]*+[\[{]"  # a header, a dotted key, [ or {
+_STRING_OR_COMMENT = r"""(?s)"{3}.*?(?:"{3,5}|\Z)|'{3}.*?(?:'{3,5}|\Z)|"[^"\n]*"?|'[^'\n]*'?|(#[^\n]*)"""
+_LONG_KEY = rf"\.(?:[\w \t-]+\.){{{MAX_KEY_PARTS - 1}}}"
+_NESTING = r"(?m)^[ \t]*\[+[\w. \t-]+\]+[ \t]*$|\.[\w \t-]+=|=[ \t]*[\[{]"  # a header, a dotted key, [ or {
 
 
 @delaying_forks()
 def read_toml(path: Path, newest_format: int) -> dict[str, Any]:
     """The file's table, without its `format_version`. A file that cannot be taken raises a `ValueError` naming it."""
-    import tomllib  # slow to import, and a call on a given bundle reads no TOML
+    # Either is slow to import, and a call on a given bundle reads no TOML.
+    if sys.version_info >= (3, 11):  # noqa: UP036, since a device wheel runs on 3.10
+        import tomllib
+    else:
+        import tomli as tomllib
 
     with path.open("rb") as file:
         if len(content := file.read(MAX_TOML_BYTES + 1)) > MAX_TOML_BYTES:
@@ -47,6 +48,7 @@ def read_toml(path: Path, newest_format: int) -> dict[str, Any]:
 def _check_keys(path: Path, text: str) -> None:
     if sum(map(text.count, ".[{")) < 200:  # too few to matter, and the patterns are slow to compile
         return
+    text = text.replace("\\\\", "_").replace('\\"', "_")  # the escapes that bear on where a string ends
     bare = re.sub(_STRING_OR_COMMENT, lambda found: "" if found[1] else "s" + "\n" * found[0].count("\n"), text)
     if long := re.search(_LONG_KEY, bare):
         line = bare.count("\n", 0, long.start()) + 1

@@ -76,7 +76,7 @@ def pipeline(call: Request) -> Implementation:
 
 def _all_classes(settings: Any, output: Floats) -> Implementation:
     """On a decoded [1, 4 + classes, boxes] in pixels, whose boxes are transposed beforehand."""
-    all_boxes, all_scores = np.ascontiguousarray(output[:, :4].mT), output[:, 4:]
+    all_boxes, all_scores = np.ascontiguousarray(output[:, :4].swapaxes(1, 2)), output[:, 4:]
     tensors = [all_boxes, all_scores, settings.max_detections, settings.iou_threshold, settings.score_threshold]
     suppress = non_max_suppression(Request("onnx.non_max_suppression", tensors, {"center_point_box": 1})).call
 

@@ -13,7 +13,8 @@ from tvm_detops.workloads.scenes import Floats
 
 
 def _paddle() -> Any:
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         import paddle
 
     paddle.set_device("cpu")
