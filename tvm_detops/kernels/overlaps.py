@@ -19,10 +19,10 @@ AnyBox: TypeAlias = Any  # of an overlap's `box_type`
 
 
 class Overlap(ABC):
-    """With only `measure`, a candidate is tested against every kept box. A box of NaNs must exceed no threshold."""
+    """With only `measure`, a candidate is tested against every kept box."""
 
     box_type: type[AnyBox] = Box  # a named tuple of `Real`s, which is what the plan's source must decode
-    nan_suppresses = False  # an exception to the above: unused lanes are then told apart by their group
+    nan_suppresses = False  # then unused lanes, which hold NaNs, must be told apart by their group
 
     def __init__(self, scalars: Mapping[str, Expr]) -> None:
         self.scalars, self.width = scalars, len(self.box_type._fields)
@@ -31,7 +31,8 @@ class Overlap(ABC):
     def measure(self, first: AnyBox, second: AnyBox) -> Real: ...
 
     def exceeds(self, kept: AnyBox, candidate: AnyBox, threshold: Real) -> Expr:
-        return self.measure(kept, candidate) > threshold
+        """The second test is for unused lanes, since `larger` and `smaller` can lose a NaN."""
+        return (self.measure(kept, candidate) > threshold) & (kept[0] >= -math.inf)
 
     def can_suppress(self, kept: AnyBox, threshold: Real) -> Expr:
         """False for a box that need not be stored."""
@@ -43,10 +44,7 @@ class Overlap(ABC):
 
 
 class BoundedOverlap(Overlap):
-    """One that a grid can index: if it exceeds t >= 0, the two boxes' hulls have an IoU over `least_iou(t)`.
-
-    A box of zeros must exceed no such threshold.
-    """
+    """One that a grid can index: if it exceeds t >= 0, the two boxes' hulls have an IoU over `least_iou(t)`."""
 
     def hull(self, box: AnyBox) -> Box:
         """An upright box around it."""
@@ -75,6 +73,9 @@ class Iou(BoundedOverlap):
         """Zero or NaN, and so above no threshold, if either box is flipped, empty, infinite or holds a NaN."""
         shared = first.shared_area(second)
         return shared / (first.area() + second.area() - shared)
+
+    def exceeds(self, kept: Box, candidate: Box, threshold: Real) -> Expr:
+        return self.measure(kept, candidate) > threshold
 
     def can_suppress(self, kept: Box, threshold: Real) -> Expr:
         has_area = (kept.width() > 0.0) & (kept.height() > 0.0) & (kept.area() < math.inf)
