@@ -1,9 +1,9 @@
 """Kept boxes in a spatial index, so that a candidate is tested against one cell and not against them all.
 
 If IoU > t, the two centres differ by at most w (1 - t) / (2 t) along x, where w is either box's width, and likewise
-along y. A kept box is filed in every cell under that reach, and a candidate looks only in the cell of its own centre.
+along y. A kept box is entered in every cell under that reach, and a candidate looks only in the cell of its own centre.
 The true IoU still decides. Cells are hashed, with the group, into a table, so no extent has to be known beforehand.
-A box that would fill too many cells is filed at a coarser level, and a candidate looks in each level that is in use.
+A box that would fill too many cells is entered at a coarser level, and a candidate looks in each level that is in use.
 A box that the bound does not cover stays in the plain list.
 
 Near t = 0 that reach has no bound. There it is half of both widths, where the candidate's is taken to be at most that
@@ -64,7 +64,7 @@ _LIMITS = {"float32": _Limits(1e15, 2.0**22, 2.0**-21), "float64": _Limits(1e30,
 
 
 class _Footprint(NamedTuple):
-    """The cells in which a box is filed."""
+    """The cells in which a box is entered."""
 
     column: Expr
     row: Expr
@@ -187,7 +187,7 @@ class KeptGrid:
         return let(reinterpret(mixed, "int32") & (self._table.value - 1))
 
     def locate(self, batch: Decoded, may_insert: bool = True) -> None:
-        """Finds the cell of each candidate in a batch and, if it may be filed, where."""
+        """Finds the cell of each candidate in a batch and, if it may be entered, where."""
         with vectors(batch.ranked.length, self._schedule.lanes) as at:
             grouped = batch.boxes.load(at)
             axes = self._axes(grouped.box)

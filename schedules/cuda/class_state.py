@@ -53,14 +53,14 @@ class PerClassState:
     def has_place(self, tile: Tile) -> Expr:
         return self._limits.admits(self._seen.before(tile.candidates, self._block.thread < tile.length))
 
-    def accept(self, tile: Tile, survives: Expr) -> tuple[Expr, Expr]:
+    def accept(self, tile: Tile, is_unsuppressed: Expr) -> tuple[Expr, Expr]:
         """Whether this thread's candidate is kept, and how much of the tile is final.
 
         A kept box that lowers its class's threshold ends the tile, since those after it were compared with the old one.
         """
         block, own, limits = self._block, self._block.thread, self._limits
-        rank, is_kept, end = self._kept.before(tile.candidates, survives), Cell(0), Cell(tile.length)
-        with when(survives), when(limits.may_keep(rank, key_of(tile.candidates.codes[own]))):
+        rank, is_kept, end = self._kept.before(tile.candidates, is_unsuppressed), Cell(0), Cell(tile.length)
+        with when(is_unsuppressed), when(limits.may_keep(rank, key_of(tile.candidates.codes[own]))):
             is_kept.value = 1
             end.value = choose(limits.falls(self.threshold(tile.candidates.group(own))), own + 1, end.value)
         length = block.reduce(T.min, end.value)

@@ -35,8 +35,10 @@ def suppress(plan: Greedy, kept: CandidateSoA, sorter: BlockSorter, ctx: Context
                     nms_tiles.compare(tile, own, word, kept, let(kept_count.value), own_threshold)
             block.barrier()
             is_admitted = nms_tiles.admits(tile, ctx, block)
-            survives = nms_tiles.resolve(tile, is_admitted & classes.has_place(tile) if classes else is_admitted, block)
-            is_kept, used = classes.accept(tile, survives) if classes else (survives, tile.length)
+            is_unsuppressed = nms_tiles.resolve(
+                tile, is_admitted & classes.has_place(tile) if classes else is_admitted, block
+            )
+            is_kept, used = classes.accept(tile, is_unsuppressed) if classes else (is_unsuppressed, tile.length)
             kept_count.value = nms_tiles.keep(tile, is_kept, kept, let(kept_count.value), ctx, block)
             done.value += used
     return let(kept_count.value)

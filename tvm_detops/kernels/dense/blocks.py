@@ -19,7 +19,7 @@ def dense_body(plan: object, frame: Frame) -> None:
 
 @contextmanager
 def stage(name: str, *extents: Expr) -> Iterator[list[Expr]]:
-    """A block with one independent axis for each extent."""
+    """A block with an independent axis for each extent. The schedules reserve the names "table", "narrow", "scores"."""
     with T.grid(*extents) as loops, T.sblock(name):
         loops = loops if len(extents) > 1 else [loops]
         yield [T.axis.spatial(extent, index) for extent, index in zip(extents, loops, strict=True)]
