@@ -96,7 +96,8 @@ def test_a_models_own_variant_has_workloads(family, classes, anchors):
 def test_the_table_lines_up_and_a_row_may_have_no_target(command):
     header, *rows = command("bench", "prior_box", "paddle density_prior_box", "--seconds", 0).splitlines()[1:4]
     end = header.index("target") + len("target")
-    assert [row[:end].rpartition(" ")[2] for row in rows] == ["5x", "-"]
+    [target] = [row.target for row in ROWS if row.name == "prior_box"]
+    assert [row[:end].rpartition(" ")[2] for row in rows] == [f"{target:g}x", "-"]
     assert len(rows[1]) == end
 
 
@@ -113,7 +114,7 @@ def test_the_json_and_the_chart_hold_what_was_measured(command, tmp_path):
 
 @pytest.mark.parametrize("name", ["nms 1,000", "multiclass_nms 0.01"])
 def test_memory_grows_no_faster_than_the_input(name):
-    assert 1 < measure_growth(name, 0).memory < 20
+    assert 1 < measure_growth(name, 0).memory < 10.5  # the input is ten times as large
 
 
 def test_the_command(command):

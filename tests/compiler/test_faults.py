@@ -98,7 +98,11 @@ def _is_running(process):
 
 
 def _replace(old, new):
-    return lambda file: file.write_bytes(file.read_bytes().replace(old, new))
+    def damage(file):
+        assert old in file.read_bytes()
+        file.write_bytes(file.read_bytes().replace(old, new))
+
+    return damage
 
 
 def _halve(file):
@@ -109,7 +113,7 @@ def _halve(file):
     ("pattern", "damage"),
     [
         (MANIFEST, _halve),
-        (MANIFEST, _replace(b"256", b"512")),
+        (MANIFEST, _replace(b" 192\n", b" 512\n")),  # the band of nms.small
         (MANIFEST, _replace(b'"format_version": 1', b'"format_version": 2')),
         ("nms.small.*.so", _halve),
         ("box_iou.*.so", _replace(b"ELF", b"ELG")),

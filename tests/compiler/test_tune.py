@@ -82,15 +82,15 @@ def test_wrong_answers_are_not_logged_and_nothing_measured_is_a_failure(command,
     assert read_trials(tmp_path / "tuning_logs" / HOST.name) == []
 
 
-@pytest.mark.parametrize("target", ["x86-64-v2", "x86-64-v3", "x86-64-v4"])
-def test_the_shipped_logs_are_not_stale_and_those_for_avx2_are_whole(target):
-    logs = Logs(load_target(target), [ROOT / "tuning_logs"])
-    untuned = [variant for variant in VARIANTS if not logs.setting(variant).is_tuned]
-    assert {logs.setting(variant).origin for variant in untuned} <= {"default: no tuning log"}
-    assert len(untuned) < len(VARIANTS)
-    if target == "x86-64-v3":  # the float64 kernels ship with their defaults
-        assert all(variant.kernel.endswith("_float64") for variant in untuned)
-    assert json.loads((ROOT / "tuning_logs" / target / "machine.json").read_text())["cpu"]
+@pytest.mark.parametrize("name", ["x86-64-v2", "x86-64-v3", "x86-64-v4"])
+def test_the_shipped_logs_are_not_stale_and_beat_some_defaults(name):
+    """A variant needs no record, so a new operator needs no tuning."""
+    logs, trials = Logs(target := load_target(name), [ROOT / "tuning_logs"]), read_trials(ROOT / "tuning_logs" / name)
+    assert {trial.variant for trial in trials} <= {variant.name for variant in VARIANTS}
+    settings = [(logs.setting(variant), default_knobs(search_space(variant, target))) for variant in VARIANTS]
+    assert not [setting for setting, _ in settings if "stale" in setting.origin]
+    assert any(setting.knobs != default for setting, default in settings)
+    assert json.loads((ROOT / "tuning_logs" / name / "machine.json").read_text())["cpu"]
 
 
 def test_a_target_of_ones_own_inherits_its_bases_logs(tmp_path):

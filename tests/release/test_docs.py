@@ -1,5 +1,6 @@
 """The examples in the manual run. A command that needs a board, a GPU or the network is only parsed."""
 
+import ast
 import os
 import re
 import shlex
@@ -48,15 +49,28 @@ def test_links_lead_somewhere(page):
             assert heading in [title.replace(" ", "-") for title in titles]
 
 
+def check_stated_result(statement, comment, names, printed):
+    """An assignment's comment may be its value, as a list. A comment that begins with "..." quotes what was printed."""
+    if comment.startswith("[") and isinstance(statement, ast.Assign):
+        assert names[statement.targets[0].id].tolist() == ast.literal_eval(comment)
+    elif comment.startswith("... "):
+        assert comment.removeprefix("... ") in printed
+    else:
+        assert not comment.startswith("["), "this result cannot be checked"
+
+
 @pages_with("python")
-def test_python(page, monkeypatch):
+def test_python(page, monkeypatch, capsys):
     if page.name == "cuda.md":
         gpus.open_gpu(gpus.ONE_ORDER[0], monkeypatch)
     monkeypatch.chdir(ROOT)
     names = {}
     for example in blocks(page, "python"):
-        exec(example, names)
-    assert "detops" in names
+        for statement in ast.parse(example).body:
+            exec(ast.unparse(statement), names)
+            comment = example.splitlines()[statement.end_lineno - 1].partition("  # ")[2]
+            check_stated_result(statement, comment, names, capsys.readouterr().out)
+    assert names["detops"] is sys.modules["tvm_detops"]
 
 
 @pages_with("toml")
