@@ -8,6 +8,7 @@ import platform
 import re
 import subprocess
 import sys
+import tomllib
 import zipfile
 from email import message_from_bytes
 from importlib import metadata
@@ -16,7 +17,7 @@ import pytest
 from support.backends import ROOT
 from support.c_bundles import HOST, run, whole_bundle
 
-from tvm_detops.compiler.wheel import glibc_floor, write_wheel
+from tvm_detops.compiler.wheel import REQUIREMENTS, glibc_floor, write_wheel
 from tvm_detops.runtime import places
 
 FACE = ROOT / "examples" / "face"
@@ -38,7 +39,7 @@ def _read(wheel, name):
 
 def _requirements(wheel):
     lines = message_from_bytes(_read(wheel, "METADATA")).get_all("Requires-Dist")
-    return {re.match(r"[\w-]+", line)[0] for line in lines if "extra ==" not in line}
+    return {re.match(r"[\w-]+", line)[0] for line in lines if ";" not in line}
 
 
 def test_the_wheel_describes_itself(wheel):
@@ -85,6 +86,13 @@ def test_an_installed_package_gives_the_same_wheel(wheel, tmp_path, monkeypatch)
     monkeypatch.setattr(places, "PACKAGE", tmp_path / "site" / "tvm_detops")
     again = write_wheel([wheel.parents[1] / HOST], tmp_path)
     assert again.read_bytes() == wheel.read_bytes()
+
+
+def test_a_device_requires_what_the_project_does_but_for_building():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    needs = {*project["dependencies"], *(f"{one}; extra == 'draw'" for one in project["optional-dependencies"]["draw"])}
+    left_out = {re.match(r"[\w-]+", need)[0] for need in needs ^ {*REQUIREMENTS}}
+    assert left_out == {"apache-tvm", "pyelftools", "wheel", "tomli"}
 
 
 def test_the_tag_follows_the_newest_symbol_version():

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from importlib import metadata
 from pathlib import Path
 
 from tvm_detops.compiler.build import bundle_files, locked
@@ -19,7 +18,19 @@ from tvm_detops.spec.version import __version__
 NAME = "tvm_detops"
 WHEEL_ARCHITECTURES = ("x86_64", "aarch64")  # those for which apache-tvm-ffi has wheels
 OLDEST_GLIBC = (2, 17)  # the first that installers accept for both
-_ONLY_FOR_BUILDING = r"(apache-tvm|pyelftools|wheel)(?![\w-])"
+# Those of pyproject.toml that a call needs.
+REQUIREMENTS = (
+    *("apache-tvm-ffi==0.1.14.post1", "click>=8.2", "msgspec>=0.19", "numpy>=2.0", "platformdirs>=4"),
+    "tomli>=2; python_version < '3.11'",
+    *(f"{need}; extra == 'draw'" for need in ("anyascii>=0.3", "matplotlib>=3.9", "pillow>=10.1")),
+)
+_METADATA = """Metadata-Version: 2.1
+Name: tvm_detops
+Version: {version}
+Summary: Detection operators, prebuilt for {target}
+Requires-Python: >=3.10
+Provides-Extra: draw
+""" + "".join(f"Requires-Dist: {need}\n" for need in REQUIREMENTS)
 
 
 def check_has_wheels(target: AnyTarget) -> None:
@@ -44,7 +55,7 @@ def write_wheel(bundles: Sequence[Path], out: Path) -> Path:
     version = f"{__version__}+{'.'.join(str(int(word)) if word.isdecimal() else word for word in words)}"
     info = f"{NAME}-{version}.dist-info"
     texts = {
-        "METADATA": _metadata(version, manifest.target),
+        "METADATA": _METADATA.format(version=version, target=manifest.target),
         "WHEEL": f"Wheel-Version: 1.0\nGenerator: detops {__version__}\nRoot-Is-Purelib: false\nTag: {tag}\n",
         "entry_points.txt": f"[console_scripts]\ndetops = {NAME}.cli:main\n",
     }
@@ -83,21 +94,3 @@ def _package_files() -> Iterator[tuple[str, bytes]]:
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__pycache__", places.PREBUILT.name)))
         for file in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
             yield f"{NAME}/{file.relative_to(places.PACKAGE)}", file.read_bytes()
-
-
-def _metadata(version: str, target: str) -> str:
-    try:
-        installed = metadata.metadata(NAME)
-    except metadata.PackageNotFoundError:
-        raise DetopsError(f"{NAME} is not installed, so its requirements are unknown") from None
-    needs = [need for need in installed.get_all("Requires-Dist", []) if not re.match(_ONLY_FOR_BUILDING, need)]
-    lines = [
-        "Metadata-Version: 2.1",
-        f"Name: {NAME}",
-        f"Version: {version}",
-        f"Summary: {installed['Summary']}, prebuilt for {target}",
-        f"Requires-Python: {installed['Requires-Python']}",
-        "Provides-Extra: draw",
-        *(f"Requires-Dist: {need}" for need in needs if not re.search(r"extra == .(?!draw\b)", need)),
-    ]
-    return "\n".join(lines) + "\n"
