@@ -11,10 +11,8 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import click
-import numpy as np
 from msgspec.structs import replace
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "lib"))
@@ -24,12 +22,12 @@ from support.replay import replay, skip_reason
 from tvm_detops.bench.rows import ROWS
 from tvm_detops.compiler.link import find_linker, link
 from tvm_detops.compiler.lowering import compile_variant
-from tvm_detops.runtime.kernel import Kernel
 from tvm_detops.runtime.targets import load_target
 from tvm_detops.schedules.spaces import Knobs, default_knobs, search_space
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.targets import Target
 from tvm_detops.spec.variants import Variant, best_variant
+from tvm_detops.workloads.arguments import record
 
 USUAL_ROWS = ("multiclass_nms 0.25", "yolov8 deploy", "yolov8 int8", "yolo_box 0", "nms 1,000", "nms 6,000")
 # Without NEON, a wide vector is only unrolling, and may spill or do needless work.
@@ -38,16 +36,8 @@ WIDTHS = ("lanes", "pair_lanes", "class_lanes", "scan_lanes", "top_registers", "
 
 def kernel_call(row: str) -> tuple[Variant, list[Any]]:
     """The variant that a row reaches, and its arguments."""
-    calls = []
-
-    def note(kernel: Kernel, sizes: tuple[int, ...], arguments: tuple[Any, ...], most_parts: int = 1) -> int:
-        copies = [np.from_dlpack(value).copy() if hasattr(value, "__dlpack__") else value for value in arguments]
-        calls.append((best_variant(KERNELS[kernel.name].variants, kernel.choice(sizes).sizes), copies))
-        return 0
-
-    with patch.object(Kernel, "run", note):
-        next(one for one in ROWS if one.name == row).prepare().ours.call()
-    return calls[-1]
+    step, workload = record(next(one for one in ROWS if one.name == row).prepare().ours.call)[-1]
+    return best_variant(KERNELS[step.kernel].variants, step.sizes), workload.arguments
 
 
 def executed(trace: Iterable[str]) -> int:

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -12,9 +13,9 @@ from tvm_detops.bench.peers.telemetry import switch_off_telemetry
 from tvm_detops.cli import main
 from tvm_detops.ops._priors import CACHE
 from tvm_detops.runtime import first_use, places
+from tvm_detops.runtime.calls import executed_by, forget_calls
 from tvm_detops.runtime.driver import query_device
 from tvm_detops.runtime.gpu.libraries import forget_gpus
-from tvm_detops.runtime.kernel import Kernel, forget_kernels
 from tvm_detops.runtime.targets import host_target
 
 TEST_DATA = os.environ.get("DETOPS_TEST_DATA")
@@ -42,21 +43,41 @@ def own_settings(monkeypatch):
     monkeypatch.setenv("DETOPS_CACHE", str(backends.BUILT / "cache"))
     monkeypatch.setenv("DETOPS_DEPLOYED", str(backends.BUILT / "nothing-deployed"))
     monkeypatch.setattr(first_use, "build_in_cache", _built_already)
-    forget_kernels()
+    forget_calls(and_kernels=True)
     forget_gpus()
     query_device.cache_clear()
     CACHE.clear()
 
 
-def _use(backend, monkeypatch):
-    monkeypatch.setattr(Kernel, "run", lambda *call: backend.run(*call))
-    return backend
+@pytest.fixture
+def execute_by():
+    """After `execute_by(executor)`, that runs each step of the test's calls on the CPU."""
+    with ExitStack() as chosen:
+        yield lambda executor: chosen.enter_context(executed_by(executor))
 
 
-@pytest.fixture(params=backends.CPU_TARGETS)
-def cpu(request, monkeypatch):
-    """Public calls run on this target, in guarded memory."""
-    return _use(backends.Cpu(request.param), monkeypatch)
+@pytest.fixture
+def no_kernels(execute_by):
+    """After `no_kernels()`, a call that runs one fails the test."""
+    return lambda: execute_by(lambda step, _: pytest.fail(f"{step.kernel} ran"))
+
+
+def _use(name, monkeypatch, execute_by):
+    if name.endswith("guarded"):
+        execute_by(backends.Guarded(name.removesuffix("-guarded")).run)
+    elif name in backends.CPU_TARGETS:
+        monkeypatch.setenv("DETOPS_TARGET", name)
+    elif name == "aarch64-emulated":
+        boards.need_emulator()
+        execute_by(boards.EmulatedBoard().run)
+    else:
+        gpus.run_calls_on(gpus.open_gpu(name, monkeypatch), monkeypatch)
+
+
+@pytest.fixture(params=backends.CPUS)
+def cpu(request, monkeypatch, execute_by):
+    """Public calls run on this target: by the real executor, or in guarded memory."""
+    _use(request.param, monkeypatch, execute_by)
 
 
 @pytest.fixture(params=gpus.ONE_ORDER)
@@ -71,21 +92,15 @@ def on_gpu(request, monkeypatch):
     gpus.run_calls_on(gpus.open_gpu(request.param, monkeypatch), monkeypatch)
 
 
-@pytest.fixture(params=[*backends.CPU_TARGETS, *gpus.GPUS])
-def backend(request, monkeypatch):
-    if request.param in backends.CPU_TARGETS:
-        _use(backends.Cpu(request.param), monkeypatch)
-    else:
-        gpus.run_calls_on(gpus.open_gpu(request.param, monkeypatch), monkeypatch)
+@pytest.fixture(params=[*backends.CPUS, *gpus.GPUS])
+def backend(request, monkeypatch, execute_by):
+    _use(request.param, monkeypatch, execute_by)
 
 
-@pytest.fixture(params=[*backends.CPU_TARGETS, "aarch64-emulated"])
-def every_cpu(request, monkeypatch):
+@pytest.fixture(params=[*backends.CPUS, "aarch64-emulated"])
+def every_cpu(request, monkeypatch, execute_by):
     """As `cpu`, and also the aarch64 kernels on an emulated board."""
-    if request.param in backends.CPU_TARGETS:
-        return _use(backends.Cpu(request.param), monkeypatch)
-    boards.need_emulator()
-    return _use(boards.EmulatedBoard(), monkeypatch)
+    _use(request.param, monkeypatch, execute_by)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from tvm_detops import pipelines
 from tvm_detops.ops._indices import PaddedIndices
 from tvm_detops.ops._nms import Nms, nms
-from tvm_detops.ops._stored import Quantized
+from tvm_detops.ops._quantized import Quantized
 from tvm_detops.runtime.lazy import lazy_names
 from tvm_detops.runtime.threads import get_threads, set_threads
 from tvm_detops.spec.errors import DetopsError

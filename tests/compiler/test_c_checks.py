@@ -6,11 +6,12 @@ from contextlib import suppress
 import numpy as np
 import pytest
 from cases import CHECKS
+from support.backends import CPU_TARGETS, Guarded
 from support.c_bundles import whole_bundle
 from support.c_library import ARGUMENT, INTERNAL, SIZE, Library, guarded_members, struct_members
 from support.guarded import GUARDS, declared_arguments, dirty_array
 
-from tvm_detops.runtime.kernel import Kernel
+from tvm_detops.runtime.calls import executed_by
 from tvm_detops.spec.plans.heads import ROLES
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.signature import Tensor
@@ -32,24 +33,22 @@ class _CapturedError(Exception):
 
 
 @pytest.fixture
-def valid_call(library, monkeypatch):
+def valid_call(library):
     """The members of the first of a kernel's random calls that is small, and that `is_wanted`."""
-    monkeypatch.setenv("DETOPS_BUNDLE", str(library.folder))
-    run = Kernel.run
+    run = Guarded(CPU_TARGETS[-1]).run
 
     def capture(name, is_wanted=lambda values: True, first_seed=0):
         found = {}
 
-        def run_or_capture(kernel, sizes, arguments, most_parts=1):
-            values = struct_members(kernel.name, arguments)
-            if kernel.name == name and _bytes(name, values) < MOST_BYTES // 32 and is_wanted(values):
+        def run_or_capture(step, arguments):
+            values = struct_members(step.kernel, arguments)
+            if step.kernel == name and _bytes(name, values) < MOST_BYTES // 32 and is_wanted(values):
                 found.update(guarded_members(name, values))
                 raise _CapturedError
-            return run(kernel, sizes, arguments)
+            return run(step, arguments)
 
-        monkeypatch.setattr(Kernel, "run", run_or_capture)
         for seed in range(first_seed, first_seed + 200):
-            with suppress(_CapturedError):
+            with suppress(_CapturedError), executed_by(run_or_capture):
                 CHECKS[name](np.random.default_rng(seed), {})
             if found:
                 assert _result(library, name, found) >= 0

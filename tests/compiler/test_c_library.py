@@ -27,7 +27,6 @@ from support.c_library import (
 from support.guarded import dirty_array
 
 import tvm_detops as detops
-from tvm_detops.runtime.kernel import Kernel
 from tvm_detops.runtime.manifests import read_manifest
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.signature import Tensor
@@ -63,26 +62,26 @@ def _run_in_parts(library, kernel, values, parts):
 
 
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.name)
-def test_each_variant_gives_its_references_answers(library, variant, monkeypatch):
+def test_each_variant_gives_its_references_answers(library, variant, execute_by):
     built, used = read_manifest(library.folder).variants, set()
     part_counts = cycle([1, 3])
 
-    def run_from_c(kernel, sizes, arguments, most_parts=1):
-        given = struct_members(kernel.name, arguments)
-        values = guarded_members(kernel.name, given)
-        args, own = library.args(kernel.name, **values), [one for one in built if one.kernel == kernel.name]
-        used.add(library.variant(kernel.name, args))
-        assert library.variant(kernel.name, args) == best_variant(own, kernel.choice(sizes).sizes).name
-        if KERNELS[kernel.name].plan.can_split and (parts := next(part_counts)) > 1:
-            result = _run_in_parts(library, kernel.name, values, parts)
+    def run_from_c(step, arguments):
+        given = struct_members(step.kernel, arguments)
+        values = guarded_members(step.kernel, given)
+        args, own = library.args(step.kernel, **values), [one for one in built if one.kernel == step.kernel]
+        used.add(library.variant(step.kernel, args))
+        assert library.variant(step.kernel, args) == best_variant(own, step.sizes).name
+        if KERNELS[step.kernel].plan.can_split and (parts := next(part_counts)) > 1:
+            result = _run_in_parts(library, step.kernel, values, parts)
         else:
-            result = library.run(kernel.name, args)
+            result = library.run(step.kernel, args)
         assert result >= 0, values
-        for one in KERNELS[kernel.name].plan.outputs:
+        for one in KERNELS[step.kernel].plan.outputs:
             ctypes.memmove(given[one.name].ctypes.data, values[one.name].ctypes.data, values[one.name].nbytes)
         return result
 
-    monkeypatch.setattr(Kernel, "run", run_from_c)
+    execute_by(run_from_c)
     for seed in range(6):
         CHECKS[variant.kernel](np.random.default_rng(seed), variant.shapes)
     assert variant.name in used if variant.shapes else any(name.startswith(f"{variant.kernel}.") for name in used)

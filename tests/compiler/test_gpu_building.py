@@ -18,7 +18,7 @@ from tvm_detops.compiler.nvcc import find_nvcc
 from tvm_detops.compiler.symbols import undefined_symbols
 from tvm_detops.ops import torchvision
 from tvm_detops.runtime import driver
-from tvm_detops.runtime.kernel import forget_kernels
+from tvm_detops.runtime.calls import forget_calls
 from tvm_detops.runtime.manifests import read_manifest
 from tvm_detops.runtime.targets import load_target
 from tvm_detops.spec.devices import CudaCode, Device
@@ -60,7 +60,7 @@ def use_knobs_at(end, monkeypatch):
 
 def call_box_iou(gpu):
     driver.query_device.cache_clear()
-    forget_kernels()
+    forget_calls(and_kernels=True)
     return gpu.fetch(torchvision.box_iou(*[gpu.send(np.float32([[0, 0, 1, 1]]))] * 2))
 
 

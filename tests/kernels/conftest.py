@@ -4,18 +4,15 @@ from functools import partial
 import pytest
 from support.replay import run_emulated, skip_reason
 
-from tvm_detops.runtime.kernel import Kernel
-
 
 @pytest.fixture
-def emulate(monkeypatch):
+def emulate(execute_by):
     """After `emulate(target)`, public calls run on that target under QEMU."""
 
     def use(target):
         if reason := skip_reason(target):
             pytest.skip(reason)
-        run = partial(run_emulated, target)
-        monkeypatch.setattr(Kernel, "run", lambda *call: run(*call))
+        execute_by(partial(run_emulated, target))
 
     return use
 

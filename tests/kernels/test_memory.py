@@ -9,13 +9,11 @@ from support.backends import CPU_TARGETS, VARIANTS, bundle
 from support.guarded import GUARDS
 from support.stress import Stress, around
 
-from tvm_detops.runtime.kernel import Kernel
-
 
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.name)
-def test_sizes_around_each_lane_and_block(variant, monkeypatch):
+def test_sizes_around_each_lane_and_block(variant, execute_by):
     stress = Stress(0, GUARDS[:2])
-    monkeypatch.setattr(Kernel, "run", lambda *call: stress.run(*call))
+    execute_by(stress.run)
     long, classes = ([1], []) if variant.fixed else (around(2, 4, 8, 16, 32, 64, 128, 256), around(8, 16, 32, 64))
     for rng in (*(Sized(0, size) for size in long), *(Sized(0, size, of_classes=True) for size in classes)):
         CHECKS[variant.kernel](rng, variant.shapes)

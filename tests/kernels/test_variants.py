@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 from cases import CHECKS
 from cases.draw import Sized
-from support.backends import CPU_TARGETS, TEST_ALL, VARIANTS, sampled, variants_on
+from support.backends import CPU_TARGETS, TEST_ALL, VARIANTS, Guarded, sampled, variants_on
 from support.fenced import fenced_function
 from support.guarded import GUARDS, call_guarded
 from support.stress import around
 
-from tvm_detops.runtime.kernel import Kernel
 from tvm_detops.runtime.targets import load_target
 from tvm_detops.schedules.spaces import search_space
 
@@ -22,9 +21,10 @@ EACH_ON_EACH = [
 ]
 
 
-@pytest.mark.parametrize(("cpu", "variant"), EACH_ON_EACH, indirect=["cpu"])
-def test_variant_equals_its_reference(cpu, variant):
-    ran = set()
+@pytest.mark.parametrize(("target", "variant"), EACH_ON_EACH)
+def test_variant_equals_its_reference(target, variant, execute_by):
+    cpu, ran = Guarded(target), set()
+    execute_by(cpu.run)
     for seed in range(6 if variant.fixed else 60 if cpu.target == CPU_TARGETS[-1] else 20):
         CHECKS[variant.kernel](np.random.default_rng(seed), variant.shapes)
         ran.add(cpu.last_variant)
@@ -41,17 +41,19 @@ KNOB_ENDS = [
 
 
 @pytest.mark.parametrize(("variant", "end"), KNOB_ENDS)
-def test_knobs_change_no_answer(variant, end, tmp_path, monkeypatch):
+def test_knobs_change_no_answer(variant, end, tmp_path, execute_by):
     target, guards = load_target(CPU_TARGETS[-1]), cycle(GUARDS)
     knobs = {name: knob.options[end] for name, knob in search_space(variant, target).items()}
-    function, usual_run = fenced_function(variant, target, knobs, tmp_path), Kernel.run
+    function, usual, ran = fenced_function(variant, target, knobs, tmp_path), Guarded(target.name), []
 
-    def run(kernel, sizes, arguments, most_parts=1):
-        if kernel.name != variant.kernel:
-            return usual_run(kernel, sizes, arguments)
-        return call_guarded(kernel.name, function, arguments, guard=next(guards))[0]
+    def run(step, arguments):
+        if step.kernel != variant.kernel:
+            return usual.run(step, arguments)
+        ran.append(step)
+        return call_guarded(step.kernel, function, arguments, guard=next(guards))[0]
 
-    monkeypatch.setattr(Kernel, "run", run)
+    execute_by(run)
     sized = (Sized(seed, size) for size in around(4, 8, 16, 32, 64) for seed in (1, 2))  # one for each side's guard
     for rng in (*map(np.random.default_rng, range(100, 120)), *sized):
         CHECKS[variant.kernel](rng, variant.shapes)
+    assert ran

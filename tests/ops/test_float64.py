@@ -14,7 +14,7 @@ from references import nms as reference
 
 import tvm_detops as detops
 from tvm_detops.ops import caffe, nnapi, onnx, paddle, tflite, torchvision
-from tvm_detops.runtime import kernel
+from tvm_detops.runtime.executor import kernels
 from tvm_detops.workloads import scenes
 from tvm_detops.workloads.arguments import record
 
@@ -56,12 +56,12 @@ WIDE_BOXES = {
 
 def _as_if(is_built):
     """Whether the float64 kernel is built decides which kernel plain NMS tries."""
-    return mock.patch.object(kernel.Kernel, "is_built", return_value=is_built)
+    return mock.patch("tvm_detops.ops._indices.is_built", return_value=is_built)
 
 
 @pytest.fixture(autouse=True)
 def float32_is_tried_first(monkeypatch):
-    monkeypatch.setattr(kernel, "find_bundle", lambda _: None)
+    monkeypatch.setattr(kernels, "find_bundle", lambda _: None)
 
 
 @each_nms
@@ -154,15 +154,15 @@ def test_what_is_built_changes_no_answer(boxes, scores, dtype, nms):
 
 @pytest.mark.parametrize(("bundle", "expected"), [(None, "nms"), (object(), "nms_float64")])
 def test_the_float64_kernel_is_looked_for_once_and_runs_if_found(bundle, expected):
-    with mock.patch.object(kernel, "find_bundle", return_value=bundle) as find:
+    with mock.patch.object(kernels, "find_bundle", return_value=bundle) as find:
         ran = record(lambda: [detops.nms(APART, [2, 1]) for _ in range(2)])
-    assert [choice.kernel for choice, _ in ran] == [expected] * 2
+    assert [step.kernel for step, _ in ran] == [expected] * 2
     find.assert_called_once()
 
 
 def test_once_loaded_the_float64_kernel_takes_all_wide_boxes():
     detops.nms([ON_A_MAP], [1])
-    assert [choice.kernel for choice, _ in record(lambda: detops.nms(APART, [2, 1]))] == ["nms_float64"]
+    assert [step.kernel for step, _ in record(lambda: detops.nms(APART, [2, 1]))] == ["nms_float64"]
 
 
 TOO_FAR = [2**60, 0, 2**60 + 10, 10]
@@ -198,7 +198,7 @@ def test_so_are_such_scores_and_corners(backend):
 )
 def test_what_float32_holds_needs_no_other_kernel(boxes):
     ran = record(lambda: detops.nms(boxes, np.linspace(0.9, 0.1, len(boxes)), score_threshold=0.05))
-    assert {choice.kernel for choice, _ in ran} == {"nms"}
+    assert {step.kernel for step, _ in ran} == {"nms"}
 
 
 def test_paddles_rows_hold_the_boxes_and_scores_as_given(backend):

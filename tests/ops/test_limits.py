@@ -1,45 +1,37 @@
 """Sizes past a limit are refused, and working memory stays in proportion to the input."""
 
-import sys
-
 import numpy as np
 import pytest
+from support.backends import CPU_TARGETS, cpu_functions
 
 import tvm_detops as detops
 from tvm_detops.ops import onnx, paddle, torchvision
-from tvm_detops.runtime import kernel
+from tvm_detops.workloads.arguments import record
 
 BOXES, BYTES = np.float32([[[0, 0, 10, 10], [20, 20, 30, 30]]]), np.uint8([[[3, 200]]])
 
 
-def scratch_bytes(call, monkeypatch):
-    monkeypatch.setattr(kernel, "_thread", kernel._Thread())
-    monkeypatch.setattr(kernel, "KEPT_SCRATCH_WORDS", 2**31)
-    call()
-    return 8 * kernel._thread.scratch.shape[0]
+def scratch_bytes(call):
+    [(step, workload)] = record(call)
+    _, function = cpu_functions(CPU_TARGETS[-1], step.kernel)[f"{step.kernel}.general"]
+    return -8 * function(*workload.arguments, np.empty(1, np.int64))
 
 
-def test_a_crop_of_a_large_picture_needs_no_more_scratch_than_the_picture(monkeypatch):
+def test_a_crop_of_a_large_picture_needs_no_more_scratch_than_the_picture():
     picture = np.ones((1, 3, 1080, 1920), np.float32)
-    crop = scratch_bytes(lambda: torchvision.roi_align(picture, [[0, 0, 0, 40, 40]], 7), monkeypatch)
+    crop = scratch_bytes(lambda: torchvision.roi_align(picture, [[0, 0, 0, 40, 40]], 7))
     assert crop < 1.1 * picture.nbytes
 
 
-def test_no_limit_on_detections_does_not_multiply_the_grid_by_the_classes(monkeypatch):
+def test_no_limit_on_detections_does_not_multiply_the_grid_by_the_classes():
     boxes, scores = np.zeros((1, 22_743, 4), np.float32), np.zeros((1, 80, 22_743), np.float32)
-    assert scratch_bytes(lambda: paddle.multiclass_nms(boxes, scores), monkeypatch) < 32 * scores.nbytes
+    assert scratch_bytes(lambda: paddle.multiclass_nms(boxes, scores)) < 32 * scores.nbytes
     assert paddle.MulticlassNms().output_shapes((1, 22_743, 4), (1, 1203, 22_743))[2] == (1,)
 
 
 def test_too_many_classes():
     with pytest.raises(ValueError, match="number of classes is 50,000,000"):
         paddle.MatrixNms(0.1, 0.1, 10, 10).output_shapes((1, 1, 4), (1, 50_000_000, 1))
-
-
-def test_more_scratch_than_a_kernel_can_count_is_refused(monkeypatch):
-    monkeypatch.setattr(kernel, "_function", lambda *_: lambda *_: -(2**31))
-    with pytest.raises(ValueError, match="working memory"):
-        detops.nms(BOXES[0], [1, 2])
 
 
 @pytest.mark.parametrize(
@@ -73,13 +65,13 @@ def test_a_large_call_within_the_limits_goes_through():
     assert onnx.roi_align(scores[None], [], []).shape == (0, 1, 1, 1)
 
 
-def test_priors_are_not_generated_for_heads_that_do_not_fit(monkeypatch):
-    monkeypatch.delattr(kernel.Kernel, "run")
+def test_priors_are_not_generated_for_heads_that_do_not_fit(no_kernels):
+    no_kernels()
     priors = detops.TensorflowPriors(feature_maps=[2**11, 9])
     with pytest.raises(ValueError, match="the heads have 9 anchors"):
         detops.SsdPipeline(num_classes=2, input_size=9, priors=priors)(np.ones((1, 9, 4)), np.ones((1, 9, 2)))
 
 
 def test_the_command_reports_a_lack_of_memory(command, monkeypatch):
-    monkeypatch.setattr(sys.modules["tvm_detops.cli.detect"], "load_pipeline", lambda *_: np.empty(2**50))
+    monkeypatch.setattr("tvm_detops.cli.detect.load_pipeline", lambda *_: np.empty(2**50))
     assert command("detect", "model.toml", "heads.npz", status=1).startswith("Error: out of memory")

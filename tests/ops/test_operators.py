@@ -10,8 +10,6 @@ from cases.case import as_tuple, public
 from cases.compare import same
 from numpy.testing import assert_array_equal
 
-from tvm_detops.runtime.kernel import Kernel
-
 MAKERS = CASES | BORROWERS | {"paddle_roi_align": roi_align.paddle}
 PRIORS = ["mnn_prior_box", "caffe_prior_box", "density_prior_box", "anchor_generator"]
 WITH_NUM = ["multiclass_nms", "multiclass_nms_per_class", "matrix_nms", "generate_proposals", "collect_fpn"]
@@ -55,11 +53,12 @@ def test_operator_equals_its_reference(cpu, name):
 
 
 @pytest.mark.parametrize("name", MAKERS)
-def test_the_object_is_frozen_and_survives_pickling(cpu, name):
+def test_the_object_is_frozen_and_survives_pickling(name):
     [case] = cases(name, 1)
     operator, tensors = as_object(case)
-    operator(*tensors)  # which leaves compiled functions in it
+    operator(*tensors)  # which leaves addresses in it
     copy = pickle.loads(pickle.dumps(operator))
+    assert "_calls" not in vars(copy)
     assert (copy, hash(copy)) == (operator, hash(operator))
     case.compare(copy(*tensors), case.expected())
     with pytest.raises(FrozenInstanceError):
@@ -67,8 +66,8 @@ def test_the_object_is_frozen_and_survives_pickling(cpu, name):
 
 
 @pytest.mark.parametrize("name", MAKERS)
-def test_output_shapes_need_no_kernel(name, monkeypatch):
-    monkeypatch.delattr(Kernel, "run")
+def test_output_shapes_need_no_kernel(name, no_kernels):
+    no_kernels()
     for case in cases(name, 20):
         operator, tensors = as_object(case)
         bounds = flat_shapes(operator.output_shapes(*map(shape, tensors)))
@@ -146,12 +145,12 @@ def test_results_of_one_shape_share_no_memory(name):
 
 
 @pytest.mark.parametrize("name", PRIORS)
-def test_priors_are_computed_once_for_a_shape_and_handed_out_as_copies(cpu, name, monkeypatch):
+def test_priors_are_computed_once_for_a_shape_and_handed_out_as_copies(cpu, name, no_kernels):
     calls = cases(name)
     for case in calls:
         for output in as_tuple(case.actual()):
             output.fill(9)
-    monkeypatch.delattr(Kernel, "run")
+    no_kernels()
     for case in calls:
         shapes = [(7, 5, *shape(tensor)[2:]) for tensor in case.tensors]
         for tensors in shapes, [np.broadcast_to(np.float32(0), one) for one in shapes]:

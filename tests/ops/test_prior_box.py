@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from support.backends import CPU_TARGETS, Guarded
 
 from tvm_detops.ops import paddle
 from tvm_detops.ops._priors import CACHE
-from tvm_detops.runtime.kernel import Kernel
 
 
 @pytest.fixture
-def kernel_runs(monkeypatch):
-    runs, run = [], Kernel.run
-    monkeypatch.setattr(Kernel, "run", lambda *call: runs.append(call) or run(*call))
+def kernel_runs(execute_by):
+    runs, cpu = [], Guarded(CPU_TARGETS[-1])
+    execute_by(lambda *step: runs.append(step) or cpu.run(*step))
     return runs
 
 

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support.backends import CPU_TARGETS, Cpu
+from support.backends import CPU_TARGETS, Guarded
 
 from tvm_detops.ops import paddle
-from tvm_detops.runtime.kernel import Kernel
 
 CALL = {
     "x": np.zeros((1, 6, 1, 2), np.float32),
@@ -47,11 +46,11 @@ def test_exp_and_sigmoid_are_accurate(cpu):
     assert_array_equal(sigmoid, [0, 0, 0.5, 1, 1, np.nan])
 
 
-def test_every_back_end_gives_the_same_bits(backend, monkeypatch):
+def test_every_back_end_gives_the_same_bits(backend, monkeypatch, execute_by):
     call = CALL | {"x": np.random.default_rng(0).normal(0, 3, (1, 26, 7, 9)), "class_num": 20, "iou_aware": True}
     here = paddle.yolo_box(**call)
     monkeypatch.undo()
-    monkeypatch.setattr(Kernel, "run", lambda *call: Cpu(CPU_TARGETS[0]).run(*call))
+    execute_by(Guarded(CPU_TARGETS[0]).run)
     for ours, plainest in zip(here, paddle.yolo_box(**call), strict=True):
         assert_array_equal(ours, plainest)
 

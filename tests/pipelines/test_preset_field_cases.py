@@ -95,4 +95,4 @@ def test_only_uint8_heads_get_mobilenets_rounded_anchors():
         corners = np.repeat([centre - side / 2, centre + side / 2], 2)
         assert pipeline(*heads)[0].boxes[0] == pytest.approx(corners * 300, abs=1e-3)
         call = fixed_call(pipeline, [Head(head.dtype.name, head.shape) for head in heads])
-        assert call.priors.generate()[0] == pytest.approx(corners, abs=1e-6)
+        assert call.generate_priors()[0] == pytest.approx(corners, abs=1e-6)

@@ -3,16 +3,20 @@
 import json
 import re
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
 from support.backends import CPU_TARGETS, EXAMPLE, bundle
+from support.probe import address_of, watched
 
 import tvm_detops as detops
 from tvm_detops.compiler.logs import read_trials
 from tvm_detops.ops import paddle
-from tvm_detops.runtime import host, kernel, places
+from tvm_detops.runtime import host, places
 from tvm_detops.runtime.bundles import find_bundle, find_or_build_bundle
+from tvm_detops.runtime.calls import forget_calls
+from tvm_detops.runtime.executor import kernels, program
 from tvm_detops.runtime.manifests import CHECKSUM, checksum_of
 from tvm_detops.runtime.targets import host_target
 
@@ -60,12 +64,8 @@ def _pipeline(side):
 def test_a_shape_gets_its_variant_and_info_says_so(call, question, variant, command, monkeypatch):
     name, target, called = variant.partition(".")[0], CPU_TARGETS[-1], set()
     monkeypatch.setenv("DETOPS_BUNDLE", str(bundle(target, name)))
-
-    def spy(built, function):
-        return built, lambda *arguments: called.add(built.name) or function(*arguments)
-
-    spies = [spy(*one) for one in kernel.loaded(name)]
-    monkeypatch.setattr(kernel, "loaded", lambda _: spies)
+    spies = [(built, watched(address, partial(called.add, built.name))) for built, address in kernels.loaded(name)]
+    monkeypatch.setattr(program, "loaded", lambda _: [(built, address_of(spy)) for built, spy in spies])
     call()
     assert called == {variant}
     answer = command("info", *question)
@@ -96,7 +96,7 @@ def test_the_best_target_that_the_cpu_runs_is_chosen(monkeypatch):
 )
 def test_a_bundle_that_must_not_run_is_refused(own_bundle, edit, message):
     assert call_nms() == [0]
-    kernel.forget_kernels()
+    forget_calls(and_kernels=True)
     edit_manifest(own_bundle, edit)
     with pytest.raises(detops.DetopsError, match=message):
         call_nms()
@@ -128,7 +128,7 @@ def outdate(folder, *labels):
 def test_a_variant_with_other_arguments_is_never_called(own_bundle, command):
     outdate(own_bundle, "small")
     assert call_nms() == [0]
-    assert [variant.name for variant, _ in kernel.loaded("nms")] == ["nms.general"]
+    assert [variant.name for variant, _ in kernels.loaded("nms")] == ["nms.general"]
     assert re.search(r"nms\.small .* another release's arguments; run `detops build", command("info"))
 
 

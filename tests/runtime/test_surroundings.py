@@ -55,17 +55,17 @@ def test_a_fork_while_another_thread_computes_a_property(python):
     code = """
 import os, signal, sys, threading, tvm_detops as detops
 def pause(frame, event, _):
-    if frame.f_code.co_name == "_launches":
+    if frame.f_code.co_name == "_fitting_shapes":
         reached.set(), forked.wait()
 def first():
     sys.setprofile(pause)
-    detops.Nms()._launches
+    detops.Nms()._fitting_shapes
 reached, forked = threading.Event(), threading.Event()
 threading.Thread(target=first).start()
 assert reached.wait(100)
 if not os.fork():
     signal.alarm(20)
-    os._exit(7 + len(detops.Nms()._launches))
+    os._exit(7 + len(detops.Nms()._fitting_shapes))
 forked.set()
 print(os.waitstatus_to_exitcode(os.wait()[1]))
 """

@@ -28,14 +28,15 @@ def bench_on_board(
         caveat = " They are emulated, and say nothing of a real board's speed." * board.cpu.is_emulated
         click.echo(f"{board.cpu.name}, {target.name}, one thread. Microseconds in kernels alone, at best.{caveat}")
         for row in rows:
-            total = 0.0
-            for choice, workload in record(row.prepare().ours.call):
-                variant = best_variant(KERNELS[choice.kernel].variants, choice.sizes)
+            total, call = 0.0, row.prepare().ours.call
+            call()
+            for step, workload in record(call):
+                variant = best_variant(KERNELS[step.kernel].variants, step.sizes)
                 for _, error in builder.build([variant]):
                     if error:
                         raise error
-                host = find_or_build_bundle(choice.kernel)
-                here = best_variant(host.variants(choice.kernel), choice.sizes)
+                host = find_or_build_bundle(step.kernel)
+                here = best_variant(host.variants(step.kernel), step.sizes)
                 there = board.bind(
                     str(builder.folder / builder.built()[variant.name].library), variant.symbol, workload
                 )

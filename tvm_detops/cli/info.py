@@ -1,9 +1,10 @@
 """detops info"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
@@ -11,10 +12,10 @@ from tvm_detops import Nms, load_pipeline
 from tvm_detops.cli.console import print_table
 from tvm_detops.compiler.logs import Logs
 from tvm_detops.ops import paddle
+from tvm_detops.ops._operator import Operator
 from tvm_detops.runtime import host, places
 from tvm_detops.runtime.bundles import cached_bundle, find_bundle, given_bundles
 from tvm_detops.runtime.driver import query_device
-from tvm_detops.runtime.kernel import Choice
 from tvm_detops.runtime.suggestions import suggestion
 from tvm_detops.runtime.targets import host_target
 from tvm_detops.runtime.tensors import Shape
@@ -32,6 +33,11 @@ INPUTS = {
 }
 # The other operators' kernels have one variant each, which takes any shape.
 OPERATORS = sorted({name for kernel in KERNELS.values() for name in kernel.operators if "pipelines" not in name})
+
+
+class Choice(NamedTuple):
+    kernel: str
+    sizes: Mapping[str, int]
 
 
 @click.command()
@@ -69,19 +75,23 @@ def _choose(subject: str, shapes: Sequence[Shape], anchors: int, iou_aware: bool
     operator = next((name for name in (subject, f"paddle.{subject}") if name in OPERATORS), None)
     if operator is None:
         if subject.lower().endswith(".toml") or Path(subject).is_file():
-            return [load_pipeline(subject)._choice(*shapes)]
+            own = load_pipeline(subject)._variant(*shapes)
+            return [Choice(own.kernel, own.fixed)]
         raise ValueError(f"{subject!r} is no operator and no pipeline file; {suggestion(subject, OPERATORS)}")
     if operator not in INPUTS:
         return [Choice(kernel.name, {}) for kernel in KERNELS.values() if operator in kernel.operators]
     if not 1 <= len(shapes) <= len(INPUTS[operator]):
         first, *others = INPUTS[operator]
         raise ValueError(f"{operator} takes the shape of {first}, and may take those of {' and '.join(others)}")
-    if operator == "torchvision.batched_nms":
-        return [Nms()._choice(shapes[0], shapes[0][:1], shapes[0][:1])]
-    if operator != "paddle.yolo_box":
-        return [Nms()._choice(*shapes)]
-    classes = max(shapes[0][1] // anchors - 5 - iou_aware, 1) if len(shapes[0]) > 1 else 1
-    return [paddle.YoloBox([1, 1] * anchors, classes, 0.0, 1, iou_aware=iou_aware)._choice(*shapes)]
+    if INPUTS[operator] == ("x", "img_size"):
+        classes = max(shapes[0][1] // anchors - 5 - iou_aware, 1) if len(shapes[0]) > 1 else 1
+        bound: Operator = paddle.YoloBox([1, 1] * anchors, classes, 0.0, 1, iou_aware=iou_aware)
+        usual: list[Shape | None] = [None, None]
+    else:
+        bound, usual = Nms(), [None, shapes[0][:1], shapes[0][:1] if operator == "torchvision.batched_nms" else None]
+    if not (steps := bound._bind_shapes(*shapes, *usual[len(shapes) :]).steps):
+        click.echo("No kernel runs, since there is nothing to compute.")
+    return [Choice(step.kernel, step.sizes) for step in steps]
 
 
 def _print_dispatch(choice: Choice) -> None:

@@ -162,7 +162,7 @@ def _read_record(bundle: Path) -> dict[str, Model]:
 
 def _variant(usual: Variant, call: FixedCall) -> Variant:
     """The file's own if it serves, since tuning logs go by its name."""
-    sizes = {name: call.settings[name] for name in ("classes", "anchors")}
-    if usual.kernel == call.kernel and usual.accepts(sizes):
+    sizes = {name: call.step.sizes[name] for name in ("classes", "anchors")}
+    if usual.kernel == call.step.kernel and usual.accepts(sizes):
         return usual
-    return exact(call.kernel, f"c{sizes['classes']}_a{sizes['anchors']}", **sizes)
+    return exact(call.step.kernel, f"c{sizes['classes']}_a{sizes['anchors']}", **sizes)

@@ -156,42 +156,35 @@ def settle(operator: object, **values: Any) -> None:
     vars(operator).update(values)
 
 
-class _NotPlainError(TypeError):
-    pass
-
-
 def _is_plain(values: Iterable[Any]) -> bool:
-    return all(_is_plain(value) if type(value) is tuple else not hasattr(value, "tolist") for value in values)
+    """A tensor hashes by identity, and may change afterwards."""
+    return all(_is_plain(one) if type(one) is tuple else one.__hash__ and not hasattr(one, "tolist") for one in values)
 
 
-def _hashable(values: Iterable[Any]) -> list[Any]:
-    """Enough for flat lists of Python numbers, and far quicker than `plain`."""
-    return [tuple(value) if type(value) is list else value for value in values]
+def remembered(create: Callable[..., Made]) -> Callable[..., Made]:
+    """A function of attributes, whose results are kept. A list counts as a tuple, and a tensor as its values."""
+
+    @lru_cache(maxsize=256, typed=True)
+    def known(*values: Any) -> Made:
+        if not _is_plain(values):
+            raise TypeError
+        return create(*values)
+
+    def lookup(*values: Any) -> Made:
+        try:
+            return known(*values)
+        except TypeError:
+            pass
+        try:  # enough for flat lists of Python numbers, and far quicker than `plain`
+            return known(*[tuple(value) if type(value) is list else value for value in values])
+        except TypeError:
+            pass
+        return known(*simple) if _is_plain(simple := plain(values)) else create(*values)
+
+    return lookup
 
 
 def cached(operator: type[Made]) -> Callable[..., Made]:
     """An operator's class, remembered by its fields in order, so that a plain function checks them only once."""
     names = [field.name for field in dataclasses.fields(operator)]  # type: ignore[arg-type]
-
-    def create(*values: Any) -> Made:
-        return operator(**dict(zip(names, values, strict=False)))
-
-    @lru_cache(maxsize=256, typed=True)
-    def remembered(*values: Any) -> Made:
-        if not _is_plain(values):  # a tensor hashes by identity, and may change afterwards
-            raise _NotPlainError
-        return create(*values)
-
-    def lookup(*values: Any) -> Made:
-        try:
-            return remembered(*values)
-        except TypeError:
-            pass
-        for convert in (_hashable, plain):
-            try:
-                return remembered(*convert(values))
-            except TypeError:
-                pass
-        return create(*values)  # to raise the error that names the attribute
-
-    return lookup
+    return remembered(lambda *values: operator(**dict(zip(names, values, strict=False))))

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from tvm_detops.ops._stored import unwrapped
+from tvm_detops.ops._quantized import unwrapped
 from tvm_detops.runtime.forks import delaying_forks
 from tvm_detops.runtime.gpu.arrays import GpuArray
 from tvm_detops.runtime.gpu.libraries import Gpu, gpu_holding

@@ -1,19 +1,19 @@
 """What the operators share that take one image's boxes and return the indices of those kept."""
 
-import threading
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch
+from tvm_detops.ops._binding import bind
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import IOU_ERROR, compares_exactly, held_boxes, held_scores
-from tvm_detops.runtime.kernel import Choice, Kernel, prepared
+from tvm_detops.ops._tensor_checks import box_rows
+from tvm_detops.runtime.executor.kernels import is_built
+from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import (
     FLOAT32,
-    INT32,
     INT64,
     Array,
     Shape,
@@ -22,15 +22,12 @@ from tvm_detops.runtime.tensors import (
     as_floats,
     as_integers,
     as_real,
-    like,
+    contiguous,
 )
+from tvm_detops.spec.call import Call, FreeRows, Input, Record, Total
 from tvm_detops.spec.limits import MAX_BOXES, check_limit
 from tvm_detops.spec.plans.sources import BOX_FORMATS
-from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.signature import Precision
-
-REUSED_ROWS = 8192
-_AGNOSTIC, _BY_CLASS, _WIDE = (Kernel(name, "boxes") for name in ("nms", "nms_classes", "nms_float64"))
 
 
 class PaddedIndices(NamedTuple):
@@ -45,14 +42,11 @@ class _Rules(NamedTuple):
     keeps_nan: bool
 
 
-_Kept: TypeAlias = tuple[Array, Array, int]  # room for the indices, and their number as an array and as itself
-
-
 class IndexOperator(Operator):
-    _CLASSES: ClassVar[str] = "classes"  # what the framework calls that argument
+    _INPUTS: ClassVar[Sequence[str]] = ("boxes", "scores", "classes")
+    _BOX_LISTS = (0,)
     padded: bool
     _limit: int | None
-    _settings: tuple[float, ...]
     _rules: _Rules
 
     def _configure(
@@ -66,13 +60,6 @@ class IndexOperator(Operator):
         if self.padded:
             check_limit("with padded=True, max_detections or top_k", limit or 0, MAX_BOXES)
         check.settle(self, _limit=limit, _rules=_Rules(iou_threshold, score_threshold, box_format, keeps_nan))
-        lowest_score = check.lowest_score_above(score_threshold)
-        check.settle(self, _settings=self._settings_with(lowest_score, self._iou_for_float32(iou_threshold)))
-
-    def _settings_with(self, lowest_score: float, iou_threshold: float) -> tuple[float, ...]:
-        source = self._rules.keeps_nan, BOX_FORMATS.index(self._rules.box_format)
-        most = MAX_BOXES if self._limit is None else min(self._limit, MAX_BOXES)
-        return *source, lowest_score, iou_threshold, MAX_BOXES, most, self.padded
 
     def _iou_for_float32(self, threshold: float) -> float:
         return threshold
@@ -85,112 +72,91 @@ class IndexOperator(Operator):
     ) -> tuple[Shape, ...]:
         """The shape of each output. Without `padded`, the number of indices is an upper bound."""
         boxes = check.shape("boxes", boxes)
-        scores = boxes[:1] if scores is None else check.shape("scores", scores)
-        rows = self._rows(self._count(boxes, scores, None if classes is None else check.shape(self._CLASSES, classes)))
-        return ((rows,), ()) if self.padded else ((rows,),)
+        return self._result_shapes(boxes, boxes[:1] if scores is None else scores, classes)
 
     def __call__(self, boxes: Tensor, scores: Tensor, classes: Tensor | None = None) -> Tensor:
-        if (  # the usual call, for which the general path would take as long as the kernel
-            type(boxes) is type(scores) is np.ndarray
-            and boxes.dtype is scores.dtype is FLOAT32
-            and classes is None
-            and not self.padded
-            and boxes.shape == (count := scores.size, 4)
-            and 0 < count <= REUSED_ROWS
-            and scores.ndim == boxes.flags.carray == scores.flags.carray == 1
-        ):
-            indices, outputs = taken = spare.pop() if (spare := _thread.spare) else _outputs_to_reuse()
-            kept = indices[: _AGNOSTIC.run((count,), (scores, boxes) + self._settings + outputs)].copy()  # noqa: RUF005
-            spare.append(taken)
-            return kept
-        self._check_if_large(boxes, scores, classes)
-        corners = as_floats(boxes, "boxes", has_sides=self._rules.box_format != "xyxy")
+        found = self._calls.run_known((), boxes, scores, classes)
+        return self._run_converted(boxes, scores, classes) if found is None else found
+
+    def _convert(self, gpu: Gpu | None, boxes: Tensor, scores: Tensor, classes: Tensor | None) -> Any:
+        corners = box_rows(as_floats(boxes, "boxes", has_sides=self._rules.box_format != "xyxy"))
         values = as_floats(scores, "scores", as_real)
-        labels = None if classes is None else as_integers(classes, self._CLASSES, INT64, whole_floats=True)
-        count, gpu = self._count(corners.shape, values.shape, None if labels is None else labels.shape), None
-        if corners is not boxes or values is not scores or labels is not classes:
-            gpu = gpu_of(boxes=boxes, scores=scores, **{self._CLASSES: classes})
-        inputs = (values, corners) if labels is None else (values, labels, corners)
-        kernel, settings, found = _AGNOSTIC if labels is None else _BY_CLASS, self._settings, None
-        if count and not corners.dtype is values.dtype is FLOAT32:
-            iou = self._iou_for_float64(self._rules.iou_threshold, boxes)
-            # Proving float32 right for 64-bit boxes takes longer than `_WIDE` does. float32 boxes need no proof.
-            if not gpu and (corners.dtype is FLOAT32 or not _WIDE.is_built()):
-                found = self._run_if_float32_is_right(kernel, inputs, iou)
-            if not found:
-                precision: Precision = "float32" if values.dtype is FLOAT32 else "float64"
-                lowest_score = check.lowest_score_above(self._rules.score_threshold, precision)
-                labels = (gpu or np).zeros((count,), INT64) if labels is None else labels
-                kernel, settings = _WIDE, self._settings_with(lowest_score, iou)
-                inputs = as_float64(values), labels, as_float64(corners)
-        if gpu:
-            (indices, _), total = self._launch(count, kernel.name, settings).run(gpu, *inputs)
-            return PaddedIndices(indices.tensor, total.tensor) if self.padded else indices.tensor
-        indices, total, length = found or self._run(kernel, count, inputs, settings)
-        if self.padded:
-            return PaddedIndices(like(boxes, indices), like(boxes, total))
-        return like(boxes, indices[:length].copy())
+        labels = None if classes is None else as_integers(classes, self._INPUTS[2], INT64, whole_floats=True)
+        if corners.dtype is values.dtype is FLOAT32:
+            return self._runner(gpu, (corners, values, labels))(corners, values, labels)
+        count = self._count(corners.shape, values.shape, None if labels is None else labels.shape)
+        iou = self._iou_for_float64(self._rules.iou_threshold, boxes)
+        # Proving float32 right for 64-bit boxes takes longer than the wide kernel does. float32 boxes need no proof.
+        tries_float32 = not count or (not gpu and (corners.dtype is FLOAT32 or not is_built("nms_float64")))
+        if tries_float32 and (found := self._run_if_float32_is_right(gpu, corners, values, labels, iou)) is not None:
+            return found
+        arrays = (
+            as_float64(corners),
+            as_float64(values),
+            (gpu or np).zeros((count,), INT64) if labels is None else labels,
+        )
+        return self._runner(gpu, arrays, iou, "float32" if values.dtype is FLOAT32 else "float64")(*arrays)
 
-    def _run(self, kernel: Kernel, count: int, inputs: tuple[Array, ...], settings: tuple[float, ...]) -> _Kept:
-        if not (count and (rows := self._rows(count))):
-            return np.zeros(self._rows(count), INT64), np.zeros((), INT32), 0
-        indices, total = np.empty(rows, INT64), np.empty((), INT32)
-        return indices, total, kernel.run((count,), (*inputs, *settings, indices, total))
-
-    def _run_if_float32_is_right(self, kernel: Kernel, inputs: tuple[Array, ...], iou: float) -> _Kept | None:
+    def _run_if_float32_is_right(self, gpu: Gpu | None, boxes: Array, scores: Array, labels: Array, iou: float) -> Any:
         """A bundle may have only the float32 kernels, which answer for all the 64-bit input that they can."""
-        (scores, *labels, boxes), (_, score_threshold, box_format, _) = inputs, self._rules
-        corners = held_boxes(boxes, box_format)
-        if corners is None or (values := held_scores(scores, score_threshold)) is None:
-            return None
-        inputs = values, *labels, corners
-        if boxes.dtype == FLOAT32:
-            return self._run(kernel, len(boxes), inputs, self._settings)
+        _, score_threshold, box_format, _ = self._rules
+        if not len(boxes):
+            corners, values = contiguous(boxes, FLOAT32), contiguous(scores, FLOAT32)
+        else:
+            corners = held_boxes(boxes, box_format)
+            if corners is None or (values := held_scores(scores, score_threshold)) is None:
+                return None
 
-        def run_at(threshold: float) -> _Kept:
-            settings = self._settings_with(check.lowest_score_above(score_threshold), threshold)
-            return self._run(kernel, len(boxes), inputs, settings)
+        def run_at(*threshold: float) -> Any:
+            return self._runner(gpu, (corners, values, labels), *threshold)(corners, values, labels)
 
+        if boxes.dtype == FLOAT32 or not len(boxes):
+            return run_at()
         if compares_exactly(boxes, box_format, iou):
             return run_at(iou)
         # If the same boxes are kept on both sides of the threshold, no rounding has decided anything.
-        (under, _, under_length), (over, total, length) = (run_at(iou * (1 + side * IOU_ERROR)) for side in (-1, 1))
-        return (over, total, length) if np.array_equal(under[:under_length], over[:length]) else None
+        under, over = (run_at(iou * (1 + side * IOU_ERROR)) for side in (-1, 1))
+        agree = all(map(np.array_equal, under, over)) if self.padded else np.array_equal(under, over)
+        return over if agree else None
 
-    def _prepare(self, count: int, kernel: str, settings: tuple[float, ...]) -> Launch:
-        names = (one.name for one in KERNELS[kernel].plan.settings)
-        return Launch(kernel, {"rows": self._rows(count)}, not count, **dict(zip(names, settings, strict=True)))
-
-    def _rows(self, count: int) -> int:
-        if self._limit is None:
-            return count
-        return self._limit if self.padded else min(self._limit, count)
+    def _bind(
+        self,
+        boxes: Input,
+        scores: Input,
+        labels: Input | None,
+        iou: float | None = None,
+        of_scores: Precision = "float32",
+    ) -> Call:
+        """Scores meet their threshold in the precision that they were given in."""
+        count = self._count(boxes.shape, scores.shape, labels and labels.shape)
+        limit = MAX_BOXES if self._limit is None else min(self._limit, MAX_BOXES)
+        has_fixed_rows = self.padded and self._limit is not None
+        steps, (kept, _) = bind(
+            "nms_float64" if boxes.dtype != FLOAT32 else "nms_classes" if labels else "nms",
+            {"rows": limit if has_fixed_rows else min(limit, count)},
+            is_empty=not count,
+            boxes=boxes.reshaped(count, 4),
+            scores=scores,
+            labels=labels,
+            keeps_nan=self._rules.keeps_nan,
+            box_format=BOX_FORMATS.index(self._rules.box_format),
+            lowest_score=check.lowest_score_above(self._rules.score_threshold, of_scores),
+            iou_threshold=self._iou_for_float32(self._rules.iou_threshold) if iou is None else iou,
+            top_k=MAX_BOXES,
+            limit=limit,
+            padded=self.padded,
+        )
+        # The number of boxes differs from call to call, and changes no setting.
+        free_rows = FreeRows("boxes", MAX_BOXES, {} if has_fixed_rows else {kept.buffer.name: limit})
+        result = Record(PaddedIndices, (kept, Total())) if self.padded else kept
+        return Call(steps, result, free_rows=free_rows if steps else None)
 
     def _count(self, boxes: Shape, scores: Shape, classes: Shape | None) -> int:
         if (len(boxes) != 2 or boxes[1] != 4) and boxes != (0,):
             raise ValueError(f"boxes must have the shape (N, 4), not {boxes}")
         count = boxes[0]
-        if scores != (count,):
-            raise ValueError(f"scores must have the shape {(count,)}, one for each box, not {scores}")
-        if classes is not None and classes != scores:
-            raise ValueError(f"{self._CLASSES} must have the shape {(count,)}, one for each box, not {classes}")
-        if count > MAX_BOXES:
-            check_limit("the number of boxes", count, MAX_BOXES)
+        for name, shape in zip(self._INPUTS[1:], (scores, classes), strict=True):
+            if shape not in (None, (count,)):
+                raise ValueError(f"{name} must have the shape {(count,)}, one for each box, not {shape}")
+        check_limit("the number of boxes", count, MAX_BOXES)
         return count
-
-    def _choice(self, boxes: Shape, scores: Shape | None = None, classes: Shape | None = None) -> Choice:
-        count = self._count(boxes, boxes[:1] if scores is None else scores, classes)
-        return (_AGNOSTIC if classes is None else _BY_CLASS).choice((count,))
-
-
-def _outputs_to_reuse() -> tuple[Array, tuple[Any, Any]]:
-    indices = np.empty(REUSED_ROWS, INT64)
-    return indices, (prepared(indices), prepared(np.empty((), INT32)))
-
-
-class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.spare: list[tuple[Array, tuple[Any, Any]]] = []  # taken out for a call, as a launch's outputs are
-
-
-_thread = _Thread()

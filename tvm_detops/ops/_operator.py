@@ -7,13 +7,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._precision import in_precision
-from tvm_detops.ops._stored import Quantized, unwrapped
+from tvm_detops.ops._quantized import Quantized, unwrapped
+from tvm_detops.runtime.calls import Calls, Runner, inputs_of
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.memo import Memo
-from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, as_float64, as_floats, shape_of
+from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, as_float64, as_floats, is_torch, like, shape_of
+from tvm_detops.spec.call import Call, Input, Rows, Total, leaves
 
 LARGE = 2**22  # elements; no limit on a tensor's size is lower
 
@@ -36,7 +38,11 @@ class Configured:
         self.__post_init__()
 
     @cached_property
-    def _within_limits(self) -> Memo[Hashable, bool]:
+    def _calls(self) -> Calls:
+        return Calls(Quantized)
+
+    @cached_property
+    def _fitting_shapes(self) -> Memo[Hashable, bool]:
         return Memo()
 
     def _check_if_large(self, *tensors: Tensor) -> None:
@@ -51,9 +57,12 @@ class Configured:
             shapes = tuple(self._shape(position, unwrapped(tensor)) for position, tensor in enumerate(tensors))
         except (TypeError, ValueError):
             return  # one is no tensor, which converting it says by name
-        if shapes not in self._within_limits:
+        self._check_shapes(*shapes)
+
+    def _check_shapes(self, *shapes: Shape | None) -> None:
+        if shapes not in self._fitting_shapes:
             self.output_shapes(*shapes)
-            self._within_limits.keep(shapes, True)
+            self._fitting_shapes.keep(shapes, True)
 
     def _shape(self, position: int, tensor: Tensor) -> Shape | None:
         shape = None if tensor is None else tuple(getattr(tensor, "shape", None) or shape_of(tensor, ""))
@@ -67,49 +76,66 @@ def _elements(tensor: Tensor) -> int:
 
 
 class Operator(Configured):
-    """It checks each combination of shapes once, and remembers the launch that it leads to."""
+    """It binds its inputs' shapes and types to a `Call`, once for each. Tensors that no call takes are converted."""
 
-    def _prepare(self, *key: Any) -> Launch:
-        """Checks the shapes. The key is those, and whatever else chooses the kernel or sizes its outputs."""
+    _INPUTS: ClassVar[Sequence[str]] = ()  # their names
+    _READERS: ClassVar[Sequence[Callable[[Tensor, str], Array]]]  # of each, unless it is wider than float32
+    _LIKE: ClassVar[int] = 0  # the results are of the same library as this input
+
+    def _bind(self, *inputs_and_options: Any) -> Call:
+        """Checks the shapes. It takes an `Input` or None for each input, and then any options that `_convert` gives."""
         raise NotImplementedError
 
-    @cached_property
-    def _launches(self) -> Memo[Hashable, Launch]:
-        return Memo()
+    def _run(self, *tensors: Tensor) -> Any:
+        found = self._calls.run_known((), *tensors)
+        return self._run_converted(*tensors) if found is None else found
 
-    def _launch(self, *key: Hashable) -> Launch:
-        return self._launches.get(key) or self._launches.keep(key, self._prepare(*key))
-
-
-class PackedOperator(Operator):
-    """Its results have a row for each detection of the batch, and so a length that depends on the data."""
-
-    padded: bool
-    _READERS: ClassVar[Sequence[tuple[str, Callable[[Tensor, str], Array]]]]  # of the tensors that `_read` takes
-
-    def _read(self, *tensors: Tensor) -> tuple[Launch, Gpu | None, Sequence[Array], bool]:
-        """The launch for their shapes, their device, their arrays, and whether those are the tensors themselves."""
-        key: tuple[Shape, ...] = ()
-        for tensor in tensors:
-            if not (type(tensor) is np.ndarray and tensor.dtype is FLOAT32 and tensor.flags.carray):
-                break
-            key += (tensor.shape,)
-        else:
-            return self._launches.get(key) or self._launch(*key), None, tensors, True
+    def _run_converted(self, *tensors: Tensor) -> Any:
         self._check_if_large(*tensors)
-        named = {name: tensor for (name, _), tensor in zip(self._READERS, tensors, strict=True)}
-        gpu, arrays = gpu_of(**named), [as_floats(named[name], name, read) for name, read in self._READERS]
-        launch = self._launch(*(shapes := [array.shape for array in arrays]))
-        if all(array.dtype is FLOAT32 for array in arrays):
-            return launch, gpu, arrays, False
-        if more := self._key_in_float64(tensors, arrays):
-            return self._launch(*shapes, *more), gpu, [*map(as_float64, arrays)], False
-        return launch, gpu, [in_precision("float32", array) for array in arrays], False
+        gpu = gpu_of(**dict(zip(self._INPUTS, tensors, strict=True)))
+        found = self._convert(gpu, *tensors)
+        return found if gpu or not is_torch(given := unwrapped(tensors[self._LIKE])) else results_like(given, found)
 
-    def _key_in_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[Hashable, ...]:
-        """What `_prepare` takes after the shapes if these need float64, and otherwise nothing."""
+    def _convert(self, gpu: Gpu | None, /, *tensors: Any, **_: Any) -> Any:
+        """Makes the call on arrays that the kernels take. By default those are all float32, or all float64."""
+        named = zip(tensors, self._INPUTS, self._READERS, strict=False)
+        arrays, options = [as_floats(tensor, name, read) for tensor, name, read in named], tuple[Hashable, ...]()
+        if any(array.dtype != FLOAT32 for array in arrays):
+            self._check_shapes(*(array.shape for array in arrays))
+            options = self._options_in_float64(tensors, arrays)
+            arrays = [as_float64(array) if options else in_precision("float32", array) for array in arrays]
+        arrays += tensors[len(arrays) :]
+        return self._runner(gpu, arrays, *options)(*arrays)
+
+    def _options_in_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[Hashable, ...]:
+        """What `_bind` takes after the inputs if these need float64, and otherwise nothing."""
         return ()
 
-    def _shapes(self, launch: Launch) -> tuple[Shape, ...]:
-        """For an operator that has no counts of its own, and so gains one when padded."""
-        return (*launch.shapes[:-1], ()) if self.padded else launch.shapes[:-1]
+    def _runner(self, gpu: Gpu | None, arrays: Sequence[Any], *options: Hashable) -> Runner:
+        """A call with no options goes on to serve `_run` for arrays like these, whose values meet its conditions."""
+        if runner := self._calls.find(gpu, options, arrays):
+            return runner
+        inputs = inputs_of(arrays)
+        return self._calls.ready(gpu, options, self._bind(*inputs, *options)._replace(inputs=inputs))
+
+    def _bind_shapes(self, *shapes: Any) -> Call:
+        """For float32."""
+        named = enumerate(zip(self._INPUTS, shapes, strict=True))
+        return self._bind(
+            *(None if one is None else Input(slot, check.shape(name, one)) for slot, (name, one) in named)
+        )
+
+    def _result_shapes(self, *shapes: Any) -> tuple[Shape, ...]:
+        arrays = (one for one in leaves(self._bind_shapes(*shapes).result) if type(one) in (Rows, Total, np.ndarray))
+        return tuple(getattr(one, "shape", ()) for one in arrays)
+
+
+def results_like(given: Tensor, found: Any) -> Any:
+    """With each array as a tensor of the given one's library."""
+    if type(found) is np.ndarray:
+        return like(given, found)
+    if isinstance(found, Quantized):
+        return Quantized(like(given, found.data), found.scale, found.zero_point)
+    if isinstance(found, list):
+        return [results_like(given, one) for one in found]
+    return type(found)(*(results_like(given, one) for one in found)) if isinstance(found, tuple) else found

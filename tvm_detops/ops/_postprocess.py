@@ -3,24 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tvm_detops.ops import _launch as plan
-from tvm_detops.ops._launch import Launch
+from tvm_detops.ops import _binding as binding
+from tvm_detops.ops._binding import Binding, bind
+from tvm_detops.spec.call import Input
 from tvm_detops.spec.limits import MAX_BOXES, check_limit
 
 
-def postprocess_launch(
-    kernel: str, scores: Sequence[int], rows: int, scales: Sequence[float], class_limit: int, **settings: Any
-) -> Launch:
-    """`scores` is their shape, and `scales` are those of y, x, h and w."""
-    images, anchors, classes = scores
-    plan.rows_for_each_image("scores", anchors * classes, rows)
+def bind_postprocess(
+    kernel: str, rows: int, scales: Sequence[float], class_limit: int, *, scores: Input, **values: Any
+) -> Binding:
+    """`scales` are those of y, x, h and w."""
+    images, anchors, classes = scores.shape
+    binding.rows_for_each_image("scores", anchors * classes, rows)
     check_limit("the number of rows that max_detections asks for", rows, MAX_BOXES)
-    return Launch(
-        kernel,
-        {"images": plan.batch_size(images), "rows": rows},
-        not anchors,
-        **plan.GREEDY_DEFAULTS | {"class_limit": class_limit},
-        **{f"scale_{axis}": scale for axis, scale in zip("yxhw", scales, strict=True)},
-        **settings,
-        padded=True,
+    binding.batch_size(images)
+    values |= {f"scale_{axis}": scale for axis, scale in zip("yxhw", scales, strict=True)}
+    return bind(
+        kernel, {"rows": rows}, is_empty=not anchors, scores=scores, class_limit=class_limit, padded=True, **values
     )

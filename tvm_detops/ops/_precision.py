@@ -2,11 +2,12 @@
 
 from fractions import Fraction
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._stored import Quantized
+from tvm_detops.ops._quantized import Quantized
 from tvm_detops.runtime.forks import delaying_forks
 from tvm_detops.runtime.gpu.arrays import GpuArray
 from tvm_detops.runtime.tensors import (
@@ -15,10 +16,10 @@ from tvm_detops.runtime.tensors import (
     Array,
     Tensor,
     as_array,
-    as_float64,
     as_floats,
     contiguous,
     is_wide,
+    like,
 )
 from tvm_detops.spec.signature import Precision
 
@@ -33,9 +34,14 @@ def is_float64(given: Tensor) -> bool:
     return dtype.kind == "f" and dtype.itemsize >= 8 if isinstance(dtype, np.dtype) else "float64" in str(dtype)
 
 
-def widened_like(given: Tensor, result: Array) -> Array:
+def widened_like(given: Tensor, result: Tensor) -> Tensor:
     """For an operator that computes in float32, and whose framework answers in the type that it is given."""
-    return as_float64(result) if is_float64(given) else result
+    return result_in(FLOAT64, result) if is_float64(given) else result
+
+
+def result_in(dtype: np.dtype[Any], result: Tensor) -> Tensor:
+    """A call's result in another type, on the same device."""
+    return like(None, contiguous(as_array(result, "the result"), dtype))
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -7,11 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._launch import Launch
+from tvm_detops.ops._binding import bind
 from tvm_detops.ops._operator import Operator
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.memo import Memo
-from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, shape_of
+from tvm_detops.runtime.tensors import (
+    FLOAT32,
+    Array,
+    Shape,
+    Tensor,
+    as_array,
+    shape_of,
+)
+from tvm_detops.spec.call import Call
 from tvm_detops.spec.limits import MAX_CELL_PRIORS, MAX_ELEMENTS, check_limit
 
 Size: TypeAlias = tuple[int, int]  # height, width
@@ -50,16 +58,16 @@ class PriorOperator(Operator):
     def _priors(self, gpu: Gpu | None, feature: Size, image: Size) -> Array:
         """Boxes and variances, [2, H, W, P, 4]. A GPU generates them as quickly as it would copy them."""
         if gpu:
-            return self._launch(feature, image).run(gpu)[0][0]
+            return as_array(self._runner(gpu, (), feature, image)(), "priors")
         key = self._identity, feature, image
         if (priors := CACHE.get(key)) is None:
-            priors = self._prepare(feature, image).run(None)[0][0]
+            priors = self._runner(None, (), feature, image)()
             if priors.size > LARGEST_CACHED:
                 return priors
             CACHE.keep(key, priors)
         return priors.copy()
 
-    def _prepare(self, feature: Size, image: Size) -> Launch:
+    def _bind(self, feature: Size, image: Size) -> Call:
         if all(feature) and not all(image):
             raise ValueError(f"image must have a height and a width, not {image[0]} x {image[1]}")
         elements = 8 * feature[0] * feature[1] * len(self._recipes)
@@ -67,12 +75,10 @@ class PriorOperator(Operator):
             f"the number of elements in the priors of {self._FEATURE} and their variances", elements, MAX_ELEMENTS
         )
         check_limit("the longer side of image", max(image), MAX_ELEMENTS)
-        (kernel, variance, grid), sizes = (
-            self._call,
-            {"height": feature[0], "width": feature[1], "priors": len(self._recipes)},
-        )
-        tables = {"recipes": self._recipes, "variance": np.array(variance, FLOAT32)}
-        return Launch(kernel, sizes, False, image_height=image[0], image_width=image[1], **tables, **grid._asdict())
+        kernel, variance, grid = self._call
+        values = {"recipes": self._recipes, "variance": np.array(variance, FLOAT32), **grid._asdict()}
+        sizes = {"height": int(feature[0]), "width": int(feature[1])}
+        return bind(kernel, sizes, image_height=image[0], image_width=image[1], **values).call()
 
 
 def check_cell(priors: int, attributes: str) -> None:

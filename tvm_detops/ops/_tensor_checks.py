@@ -5,17 +5,15 @@ Reading a value on a GPU means waiting for it, so values there are checked only 
 
 import math
 import sys
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._launch import Launch
-from tvm_detops.ops._stored import Stored
 from tvm_detops.runtime.gpu.arrays import GpuArray
-from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import INT32, Array, Shape, Tensor, as_integers, is_torch
+from tvm_detops.spec.call import Input, Within
 from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
 
 
@@ -71,18 +69,9 @@ def check_image_indices(indices: Array, name: str, images: int) -> None:
         raise ValueError(f"{name} must be at least 0 and under the number of images, {images}, but holds {wrong}")
 
 
-@cache
-def _order_check(storage: str, strict: bool) -> Launch:
-    return Launch(f"unordered_boxes_{'q8' if storage == 'q16' else storage}", {}, False, strict=strict)
-
-
-def check_ordered(gpu: Gpu | None, boxes: Stored, name: str, waits: bool, strict: bool = False) -> None:
-    """Every four values of the tensor are a box."""
-    if boxes.array.size and (waits or not gpu):
-        bits, *quantisation = boxes.arguments
-        if found := _order_check(boxes.storage, strict).run(gpu, bits.reshape(-1, 4), *quantisation)[1]:
-            sign, corners = "<" if strict else "<=", boxes.array.reshape(-1, 4)[found - 1].tolist()
-            raise ValueError(f"{name} must have x1 {sign} x2 and y1 {sign} y2, but box {found - 1} is {corners}")
+def image_indices_within(indices: Input, images: int) -> tuple[Within, ...]:
+    """The conditions under which `check_image_indices` passes."""
+    return (Within(indices.slot, 0, min(images, MAX_ELEMENTS) - 1),) if indices.size else ()
 
 
 def refuse_gradients(operator: str, **tensors: Tensor) -> None:

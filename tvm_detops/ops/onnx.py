@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops import _launch as plan
-from tvm_detops.ops._devices import gpu_of
+from tvm_detops.ops import _binding as binding
+from tvm_detops.ops._binding import bind
 from tvm_detops.ops._indices import PaddedIndices
-from tvm_detops.ops._launch import Launch, total_like
-from tvm_detops.ops._operator import PackedOperator
+from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import held_boxes, held_scores
-from tvm_detops.ops._roi_align import RoiOperator, bins, storage_of
+from tvm_detops.ops._roi_align import RoiOperator, bins
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, check_image_indices
+from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import (
     INT32,
     Array,
@@ -22,8 +22,8 @@ from tvm_detops.runtime.tensors import (
     as_floats,
     as_integers,
     as_real,
-    like,
 )
+from tvm_detops.spec.call import Call, Input, Record, Total
 from tvm_detops.spec.limits import MAX_BOXES, MAX_SAMPLES, check_limit
 from tvm_detops.spec.registry import kernel_in
 from tvm_detops.spec.signature import Precision
@@ -37,7 +37,7 @@ def _optional_input(inner: check.Check) -> check.Check:
 
 
 @dataclass(frozen=True)
-class NonMaxSuppression(PackedOperator):
+class NonMaxSuppression(Operator):
     """`non_max_suppression` with its three optional inputs as attributes. Call it with `boxes` and `scores`."""
 
     max_output_boxes_per_class: int | None = None
@@ -45,7 +45,7 @@ class NonMaxSuppression(PackedOperator):
     score_threshold: float | None = None
     center_point_box: int = 0
     padded: bool = False
-    _READERS = (("boxes", as_float32), ("scores", as_real))
+    _INPUTS, _READERS = ("boxes", "scores"), (as_float32, as_real)
 
     def __post_init__(self) -> None:
         check.fields(
@@ -59,14 +59,12 @@ class NonMaxSuppression(PackedOperator):
 
     def output_shapes(self, boxes: Shape, scores: Shape) -> tuple[Shape, ...]:
         """Without `padded`, the number of rows is an upper bound."""
-        return self._shapes(self._prepare(boxes, scores))
+        return self._result_shapes(boxes, scores)
 
     def __call__(self, boxes: Tensor, scores: Tensor) -> Tensor:
-        launch, gpu, (corners, values), _ = self._read(boxes, scores)
-        (kept, _), total = launch.run(gpu, values, corners)
-        return PaddedIndices(like(boxes, kept), total_like(boxes, total)) if self.padded else like(boxes, kept)
+        return self._run(boxes, scores)
 
-    def _key_in_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[Hashable, ...]:
+    def _options_in_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[Hashable, ...]:
         """ONNX has only float32, so what that holds gets ONNX's answer, and the rest that of float64."""
         (boxes, scores), box_format = arrays, "cxcywh" if self.center_point_box else "xyxy"
         if self.center_point_box:
@@ -75,31 +73,34 @@ class NonMaxSuppression(PackedOperator):
             return ()
         return "float64", scores.dtype.name  # scores meet their threshold in their own type
 
-    def _prepare(
-        self, boxes: Shape, scores: Shape, precision: Precision = "float32", of_scores: Precision = "float32"
-    ) -> Launch:
+    def _bind(
+        self, boxes: Input, scores: Input, precision: Precision = "float32", of_scores: Precision = "float32"
+    ) -> Call:
         sizes = Sizes()
-        sizes.match("boxes", boxes, "B", "N", 4)
-        images, classes, count = sizes.match("scores", scores, "B", "C", "N")
-        check_limit("the number of images times classes", plan.batch_size(images) * classes, MAX_BOXES)
-        limit = plan.rows_for_each_image("boxes", count, max(self.max_output_boxes_per_class or 0, 0))
-        return Launch(
+        sizes.match("boxes", boxes.shape, "B", "N", 4)
+        images, classes, count = sizes.match("scores", scores.shape, "B", "C", "N")
+        check_limit("the number of images times classes", binding.batch_size(images) * classes, MAX_BOXES)
+        limit = binding.rows_for_each_image("boxes", count, max(self.max_output_boxes_per_class or 0, 0))
+        steps, (kept, _) = bind(
             kernel_in(precision, "onnx_nms"),
             {"jobs": images * classes, "rows": images * classes * limit},
-            False,
+            boxes=boxes,
+            scores=scores,
             box_format=self.center_point_box,
             lowest_score=check.lowest_score_above(self.score_threshold, of_scores),
             iou_threshold=self.iou_threshold or 0.0,
-            top_k=plan.NO_LIMIT,
+            top_k=binding.NO_LIMIT,
             limit=limit,
             padded=self.padded,
         )
+        return Call(steps, Record(PaddedIndices, (kept, Total())) if self.padded else kept)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RoiAlign(RoiOperator):
     """`roi_align` with its attributes checked once. Call it with `X`, `rois` and `batch_indices`."""
 
+    _INPUTS = ("X", "rois", "batch_indices")
     mode: str = "avg"
     output_height: int = 1
     output_width: int = 1
@@ -118,26 +119,21 @@ class RoiAlign(RoiOperator):
             coordinate_transformation_mode=check.among("half_pixel", "output_half_pixel"),
         )
         size, aligned = (self.output_height, self.output_width), self.coordinate_transformation_mode == "half_pixel"
-        self._configure(
-            ("X", "rois"), size, self.mode, scale=self.spatial_scale, samples=self.sampling_ratio, aligned=aligned
-        )
+        self._configure(size, self.mode, scale=self.spatial_scale, samples=self.sampling_ratio, aligned=aligned)
 
     def output_shapes(self, X: Shape, rois: Shape, batch_indices: Shape | None = None) -> tuple[Shape, ...]:
-        shapes = self._prepare("float32", X, rois).shapes
-        if batch_indices is not None:
-            Sizes(R=shapes[0][0]).match("batch_indices", batch_indices, "R")
-        return shapes
+        shape = self._pooled_shape(X, rois)
+        if batch_indices is not None and (given := check.shape("batch_indices", batch_indices)) != shape[:1]:
+            raise ValueError(f"batch_indices must have the shape {shape[:1]}, one for each roi, not {given}")
+        return (shape,)
 
     def __call__(self, X: Tensor, rois: Tensor, batch_indices: Tensor) -> Tensor:
-        self._check_if_large(X, rois, batch_indices)
-        gpu = gpu_of(X=X, rois=rois, batch_indices=batch_indices)
+        return self._run(X, rois, batch_indices)
+
+    def _convert(self, gpu: Gpu | None, X: Tensor, rois: Tensor, batch_indices: Tensor) -> Tensor:
         features, image_of = as_real(X, "X", keeps_float16=True), as_integers(batch_indices, "batch_indices", INT32)
         boxes = box_rows(self._read_boxes(features, rois))
-        self._launch(storage_of(features), features.shape, boxes.shape)
-        if image_of.shape != boxes.shape[:1]:
-            raise ValueError(
-                f"batch_indices must have the shape {boxes.shape[:1]}, one for each roi, not {image_of.shape}"
-            )
+        self._check_shapes(features.shape, boxes.shape, image_of.shape)
         check_image_indices(image_of, "batch_indices", len(features))
         return self._pool(gpu, X, features, boxes, image_of)
 

@@ -1,19 +1,19 @@
 """TFLite's detection operator, TFLite_Detection_PostProcess."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._operator import Operator
-from tvm_detops.ops._postprocess import postprocess_launch
+from tvm_detops.ops._postprocess import bind_postprocess
 from tvm_detops.ops._precision import refuse_rounding
-from tvm_detops.ops._stored import Stored, as_bytes, stored, unwrapped
+from tvm_detops.ops._quantized import in_storage, unwrapped
 from tvm_detops.ops._tensor_checks import Sizes
-from tvm_detops.runtime.tensors import Shape, Tensor, like
+from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.tensors import Shape, Tensor
+from tvm_detops.spec.call import Call, Input, Within
 
 __all__ = ["DetectionPostprocess", "Postprocessed", "detection_postprocess"]
 
@@ -29,6 +29,7 @@ class Postprocessed(NamedTuple):
 class DetectionPostprocess(Operator):
     """`detection_postprocess` with its options checked once. Call it with its three tensors."""
 
+    _INPUTS = ("box_encodings", "class_predictions", "anchors")
     num_classes: int
     max_detections: int
     nms_score_threshold: float
@@ -60,45 +61,43 @@ class DetectionPostprocess(Operator):
         check.positive("nms_iou_threshold", self.nms_iou_threshold)
 
     def output_shapes(self, box_encodings: Shape, class_predictions: Shape, anchors: Shape) -> tuple[Shape, ...]:
-        return self._prepare("float32", box_encodings, class_predictions, anchors).shapes
+        return self._result_shapes(box_encodings, class_predictions, anchors)
 
     def __call__(self, box_encodings: Tensor, class_predictions: Tensor, anchors: Tensor) -> Postprocessed:
-        self._check_if_large(box_encodings, class_predictions, anchors)
-        deltas, priors = stored(box_encodings, "box_encodings", False), stored(anchors, "anchors", False)
-        scores = stored(class_predictions, "class_predictions", False)
-        launch = self._launch(scores.storage, deltas.array.shape, scores.array.shape, priors.array.shape)
-        if priors.array is not anchors:
-            refuse_rounding(anchors, "anchors", has_sides=True)
-        coding = as_bytes(deltas, "box_encodings") + as_bytes(priors, "anchors")
-        gpu = None
-        if not type(deltas.array) is type(scores.array) is type(priors.array) is np.ndarray:
-            gpu = gpu_of(box_encodings=box_encodings, class_predictions=class_predictions, anchors=anchors)
-        if type(priors.array) is np.ndarray:
-            _check_anchor_sizes(priors)
-        outputs, _ = launch.run(gpu, *scores.arguments + coding)
-        if (given := unwrapped(box_encodings)) is not deltas.array:
-            outputs = [like(given, one) for one in outputs]
-        return tuple.__new__(Postprocessed, outputs)
+        return self._run(box_encodings, class_predictions, anchors)
 
-    def _prepare(self, storage: str, box_encodings: Shape, class_predictions: Shape, anchors: Shape) -> Launch:
-        if storage == "q16":
-            raise TypeError("class_predictions must be float32, or quantised to 8 bits")
+    def _convert(self, gpu: Gpu | None, *tensors: Tensor) -> Any:
+        arrays = [in_storage(one, name, keeps_float16=False) for one, name in zip(tensors, self._INPUTS, strict=True)]
+        run, priors = self._runner(gpu, arrays), arrays[2]
+        if priors is not tensors[2]:
+            refuse_rounding(tensors[2], "anchors", has_sides=True)
+        sides = unwrapped(priors)
+        if type(sides) is np.ndarray and (wrong := (sides[:, 2:] < getattr(priors, "zero_point", 0)).nonzero()[0]).size:
+            raise ValueError(f"anchors must not have a negative height or width, but row {wrong[0]} has")
+        return run(*arrays)
+
+    def _bind(self, deltas: Input, scores: Input, anchors: Input) -> Call:
+        for name, tensor in zip(self._INPUTS, (deltas, scores, anchors), strict=True):
+            if tensor.storage == "q16":
+                raise TypeError(f"{name} must be float32, or quantised to 8 bits")
         sizes = Sizes()
-        if sizes.match("box_encodings", box_encodings, 1, "N", "L")[2] < 4:
-            raise ValueError(f"box_encodings must have at least four columns, not the shape {box_encodings}")
-        scores = sizes.match("class_predictions", class_predictions, 1, "N", "C")
-        sizes.match("anchors", anchors, "N", 4)
+        if sizes.match("box_encodings", deltas.shape, 1, "N", "L")[2] < 4:
+            raise ValueError(f"box_encodings must have at least four columns, not the shape {deltas.shape}")
+        sizes.match("class_predictions", scores.shape, 1, "N", "C")
+        sizes.match("anchors", anchors.shape, "N", 4)
         if (backgrounds := sizes["C"] - self.num_classes) not in (0, 1):
             raise ValueError(
                 f"class_predictions must have num_classes = {self.num_classes} columns, or one more for the "
                 f"background, not {sizes['C']}"
             )
-        return postprocess_launch(
-            f"tflite_postprocess_{'regular' if self.use_regular_nms else 'fast'}_{storage}",
-            scores,
+        call = bind_postprocess(
+            f"tflite_postprocess_{'regular' if self.use_regular_nms else 'fast'}_{scores.storage}",
             self.max_detections * self.max_classes_per_detection,
             (self.y_scale, self.x_scale, self.h_scale, self.w_scale),
             self.detections_per_class,
+            scores=scores,
+            deltas=deltas,
+            priors=anchors,
             background=0 if backgrounds else sizes["C"],
             first_label=-backgrounds,
             lowest_score=self.nms_score_threshold,
@@ -107,15 +106,11 @@ class DetectionPostprocess(Operator):
             rows_each=self.max_classes_per_detection,
             labels_each=min(self.max_classes_per_detection, self.num_classes),
             counted_each=1,
-        )
-
-
-def _check_anchor_sizes(anchors: Stored) -> None:
-    zero, sign_bit = anchors.arguments[2:] or (0, 1)
-    if zero == -sign_bit or anchors.array.min(initial=zero) >= zero:  # nearly always, and quicker than by column
-        return
-    if (wrong := (anchors.array[:, 2:] < zero).nonzero()[0]).size:
-        raise ValueError(f"anchors must not have a negative height or width, but row {wrong[0]} has")
+        ).call(Postprocessed)
+        # Centres are nearly never negative either, and all the values are quicker to test than two columns.
+        lowest, highest = (-anchors.sign_bit, 255 - anchors.sign_bit) if anchors.scale else (-np.inf, np.inf)
+        may_be_negative = anchors.size and anchors.zero_point > lowest
+        return call._replace(conditions=(Within(anchors.slot, anchors.zero_point, highest),) if may_be_negative else ())
 
 
 _operator = check.cached(DetectionPostprocess)

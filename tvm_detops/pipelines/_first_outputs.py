@@ -1,27 +1,25 @@
 """When a pipeline examines its outputs: once for each shape, on the first that are not a constant warm-up."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Sequence, Set
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tvm_detops.ops._stored import Quantized, unwrapped
-from tvm_detops.pipelines._geometry import Geometry
+from tvm_detops.ops._quantized import Quantized, unwrapped
 from tvm_detops.pipelines._reading import Reader
 from tvm_detops.pipelines._runs import MisfitError
+from tvm_detops.runtime.calls import inputs_of
 from tvm_detops.runtime.forks import delaying_forks
 from tvm_detops.runtime.gpu.libraries import gpu_holding
 from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.tensors import Shape, Tensor, as_array
+from tvm_detops.spec.call import Filled
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from tvm_detops.pipelines._checks.evidence import Contradiction, Evidence, Output, Size
-
-# Empty until a shape's outputs have passed. It then holds None, and each input size that a geometry passed with.
-Examined = set[Any]
 
 
 class Examiner(Reader):
@@ -43,29 +41,30 @@ class Examiner(Reader):
         return True
 
     @cached_property
-    def _examined_shapes(self) -> Memo[Hashable, Examined]:
+    def _examined(self) -> Memo[Hashable, set[Any]]:
+        """For each shape whose outputs have passed: None, and each input size that a geometry passed with."""
         return Memo(4096)
 
-    def _examined(self, arrays: Sequence[Any]) -> Examined | None:
-        """Scales are no part of the key, since a stream's may change with each frame."""
-        key = tuple((array.shape, array.dtype) for array in arrays)
-        if not self.check:
+    def _examine_once(
+        self, tensors: Sequence[Tensor], converted: Sequence[Any], input_sizes: Set[Any]
+    ) -> tuple[Filled, ...] | None:
+        """The conditions on which later calls like this one need no examination, or None if they all do."""
+        # Scales are no part of the key, since a stream's may change with each frame.
+        key, sizes = tuple((one.shape, unwrapped(one).dtype) for one in converted), {None, *input_sizes}
+        if not self.check or sizes <= (examined := self._examined.get(key, set())):
+            return ()
+        if (gpu := gpu_holding(unwrapped(tensors[0]))) and gpu.is_capturing():
             return None
-        return self._examined_shapes[key] if key in self._examined_shapes else self._examined_shapes.keep(key, set())
-
-    def _examine_once(self, examined: Examined, tensors: Sequence[Tensor], geometry: Any) -> None:
-        geometries = [geometry] if isinstance(geometry, Geometry) else geometry or ()
-        sizes = {one._input_size for one in geometries} | {None}
-        if sizes <= examined or ((gpu := gpu_holding(unwrapped(tensors[0]))) and gpu.is_capturing()):
-            return
         arrays = self._on_host(tensors)
-        if all(map(is_constant, arrays[: len(arrays) - self._other_tensors])):
-            return
-        if (
-            self._examine(tensors, arrays, sorted(size for size in sizes - examined if size), bool(examined))
-            or examined
-        ):
-            examined |= sizes
+        heads = [unwrapped(one) for one in converted[: len(arrays) - self._other_tensors]]
+        if all(map(is_constant, arrays[: len(heads)])):
+            filled = (Filled(slot, head.ravel()[:1].tobytes()) for slot, head in enumerate(heads) if head.size)
+            return None if gpu else tuple(filled)
+        unseen = sorted(size for size in sizes - examined if size)
+        if not self._examine(tensors, arrays, unseen, bool(examined)) and not examined:
+            return None
+        self._examined.keep(key, examined | sizes)
+        return ()
 
     def _examine_sample(self, tensors: Sequence[Tensor]) -> None:
         """For a header, whose geometries are made for `input_size`. Even constant tensors tell by their shapes."""
@@ -101,12 +100,15 @@ class Examiner(Reader):
     def _outputs(self, tensors: Sequence[Tensor], arrays: Sequence[Any]) -> list["Output"]:
         from tvm_detops.pipelines._checks.evidence import Output
 
-        outputs = []
-        for index, (tensor, array) in enumerate(zip(tensors, arrays, strict=True)):
-            is_plain = not isinstance(tensor, Quantized)
-            read = self._stored(array if is_plain else Quantized(array, tensor.scale, tensor.zero_point), index)
-            outputs.append(Output(read.array, array, *read.arguments[1:3]))
-        return outputs
+        read = [
+            self._converted(Quantized(array, one.scale, one.zero_point) if isinstance(one, Quantized) else array, index)
+            for index, (one, array) in enumerate(zip(tensors, arrays, strict=True))
+        ]
+        types = [self._with_scale(one) for one in inputs_of(read) if one]
+        return [
+            Output(unwrapped(one), given, known.scale or None, known.zero_point)
+            for one, given, known in zip(read, arrays, types, strict=True)
+        ]
 
 
 def is_constant(array: Any) -> bool:

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from tvm_detops.ops._launch import settings_of
+import numpy as np
+
 from tvm_detops.pipelines._anchor_free import IGNORED, _AnchorFree
 from tvm_detops.pipelines._grids import GridPipeline
 from tvm_detops.pipelines._pipeline import Pipeline
 from tvm_detops.pipelines._ssd import SsdPipeline
 from tvm_detops.pipelines._yolo import YoloPipeline
 from tvm_detops.runtime.tensors import Shape, Tensor
-from tvm_detops.spec.fixed_call import FixedCall, FixedPriors, Head
-from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.call import Input
+from tvm_detops.spec.fixed_call import FixedCall, Head
 
-_STORAGES = {"float32": "float32", "float16": "float16", "uint8": "q8", "int8": "q8"}
+_DTYPES = ("float32", "float16", "uint8", "int8")
 
 
 def fixed_call(pipeline: Pipeline, heads: Sequence[Head], sample: Sequence[Tensor] = ()) -> FixedCall:
@@ -23,57 +24,30 @@ def fixed_call(pipeline: Pipeline, heads: Sequence[Head], sample: Sequence[Tenso
 
     Their batch size does not matter.
     """
-    pipeline, is_ssd = replace(pipeline, padded=False), isinstance(pipeline, SsdPipeline)
-    if sample and not is_ssd:
-        pipeline._read([head.shape for head in heads], sample)  # whose advice is surer
-    pipeline.output_shapes(*(head.shape for head in heads))
-    slots = 2 if is_ssd else len(heads)
-    batched = pipeline._read([head.shape for head in heads[:slots]]).shapes
-    heads = [*(Head(one.dtype, (1, *shape[1:])) for one, shape in zip(heads, batched, strict=False)), *heads[slots:]]
-    storages = {_STORAGES.get(head.dtype, "") for head in heads[:slots]}
-    if len(storages) > 1 or "" in storages or not all(math.prod(head.shape) for head in heads):
+    reading = replace(pipeline, padded=False)._read_all([head.shape for head in heads], sample)
+    batched = (Head(one.dtype, (1, *shape[1:])) for one, shape in zip(heads, reading.shapes, strict=False))
+    heads, count = [*batched, *heads[len(reading.shapes) :]], len(reading.shapes)
+    if not all(head.dtype in _DTYPES and math.prod(head.shape) for head in heads[:count]):
         found = ", ".join(map(str, heads))
         raise ValueError(f"the heads must be all float32, all float16 or all 8-bit, and not empty, but are {found}")
-    storage, shapes = storages.pop(), [head.shape for head in heads[:slots]]
-    kernel, reading = pipeline._kernel(storage).name, pipeline._read(shapes)
-    values = pipeline._all_settings(reading, [_quantisation(pipeline, *one) for one in enumerate(heads[:slots])])
-    names = (one.name for one in KERNELS[kernel].plan.settings)
-    priors = _priors(pipeline, heads) if isinstance(pipeline, SsdPipeline) else None
+    if heads[count:] and heads[count].dtype not in ("float32", "uint8", "int8"):
+        raise ValueError(f"from C, the priors must be float32 or 8-bit, not {heads[count].dtype}")
+    inputs, generate = [Input(slot, one.shape, np.dtype(one.dtype)) for slot, one in enumerate(heads)], None
+    if isinstance(pipeline, SsdPipeline) and pipeline.priors:
+        generate = partial(pipeline.priors._table, pipeline._size, pipeline._rounds_priors(inputs[0]))
+        inputs.append(Input(count, (reading.anchors, 4)))
+    # With no rows a call would have no step.
+    bound = replace(pipeline, padded=False, max_detections=max(reading.output_size.rows, 1))
+    shapes = [head.shape for head in heads[:count]]
+    try:
+        (step,) = bound._bind([*inputs, Input(len(inputs), (3, 2))], bound._read(shapes)).steps
+    except TypeError as error:
+        raise ValueError(str(error)) from None
     if sample:
         pipeline._examine_sample(sample)
-    return FixedCall(
-        kernel,
-        storage,
-        heads,
-        slots,
-        settings=dict(zip(names, settings_of(kernel, values), strict=False)),
-        priors=priors,
-        rows=reading.output_size.rows,
-        classes=pipeline._classes,
-        class_names=pipeline.class_names,
-        input_size=pipeline._input_size_for(shapes) if isinstance(pipeline, GridPipeline) else pipeline.input_size,
-        resize=pipeline.resize,
-    )
-
-
-def _quantisation(pipeline: Pipeline, index: int, head: Head) -> tuple[float, int, int]:
-    if _STORAGES[head.dtype] != "q8":
-        return 0.0, 0, 0
-    if index >= len(pipeline.quantization or ()):
-        raise ValueError(f"head {index} holds {head.dtype} with no scale; give `quantization` an entry for each tensor")
-    (scale, zero_point), sign_bit = (pipeline.quantization or ())[index], 128 * (head.dtype == "int8")
-    if not 0 <= zero_point + sign_bit <= 255:
-        raise ValueError(f"quantization[{index}] has the zero point {zero_point}, which does not fit {head.dtype}")
-    return scale, zero_point, sign_bit
-
-
-def _priors(pipeline: SsdPipeline, heads: Sequence[Head]) -> FixedPriors:
-    if pipeline.priors:
-        rounded = pipeline.rounds_uint8_priors and heads[0].dtype == "uint8"
-        return FixedPriors(partial(pipeline.priors._table, pipeline._size, rounded))
-    if _STORAGES.get(heads[2].dtype) not in ("float32", "q8"):
-        raise ValueError(f"from C, the priors must be float32 or 8-bit, not {heads[2].dtype}")
-    return FixedPriors(None, *_quantisation(pipeline, 2, heads[2]))
+    size = pipeline._input_size_for(shapes) if isinstance(pipeline, GridPipeline) else pipeline.input_size
+    rows = reading.output_size.rows
+    return FixedCall(step, heads, generate, rows, pipeline._classes, pipeline.class_names, size, pipeline.resize)
 
 
 def usual_heads(pipeline: Pipeline) -> list[Head]:

@@ -31,7 +31,7 @@ class Geometry:
         )
         self._table: NDArray[np.float32]
         self._input_size: tuple[float, ...] | None  # if it was made for one
-        check.settle(self, _table=np.array([[self.padding, self.scale, self.picture_size]], FLOAT32), _input_size=None)
+        check.settle(self, _table=np.array([self.padding, self.scale, self.picture_size], FLOAT32), _input_size=None)
 
     @property
     def resized_size(self) -> tuple[int, ...]:
@@ -46,8 +46,7 @@ class Geometry:
     @classmethod
     def stretch(cls, picture_size: Sequence[float], input_size: Sequence[float]) -> "Geometry":
         """The picture was resized to fill the input. Sizes are (width, height)."""
-        picture, room = pair("picture_size", picture_size), _sides("input_size", input_size)
-        return cls._fitted(picture, room, room, (0, 0))
+        return _fitted(cls, picture_size, input_size, False, False)
 
     @classmethod
     def letterbox(cls, picture_size: Sequence[float], input_size: Sequence[float], centred: bool = True) -> "Geometry":
@@ -56,19 +55,19 @@ class Geometry:
         Sizes are (width, height). If it is not `centred` it lies at the top left, as for YOLOX. Each axis has
         the scale that the rounding gave it.
         """
-        picture, room = pair("picture_size", picture_size), _sides("input_size", input_size)
-        ratio = min(room[0] / picture[0], room[1] / picture[1])
-        resized = _whole(picture[0] * ratio), _whole(picture[1] * ratio)
-        padding = ((room[0] - resized[0]) // 2, (room[1] - resized[1]) // 2)
-        return cls._fitted(picture, room, resized, padding if check.flag("centred", centred) else (0, 0))
+        return _fitted(cls, picture_size, input_size, True, centred)
 
-    @classmethod
-    def _fitted(
-        cls, picture: Sequence[float], room: tuple[float, ...], resized: Sequence[float], padding: Sequence[float]
-    ) -> "Geometry":
-        geometry = cls(picture, (resized[0] / picture[0], resized[1] / picture[1]), padding)
-        check.settle(geometry, _input_size=room)
-        return geometry
+
+@check.remembered
+def _fitted(kind: type[Geometry], picture_size: Any, input_size: Any, keeps_aspect: bool, centred: bool) -> Geometry:
+    """A video asks for the same one with each frame."""
+    picture, room = pair("picture_size", picture_size), _sides("input_size", input_size)
+    ratio = min(room[0] / picture[0], room[1] / picture[1])
+    resized = (_whole(picture[0] * ratio), _whole(picture[1] * ratio)) if keeps_aspect else room
+    padding = ((room[0] - resized[0]) // 2, (room[1] - resized[1]) // 2) if check.flag("centred", centred) else (0, 0)
+    geometry = kind(picture, (resized[0] / picture[0], resized[1] / picture[1]), padding)
+    check.settle(geometry, _input_size=room)
+    return geometry
 
 
 def _whole(side: float) -> int:
@@ -84,12 +83,13 @@ def _sides(name: str, value: Any) -> tuple[float, ...]:
     return pair(name, value if isinstance(check.plain(value), tuple) else (value, value))
 
 
-def picture_table(geometry: Geometry | Sequence[Geometry], images: int) -> NDArray[np.float32]:
-    """The kernel's `pictures` argument."""
+def picture_table(geometry: Geometry | Sequence[Geometry] | None) -> tuple[NDArray[np.float32] | None, frozenset[Any]]:
+    """[3, 2] for all images or [N, 3, 2] for each, and the sizes of the inputs that they were made for."""
+    if geometry is None:
+        return None, frozenset([None])
     if isinstance(geometry, Geometry):
-        return geometry._table
+        return geometry._table, frozenset([geometry._input_size])
     if not isinstance(geometry, Sequence) or not all(isinstance(one, Geometry) for one in geometry):
         raise TypeError(f"geometry must be a Geometry, or a list of one for each image, not {geometry!r}")
-    if len(geometry) != images:
-        raise ValueError(f"geometry must have one entry for each of the {images} images, not {len(geometry)}")
-    return np.array([one._table[0] for one in geometry], FLOAT32)
+    table = np.array([one._table for one in geometry], FLOAT32).reshape(-1, 3, 2)
+    return table, frozenset(one._input_size for one in geometry)

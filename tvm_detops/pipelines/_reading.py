@@ -4,15 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
-
-from tvm_detops.ops._launch import batch_size
-from tvm_detops.ops._stored import Quantized, Stored, stored
+from tvm_detops.ops._binding import batch_size
+from tvm_detops.ops._quantized import Quantized, in_storage
 from tvm_detops.pipelines._axes import spellings
 from tvm_detops.pipelines._options import Options
 from tvm_detops.pipelines._outputs import OutputSize
 from tvm_detops.pipelines._runs import MisfitError, Run
-from tvm_detops.runtime.tensors import Shape, Tensor, as_array
+from tvm_detops.runtime.tensors import Shape, Tensor, as_array, contiguous
+from tvm_detops.spec.call import Input
 from tvm_detops.spec.limits import MAX_BOXES, MAX_CANDIDATES, MAX_ELEMENTS, check_limit
 from tvm_detops.spec.plans.heads import MAX_TENSORS
 
@@ -58,27 +57,41 @@ class Reader(Options):
         """That a call takes after the heads."""
         return 0
 
-    def _stored(self, head: Tensor, index: int) -> Stored:
-        name = f"head {index}"
+    def _name_of(self, index: int) -> str:
+        return f"head {index}"
+
+    def _converted(self, head: Tensor, index: int) -> Any:
+        """As a kernel takes it. Plain 8-bit integers stay so, and get their scale from `_with_scale`."""
+        name = self._name_of(index)
         if not isinstance(head, Quantized):
             if isinstance(head, list | tuple) and any(hasattr(one, "shape") for one in head):
                 raise TypeError(f"{name} is a list of tensors; give each as an argument, as in pipeline(*outputs)")
-            head = head if type(head) is np.ndarray else as_array(head, name)
-            if head.dtype.kind in "iu" and head.itemsize > 1 and (self.quantization or head.itemsize == 2):
+            head = as_array(head, name)
+            if head.dtype.kind in "iu" and head.itemsize == 1:
+                return contiguous(head, head.dtype)
+            if head.dtype.kind in "iu" and (self.quantization or head.itemsize == 2):
                 raise TypeError(f"{name} holds {head.dtype}, and quantised heads must be int8 or uint8")
-            if head.itemsize == 1 and head.dtype.kind in "iu":
-                if index >= len(self.quantization or ()):
-                    raise TypeError(
-                        f"{name} holds {head.dtype} with no scale; give the pipeline's quantization an entry for "
-                        "each tensor, or in Python pass a Quantized"
-                    )
-                try:
-                    head = Quantized(head, *(self.quantization or ())[index])
-                except ValueError as error:
-                    raise ValueError(
-                        f"quantization[{index}] does not fit {name}, which holds {head.dtype}: {error}"
-                    ) from None
-        return stored(head, name)
+        return in_storage(head, name)
+
+    def _with_scale(self, head: Input) -> Input:
+        if head.scale or head.storage != "q8":
+            return head
+        if head.slot >= len(entries := self.quantization or ()):
+            raise TypeError(
+                f"{self._name_of(head.slot)} holds {head.dtype} with no scale; give the pipeline's quantization an "
+                "entry for each tensor, or in Python pass a Quantized"
+            )
+        scale, zero_point = entries[head.slot]
+        if not 0 <= zero_point + head.sign_bit <= 255:
+            raise ValueError(
+                f"quantization[{head.slot}] does not fit {self._name_of(head.slot)}, which holds {head.dtype}: its "
+                f"zero_point must be from {-head.sign_bit} to {255 - head.sign_bit}, not {zero_point}"
+            )
+        return head._replace(scale=scale, zero_point=zero_point)
+
+    def _read_all(self, shapes: Sequence[Shape], tensors: Sequence[Tensor] = ()) -> Reading:
+        """Of the heads and any other tensors."""
+        return self._read(shapes, tensors)
 
     def _read(self, shapes: Sequence[Shape], heads: Sequence[Tensor] = ()) -> Reading:
         """The `heads` themselves, if they are at hand, make for surer advice when they do not fit."""
@@ -136,8 +149,3 @@ def _is_thin(runs: Sequence[Run]) -> bool:
 def _used(runs: Sequence[Run]) -> list[int]:
     """The tensors that are read."""
     return sorted({place.tensor for run in runs for place in run.places.values()})
-
-
-def is_empty(heads: Sequence[Stored], reading: Reading) -> bool:
-    sizes = (heads[index].array.size for index in reading.tensors)
-    return not all((*reading.output_size[:2], reading.anchors, *sizes))

@@ -3,21 +3,20 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._stored import as_bytes, stored, unwrapped
-from tvm_detops.pipelines._geometry import Geometry
+from tvm_detops.ops._quantized import in_storage
 from tvm_detops.pipelines._options import instance_of
 from tvm_detops.pipelines._pipeline import Pipeline
+from tvm_detops.pipelines._reading import Reading
 from tvm_detops.pipelines._runs import Expected, MisfitError, Run, in_sequence, view
 from tvm_detops.pipelines._ssd_priors import Priors
-from tvm_detops.runtime.memo import Memo
-from tvm_detops.runtime.tensors import Shape, Tensor, shape_of
+from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.tensors import Shape, Tensor
+from tvm_detops.spec.call import Input
 from tvm_detops.spec.plans.heads import ACTIVATIONS
 
 if TYPE_CHECKING:
@@ -71,7 +70,7 @@ class SsdPipeline(Pipeline):
         )
         self._size: Sequence[int]
         self._prior_count: int | None
-        self._generated: dict[bool, tuple[Any, ...]]  # by whether they are rounded
+        self._generated: dict[bool, Any]  # by whether they are rounded
         check.settle(self, _size=self._needed_input_size("since SSD's boxes are fractions of it"), _generated={})
         check.settle(self, _prior_count=self.priors._count(self._size) if self.priors else None)
         if self.background == "class_0" and self._classes < 2:
@@ -89,40 +88,32 @@ class SsdPipeline(Pipeline):
     def _other_tensors(self) -> int:
         return int(not self.priors)
 
-    def __call__(self, *heads: Tensor, geometry: Geometry | Sequence[Geometry] | None = None) -> Any:
-        if self.priors:
-            rounded = self.rounds_uint8_priors and _start_with_uint8(heads)
-            return self._detect(heads, geometry, self._generated.get(rounded) or self._generate(heads, rounded))
-        if len(heads) == 1:
-            self._stored(heads[0], 0)  # which names a list of outputs for what it is
-        self._check_count(len(heads))
-        self._check_if_large(*heads)
-        read = self._stored(heads[2], 2)
-        if read.storage == "float16":
-            read = stored(read.array, "priors", keeps_float16=False)
-        self._check_priors(
-            read.array.shape, shape_of(unwrapped(heads[0]), "head 0"), shape_of(unwrapped(heads[1]), "head 1")
-        )
-        bits, *quantisation = as_bytes(read, "priors")
-        if not type(read.array) is type(unwrapped(heads[0])) is np.ndarray:
-            gpu_of(**{"head 0": heads[0], "priors": heads[2]})
-        rows = bits if bits.ndim == 2 else bits.reshape(bits.size // bits.shape[-1], bits.shape[-1])
-        return self._detect(heads[:2], geometry, (rows, *quantisation), heads[2:])
+    def _name_of(self, index: int) -> str:
+        return "priors" if index == 2 and not self.priors else super()._name_of(index)
 
-    def output_shapes(self, *heads: Shape) -> tuple[Shape, ...]:
-        self._check_count(len(heads))
-        if not self.priors:
-            self._check_priors(check.shape("priors", heads[2]), *(check.shape("heads", shape) for shape in heads[:2]))
-        return super().output_shapes(*heads[:2])
+    def _converted(self, head: Tensor, index: int) -> Any:
+        array = super()._converted(head, index)
+        return in_storage(array, "priors", False) if index == 2 and getattr(array, "dtype", None) == "f2" else array
 
-    def _generate(self, heads: Sequence[Tensor], rounded: bool) -> tuple[Any, ...]:
-        """On the heads' device, whose kernels may be the only ones at hand. The host's copy then serves any."""
-        assert self.priors
-        self._check_if_large(*heads)
-        self.output_shapes(*(self._stored(head, index).array.shape for index, head in enumerate(heads)))
-        gpu = gpu_of(**{f"head {index}": head for index, head in enumerate(heads)})
-        self._generated[rounded] = self.priors._table(self._size, rounded, gpu).view(np.uint8), 0.0, 0, 0
-        return self._generated[rounded]
+    def _read_all(self, shapes: Sequence[Shape], tensors: Sequence[Tensor] = ()) -> Reading:
+        self._check_count(len(shapes))
+        reading = self._read(shapes[:2], tensors[:2])
+        if not self.priors and (shapes[2][-1:] != (4,) or math.prod(shapes[2]) != 4 * reading.anchors):
+            raise ValueError(f"priors must have the shape {(reading.anchors, 4)}, one for each anchor, not {shapes[2]}")
+        return reading
+
+    def _other_inputs(self, heads: Sequence[Input], others: Sequence[Input], gpu: Gpu | None) -> dict[str, Any]:
+        if others:
+            if others[0].storage == "q16":
+                raise TypeError("priors must be float32, or quantised to 8 bits")
+            return {"priors": others[0].reshaped(others[0].size // 4, 4)}
+        # On the heads' device, whose kernels may be the only ones at hand. The host's copy then serves any.
+        if (rounded := self._rounds_priors(heads[0])) not in self._generated and self.priors:
+            self._generated[rounded] = self.priors._table(self._size, rounded, gpu).view(np.uint8)
+        return {"priors": self._generated[rounded], "priors_scale": 0, "priors_zero_point": 0, "priors_sign_bit": 0}
+
+    def _rounds_priors(self, deltas: Input) -> bool:
+        return self.rounds_uint8_priors and deltas.dtype == np.uint8
 
     def _check_count(self, count: int) -> None:
         if count != (2 if self.priors else 3):
@@ -133,17 +124,6 @@ class SsdPipeline(Pipeline):
             )
             remedy = "; to pass priors as a third tensor, remove [priors]" * (count == 3)
             raise MisfitError(f"the pipeline takes {takes}; not {count}{remedy}")
-
-    def _check_priors(self, priors: Shape, deltas: Shape, scores: Shape) -> None:
-        if (key := (priors, deltas, scores)) not in self._checked_priors:
-            count = self._read((deltas, scores)).anchors
-            if priors[-1:] != (4,) or math.prod(priors) != 4 * count:
-                raise ValueError(f"priors must have the shape {(count, 4)}, one for each anchor, not {priors}")
-            self._checked_priors.keep(key, True)
-
-    @cached_property
-    def _checked_priors(self) -> Memo[tuple[Shape, ...], bool]:
-        return Memo()
 
     def _channels(self) -> dict[str, int]:
         return {"boxes": 4, "extras": self._extra_width, "classes": self._columns}
@@ -207,8 +187,3 @@ class SsdPipeline(Pipeline):
 
     def _usual_anchors(self) -> int | None:
         return self._prior_count
-
-
-def _start_with_uint8(heads: Sequence[Tensor]) -> bool:
-    dtype = getattr(unwrapped(heads[0]), "dtype", None) if heads else None
-    return dtype.char == "B" if isinstance(dtype, np.dtype) else str(dtype).endswith("uint8")

@@ -2,18 +2,17 @@
 
 import sys
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tvm_detops.runtime.gpu.arrays import GpuArray
 from tvm_detops.runtime.gpu.libraries import gpu_holding
+from tvm_detops.spec.call import Shape as Shape
 from tvm_detops.spec.limits import MAX_ELEMENTS, MAX_GPU_ELEMENTS, check_limit
 
 Tensor: TypeAlias = Any  # a NumPy array, a torch tensor, anything with DLPack, or nested lists
 Array: TypeAlias = Any  # what an operator makes of one: a NumPy array or a `GpuArray`
-Shape: TypeAlias = tuple[int, ...]
 
 FLOAT16, FLOAT32, FLOAT64, INT32, INT64 = map(np.dtype, ("float16", "float32", "float64", "int32", "int64"))
 
@@ -159,9 +158,4 @@ def contiguous(array: Array, dtype: np.dtype[Any]) -> Array:
         return array
     if array.dtype != dtype:
         return array.astype(dtype, order="C", subok=False)
-    array = np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
-    if array.flags.writeable:
-        return array
-    # tvm_ffi refuses read-only arrays. No kernel writes to an input, so a writable alias saves the copy.
-    interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])

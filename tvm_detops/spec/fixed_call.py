@@ -1,7 +1,9 @@
-"""A pipeline's call on one image's heads of fixed shapes and types, as data from which a C header can be written."""
+"""A pipeline's call on one image's heads, with all else that its C header states."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+
+from tvm_detops.spec.call import Step
 
 
 class Head(NamedTuple):
@@ -12,22 +14,10 @@ class Head(NamedTuple):
         return f"{self.dtype} {list(self.shape)}"
 
 
-class FixedPriors(NamedTuple):
-    """SSD's. A scale of 0 stands for float32."""
-
-    generate: Callable[[], Any] | None  # runs a kernel; None if they are the last head
-    scale: float = 0.0
-    zero_point: int = 0
-    sign_bit: int = 0
-
-
 class FixedCall(NamedTuple):
-    kernel: str
-    storage: str
+    step: Step
     heads: Sequence[Head]
-    slots: int  # how many of the heads are the kernel's tensors, and not its priors
-    settings: Mapping[str, Any]  # each of the plan's: a number or a NumPy array
-    priors: FixedPriors | None
+    generate_priors: Callable[[], Any] | None  # runs a kernel, for the input that follows the heads
     rows: int
     classes: int
     class_names: Sequence[str] | None

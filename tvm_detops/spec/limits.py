@@ -16,3 +16,8 @@ MAX_SAMPLES = 4096  # as roi_align's sampling_ratio, and bins along one side of 
 def check_limit(what: str, count: int, limit: int) -> None:
     if count > limit:
         raise ValueError(f"{what} is {count:,}, and the limit is {limit:,}")
+
+
+def check_scratch(words: int) -> int:
+    check_limit("the working memory for inputs of these sizes, in bytes,", 8 * words, 8 * MAX_ELEMENTS)
+    return words

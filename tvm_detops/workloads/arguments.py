@@ -1,33 +1,26 @@
-"""A kernel's arguments, taken from the public calls that reach it, so that the tuner sees what users pass."""
+"""A kernel's arguments, read from the calls that public requests bind, so that the tuner sees what users pass."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 
 from tvm_detops.compiler.tuning.workloads import Workload
 from tvm_detops.ops._priors import CACHE
-from tvm_detops.runtime.kernel import Choice, Kernel
+from tvm_detops.runtime.calls import executed_by
+from tvm_detops.spec.call import Buffer, Step
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.signature import SCRATCH, Tensor
 from tvm_detops.spec.variants import Variant
 from tvm_detops.workloads.request import Request
 from tvm_detops.workloads.tuning import tuning_calls
 
 UNWRITTEN = 77  # fills outputs, so that what a kernel leaves out shows
-
-
-class _ReachedError(Exception):
-    """Carries the arguments out of the call."""
-
-
 _latest: dict[tuple[str, int], list[Workload]] = {}
 
 
 def workloads(variant: Variant, seed: int) -> list[Workload]:
-    """Each call as it is, to be timed, and then corrupted. Not thread-safe: it intercepts every kernel meanwhile."""
+    """Each call as it is, to be timed, and then corrupted. No other thread may make a call meanwhile."""
     if (key := (variant.name, seed)) not in _latest:  # every trial of a search asks for the same ones
         rng = np.random.default_rng(seed)
         calls = tuning_calls(variant, rng)
@@ -62,50 +55,42 @@ def corrupt(call: Request, rng: np.random.Generator) -> Request:
     return call._replace(tensors=tensors)
 
 
-def record(call: Callable[[], Any]) -> list[tuple[Choice, Workload]]:
-    """Makes the call, and returns each kernel that it ran."""
-    recorded, run = [], Kernel.run
+def record(call: Callable[[], Any]) -> list[tuple[Step, Workload]]:
+    """Each step that the call binds, with its arguments. None of them runs, so the call's outputs are zeros.
 
-    def watch(kernel: Kernel, sizes: tuple[int, ...], arguments: tuple[Any, ...], most_parts: int = 1) -> int:
-        recorded.append((kernel.choice(sizes), as_workload(kernel.name, arguments)))
-        return run(kernel, sizes, arguments)
+    A pipeline keeps the priors that it generates, so one that does must have been called before.
+    """
+    recorded = []
+
+    def note(step: Step, arguments: list[Any]) -> int:
+        recorded.append((step, as_workload(step, arguments)))
+        for declared, array in zip(step.arguments.values(), arguments, strict=True):
+            if isinstance(declared, Buffer):
+                array.fill(0)
+        return 0
 
     CACHE.clear()
-    with patch.object(Kernel, "run", watch):
-        call()
+    try:
+        with executed_by(note):
+            call()
+    finally:
+        CACHE.clear()  # it may hold priors that no kernel wrote
     return recorded
 
 
-def as_workload(kernel: str, arguments: Sequence[Any], is_timed: bool = True) -> Workload:
-    workload = Workload([], [], is_timed)
-    signature = [argument for argument in KERNELS[kernel].plan.arguments if argument is not SCRATCH]
-    for argument, value in zip(signature, arguments, strict=True):
-        if isinstance(argument, Tensor):
-            # A copy, since operators reuse their outputs between calls.
-            value = np.array(value if isinstance(value, np.ndarray) else np.from_dlpack(value))
-            if argument.is_output:
-                value.fill(UNWRITTEN)
-                workload.outputs.append(value)
+def as_workload(step: Step, arguments: Sequence[Any]) -> Workload:
+    workload = Workload([], [], is_timed=True)
+    for declared, value in zip(step.arguments.values(), arguments, strict=True):
+        if isinstance(declared, Buffer):
+            workload.outputs.append(value := np.full_like(value, UNWRITTEN))
+        elif isinstance(value, np.ndarray):
+            value = value.copy()  # which may be written to, and has no other owner
         workload.arguments.append(value)
     return workload
 
 
 def _workload(variant: Variant, call: Request, is_timed: bool) -> Workload:
-    return as_workload(variant.kernel, _arguments(variant, call), is_timed)
-
-
-def _arguments(variant: Variant, call: Request) -> tuple[Any, ...]:
-    def intercept(kernel: Kernel, sizes: tuple[int, ...], arguments: tuple[Any, ...], most_parts: int = 1) -> int:
-        if kernel.name == variant.kernel and variant.accepts(kernel.choice(sizes).sizes):
-            raise _ReachedError(*arguments)
-        return 0
-
-    CACHE.clear()
-    try:
-        with patch.object(Kernel, "run", intercept):
-            call.bind()()
-    except _ReachedError as reached:
-        return reached.args
-    finally:
-        CACHE.clear()  # it may hold priors that no kernel wrote
+    for step, workload in record(call.bind()):
+        if step.kernel == variant.kernel and variant.accepts(step.sizes):
+            return workload._replace(is_timed=is_timed)
     raise DetopsError(f"a tuning call of {call.operator} does not reach {variant.name}")

@@ -24,7 +24,7 @@ from tvm_detops.compiler.logs import RECORDS, WORKLOADS, prune, read_trials
 from tvm_detops.compiler.lowering import compile_variant
 from tvm_detops.compiler.store import digest
 from tvm_detops.runtime import first_use
-from tvm_detops.runtime.kernel import loaded
+from tvm_detops.runtime.executor.kernels import loaded
 from tvm_detops.runtime.manifests import MANIFEST, has_checksum, read_manifest
 from tvm_detops.runtime.targets import host_target
 from tvm_detops.schedules.spaces import default_knobs, search_space

@@ -21,7 +21,7 @@ from support.fenced import fenced_function
 from support.stress import Stress, around
 
 from tvm_detops.compiler.logs import Logs
-from tvm_detops.runtime.kernel import Kernel
+from tvm_detops.runtime.calls import executed_by
 from tvm_detops.runtime.targets import load_target
 
 FOLDER = ROOT / "build" / "long-run"
@@ -51,7 +51,6 @@ def run(variant, calls, seed):
         )
 
     stress, totals = Stress(seed, more_functions=more_functions), Counter()
-    Kernel.run = lambda *call: stress.run(*call)
     faulthandler.enable()
     for case, rng in generators(seed):
         if stress.calls.total() >= calls:
@@ -59,7 +58,8 @@ def run(variant, calls, seed):
         (FOLDER / f"{os.getpid()}.txt").write_text(f"{variant.name}: {case}\n")
         faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
         try:
-            CHECKS[variant.kernel](rng, variant.shapes)
+            with executed_by(stress.run):
+                CHECKS[variant.kernel](rng, variant.shapes)
         except AssertionError as error:
             print(f"FAILED {variant.name}, {case}: {error}", flush=True)
             totals["failures"] += 1

@@ -5,6 +5,7 @@ Wrong answers are let through, so that only a guard page can end the run early.
 
 import sys
 from contextlib import suppress
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -16,12 +17,16 @@ from support.guarded import GUARDS, call_guarded
 
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Array, cast
-from tvm_detops.runtime.kernel import Kernel
+from tvm_detops.runtime.calls import executed_by
 from tvm_detops.runtime.targets import host_target
 from tvm_detops.schedules.spaces import default_knobs, search_space
 from tvm_detops.spec.registry import KERNELS
 
 KERNEL = "nms_classes"
+
+
+def run_guarded(function, guard, step, arguments):
+    return call_guarded(KERNEL, function, arguments, guard=guard)[0]
 
 
 def main(tensor, shift):
@@ -39,9 +44,8 @@ def main(tensor, shift):
     function = fenced_function(variant, target, knobs, Path(), shift if tensor == "scratch" else 0)
     print("built", flush=True)
     for guard in GUARDS[:2]:
-        Kernel.run = lambda _, __, arguments, guard=guard: call_guarded(KERNEL, function, arguments, guard=guard)[0]
         for seed, size in product(range(5), range(1, 34)):
-            with suppress(AssertionError):
+            with suppress(AssertionError), executed_by(partial(run_guarded, function, guard)):
                 CHECKS[KERNEL](Sized(seed, size), {})
 
 

@@ -27,6 +27,9 @@ TEST_ALL = bool(os.environ.get("TEST_ALL"))
 CPU_TARGETS = [
     one.name for one in map(load_target, target_names()) if isinstance(one, Target) and not incompatibility(one)
 ]
+CPUS = [CPU_TARGETS[-1], f"{CPU_TARGETS[0]}-guarded"]
+if TEST_ALL:
+    CPUS = [*CPU_TARGETS, *(f"{target}-guarded" for target in CPU_TARGETS)]
 VARIANTS = [*all_variants(), load_pipeline(EXAMPLE)._variant()]
 
 
@@ -59,15 +62,17 @@ def bundle(target, kernel=None, workers=1):
     return BUILT / target
 
 
-class Cpu:
+class Guarded:
+    """An executor whose tensors touch unreadable pages."""
+
     def __init__(self, target):
         self.target, self.last_variant, self.parts, self._guards = target, None, 1, cycle(GUARDS)
 
-    def run(self, kernel, sizes, arguments, most_parts=1):
-        functions = cpu_functions(self.target, kernel.name)
-        self.last_variant = best_variant([one for one, _ in functions.values()], kernel.choice(sizes).sizes).name
+    def run(self, step, arguments):
+        functions = cpu_functions(self.target, step.kernel)
+        self.last_variant = best_variant([one for one, _ in functions.values()], step.sizes).name
         function = functions[self.last_variant][1]
-        return call_guarded(kernel.name, function, arguments, self.parts, next(self._guards))[0]
+        return call_guarded(step.kernel, function, arguments, self.parts, next(self._guards))[0]
 
 
 @cache

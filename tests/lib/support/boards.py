@@ -1,7 +1,6 @@
 """Servers for the tests to deploy to, all on 127.0.0.1."""
 
 import atexit
-import ctypes
 import multiprocessing
 import os
 import signal
@@ -11,7 +10,6 @@ import sys
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 
-import numpy as np
 import pytest
 
 from support.backends import BUILT, VARIANTS, bundle
@@ -91,12 +89,11 @@ def _variants(kernel):
 class EmulatedBoard:
     """A back end that runs the aarch64 kernels over real RPC."""
 
-    def run(self, kernel, sizes, arguments, most_parts=1):
-        folder, variants = _variants(kernel.name)
-        variant = best_variant(variants, kernel.choice(sizes).sizes)
-        call = _emulated().bind(str(folder / variant.library), variant.symbol, as_workload(kernel.name, arguments))
+    def run(self, step, arguments):
+        folder, variants = _variants(step.kernel)
+        variant = best_variant(variants, step.sizes)
+        call = _emulated().bind(str(folder / variant.library), variant.symbol, as_workload(step, arguments))
         result, *outputs = call.answers()
-        for here, there in zip(arguments[-len(KERNELS[kernel.name].plan.outputs) :], outputs, strict=False):
-            here = here if isinstance(here, np.ndarray) else np.from_dlpack(here)
-            ctypes.memmove(here.ctypes.data, there.ctypes.data, there.nbytes)  # from_dlpack may be read-only
+        for here, there in zip(arguments[-len(KERNELS[step.kernel].plan.outputs) :], outputs, strict=False):
+            here[...] = there
         return result

@@ -62,7 +62,7 @@ def call_guarded(kernel, function, arguments, parts=1, guard=GUARDS[0]):
     passed, tensors, plan = [], {}, KERNELS[kernel].plan
     for declared, value in zip(declared_arguments(kernel), arguments, strict=True):
         if isinstance(declared, Tensor):
-            original = value if isinstance(value, np.ndarray) else np.from_dlpack(value)
+            original = value
             value = dirty_array(original.shape, original.dtype, guard)
             if not declared.is_output:
                 value[...] = original
@@ -74,7 +74,7 @@ def call_guarded(kernel, function, arguments, parts=1, guard=GUARDS[0]):
         result = function(*passed, dirty_array(-result, np.int64, guard))
     for declared, (original, copy) in tensors.items():
         if declared.is_output:
-            ctypes.memmove(original.ctypes.data, copy.ctypes.data, copy.nbytes)  # from_dlpack may be read-only
+            original[...] = copy
         else:
             assert original.tobytes() == copy.tobytes(), f"{kernel} wrote to its input {declared.name}"
     return result, {declared.name: copy for declared, (_, copy) in tensors.items()}

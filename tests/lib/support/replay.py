@@ -85,8 +85,8 @@ def libraries(target, kernel):
     return {one.name: (one, folder / one.library) for one in read_manifest(folder).variants if one.name in wanted}
 
 
-def run_emulated(target, kernel, sizes, arguments, most_parts=1):
-    """Stands in for `Kernel.run`."""
-    built = libraries(target, kernel.name)
-    best = best_variant([variant for variant, _ in built.values()], kernel.choice(sizes).sizes)
+def run_emulated(target, step, arguments):
+    """An executor, once it has its target."""
+    built = libraries(target, step.kernel)
+    best = best_variant([variant for variant, _ in built.values()], step.sizes)
     return replay(target, *built[best.name], arguments)

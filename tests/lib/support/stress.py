@@ -43,15 +43,15 @@ class Stress:
         self.calls, self.variants = Counter(), set()
         self._rng, self._guards, self._more_functions = np.random.default_rng(seed), guards, more_functions
 
-    def run(self, kernel, sizes, arguments, most_parts=1):
-        ways = list(self._ways(kernel.name, kernel.choice(sizes).sizes))
-        values = {one for one in KERNELS[kernel.name].plan.inputs if isinstance(one, Tensor) and one.dtype[0] != "i"}
+    def run(self, step, arguments):
+        ways = list(self._ways(step.kernel, step.sizes))
+        values = {one for one in KERNELS[step.kernel].plan.inputs if isinstance(one, Tensor) and one.dtype[0] != "i"}
         corrupted = [
-            wild(self._rng, np.from_dlpack(value)) if declared in values else value
-            for declared, value in zip(declared_arguments(kernel.name), arguments, strict=True)
+            wild(self._rng, value) if declared in values else value
+            for declared, value in zip(declared_arguments(step.kernel), arguments, strict=True)
         ]
-        self._agree("wild", kernel.name, ways, corrupted)
-        return self._agree("reference", kernel.name, ways, arguments)
+        self._agree("wild", step.kernel, ways, corrupted)
+        return self._agree("reference", step.kernel, ways, arguments)
 
     def _ways(self, kernel, sizes):
         """(name, function, parts, guard)."""

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from tvm_detops.compiler.c import text
 from tvm_detops.compiler.c.header import HEADER, entry
+from tvm_detops.spec.call import Input
 from tvm_detops.spec.fixed_call import FixedCall
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.rules import size_name
-from tvm_detops.spec.signature import STORED_DTYPES, Tensor
+from tvm_detops.spec.signature import Tensor
 
 
 def header_name(name: str) -> str:
@@ -42,11 +43,12 @@ def model_header(name: str, source: str, call: FixedCall) -> str:
 
 
 def _extra_width(call: FixedCall) -> int:
-    return int(call.settings["keypoints"] * call.settings["keypoint_values"] + call.settings["extra_channels"])
+    sizes = call.step.sizes
+    return sizes["keypoints"] * sizes["keypoint_values"] + sizes["extra_channels"]
 
 
 def _results(name: str, call: FixedCall) -> Iterator[str]:
-    rows, settings = max(call.rows, 1), call.settings
+    rows, settings = max(call.rows, 1), call.step.arguments
     yield text.comment("Best first. On equal scores the lower anchor comes first, then the lower class.")
     yield f"typedef struct {name}_detections {{"
     yield f"  float boxes[{rows}][4]; /* x1, y1, x2, y2 */"
@@ -85,23 +87,33 @@ def _table(name: str, values: NDArray[Any]) -> str:
     return f"  static const {text.c_type(dtype)} {name}[] = {{\n{items}\n  }};"
 
 
+def _passed_heads(call: FixedCall) -> dict[int, Tensor]:
+    """By slot, the argument that each head is. The step's unused tensors repeat one, and C leaves those out."""
+    passed: dict[int, Tensor] = {}
+    for one in KERNELS[call.step.kernel].plan.inputs:
+        value = call.step.arguments[one.name]
+        if isinstance(one, Tensor) and isinstance(value, Input) and value.slot < len(call.heads):
+            passed.setdefault(value.slot, one)
+    return passed
+
+
 def _settings(name: str, call: FixedCall) -> Iterator[str]:
-    struct, tables = f"{entry(call.kernel)}_args", []
+    struct, tables, tensors = f"{entry(call.step.kernel)}_args", [], [*_passed_heads(call).values()]
     values: dict[str, Any] = {"n_images": 1, "n_rows": call.rows, "n_extra_values": call.rows * _extra_width(call)}
-    values |= {f"n_length{slot}": math.prod(head.shape) for slot, head in enumerate(call.heads[: call.slots])}
-    for one in KERNELS[call.kernel].plan.settings:
-        if isinstance(one, Tensor):
-            table = call.settings[one.name]
-            tables.append(_table(one.name, table))
-            values |= {size_name(n): size for n, size in zip(one.shape, table.shape, strict=True) if isinstance(n, str)}
-        values[one.name] = one.name if isinstance(one, Tensor) else text.number(call.settings[one.name], one.dtype)
-    if priors := call.priors:
-        values |= {"n_prior_count": call.settings["anchors"], "n_priors_row_bytes": 4 if priors.scale else 16}
-        values |= {"priors_scale": text.number(priors.scale, "float32"), "priors_zero_point": priors.zero_point}
-        values["priors_sign_bit"] = priors.sign_bit
-        if priors.generate:
-            tables.append(_table("priors", np.asarray(priors.generate(), np.float32)))
-            values["priors"] = "(const uint8_t*)priors"
+    plan = KERNELS[call.step.kernel].plan
+    for one in (*plan.inputs, *plan.settings):
+        value: Any = call.step.arguments[one.name]
+        if not isinstance(one, Tensor):
+            values[one.name] = text.number(value, one.dtype)
+            continue
+        if call.generate_priors and isinstance(value, Input) and value.slot == len(call.heads):
+            value = np.asarray(call.generate_priors(), np.float32)
+        if isinstance(value, np.ndarray):
+            tables.append(_table(one.name, value))
+            tensors.append(one)
+            values[one.name] = f"(const {text.c_type(one.dtype)}*){one.name}"
+    values |= {size_name(n): call.step.sizes[n] for one in tensors for n in one.shape if isinstance(n, str)}
+    del values["to_picture"]
     yield text.comment("The kernel's arguments, but for the heads, the picture and the outputs.")
     yield from (f"static inline {struct} {name}_settings(void) {{", *tables, f"  {struct} args;")
     yield "  memset(&args, 0, sizeof args);"
@@ -110,7 +122,7 @@ def _settings(name: str, call: FixedCall) -> Iterator[str]:
 
 
 def _detect(name: str, call: FixedCall) -> Iterator[str]:
-    kernel, stored = entry(call.kernel), text.c_type(STORED_DTYPES[call.storage])
+    kernel = entry(call.step.kernel)
     settings = f"  {kernel}_args args = {name}_settings();"
     yield text.comment(f"The bytes of scratch that {name}_detect needs, or a detops_error.")
     yield f"static inline int64_t {name}_scratch(void) {{\n{settings}\n  return {kernel}_scratch(&args);\n}}\n"
@@ -125,9 +137,8 @@ def _detect(name: str, call: FixedCall) -> Iterator[str]:
     yield settings
     yield "  if (!found) return DETOPS_ERROR_NULL;\n  found->count = 0;"
     yield "  if (geometry && detops_check_geometry(geometry)) return DETOPS_ERROR_ARGUMENT;"
-    yield from (f"  args.tensor{slot} = (const {stored}*)head{slot};" for slot in range(call.slots))
-    if call.slots < len(call.heads):
-        yield f"  args.priors = (const uint8_t*)head{call.slots};"
+    for slot, one in _passed_heads(call).items():
+        yield f"  args.{one.name} = (const {text.c_type(one.dtype)}*)head{slot};"
     yield "  args.pictures = (const float*)geometry;\n  args.n_pictures = args.to_picture = geometry != NULL;"
     yield "  args.kept_boxes = (float*)found->boxes;"
     yield from (f"  args.kept_{column} = found->{column};" for column in ("scores", "classes", "indices"))

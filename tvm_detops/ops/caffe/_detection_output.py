@@ -2,18 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops import _launch as plan
-from tvm_detops.ops._launch import Launch, total_like
-from tvm_detops.ops._operator import PackedOperator
-from tvm_detops.ops._precision import refuse_rounding
-from tvm_detops.ops._stored import stored
-from tvm_detops.ops._tensor_checks import Sizes, check_ordered
-from tvm_detops.runtime.tensors import Shape, Tensor, as_array, as_real, like
+from tvm_detops.ops import _binding as binding
+from tvm_detops.ops._binding import bind, order_check
+from tvm_detops.ops._operator import Operator
+from tvm_detops.ops._precision import in_precision, refuse_rounding
+from tvm_detops.ops._tensor_checks import Sizes
+from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.tensors import Shape, Tensor, as_array, as_floats, as_real
+from tvm_detops.spec.call import Call, Input, Record, Total
 from tvm_detops.spec.plans.sources import CAFFE_CODE_TYPES
 
 LOWEST_FLOAT32 = float(np.finfo(np.float32).min)
@@ -25,7 +26,7 @@ class PaddedRows(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DetectionOutput(PackedOperator):
+class DetectionOutput(Operator):
     """`detection_output` with its attributes checked once. Call it with `loc`, `conf` and `priors`."""
 
     num_classes: int
@@ -39,7 +40,7 @@ class DetectionOutput(PackedOperator):
     keep_top_k: int = -1
     confidence_threshold: float = LOWEST_FLOAT32
     padded: bool = False
-    _READERS = (("loc", as_real), ("conf", as_real), ("priors", as_real))
+    _INPUTS = ("loc", "conf", "priors")
 
     def __post_init__(self) -> None:
         if isinstance(self.code_type, str):
@@ -58,49 +59,41 @@ class DetectionOutput(PackedOperator):
 
     def output_shapes(self, loc: Shape, conf: Shape, priors: Shape) -> tuple[Shape, ...]:
         """Without `padded`, the number of rows is an upper bound."""
-        return self._shapes(self._prepare(loc, conf, priors))
+        return self._result_shapes(loc, conf, priors)
 
     def __call__(self, loc: Tensor, conf: Tensor, priors: Tensor) -> Tensor:
-        launch, gpu, (deltas, scores, boxes), _ = self._read(loc, conf, priors)
-        if boxes is not priors:
-            refuse_rounding(as_array(priors, "priors")[0, 0], "priors")
-        images, count = len(scores), boxes.shape[2] // 4
-        boxes = boxes.reshape(boxes.shape[1], count, 4)
-        if self.code_type != "corner":
-            check_ordered(gpu, stored(boxes[0], "priors"), "priors", waits=not self.padded, strict=True)
-        deltas = deltas.reshape(images, count, 1 if self.share_location else self.num_classes, 4)
-        (rows, _), total = launch.run(gpu, scores.reshape(images, count, self.num_classes), deltas, boxes)
-        if launch.is_empty:
-            rows[:images], rows[:images, 0] = -1, np.arange(images, dtype=np.float32)
-            if gpu and self.padded:
-                total.reshape(1)[:] = images  # with no axis, torch would wait
-            else:
-                total = images
-        if self.padded:
-            return PaddedRows(like(loc, rows), total_like(loc, total))
-        return like(loc, rows)
+        return self._run(loc, conf, priors)
 
-    def _prepare(self, loc: Shape, conf: Shape, priors: Shape) -> Launch:
-        sizes, priors = Sizes(), check.shape("priors", priors)
+    def _convert(self, gpu: Gpu | None, loc: Tensor, conf: Tensor, priors: Tensor) -> Tensor:
+        named = zip((loc, conf, priors), self._INPUTS, strict=True)
+        arrays = [in_precision("float32", as_floats(tensor, name, as_real)) for tensor, name in named]
+        run = self._runner(gpu, arrays)
+        if arrays[2] is not priors:
+            refuse_rounding(as_array(priors, "priors")[0, 0], "priors")
+        return run(*arrays)
+
+    def _bind(self, loc: Input, conf: Input, boxes: Input) -> Call:
+        sizes, priors, sets = Sizes(), boxes.shape, 1 if self.share_location else self.num_classes
         planes = 1 if self.variance_encoded_in_target and priors[1:2] == (1,) else 2
         count, rest = divmod(sizes.match("priors", priors[:3] if priors[3:] == (1,) else priors, 1, planes, "4P")[2], 4)
         if rest:
             raise ValueError(f"priors must have four values for each prior, not the shape {priors}")
-        for name, shape, each in (
-            ("loc", loc, 4 if self.share_location else 4 * self.num_classes),
-            ("conf", conf, self.num_classes),
-        ):
-            shape = check.shape(name, shape)
+        for name, shape, each in (("loc", loc.shape, 4 * sets), ("conf", conf.shape, self.num_classes)):
             flat = (shape[0], math.prod(shape[1:])) if len(shape) > 2 else shape
             sizes.match(f"{name}, for {count} priors and num_classes={self.num_classes},", flat, "N", count * each)
-        top_k, limit = plan.unless_negative(self.top_k), plan.unless_negative(self.keep_top_k)
-        limit = plan.rows_for_each_image("conf values", count * self.num_classes, limit, top_k * self.num_classes)
-        return Launch(
+        top_k, limit = binding.unless_negative(self.top_k), binding.unless_negative(self.keep_top_k)
+        limit = binding.rows_for_each_image("conf values", count * self.num_classes, limit, top_k * self.num_classes)
+        images = binding.batch_size(sizes["N"])
+        steps, (rows, _) = bind(
             "detection_output",
-            {"images": plan.batch_size(sizes["N"]), "rows": sizes["N"] * max(limit, 1)},
-            not limit,
-            **plan.GREEDY_DEFAULTS | {"class_top_k": top_k, "eta": self.eta},
-            background=plan.background_column(self.background_label_id, self.num_classes),
+            {"rows": images * max(limit, 1)},
+            is_empty=not limit,
+            scores=conf.reshaped(images, count, self.num_classes),
+            deltas=loc.reshaped(images, count, sets, 4),
+            priors=boxes.reshaped(planes, count, 4),
+            class_top_k=top_k,
+            eta=self.eta,
+            background=binding.background_column(self.background_label_id, self.num_classes),
             first_label=0,
             code_type=CAFFE_CODE_TYPES.index(self.code_type),
             has_variances=not self.variance_encoded_in_target,
@@ -109,6 +102,13 @@ class DetectionOutput(PackedOperator):
             limit=limit,
             padded=self.padded,
         )
+        results: tuple[Any, Any] = rows, Total()
+        if not steps:  # each image has its row of -1
+            results = np.full((images, 7), -1, np.float32), np.array(images, np.int32)
+            results[0][:, 0] = range(images)
+        if self.code_type != "corner":
+            steps = *order_check(boxes.reshaped(count, 4), "priors", not self.padded, strict=True), *steps
+        return Call(steps, Record(PaddedRows, results) if self.padded else results[0])
 
 
 _operator = check.cached(DetectionOutput)

@@ -6,16 +6,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops import _launch as plan
-from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch, total_like
-from tvm_detops.ops._operator import PackedOperator
+from tvm_detops.ops import _binding as binding
+from tvm_detops.ops._binding import bind, order_check, stored_like
+from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import refuse_rounding
-from tvm_detops.ops._stored import stored_like, unwrapped
-from tvm_detops.ops._tensor_checks import Sizes, check_ordered
-from tvm_detops.ops.nnapi._signatures import check_classes, coordinates, in_signature, leading, positive_in_signature
+from tvm_detops.ops._quantized import in_storage
+from tvm_detops.ops._tensor_checks import Sizes
+from tvm_detops.ops.nnapi._signatures import (
+    check_classes,
+    check_coordinates,
+    check_leading,
+    in_signature,
+    positive_in_signature,
+)
 from tvm_detops.runtime.gpu.arrays import GpuArray
-from tvm_detops.runtime.tensors import INT32, Array, Shape, Tensor, as_integers, like
+from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.tensors import INT32, Array, Shape, Tensor, as_integers
+from tvm_detops.spec.call import Call, Input, Record, Total
 from tvm_detops.spec.plans.detection import SOFT_DECAYS
 
 
@@ -35,9 +42,10 @@ class PaddedKeptBoxes(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BoxWithNmsLimit(PackedOperator):
+class BoxWithNmsLimit(Operator):
     """`box_with_nms_limit` with its attributes checked once. Call it with `scores`, `rois` and `batch_index`."""
 
+    _INPUTS = ("scores", "rois", "batch_index")
     score_threshold: float
     iou_threshold: float
     nms_score_threshold: float
@@ -60,36 +68,27 @@ class BoxWithNmsLimit(PackedOperator):
 
     def output_shapes(self, scores: Shape, rois: Shape, batch_index: Shape) -> tuple[Shape, ...]:
         """Without `padded`, the number of rows is an upper bound."""
-        return self._shapes(self._prepare("float32", scores, rois, batch_index, 1))
+        return self._result_shapes(scores, rois, batch_index)
 
     def __call__(self, scores: Tensor, rois: Tensor, batch_index: Tensor) -> Any:
-        self._check_if_large(scores, rois, batch_index)
-        gpu = gpu_of(scores=scores, rois=rois, batch_index=batch_index)
-        values, labels = leading(scores, "scores"), as_integers(batch_index, "batch_index", INT32)
-        boxes, runs = coordinates(rois, "rois", values, "scores"), _count_runs(labels.ravel(), waits=not self.padded)
-        launch = self._launch(values.storage, values.array.shape, boxes.array.shape, labels.shape, runs)
-        if boxes.array is not rois:
-            refuse_rounding(rois, "rois")
-        check_ordered(gpu, boxes, "rois", waits=not self.padded)
-        corners, *quantisation = boxes.arguments
-        outputs, total = launch.run(
-            gpu, *values.arguments, labels, corners.reshape(*values.array.shape, 4), *quantisation
-        )
-        kept_scores, kept_boxes, classes, images, _ = outputs
-        given, reals = (
-            unwrapped(scores),
-            (stored_like(scores, values, kept_scores), stored_like(rois, boxes, kept_boxes)),
-        )
-        kept = KeptBoxes(*reals, like(given, classes), like(given, images))
-        return PaddedKeptBoxes(*kept, total_like(given, total)) if self.padded else kept
+        return self._run_converted(scores, rois, batch_index)
 
-    def _prepare(self, storage: str, scores: Shape, rois: Shape, batch_index: Shape, images: int) -> Launch:
-        sizes = Sizes()
-        rows, classes = sizes.match("scores", scores, "R", "C")
+    def _convert(self, gpu: Gpu | None, scores: Tensor, rois: Tensor, batch_index: Tensor) -> Any:
+        arrays = in_storage(scores, "scores"), in_storage(rois, "rois"), as_integers(batch_index, "batch_index", INT32)
+        run = self._runner(gpu, arrays, _count_runs(arrays[2].ravel(), waits=not self.padded))
+        if arrays[1] is not rois:
+            refuse_rounding(rois, "rois")
+        return run(*arrays)
+
+    def _bind(self, scores: Input, rois: Input, batch_index: Input, images: int = 1) -> Call:
+        check_leading(scores, "scores")
+        check_coordinates(rois, "rois", scores, "scores")
+        sizes, storage = Sizes(), scores.storage
+        rows, classes = sizes.match("scores", scores.shape, "R", "C")
         check_classes((rows, classes))
-        sizes.match("rois", rois, "R", 4 * classes)
-        sizes.match("batch_index", batch_index, "R")
-        limit = plan.rows_for_each_image("scores", rows * classes, plan.unless_negative(self.max_detections))
+        sizes.match("rois", rois.shape, "R", 4 * classes)
+        sizes.match("batch_index", batch_index.shape, "R")
+        limit = binding.rows_for_each_image("scores", rows * classes, binding.unless_negative(self.max_detections))
         lowest, iou, later, sigma = in_signature(
             storage, self.score_threshold, self.iou_threshold, self.nms_score_threshold, self.sigma
         )
@@ -97,11 +96,13 @@ class BoxWithNmsLimit(PackedOperator):
             positive_in_signature(storage, sigma=self.sigma)
         # Only then is a box that "hard" sets to 0 always dropped, and never one that it does not overlap.
         is_greedy = self.kernel == "hard" and iou > 0 and later > 0
-        return Launch(
+        steps, (kept_scores, boxes, labels, image_of, _) = bind(
             f"nnapi_{'hard' if is_greedy else 'soft'}_nms_{storage}",
             {"images": images, "rows": rows * min(classes - 1, limit)},  # each row may be an image of its own
-            False,
-            **plan.GREEDY_DEFAULTS | {"later_score": later},
+            scores=scores,
+            image_of_row=batch_index,
+            boxes=rois.reshaped(rows, classes, 4),
+            later_score=later,
             background=0,
             lowest_score=check.lowest_score_above(lowest),
             iou_threshold=check.highest_iou_below(iou),
@@ -110,6 +111,9 @@ class BoxWithNmsLimit(PackedOperator):
             limit=limit,
             padded=self.padded,
         )
+        kept = stored_like(scores, kept_scores), stored_like(rois, boxes), labels, image_of
+        result = Record(PaddedKeptBoxes, (*kept, Total())) if self.padded else Record(KeptBoxes, kept)
+        return Call((*order_check(rois, "rois", not self.padded), *steps), result)
 
 
 def _count_runs(labels: Array, waits: bool) -> int:

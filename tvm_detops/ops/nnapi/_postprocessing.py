@@ -1,18 +1,25 @@
 """DETECTION_POSTPROCESSING."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch
+from tvm_detops.ops._binding import stored_like
 from tvm_detops.ops._operator import Operator
-from tvm_detops.ops._postprocess import postprocess_launch
+from tvm_detops.ops._postprocess import bind_postprocess
 from tvm_detops.ops._precision import refuse_rounding
-from tvm_detops.ops._stored import stored, stored_like
+from tvm_detops.ops._quantized import in_storage
 from tvm_detops.ops._tensor_checks import Sizes
-from tvm_detops.ops.nnapi._signatures import check_classes, in_signature, positive_in_signature, refuse_empty, same_type
-from tvm_detops.runtime.tensors import Shape, Tensor, like
+from tvm_detops.ops.nnapi._signatures import (
+    check_classes,
+    check_same_type,
+    in_signature,
+    positive_in_signature,
+    refuse_empty,
+)
+from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.tensors import Shape, Tensor
+from tvm_detops.spec.call import Call, Input, Record
 
 
 class Postprocessed(NamedTuple):
@@ -26,6 +33,7 @@ class Postprocessed(NamedTuple):
 class DetectionPostprocessing(Operator):
     """`detection_postprocessing` with its attributes checked once. Call it with `scores`, `deltas` and `anchors`."""
 
+    _INPUTS = ("scores", "deltas", "anchors")
     scale_y: float
     scale_x: float
     scale_h: float
@@ -50,47 +58,50 @@ class DetectionPostprocessing(Operator):
         )
 
     def output_shapes(self, scores: Shape, deltas: Shape, anchors: Shape) -> tuple[Shape, ...]:
-        return self._prepare("float32", scores, deltas, anchors).shapes
+        return self._result_shapes(scores, deltas, anchors)
 
     def __call__(self, scores: Tensor, deltas: Tensor, anchors: Tensor) -> Postprocessed:
-        self._check_if_large(scores, deltas, anchors)
-        gpu, values = gpu_of(scores=scores, deltas=deltas, anchors=anchors), stored(scores, "scores")
-        if values.storage not in ("float32", "float16"):
-            raise TypeError("scores must be float32 or float16; tflite.detection_postprocess takes quantised tensors")
-        moves, priors = same_type(deltas, "deltas", values, "scores"), same_type(anchors, "anchors", values, "scores")
-        launch = self._launch(values.storage, values.array.shape, moves.array.shape, priors.array.shape)
-        if priors.array is not anchors:
-            refuse_rounding(anchors, "anchors", has_sides=True)
-        (kept_scores, boxes, classes, count), _ = launch.run(
-            gpu, *values.arguments, *moves.arguments, *priors.arguments
-        )
-        reals = stored_like(scores, values, kept_scores), stored_like(scores, values, boxes)
-        return Postprocessed(*reals, like(scores, classes), like(scores, count))
+        return self._run(scores, deltas, anchors)
 
-    def _prepare(self, storage: str, scores: Shape, deltas: Shape, anchors: Shape) -> Launch:
-        sizes = Sizes()
-        refuse_empty(scores=(scores := sizes.match("scores", scores, "B", "N", "C")))
-        check_classes(scores)
-        if sizes.match("deltas", deltas, "B", "N", "L")[2] < 4:
-            raise ValueError(f"deltas must have at least four columns, not the shape {deltas}")
-        sizes.match("anchors", anchors, "N", 4)
+    def _convert(self, gpu: Gpu | None, *tensors: Tensor) -> Any:
+        run = self._runner(gpu, arrays := [*map(in_storage, tensors, self._INPUTS)])
+        if arrays[2] is not tensors[2]:
+            refuse_rounding(tensors[2], "anchors", has_sides=True)
+        return run(*arrays)
+
+    def _bind(self, scores: Input, deltas: Input, anchors: Input) -> Call:
+        if scores.scale:
+            raise TypeError("scores must be float32 or float16; tflite.detection_postprocess takes quantised tensors")
+        check_same_type(deltas, "deltas", scores, "scores")
+        check_same_type(anchors, "anchors", scores, "scores")
+        sizes, storage = Sizes(), scores.storage
+        refuse_empty(scores=sizes.match("scores", scores.shape, "B", "N", "C"))
+        check_classes(scores.shape)
+        if sizes.match("deltas", deltas.shape, "B", "N", "L")[2] < 4:
+            raise ValueError(f"deltas must have at least four columns, not the shape {deltas.shape}")
+        sizes.match("anchors", anchors.shape, "N", 4)
         each = 1 if self.use_regular_nms else self.max_classes_per_detection
         labels, (lowest, iou) = (
             min(each, sizes["C"] - 1),
             in_signature(storage, self.score_threshold, self.iou_threshold),
         )
-        return postprocess_launch(
+        steps, (kept_scores, boxes, *others) = bind_postprocess(
             f"nnapi_postprocess_{'regular' if self.use_regular_nms else 'fast'}_{storage}",
-            scores,
             self.max_detections * each,
             positive_in_signature(storage, **{f"scale_{axis}": getattr(self, f"scale_{axis}") for axis in "yxhw"}),
             self.max_detections_per_class,
+            scores=scores,
+            deltas=deltas,
+            priors=anchors,
             background=0,
             first_label=0 if self.background_in_label else -1,
             lowest_score=check.lowest_score_above(lowest),
             iou_threshold=check.highest_iou_below(iou),
             limit=self.max_detections,
             **dict.fromkeys(("rows_each", "labels_each", "counted_each"), labels),
+        )
+        return Call(
+            steps, Record(Postprocessed, (stored_like(scores, kept_scores), stored_like(scores, boxes), *others))
         )
 
 

@@ -5,15 +5,22 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops import _launch as plan
-from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch, total_like
-from tvm_detops.ops._operator import PackedOperator
+from tvm_detops.ops import _binding as binding
+from tvm_detops.ops._binding import bind, order_check, stored_like
+from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import refuse_rounding
-from tvm_detops.ops._stored import stored_like, unwrapped
-from tvm_detops.ops._tensor_checks import Sizes, check_ordered
-from tvm_detops.ops.nnapi._signatures import coordinates, in_signature, leading, refuse_empty, same_type
-from tvm_detops.runtime.tensors import Shape, Tensor, like
+from tvm_detops.ops._quantized import in_storage
+from tvm_detops.ops._tensor_checks import Sizes
+from tvm_detops.ops.nnapi._signatures import (
+    check_coordinates,
+    check_leading,
+    check_same_type,
+    in_signature,
+    refuse_empty,
+)
+from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.tensors import Shape, Tensor
+from tvm_detops.spec.call import Call, Input, Record, Total
 
 
 class Proposals(NamedTuple):
@@ -30,9 +37,10 @@ class PaddedProposals(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GenerateProposals(PackedOperator):
+class GenerateProposals(Operator):
     """`generate_proposals` with its attributes checked once. Call it with its four tensors."""
 
+    _INPUTS = ("scores", "deltas", "anchors", "image_size")
     stride_h: float
     stride_w: float
     iou_threshold: float
@@ -56,46 +64,42 @@ class GenerateProposals(PackedOperator):
 
     def output_shapes(self, scores: Shape, deltas: Shape, anchors: Shape, image_size: Shape) -> tuple[Shape, ...]:
         """Without `padded`, the number of rows is an upper bound."""
-        return self._shapes(self._prepare("float32", scores, deltas, anchors, image_size))
+        return self._result_shapes(scores, deltas, anchors, image_size)
 
     def __call__(self, scores: Tensor, deltas: Tensor, anchors: Tensor, image_size: Tensor) -> Any:
-        self._check_if_large(scores, deltas, anchors, image_size)
-        gpu = gpu_of(scores=scores, deltas=deltas, anchors=anchors, image_size=image_size)
-        values = leading(scores, "scores")
-        moves, priors = (
-            same_type(deltas, "deltas", values, "scores"),
-            coordinates(anchors, "anchors", values, "scores", "int16"),
-        )
-        sizes = coordinates(image_size, "image_size", values, "scores")
-        launch = self._launch(values.storage, *(one.array.shape for one in (values, moves, priors, sizes)))
-        if priors.array is not anchors:
-            refuse_rounding(anchors, "anchors")
-        check_ordered(gpu, priors, "anchors", waits=not self.padded)
-        outputs, total = launch.run(gpu, *values.arguments, *moves.arguments, *priors.arguments, *sizes.arguments)
-        (kept_scores, boxes, images, _), given = outputs, unwrapped(scores)
-        kept = Proposals(
-            stored_like(scores, values, kept_scores), stored_like(image_size, sizes, boxes), like(given, images)
-        )
-        return PaddedProposals(*kept, total_like(given, total)) if self.padded else kept
+        return self._run(scores, deltas, anchors, image_size)
 
-    def _prepare(self, storage: str, scores: Shape, deltas: Shape, anchors: Shape, image_size: Shape) -> Launch:
-        sizes, axes = Sizes(), "BAHW" if self.layout == "nchw" else "BHWA"
-        refuse_empty(scores=(scores := sizes.match("scores", scores, *axes)))
+    def _convert(self, gpu: Gpu | None, *tensors: Tensor) -> Any:
+        run = self._runner(gpu, arrays := [*map(in_storage, tensors, self._INPUTS)])
+        if arrays[2] is not tensors[2]:
+            refuse_rounding(tensors[2], "anchors")
+        return run(*arrays)
+
+    def _bind(self, scores: Input, deltas: Input, anchors: Input, image_size: Input) -> Call:
+        check_leading(scores, "scores")
+        check_same_type(deltas, "deltas", scores, "scores")
+        check_coordinates(anchors, "anchors", scores, "scores", "int16")
+        check_coordinates(image_size, "image_size", scores, "scores")
+        sizes, axes, storage = Sizes(), "BAHW" if self.layout == "nchw" else "BHWA", scores.storage
+        refuse_empty(scores=sizes.match("scores", scores.shape, *axes))
         sizes["4A"] = 4 * sizes["A"]
-        sizes.match(f"deltas, in the layout {self.layout},", deltas, *("4A" if axis == "A" else axis for axis in axes))
-        sizes.match("anchors", anchors, "A", 4)
-        sizes.match("image_size", image_size, "B", 2)
-        top_k = self.pre_nms_top_n if self.pre_nms_top_n > 0 else plan.NO_LIMIT
-        limit = plan.rows_for_each_image(
-            "scores", math.prod(scores[1:]), top_k, plan.unless_negative(self.post_nms_top_n)
+        sizes.match(f"deltas, in the layout {self.layout},", deltas.shape, *("4A" if n == "A" else n for n in axes))
+        sizes.match("anchors", anchors.shape, "A", 4)
+        sizes.match("image_size", image_size.shape, "B", 2)
+        top_k = self.pre_nms_top_n if self.pre_nms_top_n > 0 else binding.NO_LIMIT
+        limit = binding.rows_for_each_image(
+            "scores", math.prod(scores.shape[1:]), top_k, binding.unless_negative(self.post_nms_top_n)
         )
         stride_y, stride_x, iou, min_size = in_signature(
             storage, self.stride_h, self.stride_w, self.iou_threshold, self.min_size
         )
-        return Launch(
+        steps, (kept_scores, boxes, image_of, _) = bind(
             f"nnapi_proposals_{storage}",
-            {"images": plan.batch_size(sizes["B"]), "rows": sizes["B"] * limit},
-            False,
+            {"rows": binding.batch_size(sizes["B"]) * limit},
+            scores=scores,
+            deltas=deltas,
+            priors=anchors,
+            image_sizes=image_size,
             channels_first=self.layout == "nchw",
             stride_y=stride_y,
             stride_x=stride_x,
@@ -106,6 +110,9 @@ class GenerateProposals(PackedOperator):
             limit=limit,
             padded=self.padded,
         )
+        kept = stored_like(scores, kept_scores), stored_like(image_size, boxes), image_of
+        result = Record(PaddedProposals, (*kept, Total())) if self.padded else Record(Proposals, kept)
+        return Call((*order_check(anchors, "anchors", not self.padded), *steps), result)
 
 
 _operator = check.cached(GenerateProposals)

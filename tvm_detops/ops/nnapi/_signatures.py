@@ -5,40 +5,31 @@ import math
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._stored import Stored, stored
-from tvm_detops.runtime.tensors import Shape, Tensor
+from tvm_detops.spec.call import Input, Shape
 
 COORDINATE_SCALE = 0.125
 
 
-def leading(value: Tensor, name: str) -> Stored:
+def check_leading(tensor: Input, name: str) -> None:
     """The scores or deltas, whose type decides the signature."""
-    read = stored(value, name)
-    if read.storage == "q16":
-        raise TypeError(f"{name} must be quantised to uint8 or int8, not {read.array.dtype}")
-    return read
+    if tensor.storage == "q16":
+        raise TypeError(f"{name} must be quantised to uint8 or int8, not {tensor.dtype}")
 
 
-def same_type(value: Tensor, name: str, leader: Stored, leader_name: str) -> Stored:
-    read = stored(value, name)
-    if read.array.dtype != leader.array.dtype:
-        raise TypeError(f"{name} must be {leader.array.dtype}, as {leader_name} is, not {read.array.dtype}")
-    return read
+def check_same_type(tensor: Input, name: str, leader: Input, leader_name: str) -> None:
+    if tensor.dtype != leader.dtype:
+        raise TypeError(f"{name} must be {leader.dtype}, as {leader_name} is, not {tensor.dtype}")
 
 
-def coordinates(value: Tensor, name: str, leader: Stored, leader_name: str, dtype: str = "uint16") -> Stored:
+def check_coordinates(tensor: Input, name: str, leader: Input, leader_name: str, dtype: str = "uint16") -> None:
     if leader.storage != "q8":
-        return same_type(value, name, leader, leader_name)
-    read = stored(value, name)
-    if read.array.dtype != dtype:
-        raise TypeError(
-            f"{name} must be a Quantized of {dtype}, since {leader_name} is quantised, not {read.array.dtype}"
-        )
-    if (value.scale, value.zero_point) != (COORDINATE_SCALE, 0):
+        check_same_type(tensor, name, leader, leader_name)
+    elif tensor.dtype != dtype:
+        raise TypeError(f"{name} must be a Quantized of {dtype}, since {leader_name} is quantised, not {tensor.dtype}")
+    elif (tensor.scale, tensor.zero_point) != (COORDINATE_SCALE, 0):
         raise ValueError(
-            f"{name} must have the scale 0.125 and the zero point 0, not {value.scale} and {value.zero_point}"
+            f"{name} must have the scale 0.125 and the zero point 0, not {tensor.scale} and {tensor.zero_point}"
         )
-    return read
 
 
 def in_signature(storage: str, *attributes: float) -> list[float]:

@@ -2,48 +2,53 @@
 
 from dataclasses import dataclass
 
-from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch
+from tvm_detops.ops._binding import bind, order_check, stored_like
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import refuse_rounding
-from tvm_detops.ops._stored import stored_like
-from tvm_detops.ops._tensor_checks import Sizes, check_image_indices, check_ordered
-from tvm_detops.ops.nnapi._signatures import coordinates, leading, refuse_empty
+from tvm_detops.ops._quantized import in_storage
+from tvm_detops.ops._tensor_checks import Sizes, check_image_indices, image_indices_within
+from tvm_detops.ops.nnapi._signatures import check_coordinates, check_leading, refuse_empty
+from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_integers
+from tvm_detops.spec.call import Call, Input
 
 
 @dataclass(frozen=True)
 class AxisAlignedBboxTransform(Operator):
     """`axis_aligned_bbox_transform` as an object. It has no attributes."""
 
+    _INPUTS = ("rois", "deltas", "batch_index", "image_size")
+
     def output_shapes(self, rois: Shape, deltas: Shape, batch_index: Shape, image_size: Shape) -> tuple[Shape, ...]:
-        return self._prepare("float32", rois, deltas, batch_index, image_size).shapes
+        return self._result_shapes(rois, deltas, batch_index, image_size)
 
     def __call__(self, rois: Tensor, deltas: Tensor, batch_index: Tensor, image_size: Tensor) -> Tensor:
-        self._check_if_large(rois, deltas, batch_index, image_size)
-        gpu = gpu_of(rois=rois, deltas=deltas, batch_index=batch_index, image_size=image_size)
-        moves, images = leading(deltas, "deltas"), as_integers(batch_index, "batch_index", INT32)
-        boxes, sizes = (
-            coordinates(rois, "rois", moves, "deltas"),
-            coordinates(image_size, "image_size", moves, "deltas"),
-        )
-        launch = self._launch(moves.storage, boxes.array.shape, moves.array.shape, images.shape, sizes.array.shape)
-        check_image_indices(images, "batch_index", len(sizes.array))
-        if boxes.array is not rois:
-            refuse_rounding(rois, "rois")
-        check_ordered(gpu, boxes, "rois", waits=False)
-        (moved,), _ = launch.run(gpu, *boxes.arguments, *moves.arguments, images, *sizes.arguments)
-        return stored_like(rois, boxes, moved)
+        return self._run(rois, deltas, batch_index, image_size)
 
-    def _prepare(self, storage: str, rois: Shape, deltas: Shape, batch_index: Shape, image_size: Shape) -> Launch:
+    def _convert(
+        self, gpu: Gpu | None, rois: Tensor, deltas: Tensor, batch_index: Tensor, image_size: Tensor
+    ) -> Tensor:
+        images, sizes = as_integers(batch_index, "batch_index", INT32), in_storage(image_size, "image_size")
+        run = self._runner(gpu, arrays := (in_storage(rois, "rois"), in_storage(deltas, "deltas"), images, sizes))
+        check_image_indices(images, "batch_index", sizes.shape[0])
+        if arrays[0] is not rois:
+            refuse_rounding(rois, "rois")
+        return run(*arrays)
+
+    def _bind(self, rois: Input, deltas: Input, batch_index: Input, image_size: Input) -> Call:
+        check_leading(deltas, "deltas")
+        check_coordinates(rois, "rois", deltas, "deltas")
+        check_coordinates(image_size, "image_size", deltas, "deltas")
         sizes = Sizes()
-        sizes.match("rois", rois, "R", 4)
-        rows, values = sizes.match("deltas", deltas, "R", "4C")
-        if not values or values % 4:
+        sizes.match("rois", rois.shape, "R", 4)
+        if not (values := sizes.match("deltas", deltas.shape, "R", "4C")[1]) or values % 4:
             raise ValueError(f"deltas must have four columns for each class, not {values}")
-        sizes.match("batch_index", batch_index, "R")
-        refuse_empty(image_size=sizes.match("image_size", image_size, "B", 2))
-        return Launch(f"nnapi_transform_{storage}", {"rows": rows, "values": values}, False)
+        sizes.match("batch_index", batch_index.shape, "R")
+        refuse_empty(image_size=sizes.match("image_size", image_size.shape, "B", 2))
+        kernel = f"nnapi_transform_{deltas.storage}"
+        steps, (moved,) = bind(kernel, {}, priors=rois, deltas=deltas, image_of=batch_index, image_sizes=image_size)
+        steps = *order_check(rois, "rois", waits_for_gpu=False), *steps
+        return Call(steps, stored_like(rois, moved), conditions=image_indices_within(batch_index, sizes["B"]))
 
 
 _operator = AxisAlignedBboxTransform()

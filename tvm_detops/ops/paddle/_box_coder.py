@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch
+from tvm_detops.ops._binding import bind
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import holds_exactly, in_precision, is_float64, precision_for
 from tvm_detops.ops._tensor_checks import Sizes, box_rows
-from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor, as_float32, as_floats, as_real, like
+from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor, as_float32, as_floats, as_real
+from tvm_detops.spec.call import Call, Input
 from tvm_detops.spec.registry import kernel_in
 from tvm_detops.spec.signature import Precision
 
@@ -18,7 +19,7 @@ from tvm_detops.spec.signature import Precision
 class BoxCoder(Operator):
     """`box_coder` with its attributes checked once. Call it with `prior_box`, `prior_box_var` and `target_box`."""
 
-    _BOX_LISTS = (0, 2)
+    _INPUTS, _BOX_LISTS, _LIKE = ("prior_box", "prior_box_var", "target_box"), (0, 2), 2
     code_type: str = "encode_center_size"
     box_normalized: bool = True
     axis: int = 0
@@ -32,11 +33,12 @@ class BoxCoder(Operator):
         )
 
     def output_shapes(self, prior_box: Shape, prior_box_var: Shape, target_box: Shape) -> tuple[Shape, ...]:
-        return self._prepare(prior_box, check.shape("prior_box_var", prior_box_var), target_box).shapes
+        return self._result_shapes(prior_box, prior_box_var, target_box)
 
     def __call__(self, prior_box: Tensor, prior_box_var: Tensor | Sequence[float], target_box: Tensor) -> Tensor:
-        self._check_if_large(prior_box, prior_box_var, target_box)
-        gpu = gpu_of(prior_box=prior_box, prior_box_var=prior_box_var, target_box=target_box)
+        return self._run(prior_box, prior_box_var, target_box)
+
+    def _convert(self, gpu: Gpu | None, prior_box: Tensor, prior_box_var: Tensor, target_box: Tensor) -> Tensor:
         encodes = self.code_type.startswith("encode")
         priors, variances = box_rows(as_floats(prior_box, "prior_box")), as_float32(prior_box_var, "prior_box_var")
         targets = box_rows(as_floats(target_box, "target_box", as_float32 if encodes else as_real))
@@ -48,30 +50,24 @@ class BoxCoder(Operator):
             if is_float64(prior_box_var):  # a list of them is float32 in Paddle, like its other attributes
                 variances = as_floats(prior_box_var, "prior_box_var")
             priors, variances, targets = (in_precision(precision, one) for one in (priors, variances, targets))
-        (coded,), _ = self._launch(priors.shape, variances.shape, targets.shape, precision).run(
-            gpu, priors, variances.reshape(variances.size // 4, 4), targets
-        )
-        return like(target_box, coded)
+        arrays, options = (priors, variances, targets), () if precision == "float32" else (precision,)
+        return self._runner(gpu, arrays, *options)(*arrays)
 
-    def _prepare(
-        self, prior_box: Shape, prior_box_var: Shape, target_box: Shape, precision: Precision = "float32"
-    ) -> Launch:
+    def _bind(self, priors: Input, variances: Input, targets: Input, precision: Precision = "float32") -> Call:
         sizes, direction = Sizes(), self.code_type.partition("_")[0]
-        sizes.match("prior_box", prior_box, "M", 4)
-        if prior_box_var != (4,):
-            sizes.match("prior_box_var, unless it is four numbers,", prior_box_var, "M", 4)
-        if direction == "encode":
-            rows, columns = sizes.match("target_box", target_box, "N", 4)[0], sizes["M"]
-        else:
-            rows, columns, _ = sizes.match("target_box", target_box, *("MN" if self.axis else "NM"), 4)
-        shape = {"rows": rows, "columns": columns}
-        return Launch(
+        sizes.match("prior_box", priors.shape, "M", 4)
+        if variances.shape != (4,):
+            sizes.match("prior_box_var, unless it is four numbers,", variances.shape, "M", 4)
+        sizes.match("target_box", targets.shape, *("N" if direction == "encode" else "MN" if self.axis else "NM"), 4)
+        return bind(
             kernel_in(precision, f"box_{direction}"),
-            shape,
-            False,
+            {"columns": sizes["M"]},
+            priors=priors,
+            variances=variances.reshaped(variances.size // 4, 4),
+            targets=targets,
             pixel_offset=not self.box_normalized,
             prior_of_row=self.axis,
-        )
+        ).call()
 
 
 _operator = check.cached(BoxCoder)

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops import _launch as plan
+from tvm_detops.ops import _binding as binding
+from tvm_detops.ops._binding import bind
 from tvm_detops.ops._devices import image_of_each_row, refuse_gpu
-from tvm_detops.ops._launch import Launch
-from tvm_detops.ops._operator import Operator, PackedOperator
+from tvm_detops.ops._operator import Operator, results_like
 from tvm_detops.ops._precision import in_precision, precision_for
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, counts_of
-from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_array, as_floats, as_real, like, shape_of
+from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_array, as_floats, as_real, shape_of
+from tvm_detops.spec.call import Call, Input
 from tvm_detops.spec.limits import MAX_BOXES, check_limit
 from tvm_detops.spec.registry import kernel_in
 from tvm_detops.spec.signature import Precision
@@ -38,7 +40,7 @@ class Collected(NamedTuple):
 class DistributeFpnProposals(Operator):
     """`distribute_fpn_proposals` with its attributes checked once. Call it with `fpn_rois` and, if any, `rois_num`."""
 
-    _BOX_LISTS = (0,)
+    _INPUTS, _BOX_LISTS = ("fpn_rois", "rois_num"), (0,)
     min_level: int
     max_level: int
     refer_level: int
@@ -57,40 +59,36 @@ class DistributeFpnProposals(Operator):
 
     def output_shapes(self, fpn_rois: Shape, rois_num: Shape | None = None) -> tuple[Any, ...]:
         """A list with an upper bound for each level, the shape of `restore_ind`, and a list for the counts."""
-        boxes, places, (levels, images) = self._prepare(fpn_rois, (1,) if rois_num is None else rois_num).shapes
-        return [boxes] * levels, places, [(images,)] * levels
+        sizes, levels = Sizes(), self.max_level - self.min_level + 1
+        check_limit("the number of fpn_rois", sizes.match("fpn_rois", fpn_rois, "R", 4)[0], MAX_BOXES)
+        images = binding.batch_size(sizes.match("rois_num", (1,) if rois_num is None else rois_num, "N")[0])
+        return [(sizes["R"], 4)] * levels, (sizes["R"], 1), [(images,)] * levels
 
     def __call__(self, fpn_rois: Tensor, rois_num: Tensor | None = None) -> Distributed:
-        self._check_if_large(fpn_rois, rois_num)
+        return self._run_converted(fpn_rois, rois_num)
+
+    def _convert(self, gpu: Gpu | None, fpn_rois: Tensor, rois_num: Tensor | None) -> Distributed:
         refuse_gpu("distribute_fpn_proposals", fpn_rois=fpn_rois, rois_num=rois_num)
         boxes = box_rows(as_floats(fpn_rois, "fpn_rois"))
         precision: Precision = "float32"
         if boxes.dtype is not FLOAT32:
             boxes = in_precision(precision := precision_for(boxes, fpn_rois), boxes)
-        launch = self._launch(boxes.shape, (1,) if rois_num is None else shape_of(rois_num, "rois_num"), precision)
+        self._check_shapes(boxes.shape, None if rois_num is None else shape_of(rois_num, "rois_num"))
         counts = counts_of([len(boxes)] if rois_num is None else rois_num, "rois_num", len(boxes), "fpn_rois")
-        (in_order, places, per_level), _ = launch.run(None, boxes, image_of_each_row(None, counts, len(boxes)))
+        arrays = boxes, image_of_each_row(None, counts, len(boxes))
+        in_order, places, per_level = self._runner(None, arrays, len(counts), precision)(*arrays)
         bounds = pairwise(accumulate(map(sum, per_level.tolist()), initial=0))
-        return Distributed(
-            [like(fpn_rois, in_order[start:end]) for start, end in bounds],
-            like(fpn_rois, places),
-            None if rois_num is None else [like(fpn_rois, level) for level in per_level],
-        )
+        levels = [in_order[start:end] for start, end in bounds]
+        return Distributed(levels, places, None if rois_num is None else list(per_level))
 
-    def _prepare(self, fpn_rois: Shape, rois_num: Shape, precision: Precision = "float32") -> Launch:
-        sizes = Sizes()
-        check_limit("the number of fpn_rois", sizes.match("fpn_rois", fpn_rois, "R", 4)[0], MAX_BOXES)
-        sizes.match("rois_num", rois_num, "N")
-        shape = {
-            "boxes": sizes["R"],
-            "images": plan.batch_size(sizes["N"]),
-            "levels": self.max_level - self.min_level + 1,
-        }
-        return Launch(kernel_in(precision, "distribute_fpn"), shape, False, **vars(self))
+    def _bind(self, boxes: Input, image_of: Input, images: int, precision: Precision) -> Call:
+        sizes = {"images": images, "levels": self.max_level - self.min_level + 1}
+        kernel = kernel_in(precision, "distribute_fpn")
+        return bind(kernel, sizes, boxes=boxes, image_of=image_of, **self.__getstate__()).call(Distributed)
 
 
 @dataclass(frozen=True)
-class CollectFpnProposals(PackedOperator):
+class CollectFpnProposals(Operator):
     """`collect_fpn_proposals` with its limit checked once. Call it with the three lists."""
 
     post_nms_top_n: int
@@ -103,7 +101,13 @@ class CollectFpnProposals(PackedOperator):
         self, multi_rois: Sequence[Shape], multi_scores: Sequence[Shape], rois_num_per_level: Sequence[Shape]
     ) -> tuple[Shape, ...]:
         """Without `padded`, the number of rows is an upper bound."""
-        return self._prepare("float32", *_levels(multi_rois, multi_scores, rois_num_per_level)).shapes
+        sizes, levels = Sizes(), _levels(multi_rois, multi_scores, rois_num_per_level)
+        for level, (rois, scores, counts) in enumerate(levels):
+            sizes.match(f"multi_rois[{level}]", rois, f"R{level}", 4)
+            sizes.match(f"multi_scores[{level}]", scores, f"R{level}", *([] if len(scores) == 1 else [1]))
+            sizes.match(f"rois_num_per_level[{level}]", counts, "N")
+        rois = sum(sizes[f"R{level}"] for level in range(len(levels)))
+        return (binding.rows_for_each_image("multi_scores", rois, self.post_nms_top_n), 4), (sizes["N"],)
 
     def __call__(
         self, multi_rois: Sequence[Tensor], multi_scores: Sequence[Tensor], rois_num_per_level: Sequence[Tensor]
@@ -118,8 +122,7 @@ class CollectFpnProposals(PackedOperator):
             )
             for level, (rois, values, counts) in enumerate(_levels(*lists.values()))
         ]
-        shapes = [(rois.shape, values.shape, counts.shape) for rois, values, counts in levels]
-        launch = self._launch("float32", *shapes)
+        self._check_shapes(*zip(*([array.shape for array in level] for level in levels), strict=True))
         boxes, scores, images = [], [], []
         for level, (rois, values, counts) in enumerate(levels):
             boxes.append(as_floats(rois, f"multi_rois[{level}]"))
@@ -128,23 +131,26 @@ class CollectFpnProposals(PackedOperator):
             images.append(image_of_each_row(None, counts, len(rois)))
         last_first = np.concatenate([level.ravel()[::-1] for level in reversed(scores)])
         joined = np.concatenate(boxes)
+        precision: Precision = "float32"
         if not joined.dtype is last_first.dtype is FLOAT32:
-            launch = self._launch(precision := precision_for(joined, *multi_rois, *multi_scores), *shapes)
+            precision = precision_for(joined, *multi_rois, *multi_scores)
             joined, last_first = in_precision(precision, joined), in_precision(precision, last_first)
-        (kept, num), _ = launch.run(None, last_first, np.concatenate(images, dtype=INT32), joined)
-        return Collected(like(multi_rois[0], kept), like(multi_rois[0], num))
+        arrays = last_first, np.concatenate(images, dtype=INT32), joined
+        found: Collected = results_like(multi_rois[0], self._runner(None, arrays, len(counts), precision)(*arrays))
+        return found
 
-    def _prepare(self, precision: Precision, *levels: tuple[Shape, Shape, Shape]) -> Launch:
-        sizes = Sizes()
-        for level, (rois, scores, counts) in enumerate(levels):
-            sizes.match(f"multi_rois[{level}]", rois, f"R{level}", 4)
-            sizes.match(f"multi_scores[{level}]", scores, f"R{level}", *[1] * (len(scores) != 1))
-            sizes.match(f"rois_num_per_level[{level}]", counts, "N")
-        limit = plan.rows_for_each_image("multi_scores", sum(rois[0] for rois, _, _ in levels), self.post_nms_top_n)
-        shape = {"rows": limit, "classes": sizes["N"]}
-        return Launch(
-            kernel_in(precision, "collect_fpn"), shape, False, lowest_score=-math.inf, limit=limit, padded=self.padded
-        )
+    def _bind(self, scores: Input, image_of: Input, boxes: Input, images: int, precision: Precision) -> Call:
+        limit = min(scores.size, self.post_nms_top_n)
+        return bind(
+            kernel_in(precision, "collect_fpn"),
+            {"rows": limit, "classes": images},
+            scores=scores,
+            labels=image_of,
+            boxes=boxes,
+            lowest_score=-math.inf,
+            limit=limit,
+            padded=self.padded,
+        ).call(Collected)
 
 
 def _levels(*lists: Sequence[Any]) -> list[tuple[Any, Any, Any]]:

@@ -1,16 +1,23 @@
 """Paddle's matrix_nms."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops import _launch as plan
-from tvm_detops.ops._launch import Launch
-from tvm_detops.ops._operator import PackedOperator
+from tvm_detops.ops import _binding as binding
+from tvm_detops.ops._binding import bind
+from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import precision_for
 from tvm_detops.ops._tensor_checks import Sizes
-from tvm_detops.runtime.tensors import Array, Shape, Tensor, as_float32, as_real, like
+from tvm_detops.runtime.tensors import (
+    Array,
+    Shape,
+    Tensor,
+    as_float32,
+    as_real,
+)
+from tvm_detops.spec.call import Call, Input, Record
 from tvm_detops.spec.registry import kernel_in
 from tvm_detops.spec.signature import Precision
 
@@ -22,7 +29,7 @@ class MatrixNmsResult(NamedTuple):
 
 
 @dataclass(frozen=True)
-class MatrixNms(PackedOperator):
+class MatrixNms(Operator):
     """`matrix_nms` with its attributes checked once. Call it with `bboxes` and `scores`."""
 
     score_threshold: float
@@ -36,7 +43,7 @@ class MatrixNms(PackedOperator):
     return_index: bool = False
     return_rois_num: bool = True
     padded: bool = False
-    _READERS = (("bboxes", as_float32), ("scores", as_real))
+    _INPUTS, _READERS = ("bboxes", "scores"), (as_float32, as_real)
 
     def __post_init__(self) -> None:
         check.fields(
@@ -50,35 +57,31 @@ class MatrixNms(PackedOperator):
 
     def output_shapes(self, bboxes: Shape, scores: Shape) -> tuple[Shape, ...]:
         """Of `out`, `num` and `index`, asked for or not. Without `padded`, the number of rows is an upper bound."""
-        out, index, num = self._prepare(bboxes, scores).shapes
-        return out, num, index
+        return replace(self, return_index=True, return_rois_num=True)._result_shapes(bboxes, scores)
 
     def __call__(self, bboxes: Tensor, scores: Tensor) -> MatrixNmsResult:
-        launch, gpu, (boxes, values), is_plain = self._read(bboxes, scores)
-        results, _ = launch.run(gpu, values, boxes)
-        out, index, num = results if is_plain else [like(bboxes, one) for one in results]
-        asked = out, num if self.return_rois_num or self.padded else None, index if self.return_index else None
-        return tuple.__new__(MatrixNmsResult, asked)
+        return self._run(bboxes, scores)
 
-    def _key_in_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[Hashable, ...]:
+    def _options_in_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[Hashable, ...]:
         return ("float64",) if precision_for(arrays[0], *tensors) == "float64" else ()
 
-    def _prepare(self, bboxes: Shape, scores: Shape, precision: Precision = "float32") -> Launch:
-        sizes, top_k = Sizes(), plan.unless_negative(self.nms_top_k)
-        sizes.match("bboxes", bboxes, "N", "M", 4)
-        images, classes, count = sizes.match("scores", scores, "N", "K", "M")
-        limit = plan.rows_for_each_image(
-            "scores", classes * count, plan.unless_negative(self.keep_top_k), top_k * classes
+    def _bind(self, bboxes: Input, scores: Input, precision: Precision = "float32") -> Call:
+        sizes, top_k = Sizes(), binding.unless_negative(self.nms_top_k)
+        sizes.match("bboxes", bboxes.shape, "N", "M", 4)
+        images, classes, count = sizes.match("scores", scores.shape, "N", "K", "M")
+        limit = binding.rows_for_each_image(
+            "scores", classes * count, binding.unless_negative(self.keep_top_k), top_k * classes
         )
         # A positive score never rises, so one that is not over post_threshold need not be looked at.
         threshold = (
             max(self.score_threshold, self.post_threshold) if self.score_threshold >= 0 else self.score_threshold
         )
-        return Launch(
+        steps, (out, index, num) = bind(
             kernel_in(precision, "matrix_nms"),
-            {"images": plan.batch_size(images), "rows": images * limit},
-            False,
-            background=plan.background_column(self.background_label, classes),
+            {"rows": binding.batch_size(images) * limit},
+            boxes=bboxes,
+            scores=scores,
+            background=binding.background_column(self.background_label, classes),
             lowest_score=check.lowest_score_above(check.as_stored(threshold), precision),
             later_score=check.lowest_score_above(check.as_stored(self.post_threshold), precision),
             pixel_offset=not self.normalized,
@@ -88,6 +91,8 @@ class MatrixNms(PackedOperator):
             limit=limit,
             padded=self.padded,
         )
+        asked = out, num if self.return_rois_num or self.padded else None, index if self.return_index else None
+        return Call(steps, Record(MatrixNmsResult, asked))
 
 
 _operator = check.cached(MatrixNms)

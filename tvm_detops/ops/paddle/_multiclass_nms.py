@@ -2,15 +2,15 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops import _launch as plan
-from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch
-from tvm_detops.ops._operator import PackedOperator
+from tvm_detops.ops import _binding as binding
+from tvm_detops.ops._binding import bind
+from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import in_precision, precision_for
 from tvm_detops.ops._tensor_checks import Sizes, counts_of
+from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import (
     FLOAT32,
     Array,
@@ -19,9 +19,9 @@ from tvm_detops.runtime.tensors import (
     as_float32,
     as_floats,
     as_real,
-    like,
     shape_of,
 )
+from tvm_detops.spec.call import Call, Input
 from tvm_detops.spec.registry import kernel_in
 from tvm_detops.spec.signature import Precision
 
@@ -33,7 +33,7 @@ class MulticlassNmsResult(NamedTuple):
 
 
 @dataclass(frozen=True)
-class MulticlassNms(PackedOperator):
+class MulticlassNms(Operator):
     """`multiclass_nms` with its attributes checked once. Call it with `bboxes`, `scores` and, for rois, `rois_num`."""
 
     score_threshold: float = 0.0
@@ -44,7 +44,7 @@ class MulticlassNms(PackedOperator):
     nms_eta: float = 1.0
     background_label: int = 0
     padded: bool = False
-    _READERS = (("bboxes", as_float32), ("scores", as_real))
+    _INPUTS, _READERS = ("bboxes", "scores", "rois_num"), (as_float32, as_real)
 
     def __post_init__(self) -> None:
         check.fields(
@@ -59,55 +59,55 @@ class MulticlassNms(PackedOperator):
 
     def output_shapes(self, bboxes: Shape, scores: Shape, rois_num: Shape | None = None) -> tuple[Shape, ...]:
         """Without `padded`, the number of rows is an upper bound."""
-        return self._prepare(bboxes, scores, rois_num).shapes
+        return self._result_shapes(bboxes, scores, rois_num)
 
     def __call__(self, bboxes: Tensor, scores: Tensor, rois_num: Tensor | None = None) -> MulticlassNmsResult:
+        return self._run(bboxes, scores, rois_num)
+
+    def _convert(self, gpu: Gpu | None, bboxes: Tensor, scores: Tensor, rois_num: Tensor | None) -> Any:
         if rois_num is None:
-            launch, gpu, (boxes, values), is_plain = self._read(bboxes, scores)
-            results, _ = launch.run(gpu, values, boxes)
-            return tuple.__new__(MulticlassNmsResult, results if is_plain else [like(bboxes, one) for one in results])
-        self._check_if_large(bboxes, scores, rois_num)
+            return super()._convert(gpu, bboxes, scores, None)
         boxes, values = as_floats(bboxes, "bboxes"), as_floats(scores, "scores", as_real)
         precision: Precision = "float32"
         if not boxes.dtype is values.dtype is FLOAT32:
             precision = precision_for(boxes, bboxes, scores)
             boxes, values = in_precision(precision, boxes), in_precision(precision, values)
-        gpu = gpu_of(bboxes=bboxes, scores=scores, rois_num=rois_num)
-        launch = self._launch(boxes.shape, values.shape, shape_of(rois_num, "rois_num"), precision)
+        self._check_shapes(boxes.shape, values.shape, shape_of(rois_num, "rois_num"))
         counts = counts_of(rois_num, "rois_num", len(values), "scores", waits=not self.padded)
-        return MulticlassNmsResult(*(like(bboxes, one) for one in launch.run(gpu, values, counts, boxes)[0]))
+        return self._runner(gpu, (boxes, values, counts), precision)(boxes, values, counts)
 
-    def _key_in_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[Hashable, ...]:
-        return (None, "float64") if precision_for(arrays[0], *tensors) == "float64" else ()
+    def _options_in_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[Hashable, ...]:
+        return ("float64",) if precision_for(arrays[0], *tensors) == "float64" else ()
 
-    def _prepare(
-        self, bboxes: Shape, scores: Shape, rois_num: Shape | None = None, precision: Precision = "float32"
-    ) -> Launch:
-        sizes, top_k = Sizes(), plan.unless_negative(self.nms_top_k)
+    def _bind(self, bboxes: Input, scores: Input, rois_num: Input | None, precision: Precision = "float32") -> Call:
+        sizes, top_k = Sizes(), binding.unless_negative(self.nms_top_k)
         if rois_num is None:
-            sizes.match("scores, without rois_num,", scores, "N", "K", "M")
-            sizes.match("bboxes", bboxes, "N", "M", 4)
+            sizes.match("scores, without rois_num,", scores.shape, "N", "K", "M")
+            sizes.match("bboxes", bboxes.shape, "N", "M", 4)
         else:
-            sizes["M"] = sizes.match("scores, with rois_num,", scores, "R", "K")[0]
-            sizes.match("bboxes", bboxes, "R", "K", 4)
-            sizes.match("rois_num", rois_num, "N")
+            sizes["M"] = sizes.match("scores, with rois_num,", scores.shape, "R", "K")[0]
+            sizes.match("bboxes", bboxes.shape, "R", "K", 4)
+            sizes.match("rois_num", rois_num.shape, "N")
         count = sizes["K"] * sizes["M"]
-        limit = plan.rows_for_each_image("scores", count, plan.unless_negative(self.keep_top_k), top_k * sizes["K"])
-        return Launch(
+        limit = binding.rows_for_each_image(
+            "scores", count, binding.unless_negative(self.keep_top_k), top_k * sizes["K"]
+        )
+        rows = binding.batch_size(sizes["N"]) * limit
+        return bind(
             kernel_in(precision, "multiclass_nms" if rois_num is None else "multiclass_nms_per_class"),
-            {
-                "images": plan.batch_size(sizes["N"]),
-                "rows": sizes["N"] * limit if rois_num is None else min(sizes["N"] * limit, count),
-            },
-            False,
-            **plan.GREEDY_DEFAULTS | {"class_top_k": top_k, "eta": check.as_stored(self.nms_eta)},
-            background=plan.background_column(self.background_label, sizes["K"]),
+            {"rows": rows if rois_num is None else min(rows, count)},
+            boxes=bboxes,
+            scores=scores,
+            rows_each_image=rois_num,
+            class_top_k=top_k,
+            eta=check.as_stored(self.nms_eta),
+            background=binding.background_column(self.background_label, sizes["K"]),
             lowest_score=check.lowest_score_above(check.as_stored(self.score_threshold), precision),
             iou_threshold=check.as_stored(self.nms_threshold),
             pixel_offset=not self.normalized,
             limit=limit,
             padded=self.padded,
-        )
+        ).call(MulticlassNmsResult)
 
 
 _operator = check.cached(MulticlassNms)

@@ -15,7 +15,7 @@ from tvm_detops.runtime.tensors import FLOAT32, INT64, Shape, Tensor, as_floats,
 
 
 class _Pass(IndexOperator):
-    _CLASSES = "category_idxs"
+    _INPUTS = ("boxes", "scores", "category_idxs")
 
     def __init__(self, iou_threshold: float, limit: int | None, padded: bool) -> None:
         self.padded = padded
@@ -59,12 +59,12 @@ class Nms(Configured):
         )
 
     def __call__(self, boxes: Tensor, scores: Tensor | None = None, category_idxs: Tensor | None = None) -> Tensor:
+        if scores is not None and category_idxs is None:
+            return self._passes[0](boxes, scores)
         self._check_if_large(boxes, scores, None if scores is None else category_idxs)
         gpu = gpu_of(boxes=boxes, scores=scores, category_idxs=category_idxs)
         if scores is None:  # equal scores go by index
             return self._passes[0](boxes, (gpu or np).zeros(shape_of(boxes, "boxes")[:1], FLOAT32))
-        if category_idxs is None:
-            return self._passes[0](boxes, scores)
         if self.categories is None:
             raise ValueError("categories must list the categories to keep, since category_idxs is given")
         values, labels = (

@@ -8,10 +8,10 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _priors as priors
-from tvm_detops.ops._precision import widened_like
+from tvm_detops.ops._precision import is_float64
 from tvm_detops.ops._priors import Grid, PriorOperator, height_and_width
 from tvm_detops.runtime.gpu.libraries import gpu_holding
-from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, like
+from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, as_float64, like
 
 
 class Priors(NamedTuple):
@@ -22,7 +22,7 @@ class Priors(NamedTuple):
 def priors_like(given: Tensor, both: Array) -> Priors:
     if (given.dtype is FLOAT32) if type(given) is np.ndarray else type(given) is tuple:
         return Priors(both[0], both[1])
-    both = widened_like(given, both)
+    both = as_float64(both) if is_float64(given) else both
     return Priors(like(given, both[0]), like(given, both[1]))
 
 

@@ -2,16 +2,25 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops import _launch as plan
-from tvm_detops.ops._launch import Launch
-from tvm_detops.ops._operator import PackedOperator
+from tvm_detops.ops import _binding as binding
+from tvm_detops.ops._binding import bind
+from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import precision_for
 from tvm_detops.ops._tensor_checks import Sizes
-from tvm_detops.runtime.tensors import Array, Shape, Tensor, as_float32, as_real, like
+from tvm_detops.runtime.tensors import (
+    Array,
+    Shape,
+    Tensor,
+    as_float32,
+    as_real,
+)
+from tvm_detops.spec.call import Call, Input, Record
 from tvm_detops.spec.registry import kernel_in
 from tvm_detops.spec.signature import Precision
 
@@ -23,7 +32,7 @@ class Proposals(NamedTuple):
 
 
 @dataclass(frozen=True)
-class GenerateProposals(PackedOperator):
+class GenerateProposals(Operator):
     """`generate_proposals` with its attributes checked once. Call it with its five tensors."""
 
     pre_nms_top_n: int = 6000
@@ -34,11 +43,8 @@ class GenerateProposals(PackedOperator):
     pixel_offset: bool = False
     return_rois_num: bool = False
     padded: bool = False
-    _READERS = (
-        ("scores", as_real),
-        ("bbox_deltas", as_real),
-        *((name, as_float32) for name in ("img_size", "anchors", "variances")),
-    )
+    _INPUTS = ("scores", "bbox_deltas", "img_size", "anchors", "variances")
+    _READERS = (as_real, as_real, as_float32, as_float32, as_float32)
 
     def __post_init__(self) -> None:
         check.fields(
@@ -52,48 +58,47 @@ class GenerateProposals(PackedOperator):
         self, scores: Shape, bbox_deltas: Shape, img_size: Shape, anchors: Shape, variances: Shape
     ) -> tuple[Shape, ...]:
         """Of `rois`, `probs` and `num`, asked for or not. Without `padded`, the number of rows is an upper bound."""
-        return self._prepare(scores, bbox_deltas, img_size, anchors, variances).shapes
+        return replace(self, return_rois_num=True)._result_shapes(scores, bbox_deltas, img_size, anchors, variances)
 
     def __call__(
         self, scores: Tensor, bbox_deltas: Tensor, img_size: Tensor, anchors: Tensor, variances: Tensor
     ) -> Proposals:
-        launch, gpu, arrays, is_plain = self._read(scores, bbox_deltas, img_size, anchors, variances)
-        values, deltas, sizes, priors, spreads = arrays
-        rows = priors.size // 4, 4
-        results, _ = launch.run(gpu, values, deltas, priors.reshape(*rows), spreads.reshape(*rows), sizes)
-        if launch.is_empty:
-            results[-1][:] = 1
-        rois, probs, num = results if is_plain else [like(scores, one) for one in results]
-        return tuple.__new__(Proposals, (rois, probs, num if self.return_rois_num or self.padded else None))
+        return self._run(scores, bbox_deltas, img_size, anchors, variances)
 
-    def _key_in_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[Hashable, ...]:
+    def _options_in_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[Hashable, ...]:
         return ("float64",) if precision_for(arrays[3], *tensors[:2], tensors[3]) == "float64" else ()
 
-    def _prepare(
+    def _bind(
         self,
-        scores: Shape,
-        bbox_deltas: Shape,
-        img_size: Shape,
-        anchors: Shape,
-        variances: Shape,
+        scores: Input,
+        bbox_deltas: Input,
+        img_size: Input,
+        anchors: Input,
+        variances: Input,
         precision: Precision = "float32",
-    ) -> Launch:
+    ) -> Call:
         sizes = Sizes()
-        images, *axes = sizes.match("scores", scores, "N", "A", "H", "W")
+        images, *axes = sizes.match("scores", scores.shape, "N", "A", "H", "W")
         sizes |= {"4A": 4 * sizes["A"], "HWA": math.prod(axes)}
-        sizes.match("bbox_deltas", bbox_deltas, "N", "4A", "H", "W")
-        sizes.match("img_size", img_size, "N", 2)
-        for name, shape in (("anchors", anchors), ("variances", variances)):
-            sizes.match(name, shape, *(["HWA"] if len(check.shape(name, shape)) == 2 else "HWA"), 4)
+        sizes.match("bbox_deltas", bbox_deltas.shape, "N", "4A", "H", "W")
+        sizes.match("img_size", img_size.shape, "N", 2)
+        for name, shape in (("anchors", anchors.shape), ("variances", variances.shape)):
+            sizes.match(name, shape, *(["HWA"] if len(shape) == 2 else "HWA"), 4)
         suppresses = check.as_stored(self.nms_thresh) > 0
-        top_k = self.pre_nms_top_n if self.pre_nms_top_n > 0 else plan.NO_LIMIT
-        limit = self.post_nms_top_n if suppresses and self.post_nms_top_n > 0 else plan.NO_LIMIT
-        limit = plan.rows_for_each_image("scores", sizes["HWA"], top_k, limit)
-        return Launch(
+        top_k = self.pre_nms_top_n if self.pre_nms_top_n > 0 else binding.NO_LIMIT
+        limit = self.post_nms_top_n if suppresses and self.post_nms_top_n > 0 else binding.NO_LIMIT
+        limit = binding.rows_for_each_image("scores", sizes["HWA"], top_k, limit)
+        steps, (rois, probs, counts) = bind(
             kernel_in(precision, "generate_proposals"),
-            {"images": plan.batch_size(images), "rows": images * max(limit, 1)},
-            not limit,
-            **plan.GREEDY_DEFAULTS | {"top_k": top_k, "eta": check.as_stored(self.eta) if suppresses else 1.0},
+            {"rows": binding.batch_size(images) * max(limit, 1)},
+            is_empty=not limit,
+            scores=scores,
+            deltas=bbox_deltas,
+            priors=anchors.reshaped(sizes["HWA"], 4),
+            variances=variances.reshaped(sizes["HWA"], 4),
+            image_sizes=img_size,
+            top_k=top_k,
+            eta=check.as_stored(self.eta) if suppresses else 1.0,
             channels_first=True,
             min_size=max(check.as_stored(self.min_size), 1.0),
             pixel_offset=self.pixel_offset,
@@ -102,6 +107,10 @@ class GenerateProposals(PackedOperator):
             limit=limit,
             padded=self.padded,
         )
+        num = counts if steps else np.ones(images, np.int32)
+        if not steps:  # each image has its row of zeros
+            rois, probs = rois._replace(is_cut=False), probs._replace(is_cut=False)
+        return Call(steps, Record(Proposals, (rois, probs, num if self.return_rois_num or self.padded else None)))
 
 
 _operator = check.cached(GenerateProposals)

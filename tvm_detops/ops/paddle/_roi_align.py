@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._devices import gpu_of, image_of_each_row
+from tvm_detops.ops._devices import image_of_each_row
 from tvm_detops.ops._roi_align import RoiOperator, output_size
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, counts_of
+from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, as_real
 from tvm_detops.spec.limits import MAX_SAMPLES
 
@@ -15,6 +16,7 @@ from tvm_detops.spec.limits import MAX_SAMPLES
 class RoiAlign(RoiOperator):
     """`roi_align` with its attributes checked once. Call it with `x`, `boxes` and `boxes_num`."""
 
+    _INPUTS = ("x", "boxes", "boxes_num")
     output_size: int | Sequence[int]
     spatial_scale: float = 1.0
     sampling_ratio: int = -1
@@ -26,19 +28,20 @@ class RoiAlign(RoiOperator):
         )
         check.settle(self, output_size=(size := output_size("output_size", self.output_size)))
         settings = {"scale": self.spatial_scale, "samples": self.sampling_ratio, "aligned": self.aligned}
-        self._configure(("x", "boxes"), size, "avg", **settings, paddle_rounding=True)
+        self._configure(size, "avg", **settings, paddle_rounding=True)
 
     def output_shapes(self, x: Shape, boxes: Shape, boxes_num: Shape | None = None) -> tuple[Shape, ...]:
-        shapes = self._prepare("float32", x, boxes).shapes
+        shapes = (self._pooled_shape(x, boxes),)
         if boxes_num is not None:
             Sizes(N=x[0]).match("boxes_num", boxes_num, "N")
         return shapes
 
     def __call__(self, x: Tensor, boxes: Tensor, boxes_num: Tensor) -> Tensor:
-        self._check_if_large(x, boxes, boxes_num)
-        gpu = gpu_of(x=x, boxes=boxes, boxes_num=boxes_num)
+        return self._run_converted(x, boxes, boxes_num)
+
+    def _convert(self, gpu: Gpu | None, x: Tensor, boxes: Tensor, boxes_num: Tensor) -> Tensor:
         features, corners = as_real(x, "x"), box_rows(as_float32(boxes, "boxes"))
-        self._launch("float32", features.shape, corners.shape)
+        self._check_shapes(features.shape, corners.shape)
         counts = counts_of(boxes_num, "boxes_num", len(corners), "boxes")
         if len(counts) != len(features):
             raise ValueError(

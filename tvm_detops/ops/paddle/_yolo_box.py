@@ -1,27 +1,22 @@
 """Paddle's yolo_box."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._devices import gpu_of
+from tvm_detops.ops._binding import bind
 from tvm_detops.ops._effort import dense_parts
-from tvm_detops.ops._launch import Launch
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import widened_like
-from tvm_detops.runtime.kernel import Choice, Kernel
-from tvm_detops.runtime.memo import Memo
-from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_integers, as_real, like
+from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_integers, as_real
+from tvm_detops.spec.call import Call, Input
 from tvm_detops.spec.limits import MAX_CELLS, MAX_ELEMENTS, check_limit
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.signature import WHOLE
-
-_KERNELS = [Kernel(name, "anchors", "classes", "height", "width") for name in ("yolo_box", "yolo_box_iou_aware")]
 
 
 class BoxesAndScores(NamedTuple):
@@ -33,6 +28,7 @@ class BoxesAndScores(NamedTuple):
 class YoloBox(Operator):
     """`yolo_box` with its attributes checked once. Call it with `x` and `img_size`."""
 
+    _INPUTS = ("x", "img_size")
     anchors: Sequence[int]
     class_num: int
     conf_thresh: float
@@ -60,43 +56,20 @@ class YoloBox(Operator):
         )
         if not self.anchors or len(self.anchors) % 2:
             raise ValueError(f"anchors must be (width, height) pairs in one flat list, not {len(self.anchors)} values")
-        sizes = np.array(self.anchors, FLOAT32).reshape(-1, 2)
-        scalars = self.conf_thresh, float(self.downsample_ratio), self.scale_x_y, self.iou_aware_factor, self.clip_bbox
-        self._settings: tuple[Any, ...]
-        self._layouts: Memo[tuple[Shape, Shape], tuple[Shape, Shape, Shape, int]]
-        check.settle(self, _settings=(sizes, *scalars), _layouts=Memo())
 
     def output_shapes(self, x: Shape, img_size: Shape | None = None) -> tuple[Shape, ...]:
         """The shapes of the boxes and of the scores."""
-        return self._shapes(check.shape("x", x), None if img_size is None else check.shape("img_size", img_size))
+        return self._result_shapes(x, img_size)
 
     def __call__(self, x: Tensor, img_size: Tensor) -> BoxesAndScores:
-        self._check_if_large(x, img_size)
-        head, sizes = as_real(x, "x"), as_integers(img_size, "img_size", INT32)
-        key = head.shape, sizes.shape
-        if (head is not x or sizes is not img_size) and (gpu := gpu_of(x=x, img_size=img_size)):
-            return BoxesAndScores(*(widened_like(x, one).tensor for one in self._launch(*key).run(gpu, head, sizes)[0]))
-        layout = self._layouts.get(key) or self._layouts.keep(key, self._layout(*key))
-        boxes_shape, scores_shape, dimensions, parts = layout
-        boxes, scores = np.empty(boxes_shape, FLOAT32), np.empty(scores_shape, FLOAT32)
-        if boxes.size:
-            _KERNELS[self.iou_aware].run(dimensions, (head, sizes, *self._settings, *WHOLE, boxes, scores), parts)
-        if head is x:
-            return BoxesAndScores(boxes, scores)
-        return BoxesAndScores(like(x, widened_like(x, boxes)), like(x, widened_like(x, scores)))
+        return self._run(x, img_size)
 
-    def _layout(self, x: Shape, img_size: Shape) -> tuple[Shape, Shape, Shape, int]:
-        # With no threshold every score takes a sigmoid, which costs several times what a zero does.
-        plan, effort = KERNELS[_KERNELS[self.iou_aware].name].plan, math.prod(x) * (1 if self.conf_thresh > 0 else 5)
-        return *self._shapes(x, img_size), self._sizes(x), dense_parts(plan, effort)
+    def _convert(self, gpu: Gpu | None, x: Tensor, img_size: Tensor) -> BoxesAndScores:
+        arrays = as_real(x, "x"), as_integers(img_size, "img_size", INT32)
+        return BoxesAndScores(*(widened_like(x, one) for one in self._runner(gpu, arrays)(*arrays)))
 
-    def _prepare(self, x: Shape, img_size: Shape) -> Launch:
-        kernel, (_, shape) = _KERNELS[self.iou_aware].name, self._shapes(x, img_size)
-        settings = {one.name: value for one, value in zip(KERNELS[kernel].plan.settings, self._settings, strict=True)}
-        return Launch(kernel, dict(zip(("images", "rows", "classes"), shape, strict=True)), False, **settings)
-
-    def _shapes(self, x: Shape, img_size: Shape | None) -> tuple[Shape, Shape]:
-        if len(x) != 4:
+    def _bind(self, head: Input, img_size: Input | None) -> Call:
+        if len(x := head.shape) != 4:
             raise ValueError(f"x must have the shape (N, C, H, W), not {x}")
         images, channels, height, width = x
         anchors, fields = len(self.anchors) // 2, 5 + self.iou_aware
@@ -105,19 +78,27 @@ class YoloBox(Operator):
                 f"x has the shape {x}, but {anchors} anchors and class_num={self.class_num} need "
                 f"{anchors} * ({fields} + {self.class_num}) = {anchors * (fields + self.class_num)} channels"
             )
-        if img_size is not None and img_size != (images, 2):
-            raise ValueError(f"img_size must have the shape {(images, 2)}, a (height, width) an image, not {img_size}")
+        if (img_size := img_size or Input(1, (images, 2), INT32)).shape != (images, 2):
+            raise ValueError(
+                f"img_size must have the shape {(images, 2)}, a (height, width) an image, not {img_size.shape}"
+            )
         check_limit("the height times the width of x", height * width, MAX_CELLS)
-        check_limit("the number of elements in x", math.prod(x), MAX_ELEMENTS)
-        rows = anchors * height * width
-        return (images, rows, 4), (images, rows, self.class_num)
-
-    def _sizes(self, x: Shape) -> tuple[int, ...]:
-        return len(self.anchors) // 2, self.class_num, x[2], x[3]
-
-    def _choice(self, x: Shape, img_size: Shape | None = None) -> Choice:
-        self._shapes(x, img_size)
-        return _KERNELS[self.iou_aware].choice(self._sizes(x))
+        check_limit("the number of elements in x", head.size, MAX_ELEMENTS)
+        kernel = "yolo_box_iou_aware" if self.iou_aware else "yolo_box"
+        return bind(
+            kernel,
+            {"rows": anchors * height * width, "classes": self.class_num},
+            # With no threshold every score takes a sigmoid, which costs several times what a zero does.
+            threads=dense_parts(KERNELS[kernel].plan, head.size * (1 if self.conf_thresh > 0 else 5)),
+            head=head,
+            image_sizes=img_size,
+            anchor_sizes=np.array(self.anchors, FLOAT32).reshape(-1, 2),
+            threshold=self.conf_thresh,
+            stride=self.downsample_ratio,
+            scale_x_y=self.scale_x_y,
+            iou_factor=self.iou_aware_factor,
+            clip=self.clip_bbox,
+        ).call(BoxesAndScores)
 
 
 _operator = check.cached(YoloBox)

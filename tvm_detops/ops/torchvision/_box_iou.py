@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._launch import Launch
+from tvm_detops.ops._binding import bind
 from tvm_detops.ops._operator import Operator
-from tvm_detops.ops._precision import held_boxes, holds_exactly, in_precision, is_float64
+from tvm_detops.ops._precision import held_boxes, holds_exactly, in_precision, is_float64, result_in
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, refuse_gradients
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, as_floats, like
+from tvm_detops.spec.call import Call, Input
 from tvm_detops.spec.limits import MAX_BOXES, MAX_ELEMENTS, check_limit
 from tvm_detops.spec.plans.sources import BOX_FORMATS
 from tvm_detops.spec.registry import kernel_in
@@ -23,7 +23,7 @@ from tvm_detops.spec.signature import Precision
 class BoxIou(Operator):
     """`box_iou` with its format checked once. Call it with `boxes1` and `boxes2`."""
 
-    _BOX_LISTS = (0, 1)
+    _INPUTS, _BOX_LISTS = ("boxes1", "boxes2"), (0, 1)
     fmt: str = "xyxy"
 
     def __post_init__(self) -> None:
@@ -31,7 +31,7 @@ class BoxIou(Operator):
 
     def output_shapes(self, boxes1: Shape, boxes2: Shape) -> tuple[Shape, ...]:
         boxes1, boxes2 = check.shape("boxes1", boxes1), check.shape("boxes2", boxes2)
-        (pairs,) = self._prepare(boxes1[-2:], boxes2[-2:]).shapes
+        (pairs,) = self._result_shapes(boxes1[-2:], boxes2[-2:])
         try:
             shape = *np.broadcast_shapes(boxes1[:-2], boxes2[:-2]), *pairs
         except ValueError:
@@ -41,34 +41,35 @@ class BoxIou(Operator):
         return (shape,)
 
     def __call__(self, boxes1: Tensor, boxes2: Tensor) -> Tensor:
-        self._check_if_large(boxes1, boxes2)
+        return self._run(boxes1, boxes2)
+
+    def _convert(self, gpu: Gpu | None, boxes1: Tensor, boxes2: Tensor) -> Tensor:
         refuse_gradients("box_iou", boxes1=boxes1, boxes2=boxes2)
         first = box_rows(as_floats(boxes1, "boxes1", has_sides=self.fmt != "xyxy"))
         second = box_rows(as_floats(boxes2, "boxes2", has_sides=self.fmt != "xyxy"))
-        gpu, launch = gpu_of(boxes1=boxes1, boxes2=boxes2), self._launch(first.shape[-2:], second.shape[-2:])
         if first.dtype is second.dtype is FLOAT32:
-            return like(boxes1, self._run(launch, gpu, first, second))
+            return self._run_each(gpu, first, second)
+        self._check_shapes(first.shape, second.shape)
         gives_float64 = _gives_float64(boxes1, first) or _gives_float64(boxes2, second)
-        is_held = not gives_float64 and all(held_boxes(one, self.fmt) is not None for one in (first, second))
-        precision: Precision = "float32" if is_held else "float64"
-        launch = self._launch(first.shape[-2:], second.shape[-2:], precision)
-        ious = self._run(launch, gpu, in_precision(precision, first), in_precision(precision, second))
-        return like(boxes1, ious if gives_float64 else in_precision("float32", ious))
+        if not gives_float64 and all(held_boxes(one, self.fmt) is not None for one in (first, second)):
+            return self._run_each(gpu, in_precision("float32", first), in_precision("float32", second))
+        ious = self._run_each(gpu, in_precision("float64", first), in_precision("float64", second), "float64")
+        return ious if gives_float64 else result_in(FLOAT32, ious)
 
-    def _run(self, launch: Launch, gpu: Gpu | None, first: Array, second: Array) -> Array:
-        if first.ndim == second.ndim == 2:
-            return launch.run(gpu, first, second)[0][0]
+    def _run_each(self, gpu: Gpu | None, first: Array, second: Array, *precision: Precision) -> Tensor:
+        if first.ndim <= 2 and second.ndim <= 2:
+            return self._runner(gpu, (first, second), *precision)(first, second)
         (shape,) = self.output_shapes(first.shape, second.shape)
-        ious = (gpu or np).empty(shape, first.dtype)
+        ious = like(None, (gpu or np).empty(shape, first.dtype))
         for index in np.ndindex(shape[:-2]) if math.prod(shape) else ():
-            ious[index] = launch.run(gpu, _broadcast_item(first, index), _broadcast_item(second, index))[0][0]
+            ious[index] = self._run_each(gpu, _broadcast_item(first, index), _broadcast_item(second, index), *precision)
         return ious
 
-    def _prepare(self, boxes1: Shape, boxes2: Shape, precision: Precision = "float32") -> Launch:
-        sizes = Sizes()
-        sizes.match("boxes1", boxes1, "rows", 4)
-        sizes.match("boxes2", boxes2, "columns", 4)
-        return Launch(kernel_in(precision, "box_iou"), sizes, False, box_format=BOX_FORMATS.index(self.fmt))
+    def _bind(self, boxes1: Input, boxes2: Input, precision: Precision = "float32") -> Call:
+        Sizes().match("boxes1", boxes1.shape, "rows", 4)
+        Sizes().match("boxes2", boxes2.shape, "columns", 4)
+        kernel = kernel_in(precision, "box_iou")
+        return bind(kernel, {}, first=boxes1, second=boxes2, box_format=BOX_FORMATS.index(self.fmt)).call()
 
 
 def _gives_float64(given: Tensor, read: Array) -> bool:

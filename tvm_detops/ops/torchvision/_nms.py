@@ -32,7 +32,7 @@ class Nms(IndexOperator):
 class BatchedNms(Nms):
     """`batched_nms` with its threshold checked once. Call it with `boxes`, `scores` and `idxs`."""
 
-    _CLASSES = "idxs"
+    _INPUTS = ("boxes", "scores", "idxs")
 
     def output_shapes(self, boxes: Shape, scores: Shape | None = None, idxs: Shape | None = None) -> tuple[Shape, ...]:
         return super().output_shapes(boxes, scores, idxs)

@@ -8,7 +8,8 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of, image_of_each_row, joined
-from tvm_detops.ops._roi_align import RoiOperator, output_size, storage_of
+from tvm_detops.ops._operator import results_like
+from tvm_detops.ops._roi_align import RoiOperator, output_size
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, check_image_indices, refuse_gradients
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import INT32, Array, Shape, Tensor, as_array, as_integers, as_real, shape_of
@@ -19,6 +20,7 @@ from tvm_detops.spec.limits import MAX_SAMPLES
 class RoiAlign(RoiOperator):
     """`roi_align` with its attributes checked once. Call it with `input` and `boxes`."""
 
+    _INPUTS = ("input", "boxes")
     output_size: int | Sequence[int]
     spatial_scale: float = 1.0
     sampling_ratio: int = -1
@@ -29,9 +31,7 @@ class RoiAlign(RoiOperator):
             self, spatial_scale=check.finite, sampling_ratio=check.whole(highest=MAX_SAMPLES), aligned=check.flag
         )
         check.settle(self, output_size=(size := output_size("output_size", self.output_size)))
-        self._configure(
-            ("input", "boxes"), size, scale=self.spatial_scale, samples=self.sampling_ratio, aligned=self.aligned
-        )
+        self._configure(size, scale=self.spatial_scale, samples=self.sampling_ratio, aligned=self.aligned)
 
     def output_shapes(self, input: Shape, boxes: Any) -> tuple[Shape, ...]:
         """`boxes` is the shape (K, 5), or a list of shapes (L, 4)."""
@@ -39,18 +39,18 @@ class RoiAlign(RoiOperator):
             count = sum(Sizes().match(f"boxes[{index}]", one, "L", 4)[0] for index, one in enumerate(boxes))
         else:
             count = Sizes().match("boxes", boxes, "K", 5)[0]
-        return self._prepare("float32", input, (count, 4)).shapes
+        return (self._pooled_shape(input, (count, 4)),)
 
     def __call__(self, input: Tensor, boxes: Tensor | Sequence[Tensor]) -> Tensor:
         refuse_gradients("roi_align", input=input, boxes=boxes)
         gpu = gpu_of(input=input, boxes=boxes)
         array, is_list = as_array(input, "input"), _is_list_of_images(boxes)
         rois = [as_array(one, "boxes") for one in (boxes if is_list else [boxes])]
-        self._launch(storage_of(array), array.shape, (sum(one.shape[0] for one in rois if one.ndim == 2), 4))
+        self._check_shapes(array.shape, (sum(one.shape[0] for one in rois if one.ndim == 2), 5))
         features = as_real(array, "input", keeps_float16=True)
         corners, image_of = self._split(gpu, features, rois if is_list else rois[0])
         check_image_indices(image_of, "the image of each of the boxes", len(features))
-        return self._pool(gpu, input, features, corners, image_of)
+        return results_like(input, self._pool(gpu, input, features, corners, image_of))
 
     def _split(self, gpu: Gpu | None, features: Array, boxes: Any) -> tuple[Array, Array]:
         """The corners, and the image of each box."""

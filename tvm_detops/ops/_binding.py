@@ -1,0 +1,131 @@
+"""From a kernel and its arguments by name to the steps and the results of a call."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tvm_detops.ops._effort import dense_parts, operator_parts
+from tvm_detops.ops._quantized import Quantized
+from tvm_detops.spec.call import Buffer, Call, Input, Record, Refusal, Rows, Step
+from tvm_detops.spec.limits import MAX_CANDIDATES, MAX_CLASSES, MAX_ELEMENTS, MAX_IMAGES, check_limit
+from tvm_detops.spec.plans.detection import DetectionPlan
+from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.signature import SPLIT, WHOLE, Scalar, Signature, Tensor
+
+NO_LIMIT = MAX_ELEMENTS
+# Limits and the like need not be given, since these values of them change nothing.
+_NEUTRAL: dict[str, Any] = {
+    "top_k": NO_LIMIT,
+    "class_top_k": NO_LIMIT,
+    "class_limit": NO_LIMIT,
+    "later_score": -math.inf,
+    "eta": 1.0,
+}
+_WHOLE = {one.name: value for one, value in zip(SPLIT, WHOLE, strict=True)}
+
+
+class Binding(NamedTuple):
+    """One kernel's part of a call. It has no step if there is nothing to compute, and its outputs are then zeros."""
+
+    steps: tuple[Step, ...]
+    outputs: tuple[Rows, ...]  # in the plan's order; packed rows that are not padded are cut to their number
+
+    def call(self, kind: Callable[..., Any] | None = None) -> Call:
+        """That returns `kind(*outputs)`, or else the first output."""
+        return Call(self.steps, Record(kind, self.outputs) if kind else self.outputs[0])
+
+
+@cache
+def _signature(kernel: str) -> Signature:
+    return KERNELS[kernel].plan.arguments[:-1]
+
+
+def bind(
+    kernel: str, given: Mapping[str, int], /, *, is_empty: bool = False, threads: int = 0, **values: Any
+) -> Binding:
+    """`values` has the plan's inputs and settings, and `given` the dimensions that only its outputs have.
+
+    An `Input` brings its own quantisation. `threads` is the most that the call is worth, if the plan cannot tell.
+    """
+    plan, sizes, arguments, outputs = KERNELS[kernel].plan, dict[str, int](), dict[str, Any](), []
+    values = _NEUTRAL | values | _WHOLE
+    is_cut = isinstance(plan, DetectionPlan) and plan.table.packed and not values["padded"]
+    for declared in _signature(kernel):
+        name = declared.name
+        if isinstance(declared, Scalar):
+            if declared.dtype == "int32":
+                sizes[name] = arguments[name] = min(int(values[name]), NO_LIMIT)
+            else:
+                arguments[name] = float(values[name])
+        elif declared.is_output:
+            shape = tuple(n if isinstance(n, int) else sizes.get(n, given.get(n, -1)) for n in declared.shape)
+            assert min(shape, default=0) >= 0, f"a dimension of {declared} is not given"
+            check_limit(f"the number of elements in a result of the shape {shape}", math.prod(shape), MAX_ELEMENTS)
+            arguments[name] = buffer = Buffer(name, shape, np.dtype(declared.dtype))
+            outputs.append(Rows(buffer, shape, buffer.dtype, is_cut and declared.shape[:1] == ("rows",)))
+        elif type(tensor := values[name]) is Input:
+            arguments[name] = _as_declared(tensor, declared)
+            quantisation = {"scale": tensor.scale, "zero_point": tensor.zero_point, "sign_bit": tensor.sign_bit}
+            values |= {f"{name}_{key}": value for key, value in quantisation.items()}
+        else:
+            arguments[name] = tensor
+        if isinstance(declared, Tensor):
+            named = zip(declared.shape, arguments[name].shape, strict=True)
+            sizes |= {dimension: size for dimension, size in named if isinstance(dimension, str)}
+    elements = [math.prod(one.shape) for one in outputs]
+    if is_empty or not all(elements):
+        return Binding((), tuple(outputs))
+    if not plan.can_split:
+        threads = 1
+    elif not threads and isinstance(plan, DetectionPlan):
+        scores = values[plan.inputs[0].name]
+        threads = operator_parts(plan, elements[-1], scores.size * scores.dtype.itemsize)
+    return Binding((Step(kernel, sizes, arguments, threads or dense_parts(plan, max(elements))),), tuple(outputs))
+
+
+def _as_declared(tensor: Input, declared: Tensor) -> Input:
+    """A kernel takes all but float32 as plain bits, and one that takes several types takes their bytes."""
+    dtype, shape = np.dtype(declared.dtype), tensor.shape
+    if dtype.itemsize < tensor.dtype.itemsize:
+        shape = (*shape[:-1], shape[-1] * tensor.dtype.itemsize // dtype.itemsize)
+    return Input(tensor.slot, shape, dtype)
+
+
+def order_check(boxes: Input, name: str, waits_for_gpu: bool, strict: bool = False) -> tuple[Step, ...]:
+    """A step that refuses flipped boxes and, if `strict`, empty ones. Every four values of the input are a box."""
+    boxes, sign = boxes.reshaped(boxes.size // 4, 4), "<" if strict else "<="
+    kernel = f"unordered_boxes_{'q8' if boxes.storage == 'q16' else boxes.storage}"
+    message = f"{name} must have x1 {sign} x2 and y1 {sign} y2, but box {{index}} is {{box}}"
+    steps = bind(kernel, {}, is_empty=not boxes.size, boxes=boxes, strict=strict).steps
+    return tuple(step._replace(refusal=Refusal(boxes, message, waits_for_gpu)) for step in steps)
+
+
+def stored_like(given: Input, output: Rows) -> Rows | Record:
+    """In the input's type, and with its quantisation."""
+    output = output._replace(dtype=given.dtype)
+    return Record(Quantized, (output, given.scale, given.zero_point)) if given.scale else output
+
+
+def batch_size(images: int) -> int:
+    """Each image has its results, even if it is empty and so escapes the other limits."""
+    check_limit("the number of images", images, MAX_IMAGES)
+    return images
+
+
+def unless_negative(limit: int) -> int:
+    return NO_LIMIT if limit < 0 else limit
+
+
+def background_column(label: int, classes: int) -> int:
+    """As a kernel takes it: the number of classes stands for none."""
+    check_limit("the number of classes", classes, MAX_CLASSES)
+    return label if 0 <= label < classes else classes
+
+
+def rows_for_each_image(name: str, candidates: int, *limits: int) -> int:
+    """The most detections that one image can have, from the scores called `name`."""
+    check_limit(f"the number of {name} for one image", candidates, MAX_CANDIDATES)
+    return min(candidates, *limits)
