@@ -37,7 +37,7 @@ def suppress(plan: Greedy, ctx: Context) -> Iterator[Kept]:
     room = T.min(ctx.capacity, T.min(T.max(source.scores.anchors, LEAST_GRID_ROOM), MAX_BOXES))
     grid, waves = None, None
     if "grid_after" in schedule.knobs and isinstance(overlap, BoundedOverlap):
-        grid = KeptGrid(frame, overlap, lowest, room, groups, schedule)
+        grid = KeptGrid(ctx, overlap, lowest, room, groups)
     found = Cell(0)
     if grid and "wave_growth" in schedule.knobs:
         suppressed = partial(_surely_suppressed, grid, listed, found, threshold, ctx)

@@ -2,13 +2,13 @@
 
 from tvm_detops.kernels.boxes import Box
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Expr, cast, let, loop, vectors_and_tail
+from tvm_detops.kernels.ir import cast, let, loop, vectors_and_tail
 from tvm_detops.kernels.real import Real, clamp, log2, sqrt
 from tvm_detops.schedules.cpu.candidates import SLACK, Candidates, CountingSort
 from tvm_detops.schedules.cpu.primitives import CpuSchedule
 
 
-def sort_by_level(schedule: CpuSchedule, frame: Frame) -> Expr:
+def sort_by_level(schedule: CpuSchedule, frame: Frame) -> None:
     count, levels = frame.size("boxes"), frame.size("levels")
     boxes, counts = frame.arrays["boxes"], frame.arrays["counts"]
     lowest, refer_level, refer_scale, offset = (
@@ -30,4 +30,3 @@ def sort_by_level(schedule: CpuSchedule, frame: Frame) -> Expr:
             frame.arrays["sorted"][place, corner] = boxes[number, corner]
         frame.arrays["places"][number] = place
         counts[scattered.keys[SLACK + place], frame.arrays["image_of"][number]] += 1
-    return 0

@@ -19,7 +19,6 @@ from typing import NamedTuple
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import (
     Cell,
     Expr,
@@ -39,10 +38,11 @@ from tvm_detops.kernels.ir import (
 from tvm_detops.kernels.overlaps import AnyBox, BoundedOverlap, GroupedBox, Iou
 from tvm_detops.kernels.real import Real, clamp, larger, smaller, sqrt, where
 from tvm_detops.schedules.cpu.box_soa import BoxSoA
+from tvm_detops.schedules.cpu.context import Context
 from tvm_detops.schedules.cpu.decode import Decoded
 from tvm_detops.schedules.cpu.division_free import MARGIN, lower_ratio, shared_area
 from tvm_detops.schedules.cpu.nms_list import KeptList
-from tvm_detops.schedules.cpu.primitives import CpuSchedule, each_bit, low_bits, vector_bits
+from tvm_detops.schedules.cpu.primitives import each_bit, low_bits, vector_bits
 
 LOOSE_UNDER = 0.05  # a threshold that counts as near 0
 ANYWHERE = -1  # the cell of a candidate that a box in any cell may suppress
@@ -75,15 +75,8 @@ class _Footprint(NamedTuple):
 class KeptGrid:
     """`lowest` is the lowest threshold that any candidate is tested with."""
 
-    def __init__(
-        self,
-        frame: Frame,
-        overlap: BoundedOverlap,
-        lowest: Real,
-        capacity: Expr,
-        groups: str | None,
-        schedule: CpuSchedule,
-    ) -> None:
+    def __init__(self, ctx: Context, overlap: BoundedOverlap, lowest: Real, capacity: Expr, groups: str | None) -> None:
+        frame, schedule = ctx.frame, ctx.schedule
         self._schedule, self._lanes = schedule, schedule.knobs["pair_lanes"]
         self._overlap, self._lowest = overlap, lowest
         self._precision, self._limits = frame.precision, _LIMITS[frame.precision]

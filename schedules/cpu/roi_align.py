@@ -91,7 +91,7 @@ class RoiAlign:
         # With few channels, a vector runs on into the next pixels. Those lanes are never written out.
         self.transposed = frame.scratch("float32", self.pixels + self.block, T.min(self.channels, self.block))
 
-    def emit(self) -> Expr:
+    def emit(self) -> None:
         image_of, boxes, start = (
             self.frame.arrays["image_of"],
             Candidates(self.frame, self.frame.size("boxes")),
@@ -105,7 +105,6 @@ class RoiAlign:
             with repeat_while((start.value < boxes.end.value) & (boxes.keys[start.value] <= image)):
                 start.value += 1
             self._align_image(image, let(start.value - first), lambda index: let(boxes.numbers[first + index]))
-        return 0
 
     def _align_image(self, image: Expr, count: Expr, box_at: Callable[[Expr], Expr]) -> None:
         """Transposing does not pay for a few boxes on a large map, or for a few channels."""

@@ -9,6 +9,7 @@ from tvm_detops.schedules.cuda.context import Context
 from tvm_detops.schedules.cuda.lists import CandidateSoA, key_of
 from tvm_detops.schedules.cuda.nms_tiles import Tile
 from tvm_detops.schedules.cuda.threads import WARP, Block
+from tvm_detops.schedules.isa import cuda
 
 
 class ClassCounter:
@@ -16,7 +17,7 @@ class ClassCounter:
 
     def __init__(self, ctx: Context, block: Block) -> None:
         self._block, self._counts = block, ctx.per_class("int32").of(block.image)
-        self._flags = block.shared("uint32", ctx.schedule.knobs["tile"] // WARP)
+        self._flags = block.shared("uint32", ctx.knobs["tile"] // WARP)
         with block.strided(ctx.scores.classes) as label:
             self._counts[label] = 0
 
@@ -35,7 +36,7 @@ class ClassCounter:
 
     def add(self, candidates: CandidateSoA, counts: Expr) -> None:
         with when(counts):
-            self._block.primitives.add(self._counts, candidates.group(self._block.thread))
+            cuda.increment(self._counts, candidates.group(self._block.thread))
 
 
 class PerClassState:

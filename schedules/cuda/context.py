@@ -10,13 +10,14 @@ from tvm_detops.kernels.sources import open_source
 from tvm_detops.kernels.table import Table
 from tvm_detops.kernels.ties import TieOrder
 from tvm_detops.schedules.cuda.lists import CandidateSoA, PerImage, PerImageSoA, key_of, number_of, pack
-from tvm_detops.schedules.cuda.threads import Block, GpuSchedule
+from tvm_detops.schedules.cuda.threads import Block
+from tvm_detops.schedules.spaces import Knobs
 from tvm_detops.spec.plans.detection import DetectionPlan
 
 
 class Context:
-    def __init__(self, plan: DetectionPlan, schedule: GpuSchedule, frame: Frame) -> None:
-        self.plan, self.schedule, self.frame, self.scalars = plan, schedule, frame, frame.scalars
+    def __init__(self, plan: DetectionPlan, knobs: Knobs, frame: Frame) -> None:
+        self.plan, self.knobs, self.frame, self.scalars = plan, knobs, frame, frame.scalars
         self.scores, self.boxes = source = open_source(plan.source, frame)
         self.table, self.images = Table(plan.table, frame, source), self.scores.images
         self.limit, self.overlap = self.table.limit, open_overlap(plan, frame.scalars)

@@ -29,6 +29,7 @@ from tvm_detops.schedules.cuda.context import Context
 from tvm_detops.schedules.cuda.lists import FIRST_CODE, LAST_CODE, key_of, number_of, pack
 from tvm_detops.schedules.cuda.order import BlockSorter
 from tvm_detops.schedules.cuda.threads import WARP, Block, ThreadGroup
+from tvm_detops.schedules.isa import cuda
 
 
 def soft_nms(rescored: Array, sorter: BlockSorter, ctx: Context, block: Block) -> Expr:
@@ -82,7 +83,7 @@ class MatrixNms:
     """A tile at a time, in score order. Each class lists its boxes, and a warp compares one with those before it."""
 
     def __init__(self, rescored: Array, ctx: Context, block: Block) -> None:
-        self.rescored, self.ctx, self.block, self.size = rescored, ctx, block, ctx.schedule.knobs["tile"]
+        self.rescored, self.ctx, self.block, self.size = rescored, ctx, block, ctx.knobs["tile"]
         self.depth = T.min(ctx.scores.anchors, ctx.scalars["class_top_k"])
         self.listed = ctx.candidate_lists(ctx.scores.classes * self.depth).of(block.image)
         # Each box's largest overlap with a better one.
@@ -170,7 +171,7 @@ class MatrixNms:
             lowest, code = Real(self.block.across_lanes(T.min, least.value)), let(self.tile.codes[own])
             score = exact_score(key_of(code), self.ctx.frame.ranks) * where(is_gaussian, exp(lowest), lowest)
             with when((self.block.lane < 1) & (score >= Real(scalars["later_score"]))):
-                slot = self.block.primitives.add(self.length, 0)
+                slot = cuda.increment(self.length, 0)
                 self.rescored[slot] = pack(score_key(score.narrowed), number_of(code))
                 if self.decayed:
                     self.decayed[number_of(code)] = score.expr

@@ -10,7 +10,7 @@ from tvm.script.ir_builder import tirx as T
 from tvm_detops.kernels.dense.blocks import stage
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Array, Expr, when
-from tvm_detops.schedules.cuda.threads import GpuSchedule
+from tvm_detops.schedules.spaces import Knobs
 
 SECTOR = 8  # floats in the least that a GPU reads or writes
 
@@ -34,7 +34,7 @@ class PredicatedCells:
                 yield index
 
 
-def schedule_dense(gpu: GpuSchedule, function: Any) -> Any:
+def schedule_dense(knobs: Knobs, function: Any) -> Any:
     """A thread for each element, in the order of memory."""
     schedule = s_tir.Schedule(function)
     for block in schedule.get_child_blocks(schedule.get_sblock("root")):
@@ -45,7 +45,7 @@ def schedule_dense(gpu: GpuSchedule, function: Any) -> Any:
             cells, classes = (schedule.split(loop, [None, SECTOR]) for loop in loops[1:])
             loops = [loops[0], cells[0], classes[0], cells[1], classes[1]]
         schedule.reorder(*loops)
-        outer, inner = schedule.split(schedule.fuse(*loops), [None, gpu.knobs["threads"]])
+        outer, inner = schedule.split(schedule.fuse(*loops), [None, knobs["threads"]])
         schedule.bind(outer, "blockIdx.x")
         schedule.bind(inner, "threadIdx.x")
     return schedule.mod["main"]

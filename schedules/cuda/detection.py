@@ -16,16 +16,17 @@ from tvm_detops.schedules.cuda.lists import CandidateSoA, number_of, pack
 from tvm_detops.schedules.cuda.order import BlockSorter
 from tvm_detops.schedules.cuda.ranks import narrow_scores
 from tvm_detops.schedules.cuda.select import select
-from tvm_detops.schedules.cuda.threads import Block, GpuSchedule, launch
+from tvm_detops.schedules.cuda.threads import Block, launch
+from tvm_detops.schedules.spaces import Knobs
 from tvm_detops.spec.plans.detection import DetectionPlan, Greedy, Matrix, Soft
 
 
-def detect(plan: DetectionPlan, schedule: GpuSchedule, frame: Frame) -> Expr:
+def detect(plan: DetectionPlan, knobs: Knobs, frame: Frame) -> None:
     if plan.table.counts_labels:
         raise NotImplementedError("CUDA cannot count the detections of each label")
     if plan.precision == "float64":
-        narrow_scores(plan, frame, schedule)
-    ctx = Context(plan, schedule, frame)
+        narrow_scores(plan, frame, knobs)
+    ctx = Context(plan, knobs, frame)
     kept = ctx.candidate_lists(ctx.limit)
     in_table_order = kept.codes if plan.table.order == "score" else ctx.lists("int64", ctx.limit)
     select(ctx)
@@ -33,8 +34,8 @@ def detect(plan: DetectionPlan, schedule: GpuSchedule, frame: Frame) -> Expr:
         if is_wide:
             nms_wide.suppress(kept, ctx)
             continue
-        with launch(schedule, ctx.images, 1, schedule.knobs["image_threads"]) as block:
-            sorter, own, count = BlockSorter(block, schedule.knobs["room"]), kept.of(block.image), Cell(0)
+        with launch(ctx.images, 1, knobs["image_threads"]) as block:
+            sorter, own, count = BlockSorter(block, knobs["room"]), kept.of(block.image), Cell(0)
             with when((ctx.found_counts[block.image] > 0) & (ctx.limit > 0)):
                 count.value = _suppress(own, sorter, ctx, block)
                 if plan.table.order != "score":
@@ -46,7 +47,6 @@ def detect(plan: DetectionPlan, schedule: GpuSchedule, frame: Frame) -> Expr:
                 emit_own_rows(in_table_order.of(block.image), let(count.value), ctx, block)
     if plan.table.packed:
         emit_packed(in_table_order, ctx)
-    return 0
 
 
 def _suppress(kept: CandidateSoA, sorter: BlockSorter, ctx: Context, block: Block) -> Expr:

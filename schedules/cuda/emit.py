@@ -32,7 +32,7 @@ def emit_own_rows(codes: Array, count: Expr, ctx: Context, block: Block) -> None
 def emit_packed(chosen: PerImage, ctx: Context) -> None:
     """A launch of its own, since an image's first row depends on all those before it."""
     table, rows = ctx.table, ctx.frame.size("rows")
-    with launch_wide(ctx.schedule, ctx.images, T.max(ctx.limit, T.truncdiv(rows, T.max(ctx.images, 1)))) as block:
+    with launch_wide(ctx.knobs, ctx.images, T.max(ctx.limit, T.truncdiv(rows, T.max(ctx.images, 1)))) as block:
         image, before, in_all = block.image, Cell(0), Cell(0)
         with block.strided(ctx.images) as other:
             own = let(table.counted(ctx.kept_counts[other], ctx.limit))

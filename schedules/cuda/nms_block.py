@@ -15,7 +15,7 @@ from tvm_detops.spec.plans.detection import Greedy
 
 def suppress(plan: Greedy, kept: CandidateSoA, sorter: BlockSorter, ctx: Context, block: Block) -> Expr:
     """Fills `kept`, best first, and returns its length."""
-    size, threshold, kept_count = ctx.schedule.knobs["tile"], Real(ctx.scalars["iou_threshold"]), Cell(0)
+    size, threshold, kept_count = ctx.knobs["tile"], Real(ctx.scalars["iou_threshold"]), Cell(0)
     candidates = ctx.shared_candidates(block, size)
     masks = block.shared("uint32", nms_tiles.Tile.mask_words(size))
     classes = PerClassState(threshold, ctx, block) if plan.per_class else None

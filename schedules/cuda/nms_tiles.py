@@ -11,6 +11,7 @@ from tvm_detops.kernels.real import Real
 from tvm_detops.schedules.cuda.context import Context
 from tvm_detops.schedules.cuda.lists import CandidateSoA
 from tvm_detops.schedules.cuda.threads import WARP, Block, ThreadGroup
+from tvm_detops.schedules.isa import cuda
 
 
 class Tile(NamedTuple):
@@ -76,7 +77,7 @@ def resolve(tile: Tile, is_admitted: Expr, block: Block) -> Expr:
     with repeat_while(T.bool(True)):
         block.publish(kept, is_kept.value > 0)
         block.publish(undecided, is_open.value > 0)
-        break_if(T.Not(block.primitives.any_thread(is_open.value > 0)))
+        break_if(T.Not(cuda.any_thread(is_open.value > 0)))
         with when(is_open.value > 0):
             suppressed, waits = Cell(T.uint32(0)), Cell(T.uint32(0))
             with loop(block.warp + 1) as word:

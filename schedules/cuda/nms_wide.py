@@ -22,14 +22,14 @@ MOST_IMAGES = 16  # a block for each of more keeps the GPU busy anyway
 def pays(ctx: Context) -> Expr:
     """From the shapes and settings alone. It keeps no per-class state, so no class may have limits of its own."""
     plan = ctx.plan.suppression
-    if not isinstance(plan, Greedy) or "wide_from" not in ctx.schedule.knobs:
+    if not isinstance(plan, Greedy) or "wide_from" not in ctx.knobs:
         return False
-    is_large = (ctx.limit > ctx.schedule.knobs["wide_from"]) & (ctx.images <= MOST_IMAGES)
+    is_large = (ctx.limit > ctx.knobs["wide_from"]) & (ctx.images <= MOST_IMAGES)
     return is_large & ClassLimits(ctx.frame).change_nothing(ctx.scores.capacity) if plan.per_class else is_large
 
 
 def suppress(kept: PerImageSoA, ctx: Context) -> None:
-    schedule, size = ctx.schedule, ctx.schedule.knobs["wide_tile"]
+    knobs, size = ctx.knobs, ctx.knobs["wide_tile"]
     most = choose(pays(ctx), T.min(ctx.scores.capacity, ctx.scalars["top_k"]), 0)
     ranked, words = ctx.candidate_lists(most), nms_tiles.Tile.mask_words(size)
     masks = PerImage(ctx.frame, "uint32", choose(pays(ctx), ctx.images, 0) * words, lambda image: image * words)
@@ -41,7 +41,7 @@ def suppress(kept: PerImageSoA, ctx: Context) -> None:
         return nms_tiles.Tile(ranked.of(block.image), index * size, let(length), size, masks.of(block.image))
 
     with T.serial(blocks_for(most, size)) as index:
-        with launch_wide(schedule, ctx.images, words // 2) as block:
+        with launch_wide(knobs, ctx.images, words // 2) as block:
             tile, kept_count = tile_of(block, index), let(ctx.kept_counts[block.image])
             with block.image_group.strided(words // 2) as item:
                 word, own = divide(item, size)
@@ -49,7 +49,7 @@ def suppress(kept: PerImageSoA, ctx: Context) -> None:
                     nms_tiles.compare(
                         tile, own, word, kept.of(block.image), kept_count, Real(ctx.scalars["iou_threshold"])
                     )
-        with launch(schedule, ctx.images, 1, size) as block:
+        with launch(ctx.images, 1, size) as block:
             tile, kept_count = tile_of(block, index), let(ctx.kept_counts[block.image])
             is_kept = nms_tiles.resolve(tile, nms_tiles.admits(tile, ctx, block), block)
             kept_count = nms_tiles.keep(tile, is_kept, kept.of(block.image), kept_count, ctx, block)
@@ -59,10 +59,10 @@ def suppress(kept: PerImageSoA, ctx: Context) -> None:
 
 def _order(ranked: PerImageSoA, ctx: Context) -> None:
     """Blocks sort segments of the list. A candidate's rank is then the sum of its places in all of them."""
-    schedule, room, team = ctx.schedule, ctx.schedule.knobs["room"], ctx.schedule.knobs["team"]
-    with launch(schedule, ctx.images, blocks_for(ctx.scores.capacity, room), schedule.knobs["image_threads"]) as block:
+    knobs, room, team = ctx.knobs, ctx.knobs["room"], ctx.knobs["team"]
+    with launch(ctx.images, blocks_for(ctx.scores.capacity, room), knobs["image_threads"]) as block:
         sort_segment(ctx.found.of(block.image), ctx.found_counts[block.image], room, block)
-    with launch_wide(schedule, ctx.images, ctx.scores.capacity * team) as block:
+    with launch_wide(knobs, ctx.images, ctx.scores.capacity * team) as block:
         found, count = ctx.found.of(block.image), let(ctx.found_counts[block.image])
         member, segments = block.lane & (team - 1), let(blocks_for(count, room))
         with block.image_group.warps.strided((count * team + 31) >> 5) as group:

@@ -7,6 +7,7 @@ from tvm.script.ir_builder import tirx as T
 from tvm_detops.kernels.ir import Array, Cell, Expr, cast, choose, let, loop, repeat_while, when
 from tvm_detops.schedules.cuda.lists import FIRST_CODE, LAST_CODE, key_of, number_of, pack
 from tvm_detops.schedules.cuda.threads import Block
+from tvm_detops.schedules.isa import cuda
 
 BIN_BITS = 8
 CodeAt = Callable[[Expr], Expr]
@@ -44,9 +45,9 @@ class BlockSorter:
                 self._bins[place] = 0
             lowest = let(cast(block.reduce(T.min, low.value), "uint64"))
             span = let(cast(block.reduce(T.max, high.value), "uint64") - lowest)
-            shift = let(cast(T.max(block.primitives.bit_length(span) - BIN_BITS, 0), "uint64"))
+            shift = let(cast(T.max(cuda.bit_length(span) - BIN_BITS, 0), "uint64"))
             for code in self._between(code_at, count, cutoff.value, ceiling.value):
-                block.primitives.add(self._bins, cast((cast(code, "uint64") - lowest) >> shift, "int32"))
+                cuda.increment(self._bins, cast((cast(code, "uint64") - lowest) >> shift, "int32"))
             block.barrier()
             fitting = self._fitting_bins(let(most - taken.value))
             start, one = let(cast(number_of(fitting), "uint64") << shift), T.uint64(1)
@@ -74,14 +75,14 @@ class BlockSorter:
             self._length[0] = 0
         self._block.barrier()
         for code in self._between(code_at, count, last, cutoff):
-            self.sorted[self._block.primitives.add(self._length, 0)] = code
+            self.sorted[cuda.increment(self._length, 0)] = code
         self._block.barrier()
         return let(self._length[0])
 
     def sort(self, length: Expr) -> None:
         """A bitonic network over the first codes of `sorted`, of which there is at least one."""
         block, codes = self._block, self.sorted
-        stages = block.primitives.bit_length(length - 1)
+        stages = cuda.bit_length(length - 1)
         size = let(T.int32(1) << stages)
         with block.strided(size - length) as unused:
             codes[length + unused] = LAST_CODE

@@ -3,18 +3,19 @@
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Cell, Expr, choose, when
+from tvm_detops.kernels.ir import Cell, choose, when
 from tvm_detops.kernels.storage import open_stored
-from tvm_detops.schedules.cuda.threads import GpuSchedule, launch
+from tvm_detops.schedules.cuda.threads import launch
+from tvm_detops.schedules.spaces import Knobs
 from tvm_detops.spec.plans.dense import OrderCheckPlan
 from tvm_detops.spec.signature import RESULT
 
 NONE = 2**31 - 1
 
 
-def first_unordered(plan: OrderCheckPlan, schedule: GpuSchedule, frame: Frame) -> Expr:
+def first_unordered(plan: OrderCheckPlan, knobs: Knobs, frame: Frame) -> None:
     boxes, is_strict = open_stored(frame, "boxes", plan.storage), frame.scalars["strict"] > 0
-    with launch(schedule, 1, 1, schedule.knobs["image_threads"]) as block:
+    with launch(1, 1, knobs["image_threads"]) as block:
         first = Cell(NONE)
         with block.strided(frame.size("boxes") * 2) as pair:
             near, far = (boxes[pair >> 1, (pair & 1) + side] for side in (0, 2))
@@ -23,4 +24,3 @@ def first_unordered(plan: OrderCheckPlan, schedule: GpuSchedule, frame: Frame) -
         box = block.reduce(T.min, first.value)
         with block.once():
             frame.arrays[RESULT.name][0] = choose(box < NONE, box, -1) + 1
-    return 0

@@ -5,23 +5,24 @@ import math
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Cell, Expr, choose, divide, let, loop, when
+from tvm_detops.kernels.ir import Cell, choose, divide, let, loop, when
 from tvm_detops.kernels.real import Real, larger, where
 from tvm_detops.kernels.sampling import box_axes, with_sample
 from tvm_detops.kernels.storage import open_stored
-from tvm_detops.schedules.cuda.threads import GpuSchedule, blocks_for, launch
+from tvm_detops.schedules.cuda.threads import blocks_for, launch
+from tvm_detops.schedules.spaces import Knobs
 from tvm_detops.spec.plans.dense import RoiAlignPlan
 
 
-def roi_align(plan: RoiAlignPlan, schedule: GpuSchedule, frame: Frame) -> Expr:
+def roi_align(plan: RoiAlignPlan, knobs: Knobs, frame: Frame) -> None:
     """A box whose image is not in the batch gives NaN."""
     images, channels, height, width = frame.arrays["features"].shape
     bins, is_max = frame.size("bin_rows") * frame.size("bin_columns"), plan.pooling == "max"
-    each, threads = schedule.knobs["channels_each"], schedule.knobs["threads"]
+    each, threads = knobs["channels_each"], knobs["threads"]
     features = open_stored(frame, "features", plan.storage).reshaped(images, channels, height * width)
     pooled = open_stored(frame, "pooled", plan.storage).reshaped(1, channels, bins)
     work = frame.size("boxes") * blocks_for(channels, each) * bins
-    with launch(schedule, 1, blocks_for(work, threads), threads) as block, when(block.image_group.rank < work):
+    with launch(1, blocks_for(work, threads), threads) as block, when(block.image_group.rank < work):
         rest, place = divide(block.image_group.rank, bins)
         (box, group), (bin_row, bin_column) = (
             divide(rest, blocks_for(channels, each)),
@@ -57,4 +58,3 @@ def roi_align(plan: RoiAlignPlan, schedule: GpuSchedule, frame: Frame) -> Expr:
             )
             with when(group * each + offset < channels):
                 pooled.array[box, channel, place] = pooled.encode(value)
-    return 0

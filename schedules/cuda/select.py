@@ -13,19 +13,20 @@ from tvm_detops.kernels.sources.scoring import Weight
 from tvm_detops.schedules.cuda.context import Context
 from tvm_detops.schedules.cuda.lists import pack
 from tvm_detops.schedules.cuda.threads import WARP, Block, ThreadGroup, launch_wide
+from tvm_detops.schedules.isa import cuda
 
 NO_COLUMN = 2**31 - 1
 
 
 def select(ctx: Context) -> None:
-    scores, schedule = ctx.scores, ctx.schedule
-    with launch_wide(schedule, 1, ctx.images) as block:
+    scores, knobs = ctx.scores, ctx.knobs
+    with launch_wide(knobs, 1, ctx.images) as block:
         with block.image_group.strided(ctx.images) as image:
             ctx.found_counts[image], ctx.kept_counts[image] = 0, 0
         with block.once():
             scores.prepare()
-    work = scores.anchors * schedule.knobs["team"] if scores.is_anchor_major else scores.capacity
-    with launch_wide(schedule, ctx.images, work) as block:
+    work = scores.anchors * knobs["team"] if scores.is_anchor_major else scores.capacity
+    with launch_wide(knobs, ctx.images, work) as block:
         for run in scores.runs(block.image):
             if isinstance(run, FlatScores):
                 _scan_flat(run, ctx, block)
@@ -35,7 +36,7 @@ def select(ctx: Context) -> None:
 
 def _append(ctx: Context, block: Block, key: Expr, number: Expr) -> None:
     """The CUDA compiler makes a warp's additions to one counter a single one."""
-    ctx.found.of(block.image)[block.primitives.add(ctx.found_counts, block.image)] = pack(key, ctx.ties.place(number))
+    ctx.found.of(block.image)[cuda.increment(ctx.found_counts, block.image)] = pack(key, ctx.ties.place(number))
 
 
 def _scan_flat(run: FlatScores, ctx: Context, block: Block) -> None:
@@ -62,7 +63,7 @@ class _AnchorScan:
 
     def __init__(self, run: AnchorScores, ctx: Context, block: Block) -> None:
         self.run, self.scoring, self.ctx, self.block = run, run.scoring, ctx, block
-        self.team = ThreadGroup(block.lane & (ctx.schedule.knobs["team"] - 1), ctx.schedule.knobs["team"])
+        self.team = ThreadGroup(block.lane & (ctx.knobs["team"] - 1), ctx.knobs["team"])
         self.lowest = Real(ctx.scalars["lowest_score"])
 
     def scan(self) -> None:

@@ -1,42 +1,19 @@
-"""What the GPU stages ask of a schedule, and how they spread work over threads.
+"""How the GPU stages spread work over threads.
 
 Every thread of a block must reach each barrier, and every thread of a warp each ballot and exchange.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.ir import Array, Cell, Expr, cast, choose, divide, element_type, let, loop, when
+from tvm_detops.schedules.isa import cuda
+from tvm_detops.schedules.spaces import Knobs
 
 WARP = 32
-
-
-class Primitives(Protocol):
-    def add(self, counters: Array, index: Expr) -> Expr:
-        """Adds 1 atomically, and returns the value before."""
-
-    def barrier(self) -> None: ...
-
-    def any_thread(self, condition: Expr) -> Expr:
-        """A barrier that also tells every thread of the block whether any met the condition."""
-
-    def ballot(self, condition: Expr) -> Expr:
-        """A uint32 with a bit for each thread of the warp."""
-
-    def exchange(self, value: Expr, distance: int) -> Expr:
-        """The value of the thread whose place in the warp differs in the bit `distance`."""
-
-    def count_bits(self, bits: Expr) -> Expr: ...
-
-    def bit_length(self, value: Expr) -> Expr: ...
-
-
-class GpuSchedule(NamedTuple):
-    primitives: Primitives
-    knobs: dict[str, int]  # as `knobs.py` declares them
 
 
 class ThreadGroup(NamedTuple):
@@ -59,11 +36,11 @@ class ThreadGroup(NamedTuple):
 class Block:
     """A block of threads, as one of them sees it. `image_group` is all the threads that work on its image."""
 
-    def __init__(self, primitives: Primitives, image: Expr, part: Expr, parts: Expr, threads: ThreadGroup) -> None:
-        self.primitives, self.image, self.part, self.threads = primitives, image, part, threads
+    def __init__(self, image: Expr, part: Expr, parts: Expr, threads: ThreadGroup) -> None:
+        self.image, self.part, self.threads = image, part, threads
         self.image_group = ThreadGroup(let(part * threads.size + threads.rank), parts * threads.size)
         self.thread, self.lane, self.warp = threads.rank, threads.rank & (WARP - 1), threads.rank >> 5
-        self.strided, self.barrier = threads.strided, primitives.barrier
+        self.strided, self.barrier = threads.strided, cuda.barrier
 
     def shared(self, dtype: str, count: int) -> Array:
         """Dirty memory that all the block's threads see."""
@@ -79,7 +56,7 @@ class Block:
         """Each group of this many neighbouring threads combines its values, and all of them get the result."""
         value = let(value)
         for power in range(lanes.bit_length() - 1):
-            value = let(combine(value, self.primitives.exchange(value, 1 << power)))
+            value = let(combine(value, cuda.exchange(value, 1 << power)))
         return value
 
     def reduce(self, combine: Callable[[Expr, Expr], Expr], value: Expr) -> Expr:
@@ -95,7 +72,7 @@ class Block:
 
     def publish(self, flags: Array, condition: Expr) -> None:
         """Writes a bit for each of the first threads, as many as `flags` has bits. A barrier must follow."""
-        bits = self.primitives.ballot(condition)
+        bits = cuda.ballot(condition)
         with when((self.lane < 1) & (self.warp < flags.shape[0])):
             flags[self.warp] = bits
 
@@ -104,7 +81,7 @@ class Block:
         count = Cell(0)
         with loop((end + (WARP - 1)) >> 5) as word:
             excess = cast(choose(end < (word + 1) * WARP, (word + 1) * WARP - end, 0), "uint32")
-            count.value += self.primitives.count_bits(flags[word] << excess)
+            count.value += cuda.count_bits(flags[word] << excess)
         return let(count.value)
 
 
@@ -113,19 +90,19 @@ def blocks_for(work: Expr, threads: int) -> Expr:
 
 
 @contextmanager
-def launch(schedule: GpuSchedule, images: Expr, blocks_each: Expr, threads: int) -> Iterator[Block]:
+def launch(images: Expr, blocks_each: Expr, threads: int) -> Iterator[Block]:
     """What the launch takes from outside must not have gone through `let`, which on the host gives a host variable."""
     with (
         T.thread_binding(images * blocks_each, thread="blockIdx.x") as block,
         T.thread_binding(threads, thread="threadIdx.x") as thread,
     ):
-        yield Block(schedule.primitives, *divide(block, blocks_each), blocks_each, ThreadGroup(thread, threads))
+        yield Block(*divide(block, blocks_each), blocks_each, ThreadGroup(thread, threads))
 
 
 @contextmanager
-def launch_wide(schedule: GpuSchedule, images: Expr, work: Expr) -> Iterator[Block]:
-    """With a thread for each of an image's `work` items, as far as the schedule allows."""
-    threads, most_blocks = schedule.knobs["threads"], schedule.knobs["most_blocks"]
+def launch_wide(knobs: Knobs, images: Expr, work: Expr) -> Iterator[Block]:
+    """With a thread for each of an image's `work` items, as far as the knobs allow."""
+    threads, most_blocks = knobs["threads"], knobs["most_blocks"]
     blocks = T.min(blocks_for(work, threads), T.truncdiv(most_blocks, T.max(images, 1)))
-    with launch(schedule, images, T.max(blocks, 1), threads) as block:
+    with launch(images, T.max(blocks, 1), threads) as block:
         yield block

@@ -17,24 +17,33 @@ def rounded(operation: Operation, left: Expr, right: Expr) -> Expr:
     return T.call_pure_extern(left.ty, ROUNDED[element_type(left)][operation], left, right)
 
 
-class CudaPrimitives:
-    def add(self, counters: Array, index: Expr) -> Expr:
-        return let(T.call_extern("int32", "atomicAdd", T.address_of(counters[index]), 1))
+def increment(counters: Array, index: Expr) -> Expr:
+    """Atomically. Returns the value before."""
+    return let(T.call_extern("int32", "atomicAdd", T.address_of(counters[index]), 1))
 
-    def barrier(self) -> None:
-        T.evaluate(T.tvm_storage_sync("shared"))
 
-    def any_thread(self, condition: Expr) -> Expr:
-        return let(T.call_extern("int32", "__syncthreads_or", cast(condition, "int32"))) > 0
+def barrier() -> None:
+    T.evaluate(T.tvm_storage_sync("shared"))
 
-    def ballot(self, condition: Expr) -> Expr:
-        return let(T.call_extern("uint32", "__ballot_sync", WHOLE_WARP, cast(condition, "int32")))
 
-    def exchange(self, value: Expr, distance: int) -> Expr:
-        return let(T.call_extern(value.ty, "__shfl_xor_sync", WHOLE_WARP, value, distance))
+def any_thread(condition: Expr) -> Expr:
+    """A barrier that also tells every thread of the block whether any met the condition."""
+    return let(T.call_extern("int32", "__syncthreads_or", cast(condition, "int32"))) > 0
 
-    def count_bits(self, bits: Expr) -> Expr:
-        return let(T.call_pure_extern("int32", "__popc", bits))
 
-    def bit_length(self, value: Expr) -> Expr:
-        return let(64 - T.call_pure_extern("int32", "__clzll", cast(value, "int64")))
+def ballot(condition: Expr) -> Expr:
+    """A uint32 with a bit for each thread of the warp."""
+    return let(T.call_extern("uint32", "__ballot_sync", WHOLE_WARP, cast(condition, "int32")))
+
+
+def exchange(value: Expr, distance: int) -> Expr:
+    """The value of the thread whose place in the warp differs in the bit `distance`."""
+    return let(T.call_extern(value.ty, "__shfl_xor_sync", WHOLE_WARP, value, distance))
+
+
+def count_bits(bits: Expr) -> Expr:
+    return let(T.call_pure_extern("int32", "__popc", bits))
+
+
+def bit_length(value: Expr) -> Expr:
+    return let(64 - T.call_pure_extern("int32", "__clzll", cast(value, "int64")))

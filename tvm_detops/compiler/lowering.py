@@ -19,9 +19,8 @@ from tvm_detops.schedules.cuda import dense as cuda_dense
 from tvm_detops.schedules.cuda import detection as cuda_detection
 from tvm_detops.schedules.cuda import order_check as cuda_order_check
 from tvm_detops.schedules.cuda import roi_align as cuda_roi_align
-from tvm_detops.schedules.cuda.threads import GpuSchedule
 from tvm_detops.schedules.isa.arm import arm_primitives, with_normal_thresholds
-from tvm_detops.schedules.isa.cuda import CudaPrimitives, rounded
+from tvm_detops.schedules.isa.cuda import rounded
 from tvm_detops.schedules.isa.portable import fenced
 from tvm_detops.schedules.isa.x86 import x86_primitives
 from tvm_detops.schedules.spaces import Knobs
@@ -72,17 +71,17 @@ def _cpu_tir(variant: Variant, target: Target, knobs: Knobs) -> Any:
 
 
 def _cuda_tir(variant: Variant, knobs: Knobs) -> Any:
-    plan, schedule = KERNELS[variant.kernel].plan, GpuSchedule(CudaPrimitives(), knobs)
+    plan = KERNELS[variant.kernel].plan
     build = partial(build_function, variant.symbol, plan.gpu_arguments, variant.fixed, is_for_gpu=True)
-    loops = partial(cuda_dense.schedule_dense, schedule)
+    loops = partial(cuda_dense.schedule_dense, knobs)
     with rounding_by(rounded):
         match plan:
             case DetectionPlan():
-                return build(partial(cuda_detection.detect, plan, schedule))
+                return build(partial(cuda_detection.detect, plan, knobs))
             case RoiAlignPlan():
-                return build(partial(cuda_roi_align.roi_align, plan, schedule))
+                return build(partial(cuda_roi_align.roi_align, plan, knobs))
             case OrderCheckPlan():
-                return build(partial(cuda_order_check.first_unordered, plan, schedule))
+                return build(partial(cuda_order_check.first_unordered, plan, knobs))
             case YoloDecodePlan():
                 return build(partial(decode_yolo, plan, cuda_dense.PredicatedCells), loops)
             case _:
