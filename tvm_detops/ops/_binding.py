@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tvm_detops.ops._effort import dense_parts, operator_parts
 from tvm_detops.ops._quantized import Quantized
+from tvm_detops.ops._rules import check_rules
 from tvm_detops.spec.call import Buffer, Call, Input, Record, Refusal, Rows, Step
-from tvm_detops.spec.limits import MAX_CANDIDATES, MAX_CLASSES, MAX_ELEMENTS, MAX_IMAGES, check_limit
+from tvm_detops.spec.limits import MAX_ELEMENTS, MAX_IMAGES, check_limit
+from tvm_detops.spec.plans.dense import OrderCheckPlan
 from tvm_detops.spec.plans.detection import DetectionPlan
-from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.registry import KERNELS, kernel_for
+from tvm_detops.spec.rules import size_name
 from tvm_detops.spec.signature import SPLIT, WHOLE, Scalar, Signature, Tensor
 
 NO_LIMIT = MAX_ELEMENTS
@@ -44,13 +46,14 @@ def _signature(kernel: str) -> Signature:
 
 
 def bind(
-    kernel: str, given: Mapping[str, int], /, *, is_empty: bool = False, threads: int = 0, **values: Any
+    kernel: str, given: Mapping[str, int], /, *, is_empty: bool = False, names: Mapping[str, str] = {}, **values: Any
 ) -> Binding:
     """`values` has the plan's inputs and settings, and `given` the dimensions that only its outputs have.
 
-    An `Input` brings its own quantisation. `threads` is the most that the call is worth, if the plan cannot tell.
+    An `Input` brings its own quantisation. `names` has the caller's names for arguments, for the messages.
     """
     plan, sizes, arguments, outputs = KERNELS[kernel].plan, dict[str, int](), dict[str, Any](), []
+    checked: dict[str, float] = {}
     values = _NEUTRAL | values | _WHOLE
     is_cut = isinstance(plan, DetectionPlan) and plan.table.packed and not values["padded"]
     for declared in _signature(kernel):
@@ -60,10 +63,10 @@ def bind(
                 sizes[name] = arguments[name] = min(int(values[name]), NO_LIMIT)
             else:
                 arguments[name] = float(values[name])
+            checked[name] = arguments[name]
         elif declared.is_output:
             shape = tuple(n if isinstance(n, int) else sizes.get(n, given.get(n, -1)) for n in declared.shape)
             assert min(shape, default=0) >= 0, f"a dimension of {declared} is not given"
-            check_limit(f"the number of elements in a result of the shape {shape}", math.prod(shape), MAX_ELEMENTS)
             arguments[name] = buffer = Buffer(name, shape, np.dtype(declared.dtype))
             outputs.append(Rows(buffer, shape, buffer.dtype, is_cut and declared.shape[:1] == ("rows",)))
         elif type(tensor := values[name]) is Input:
@@ -73,17 +76,17 @@ def bind(
         else:
             arguments[name] = tensor
         if isinstance(declared, Tensor):
-            named = zip(declared.shape, arguments[name].shape, strict=True)
-            sizes |= {dimension: size for dimension, size in named if isinstance(dimension, str)}
-    elements = [math.prod(one.shape) for one in outputs]
-    if is_empty or not all(elements):
+            for dimension, size in zip(declared.shape, arguments[name].shape, strict=True):
+                if isinstance(dimension, str):
+                    sizes[dimension] = checked[size_name(dimension)] = size
+    is_empty = is_empty or any(0 in one.shape for one in outputs)
+    check_rules(kernel, checked, names, only_limits=is_empty)
+    for one in outputs:
+        check_limit(f"the number of elements in a result of the shape {one.shape}", math.prod(one.shape), MAX_ELEMENTS)
+    if is_empty:
         return Binding((), tuple(outputs))
-    if not plan.can_split:
-        threads = 1
-    elif not threads and isinstance(plan, DetectionPlan):
-        scores = values[plan.inputs[0].name]
-        threads = operator_parts(plan, elements[-1], scores.size * scores.dtype.itemsize)
-    return Binding((Step(kernel, sizes, arguments, threads or dense_parts(plan, max(elements))),), tuple(outputs))
+    threads = plan.useful_threads(checked) if plan.can_split else 1
+    return Binding((Step(kernel, sizes, arguments, threads),), tuple(outputs))
 
 
 def _as_declared(tensor: Input, declared: Tensor) -> Input:
@@ -97,7 +100,7 @@ def _as_declared(tensor: Input, declared: Tensor) -> Input:
 def order_check(boxes: Input, name: str, waits_for_gpu: bool, strict: bool = False) -> tuple[Step, ...]:
     """A step that refuses flipped boxes and, if `strict`, empty ones. Every four values of the input are a box."""
     boxes, sign = boxes.reshaped(boxes.size // 4, 4), "<" if strict else "<="
-    kernel = f"unordered_boxes_{'q8' if boxes.storage == 'q16' else boxes.storage}"
+    kernel = kernel_for(OrderCheckPlan(boxes.storage))
     message = f"{name} must have x1 {sign} x2 and y1 {sign} y2, but box {{index}} is {{box}}"
     steps = bind(kernel, {}, is_empty=not boxes.size, boxes=boxes, strict=strict).steps
     return tuple(step._replace(refusal=Refusal(boxes, message, waits_for_gpu)) for step in steps)
@@ -121,11 +124,4 @@ def unless_negative(limit: int) -> int:
 
 def background_column(label: int, classes: int) -> int:
     """As a kernel takes it: the number of classes stands for none."""
-    check_limit("the number of classes", classes, MAX_CLASSES)
     return label if 0 <= label < classes else classes
-
-
-def rows_for_each_image(name: str, candidates: int, *limits: int) -> int:
-    """The most detections that one image can have, from the scores called `name`."""
-    check_limit(f"the number of {name} for one image", candidates, MAX_CANDIDATES)
-    return min(candidates, *limits)

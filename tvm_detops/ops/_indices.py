@@ -9,6 +9,7 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._binding import bind
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import IOU_ERROR, compares_exactly, held_boxes, held_scores
+from tvm_detops.ops._rules import check_rules
 from tvm_detops.ops._tensor_checks import box_rows
 from tvm_detops.runtime.executor.kernels import is_built
 from tvm_detops.runtime.gpu.libraries import Gpu
@@ -158,5 +159,5 @@ class IndexOperator(Operator):
         for name, shape in zip(self._INPUTS[1:], (scores, classes), strict=True):
             if shape not in (None, (count,)):
                 raise ValueError(f"{name} must have the shape {(count,)}, one for each box, not {shape}")
-        check_limit("the number of boxes", count, MAX_BOXES)
+        check_rules("nms", {"n_boxes": count})
         return count

@@ -6,16 +6,13 @@ from typing import Any
 from tvm_detops.ops import _binding as binding
 from tvm_detops.ops._binding import Binding, bind
 from tvm_detops.spec.call import Input
-from tvm_detops.spec.limits import MAX_BOXES, check_limit
 
 
 def bind_postprocess(
     kernel: str, rows: int, scales: Sequence[float], class_limit: int, *, scores: Input, **values: Any
 ) -> Binding:
     """`scales` are those of y, x, h and w."""
-    images, anchors, classes = scores.shape
-    binding.rows_for_each_image("scores", anchors * classes, rows)
-    check_limit("the number of rows that max_detections asks for", rows, MAX_BOXES)
+    images, anchors, _ = scores.shape
     binding.batch_size(images)
     values |= {f"scale_{axis}": scale for axis, scale in zip("yxhw", scales, strict=True)}
     return bind(

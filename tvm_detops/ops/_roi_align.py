@@ -8,6 +8,7 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._binding import bind, stored_like
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import result_in, widened_like
+from tvm_detops.ops._rules import check_rules
 from tvm_detops.ops._tensor_checks import Sizes, image_indices_within
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import (
@@ -22,7 +23,8 @@ from tvm_detops.runtime.tensors import (
     like,
 )
 from tvm_detops.spec.call import Call, Input
-from tvm_detops.spec.limits import MAX_CELLS, MAX_ELEMENTS, MAX_SAMPLES, check_limit
+from tvm_detops.spec.limits import MAX_ELEMENTS, MAX_SAMPLES, check_limit
+from tvm_detops.spec.registry import kernel_in
 
 bins = check.whole(1, MAX_SAMPLES)
 
@@ -62,7 +64,7 @@ class RoiOperator(Operator):
     def _pooled_shape(self, features: Shape, boxes: Shape) -> Shape:
         sizes, name = Sizes(), self._INPUTS[0]
         _, channels, height, width = sizes.match(name, features, "N", "C", "H", "W")
-        check_limit(f"the height times the width of {name}", height * width, MAX_CELLS * 4)
+        check_rules("roi_align_avg_float32", {"n_height": height, "n_width": width}, {"features": name})
         shape = sizes.match(self._INPUTS[1], boxes, "R", 4)[0], channels, *self._bins
         check_limit(f"the number of elements in a result of the shape {shape}", math.prod(shape), MAX_ELEMENTS)
         return shape
@@ -70,7 +72,7 @@ class RoiOperator(Operator):
     def _bind(self, features: Input, boxes: Input, image_of: Input) -> Call:
         _, _, bin_rows, bin_columns = self._pooled_shape(features.shape, boxes.shape)
         steps, (pooled,) = bind(
-            f"roi_align_{self._pooling}_{features.storage}",
+            kernel_in(features.storage, "roi_align_max" if self._pooling == "max" else "roi_align_avg"),
             {"bin_rows": bin_rows, "bin_columns": bin_columns},
             is_empty=not features.size,
             features=features,

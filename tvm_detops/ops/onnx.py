@@ -80,7 +80,7 @@ class NonMaxSuppression(Operator):
         sizes.match("boxes", boxes.shape, "B", "N", 4)
         images, classes, count = sizes.match("scores", scores.shape, "B", "C", "N")
         check_limit("the number of images times classes", binding.batch_size(images) * classes, MAX_BOXES)
-        limit = binding.rows_for_each_image("boxes", count, max(self.max_output_boxes_per_class or 0, 0))
+        limit = min(count, max(self.max_output_boxes_per_class or 0, 0))
         steps, (kept, _) = bind(
             kernel_in(precision, "onnx_nms"),
             {"jobs": images * classes, "rows": images * classes * limit},

@@ -14,6 +14,7 @@ from tvm_detops.ops._tensor_checks import Sizes
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import Shape, Tensor
 from tvm_detops.spec.call import Call, Input, Within
+from tvm_detops.spec.registry import kernel_in
 
 __all__ = ["DetectionPostprocess", "Postprocessed", "detection_postprocess"]
 
@@ -90,11 +91,13 @@ class DetectionPostprocess(Operator):
                 f"class_predictions must have num_classes = {self.num_classes} columns, or one more for the "
                 f"background, not {sizes['C']}"
             )
+        stem = "tflite_postprocess_regular" if self.use_regular_nms else "tflite_postprocess_fast"
         call = bind_postprocess(
-            f"tflite_postprocess_{'regular' if self.use_regular_nms else 'fast'}_{scores.storage}",
+            kernel_in(scores.storage, stem),
             self.max_detections * self.max_classes_per_detection,
             (self.y_scale, self.x_scale, self.h_scale, self.w_scale),
             self.detections_per_class,
+            names={"scores": "class_predictions", "deltas": "box_encodings"},
             scores=scores,
             deltas=deltas,
             priors=anchors,

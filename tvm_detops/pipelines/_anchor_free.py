@@ -11,6 +11,8 @@ from tvm_detops.pipelines._grids import GridPipeline
 from tvm_detops.pipelines._options import positive_integer
 from tvm_detops.pipelines._runs import Expected, MisfitError, Place, Run, View, check_grids, in_sequence, view
 from tvm_detops.runtime.tensors import Shape
+from tvm_detops.spec.limits import MAX_BINS
+from tvm_detops.spec.plans import families
 from tvm_detops.spec.plans.heads import ACTIVATIONS, MAX_TENSORS
 
 if TYPE_CHECKING:
@@ -126,12 +128,12 @@ class DflPipeline(_AnchorFree):
         grouped_by: "head" if a head's parts come together, or "part" if the same part of every head does.
     """
 
-    _FAMILY = "dfl"
+    _FAMILY = families.DFL
 
     bins: int = 16
 
     def __post_init__(self) -> None:
-        check.fields(self, bins=check.whole(1, 4096))
+        check.fields(self, bins=check.whole(1, MAX_BINS))
         super().__post_init__()
 
     def _channels(self) -> dict[str, int]:
@@ -162,7 +164,7 @@ class YoloxPipeline(_AnchorFree):
     also has "objectness".
     """
 
-    _FAMILY = "yolo"
+    _FAMILY = families.YOLO
 
     activated: bool = True
 

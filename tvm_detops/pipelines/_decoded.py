@@ -8,6 +8,7 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.pipelines._pipeline import Pipeline
 from tvm_detops.pipelines._runs import Expected, MisfitError, Run, in_sequence, view
 from tvm_detops.runtime.tensors import Shape
+from tvm_detops.spec.plans import families
 from tvm_detops.spec.plans.heads import ACTIVATIONS
 from tvm_detops.spec.plans.sources import BOX_FORMATS
 
@@ -28,7 +29,7 @@ class DecodedPipeline(Pipeline):
         ignores_lone_class: with one class the score is the objectness alone, as in YOLOv7.
     """
 
-    _FAMILY = "decoded"
+    _FAMILY = families.DECODED
 
     objectness: bool = False
     box_units: str = "pixels"

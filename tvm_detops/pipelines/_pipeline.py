@@ -3,14 +3,13 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._binding import NO_LIMIT, bind
 from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._effort import detection_parts
 from tvm_detops.ops._operator import Configured
 from tvm_detops.ops._quantized import Quantized, unwrapped
 from tvm_detops.pipelines._axes import Axes, in_memory, memory_order
@@ -27,8 +26,8 @@ from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_array, 
 from tvm_detops.spec.call import Call, Input
 from tvm_detops.spec.limits import MAX_BOXES
 from tvm_detops.spec.plans.detection import SOFT_DECAYS
-from tvm_detops.spec.plans.heads import ACTIVATIONS, MAX_TENSORS
-from tvm_detops.spec.registry import kernel_in
+from tvm_detops.spec.plans.heads import MAX_TENSORS
+from tvm_detops.spec.signature import Storage
 from tvm_detops.spec.variants import Variant, exact
 
 _NO_PICTURES = np.ones((1, 3, 2), FLOAT32)
@@ -38,8 +37,6 @@ _KINDS = {"float32": "float32", "float16": "float16", "q8": "8-bit", "q16": "int
 @dataclass(frozen=True, kw_only=True)
 class Pipeline(Examiner, Configured):
     __doc__ = f"The base of the families, and the options that they all take.\n{Options.__doc__}"
-
-    _FAMILY: ClassVar[str]
 
     def _settings(self) -> dict[str, Any]:
         """Those of the family's kernels."""
@@ -138,24 +135,25 @@ class Pipeline(Examiner, Configured):
         slots = [head.reshaped(head.size) if head.size else unused for head in heads] + [unused] * MAX_TENSORS
         quantisation = np.zeros((MAX_TENSORS, 3), FLOAT32)
         quantisation[: len(heads)] = [(head.scale, head.zero_point, head.sign_bit) for head in heads]
-        settings = self._common_settings() | self._settings() | self._other_inputs(heads, tensors[len(heads) :], gpu)
+        values: dict[str, Any] = {
+            **self._common_settings(),
+            **self._settings(),
+            **self._other_inputs(heads, tensors[len(heads) :], gpu),
+            **{f"tensor{slot}": slots[slot] for slot in range(MAX_TENSORS)},
+            "pictures": pictures.reshaped(pictures.size // 6, 3, 2) if pictures else _NO_PICTURES,
+            "to_picture": pictures is not None,
+            "quantisation": quantisation,
+            "runs": run_table(reading.runs),
+            "geometry": np.array([run.geometry for run in reading.runs], FLOAT32),
+            "allowed": self._allowed(),
+            "anchors": reading.anchors,
+            "channels_first": reading.channels_first,
+        }
         steps, outputs = bind(
             self._kernel(self._storage(heads)),
             {"images": size.images, "rows": size.rows, "extra_values": size.images * size.rows * size.extra_width or 1},
             is_empty=not all((reading.anchors, *(heads[index].size for index in reading.tensors))),
-            threads=self._threads(heads, reading, settings),
-            **{f"tensor{slot}": slots[slot] for slot in range(MAX_TENSORS)},
-            **settings
-            | {
-                "pictures": pictures.reshaped(pictures.size // 6, 3, 2) if pictures else _NO_PICTURES,
-                "to_picture": pictures is not None,
-                "quantisation": quantisation,
-                "runs": run_table(reading.runs),
-                "geometry": np.array([run.geometry for run in reading.runs], FLOAT32),
-                "allowed": self._allowed(),
-                "anchors": reading.anchors,
-                "channels_first": reading.channels_first,
-            },
+            **values,
         )
         return Call(steps, size.result(outputs, self.padded, self.class_names, self._classes))
 
@@ -163,7 +161,7 @@ class Pipeline(Examiner, Configured):
         """Those of the family's kernels, beside the heads."""
         return {}
 
-    def _storage(self, heads: Sequence[Input]) -> str:
+    def _storage(self, heads: Sequence[Input]) -> Storage:
         storage = heads[0].storage
         for index, own in enumerate(head.storage for head in heads):
             if own != storage or own == "q16":
@@ -174,13 +172,6 @@ class Pipeline(Examiner, Configured):
         if storage == "q8" and (entries := len(self.quantization or ())) > len(heads) + self._other_tensors:
             raise ValueError(f"quantization has {entries} entries, for {len(heads)} tensors")
         return storage
-
-    def _threads(self, heads: Sequence[Input], reading: Reading, settings: dict[str, Any]) -> int:
-        """Where an objectness rules anchors out, the scan reads only that, or its cache line."""
-        has_objectness, images = self._FAMILY == "yolo" or settings.get("has_objectness"), reading.output_size.images
-        each = (8 if reading.channels_first else 128) if has_objectness else self._columns * heads[0].dtype.itemsize
-        shares_a_scan = not has_objectness and settings["activation"] != ACTIVATIONS.index("softmax")
-        return detection_parts(images, images * reading.anchors * each, shares_a_scan)
 
     def _allowed(self) -> Any:
         allowed = np.full(self._columns, self.classes is None, INT32)
@@ -198,9 +189,6 @@ class Pipeline(Examiner, Configured):
             "sigma": self.soft_sigma,
             "decay": SOFT_DECAYS.index(self.soft_nms or "hard"),
         }
-
-    def _kernel(self, storage: str) -> str:
-        return kernel_in(storage, f"{self._FAMILY}_pipeline_soft" if self.soft_nms else f"{self._FAMILY}_pipeline")
 
     def _variant(self, *heads: Shape) -> Variant:
         """The variant with this model's sizes compiled in: for these heads, or else as far as the options tell."""

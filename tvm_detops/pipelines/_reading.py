@@ -6,14 +6,19 @@ from typing import Any, ClassVar, NamedTuple
 
 from tvm_detops.ops._binding import batch_size
 from tvm_detops.ops._quantized import Quantized, in_storage
+from tvm_detops.ops._rules import check_rules
 from tvm_detops.pipelines._axes import spellings
 from tvm_detops.pipelines._options import Options
 from tvm_detops.pipelines._outputs import OutputSize
 from tvm_detops.pipelines._runs import MisfitError, Run
 from tvm_detops.runtime.tensors import Shape, Tensor, as_array, contiguous
 from tvm_detops.spec.call import Input
-from tvm_detops.spec.limits import MAX_BOXES, MAX_CANDIDATES, MAX_ELEMENTS, check_limit
+from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
+from tvm_detops.spec.plans.detection import Greedy, Soft, Suppression
+from tvm_detops.spec.plans.families import Family
 from tvm_detops.spec.plans.heads import MAX_TENSORS
+from tvm_detops.spec.registry import kernel_for
+from tvm_detops.spec.signature import Storage
 
 
 class Reading(NamedTuple):
@@ -31,6 +36,7 @@ class Reading(NamedTuple):
 
 
 class Reader(Options):
+    _FAMILY: ClassVar[Family]  # whose kernels it runs
     _RANKS: ClassVar[tuple[int, ...]] = (3,)  # that a head may have, with its batch axis
 
     def _channels(self) -> dict[str, int]:
@@ -56,6 +62,12 @@ class Reader(Options):
     def _other_tensors(self) -> int:
         """That a call takes after the heads."""
         return 0
+
+    def _kernel(self, storage: Storage) -> str:
+        return kernel_for(self._FAMILY.plan(self._suppression(), storage))
+
+    def _suppression(self) -> Suppression:
+        return Soft() if self.soft_nms else Greedy()
 
     def _name_of(self, index: int) -> str:
         return f"head {index}"
@@ -111,8 +123,8 @@ class Reader(Options):
                     fitting[channels_first] = self._runs(shapes, channels_first)
                 except MisfitError as misfit:
                     # A message should show the shapes as they were given, unless their ranks are what is wrong.
-                    is_shown = shapes == tuple(given) or gained_batch or has_odd_ranks
-                    misfits += [misfit] * is_shown
+                    if shapes == tuple(given) or gained_batch or has_odd_ranks:
+                        misfits.append(misfit)
             # A batch of flattened heads must not pass for one image's long, thin grid.
             if fitting and not (gained_batch and all(map(_is_thin, fitting.values()))):
                 return self._reading(shapes, fitting)
@@ -133,11 +145,10 @@ class Reader(Options):
         for index, shape in enumerate(shapes):
             check_limit(f"the number of elements in head {index}", math.prod(shape), MAX_ELEMENTS)
         candidates = anchors * (self._columns if self.multi_label else 1)
-        check_limit("the number of scores in one image's heads", anchors * self._columns, MAX_ELEMENTS)
-        check_limit("the number of candidates in one image's heads", candidates, MAX_CANDIDATES)
         rows = candidates if self.max_detections is None else self.max_detections
         rows = rows if self.padded else min(rows, candidates)
-        check_limit("the number of detections that max_detections allows", rows, MAX_BOXES)
+        sizes = {"anchors": anchors, "classes": self._columns, "multi_label": self.multi_label, "n_rows": rows}
+        check_rules(self._kernel("float32"), sizes, only_limits=True)
         check_limit("the batch size times max_detections", images * rows, MAX_ELEMENTS // max(self._extra_width, 4))
         return OutputSize(batch_size(images), rows, self.keypoints, self.keypoint_values, self.extra_channels)
 

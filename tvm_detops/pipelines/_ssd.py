@@ -17,6 +17,7 @@ from tvm_detops.pipelines._ssd_priors import Priors
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import Shape, Tensor
 from tvm_detops.spec.call import Input
+from tvm_detops.spec.plans import families
 from tvm_detops.spec.plans.heads import ACTIVATIONS
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class SsdPipeline(Pipeline):
         rounds_uint8_priors: with uint8 deltas, generated priors are rounded as such a TFLite model stores its own.
     """
 
-    _FAMILY = "ssd"
+    _FAMILY = families.SSD
 
     resize: str = "stretch"
     activation: str = "softmax"

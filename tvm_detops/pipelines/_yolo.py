@@ -11,6 +11,7 @@ from tvm_detops.pipelines._grids import GridPipeline
 from tvm_detops.pipelines._options import instance_of, positive_integer
 from tvm_detops.pipelines._runs import Expected, MisfitError, Place, Run, check_grids, in_sequence, view
 from tvm_detops.runtime.tensors import Shape
+from tvm_detops.spec.plans import families
 from tvm_detops.spec.plans.heads import ACTIVATIONS, MAX_TENSORS
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ class YoloPipeline(GridPipeline):
         ignores_lone_class: with one class the score is the objectness alone, as in YOLOv7.
     """
 
-    _FAMILY = "yolo"
+    _FAMILY = families.YOLO
     _RANKS = (4, 5)
 
     heads: Sequence[YoloHead]

@@ -1,12 +1,15 @@
 """The arguments of a compiled kernel."""
 
-from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeAlias, TypeVar, cast
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 import msgspec
 
 from tvm_detops.spec.limits import MAX_PARTS
-from tvm_detops.spec.rules import Limit, Rule, Rules
+from tvm_detops.spec.rules import Limit, Rule, Rules, size_name
+
+Values: TypeAlias = Mapping[str, Any]  # a call's settings and sizes, named as in a rule
 
 
 class Tensor(NamedTuple):
@@ -23,6 +26,9 @@ class Tensor(NamedTuple):
     def layout(self) -> tuple[object, ...]:
         """What a compiled kernel depends on."""
         return self.name, self.dtype, self.shape, self.is_output
+
+    def elements(self, values: Values) -> int:
+        return math.prod([extent if isinstance(extent, int) else values[size_name(extent)] for extent in self.shape])
 
 
 class Domain(NamedTuple):
@@ -134,6 +140,11 @@ SPLIT = (
     *COUNT._replace(meaning=f"0 or 1 for a call that does the whole job; at most {MAX_PARTS}").of("parts"),
 )
 WHOLE = 0, 1
+LEAST_MICROSECONDS = 100  # of work for one thread
+
+
+def threads_for(microseconds: float) -> int:
+    return max(int(microseconds / LEAST_MICROSECONDS), 1)
 
 
 class Part(msgspec.Struct, frozen=True):  # which takes far less time to define than a dataclass
@@ -161,6 +172,10 @@ class Part(msgspec.Struct, frozen=True):  # which takes far less time to define 
     @property
     def can_split(self) -> bool:
         return False
+
+    def useful_threads(self, values: Values) -> int:
+        """The most that a call is worth, if it `can_split`. Estimates are for a fast core, so they err toward fewer."""
+        raise NotImplementedError
 
     @property
     def arguments(self) -> Signature:

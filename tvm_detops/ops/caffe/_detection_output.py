@@ -82,12 +82,13 @@ class DetectionOutput(Operator):
             flat = (shape[0], math.prod(shape[1:])) if len(shape) > 2 else shape
             sizes.match(f"{name}, for {count} priors and num_classes={self.num_classes},", flat, "N", count * each)
         top_k, limit = binding.unless_negative(self.top_k), binding.unless_negative(self.keep_top_k)
-        limit = binding.rows_for_each_image("conf values", count * self.num_classes, limit, top_k * self.num_classes)
+        limit = min(count * self.num_classes, limit, top_k * self.num_classes)
         images = binding.batch_size(sizes["N"])
         steps, (rows, _) = bind(
             "detection_output",
             {"rows": images * max(limit, 1)},
             is_empty=not limit,
+            names={"scores": "conf values"},
             scores=conf.reshaped(images, count, self.num_classes),
             deltas=loc.reshaped(images, count, sets, 4),
             priors=boxes.reshaped(planes, count, 4),

@@ -24,6 +24,7 @@ from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import INT32, Array, Shape, Tensor, as_integers
 from tvm_detops.spec.call import Call, Input, Record, Total
 from tvm_detops.spec.plans.detection import SOFT_DECAYS
+from tvm_detops.spec.registry import kernel_in
 
 
 class KeptBoxes(NamedTuple):
@@ -88,7 +89,7 @@ class BoxWithNmsLimit(Operator):
         check_classes((rows, classes))
         sizes.match("rois", rois.shape, "R", 4 * classes)
         sizes.match("batch_index", batch_index.shape, "R")
-        limit = binding.rows_for_each_image("scores", rows * classes, binding.unless_negative(self.max_detections))
+        limit = min(rows * classes, binding.unless_negative(self.max_detections))
         lowest, iou, later, sigma = in_signature(
             storage, self.score_threshold, self.iou_threshold, self.nms_score_threshold, self.sigma
         )
@@ -97,7 +98,7 @@ class BoxWithNmsLimit(Operator):
         # Only then is a box that "hard" sets to 0 always dropped, and never one that it does not overlap.
         is_greedy = self.kernel == "hard" and iou > 0 and later > 0
         steps, (kept_scores, boxes, labels, image_of, _) = bind(
-            f"nnapi_{'hard' if is_greedy else 'soft'}_nms_{storage}",
+            kernel_in(storage, "nnapi_hard_nms" if is_greedy else "nnapi_soft_nms"),
             {"images": images, "rows": rows * min(classes - 1, limit)},  # each row may be an image of its own
             scores=scores,
             image_of_row=batch_index,

@@ -20,6 +20,7 @@ from tvm_detops.ops.nnapi._signatures import (
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import Shape, Tensor
 from tvm_detops.spec.call import Call, Input, Record
+from tvm_detops.spec.registry import kernel_in
 
 
 class Postprocessed(NamedTuple):
@@ -86,7 +87,7 @@ class DetectionPostprocessing(Operator):
             in_signature(storage, self.score_threshold, self.iou_threshold),
         )
         steps, (kept_scores, boxes, *others) = bind_postprocess(
-            f"nnapi_postprocess_{'regular' if self.use_regular_nms else 'fast'}_{storage}",
+            kernel_in(storage, "nnapi_postprocess_regular" if self.use_regular_nms else "nnapi_postprocess_fast"),
             self.max_detections * each,
             positive_in_signature(storage, **{f"scale_{axis}": getattr(self, f"scale_{axis}") for axis in "yxhw"}),
             self.max_detections_per_class,

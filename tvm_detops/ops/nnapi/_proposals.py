@@ -21,6 +21,7 @@ from tvm_detops.ops.nnapi._signatures import (
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import Shape, Tensor
 from tvm_detops.spec.call import Call, Input, Record, Total
+from tvm_detops.spec.registry import kernel_in
 
 
 class Proposals(NamedTuple):
@@ -87,15 +88,14 @@ class GenerateProposals(Operator):
         sizes.match("anchors", anchors.shape, "A", 4)
         sizes.match("image_size", image_size.shape, "B", 2)
         top_k = self.pre_nms_top_n if self.pre_nms_top_n > 0 else binding.NO_LIMIT
-        limit = binding.rows_for_each_image(
-            "scores", math.prod(scores.shape[1:]), top_k, binding.unless_negative(self.post_nms_top_n)
-        )
+        limit = min(math.prod(scores.shape[1:]), top_k, binding.unless_negative(self.post_nms_top_n))
         stride_y, stride_x, iou, min_size = in_signature(
             storage, self.stride_h, self.stride_w, self.iou_threshold, self.min_size
         )
         steps, (kept_scores, boxes, image_of, _) = bind(
-            f"nnapi_proposals_{storage}",
+            kernel_in(storage, "nnapi_proposals"),
             {"rows": binding.batch_size(sizes["B"]) * limit},
+            names={"stride_y": "stride_h", "stride_x": "stride_w"},
             scores=scores,
             deltas=deltas,
             priors=anchors,

@@ -11,6 +11,7 @@ from tvm_detops.ops.nnapi._signatures import check_coordinates, check_leading, r
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_integers
 from tvm_detops.spec.call import Call, Input
+from tvm_detops.spec.registry import kernel_in
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class AxisAlignedBboxTransform(Operator):
             raise ValueError(f"deltas must have four columns for each class, not {values}")
         sizes.match("batch_index", batch_index.shape, "R")
         refuse_empty(image_size=sizes.match("image_size", image_size.shape, "B", 2))
-        kernel = f"nnapi_transform_{deltas.storage}"
+        kernel = kernel_in(deltas.storage, "nnapi_transform")
         steps, (moved,) = bind(kernel, {}, priors=rois, deltas=deltas, image_of=batch_index, image_sizes=image_size)
         steps = *order_check(rois, "rois", waits_for_gpu=False), *steps
         return Call(steps, stored_like(rois, moved), conditions=image_indices_within(batch_index, sizes["B"]))

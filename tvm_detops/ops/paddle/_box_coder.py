@@ -54,13 +54,13 @@ class BoxCoder(Operator):
         return self._runner(gpu, arrays, *options)(*arrays)
 
     def _bind(self, priors: Input, variances: Input, targets: Input, precision: Precision = "float32") -> Call:
-        sizes, direction = Sizes(), self.code_type.partition("_")[0]
+        sizes, encodes = Sizes(), self.code_type == "encode_center_size"
         sizes.match("prior_box", priors.shape, "M", 4)
         if variances.shape != (4,):
             sizes.match("prior_box_var, unless it is four numbers,", variances.shape, "M", 4)
-        sizes.match("target_box", targets.shape, *("N" if direction == "encode" else "MN" if self.axis else "NM"), 4)
+        sizes.match("target_box", targets.shape, *("N" if encodes else "MN" if self.axis else "NM"), 4)
         return bind(
-            kernel_in(precision, f"box_{direction}"),
+            kernel_in(precision, "box_encode" if encodes else "box_decode"),
             {"columns": sizes["M"]},
             priors=priors,
             variances=variances.reshaped(variances.size // 4, 4),

@@ -14,11 +14,11 @@ from tvm_detops.ops._binding import bind
 from tvm_detops.ops._devices import image_of_each_row, refuse_gpu
 from tvm_detops.ops._operator import Operator, results_like
 from tvm_detops.ops._precision import in_precision, precision_for
+from tvm_detops.ops._rules import check_rules
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, counts_of
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_array, as_floats, as_real, shape_of
 from tvm_detops.spec.call import Call, Input
-from tvm_detops.spec.limits import MAX_BOXES, check_limit
 from tvm_detops.spec.registry import kernel_in
 from tvm_detops.spec.signature import Precision
 
@@ -60,7 +60,7 @@ class DistributeFpnProposals(Operator):
     def output_shapes(self, fpn_rois: Shape, rois_num: Shape | None = None) -> tuple[Any, ...]:
         """A list with an upper bound for each level, the shape of `restore_ind`, and a list for the counts."""
         sizes, levels = Sizes(), self.max_level - self.min_level + 1
-        check_limit("the number of fpn_rois", sizes.match("fpn_rois", fpn_rois, "R", 4)[0], MAX_BOXES)
+        check_rules("distribute_fpn", {"n_boxes": sizes.match("fpn_rois", fpn_rois, "R", 4)[0]}, {"boxes": "fpn_rois"})
         images = binding.batch_size(sizes.match("rois_num", (1,) if rois_num is None else rois_num, "N")[0])
         return [(sizes["R"], 4)] * levels, (sizes["R"], 1), [(images,)] * levels
 
@@ -107,7 +107,8 @@ class CollectFpnProposals(Operator):
             sizes.match(f"multi_scores[{level}]", scores, f"R{level}", *([] if len(scores) == 1 else [1]))
             sizes.match(f"rois_num_per_level[{level}]", counts, "N")
         rois = sum(sizes[f"R{level}"] for level in range(len(levels)))
-        return (binding.rows_for_each_image("multi_scores", rois, self.post_nms_top_n), 4), (sizes["N"],)
+        check_rules("collect_fpn", {"n_boxes": rois}, {"scores": "multi_scores"})
+        return (min(rois, self.post_nms_top_n), 4), (sizes["N"],)
 
     def __call__(
         self, multi_rois: Sequence[Tensor], multi_scores: Sequence[Tensor], rois_num_per_level: Sequence[Tensor]

@@ -69,9 +69,7 @@ class MatrixNms(Operator):
         sizes, top_k = Sizes(), binding.unless_negative(self.nms_top_k)
         sizes.match("bboxes", bboxes.shape, "N", "M", 4)
         images, classes, count = sizes.match("scores", scores.shape, "N", "K", "M")
-        limit = binding.rows_for_each_image(
-            "scores", classes * count, binding.unless_negative(self.keep_top_k), top_k * classes
-        )
+        limit = min(classes * count, binding.unless_negative(self.keep_top_k), top_k * classes)
         # A positive score never rises, so one that is not over post_threshold need not be looked at.
         threshold = (
             max(self.score_threshold, self.post_threshold) if self.score_threshold >= 0 else self.score_threshold

@@ -89,9 +89,7 @@ class MulticlassNms(Operator):
             sizes.match("bboxes", bboxes.shape, "R", "K", 4)
             sizes.match("rois_num", rois_num.shape, "N")
         count = sizes["K"] * sizes["M"]
-        limit = binding.rows_for_each_image(
-            "scores", count, binding.unless_negative(self.keep_top_k), top_k * sizes["K"]
-        )
+        limit = min(count, binding.unless_negative(self.keep_top_k), top_k * sizes["K"])
         rows = binding.batch_size(sizes["N"]) * limit
         return bind(
             kernel_in(precision, "multiclass_nms" if rois_num is None else "multiclass_nms_per_class"),

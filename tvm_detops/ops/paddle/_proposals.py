@@ -87,7 +87,7 @@ class GenerateProposals(Operator):
         suppresses = check.as_stored(self.nms_thresh) > 0
         top_k = self.pre_nms_top_n if self.pre_nms_top_n > 0 else binding.NO_LIMIT
         limit = self.post_nms_top_n if suppresses and self.post_nms_top_n > 0 else binding.NO_LIMIT
-        limit = binding.rows_for_each_image("scores", sizes["HWA"], top_k, limit)
+        limit = min(sizes["HWA"], top_k, limit)
         steps, (rois, probs, counts) = bind(
             kernel_in(precision, "generate_proposals"),
             {"rows": binding.batch_size(images) * max(limit, 1)},

@@ -9,14 +9,12 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._binding import bind
-from tvm_detops.ops._effort import dense_parts
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import widened_like
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_integers, as_real
 from tvm_detops.spec.call import Call, Input
-from tvm_detops.spec.limits import MAX_CELLS, MAX_ELEMENTS, check_limit
-from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
 
 
 class BoxesAndScores(NamedTuple):
@@ -82,14 +80,11 @@ class YoloBox(Operator):
             raise ValueError(
                 f"img_size must have the shape {(images, 2)}, a (height, width) an image, not {img_size.shape}"
             )
-        check_limit("the height times the width of x", height * width, MAX_CELLS)
         check_limit("the number of elements in x", head.size, MAX_ELEMENTS)
-        kernel = "yolo_box_iou_aware" if self.iou_aware else "yolo_box"
         return bind(
-            kernel,
+            "yolo_box_iou_aware" if self.iou_aware else "yolo_box",
             {"rows": anchors * height * width, "classes": self.class_num},
-            # With no threshold every score takes a sigmoid, which costs several times what a zero does.
-            threads=dense_parts(KERNELS[kernel].plan, head.size * (1 if self.conf_thresh > 0 else 5)),
+            names={"head": "x"},
             head=head,
             image_sizes=img_size,
             anchor_sizes=np.array(self.anchors, FLOAT32).reshape(-1, 2),

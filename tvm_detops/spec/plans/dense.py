@@ -1,6 +1,6 @@
 """Plans whose outputs have a size that is known beforehand."""
 
-from typing import Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 from tvm_detops.spec.limits import MAX_BOXES, MAX_CELLS, MAX_CLASSES, MAX_SAMPLES
 from tvm_detops.spec.plans.sources import BOX_FORMATS, IMAGE_SIZE, IMAGES
@@ -21,10 +21,12 @@ from tvm_detops.spec.signature import (
     Signature,
     Storage,
     Tensor,
+    Values,
     choice,
     in_precision,
     output,
     stored,
+    threads_for,
 )
 
 # For each kind of prior: the values in a recipe, and the positions of those that are positive.
@@ -35,14 +37,20 @@ _LEVEL = Domain(
 
 
 class _Splittable(Part, frozen=True):
+    NANOSECONDS: ClassVar[float]  # for each element of the result
+
     @property
     def can_split(self) -> bool:
         return True
+
+    def useful_threads(self, values: Values) -> int:
+        return threads_for(self.NANOSECONDS * self.outputs[0].elements(values) / 1000)
 
 
 class YoloDecodePlan(_Splittable, frozen=True):
     """Every box and score of one anchor-based head, in the picture's pixels."""
 
+    NANOSECONDS = 0.1
     iou_aware: bool
 
     @property
@@ -71,6 +79,11 @@ class YoloDecodePlan(_Splittable, frozen=True):
         yield Rule(f"n_channels == n_anchors * (n_classes + {6 if self.iou_aware else 5})")
         yield Rule("n_rows == n_anchors * n_height * n_width")
         yield positive_values("anchor_sizes", "2 * n_anchors")
+
+    def useful_threads(self, values: Values) -> int:
+        """With no threshold every score takes a sigmoid, which costs several times what a zero does."""
+        elements = values["n_images"] * values["n_channels"] * values["n_height"] * values["n_width"]
+        return threads_for(self.NANOSECONDS * elements * (1 if values["threshold"] > 0 else 5) / 1000)
 
 
 class PriorPlan(Part, frozen=True):
@@ -111,6 +124,7 @@ class PriorPlan(Part, frozen=True):
 class TransformPlan(_Splittable, frozen=True):
     """Each box moved by each of its deltas, and clipped to its image. If that is not in the batch, it is NaN."""
 
+    NANOSECONDS = 0.4
     storage: Storage
     coordinates: Storage
 
@@ -129,13 +143,14 @@ class TransformPlan(_Splittable, frozen=True):
 
     @property
     def rules(self) -> Rules:
-        yield Rule("n_values % 4 == 0", "`deltas` must have four columns for each class")
+        yield Rule("n_values % 4 == 0")
         yield from (IMAGES, indices_under("image_of", "n_rows", "n_images"))
 
 
 class CoderPlan(_Splittable, frozen=True):
     """Paddle's deltas of each box from each prior, or the boxes that deltas give. `variances` has 1 row or all."""
 
+    NANOSECONDS = 0.4
     direction: Literal["encode", "decode"]
     precision: Precision = "float32"
 
@@ -163,6 +178,7 @@ class CoderPlan(_Splittable, frozen=True):
 class IouPlan(_Splittable, frozen=True):
     """The IoU of every pair."""
 
+    NANOSECONDS = 0.15
     precision: Precision = "float32"
 
     @property
@@ -189,6 +205,7 @@ class RoiAlignPlan(_Splittable, frozen=True):
     samples by Paddle's form of the formula.
     """
 
+    NANOSECONDS = 0.6
     pooling: Literal["avg", "max"]
     storage: Storage
 

@@ -19,14 +19,18 @@ from tvm_detops.spec.signature import (
     Signature,
     Storage,
     Tensor,
+    Values,
     choice,
     in_precision,
     output,
+    threads_for,
 )
 
 SOFT_DECAYS = ("hard", "linear", "gaussian")  # a kernel takes the position in this list
 COUNTS = output("counts", "int32", "images")
 CORNERS = ("x1", "y1", "x2", "y2")
+SCANNED_BYTES = 80_000  # in a microsecond
+IMAGE_MICROSECONDS = 3  # beside its scan
 _IOU_THRESHOLD = THRESHOLD._replace(is_early=True).of("iou_threshold")
 
 
@@ -183,7 +187,7 @@ class Table(Part, frozen=True):
     @property
     def rules(self) -> Rules:
         if not self.packed:
-            yield Limit("n_rows", MAX_BOXES, "the number of rows that max_detections asks for")
+            yield Limit("n_rows", MAX_BOXES, "the number of rows that max_detections allows")
         if self.runners_up:
             yield Rule("1 <= labels_each <= rows_each and labels_each <= n_classes - (background == 0)")
             yield Rule("counted_each == 1 or counted_each == rows_each")
@@ -233,6 +237,12 @@ class DetectionPlan(Part, frozen=True):
     def can_split(self) -> bool:
         """By images or, given one, by its scores. Ranking float64 scores is not shared."""
         return self.precision == "float32" and self.table.counts.shape in (("images",), ("jobs",))
+
+    def useful_threads(self, values: Values) -> int:
+        images, scan = self.table.counts.elements(values), self.source.scan(values)
+        if images > 1:
+            return min(threads_for(scan.cost / SCANNED_BYTES + images * IMAGE_MICROSECONDS), images)
+        return threads_for(scan.cost / SCANNED_BYTES) if scan.is_shared else 1
 
     @property
     def has_result(self) -> bool:

@@ -2,8 +2,10 @@
 
 from typing import ClassVar, Literal
 
+import numpy as np
+
 from tvm_detops.spec.limits import MAX_BINS, MAX_CANDIDATES, MAX_CLASSES, MAX_ELEMENTS
-from tvm_detops.spec.plans.sources import BOX_FORMATS, IMAGES, LABEL
+from tvm_detops.spec.plans.sources import BOX_FORMATS, IMAGES, LABEL, Scan
 from tvm_detops.spec.rules import Limit, Rule, Rules, positive_values
 from tvm_detops.spec.signature import (
     COUNT,
@@ -16,6 +18,7 @@ from tvm_detops.spec.signature import (
     Signature,
     Storage,
     Tensor,
+    Values,
     choice,
     rows_of_four,
     stored,
@@ -187,6 +190,14 @@ class HeadsPlan(Part, frozen=True):
             "the `runs` cover the `anchors` in order, each with one or more whole rows of its grid",
         )
         yield self._runs_lie_within_tensors()
+
+    def scan(self, values: Values) -> Scan:
+        """Where an objectness rules anchors out, it reads only that, or its cache line."""
+        anchors, objectness = values["n_images"] * values["anchors"], self.scoring.objectness
+        if objectness == "always" or (objectness == "optional" and values["has_objectness"]):
+            return Scan(anchors * (8 if values["channels_first"] else 128), False)
+        size = anchors * values["classes"] * np.dtype(STORED_DTYPES[self.storage]).itemsize
+        return Scan(size, ACTIVATIONS[values["activation"]] != "softmax")
 
     def _runs_lie_within_tensors(self) -> Rule:
         extras = "keypoints * keypoint_values + extra_channels"

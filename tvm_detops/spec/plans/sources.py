@@ -1,6 +1,8 @@
 """Where a detection plan's candidates come from: a layout of scores, and a coding of boxes."""
 
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, cast
+
+import numpy as np
 
 from tvm_detops.spec.limits import MAX_BOXES, MAX_CANDIDATES, MAX_CLASSES
 from tvm_detops.spec.rules import Limit, Rule, Rules, indices_under
@@ -16,6 +18,7 @@ from tvm_detops.spec.signature import (
     Signature,
     Storage,
     Tensor,
+    Values,
     aligned_if_float,
     choice,
     rows_of_four,
@@ -31,6 +34,13 @@ LABEL = Domain("int32", f"-{MAX_CLASSES} <= {{0}} <= {MAX_CLASSES}", f"from -{MA
 IMAGES = Limit("n_images", MAX_CANDIDATES, "the number of images")
 IMAGE_SIZE = "height, width"
 _CLASSES = Limit("n_classes", MAX_CLASSES, "the number of classes")
+
+
+class Scan(NamedTuple):
+    """What it takes to find a batch's candidates."""
+
+    cost: int  # as the number of bytes that could be read in that time
+    is_shared: bool  # threads can share one image's
 
 
 def _candidates(count: str, tensor: str = "scores") -> Limit:
@@ -230,11 +240,10 @@ class CentreDeltas(Part, frozen=True):
 
     @property
     def rules(self) -> Rules:
-        meaning = "`deltas` must have at least four columns"
         if self.storage != "float32_or_q8":
-            yield Rule("n_delta_columns >= 4", meaning)
+            yield Rule("n_delta_columns >= 4")
         else:
-            yield Rule("n_deltas_row_bytes >= (16 if deltas_scale == 0 else 4)", meaning)
+            yield Rule("n_deltas_row_bytes >= (16 if deltas_scale == 0 else 4)")
             yield Rule("deltas_scale != 0 or n_deltas_row_bytes % 4 == 0")
             yield from (aligned_if_float("deltas"), *rows_of_four("priors"))
 
@@ -304,3 +313,9 @@ class ScoresAndBoxes(Part, frozen=True):
     @property
     def rules(self) -> Rules:
         return *self.scores.rules, *self.boxes.rules
+
+    def scan(self, values: Values) -> Scan:
+        """Every score of a feature map is a candidate, which costs far more than reading it."""
+        scores = cast(Tensor, self.scores.inputs[0])
+        size = scores.elements(values) * np.dtype(scores.dtype).itemsize
+        return Scan(20 * size if isinstance(self.scores, FeatureMap) else size, isinstance(self.scores, ClassesFirst))
