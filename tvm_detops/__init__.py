@@ -3,55 +3,19 @@
 from typing import TYPE_CHECKING
 
 from tvm_detops import pipelines
-from tvm_detops.ops._indices import PaddedIndices
-from tvm_detops.ops._nms import Nms, nms
-from tvm_detops.ops._quantized import Quantized
+from tvm_detops.ops._indices import PaddedIndices as PaddedIndices
+from tvm_detops.ops._nms import Nms as Nms
+from tvm_detops.ops._nms import nms as nms
+from tvm_detops.ops._quantized import Quantized as Quantized
 from tvm_detops.runtime.lazy import lazy_names
-from tvm_detops.runtime.threads import get_threads, set_threads
-from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.version import __version__
+from tvm_detops.runtime.threads import get_threads as get_threads
+from tvm_detops.runtime.threads import set_threads as set_threads
+from tvm_detops.spec.errors import DetopsError as DetopsError
+from tvm_detops.spec.version import __version__ as __version__
 
-if TYPE_CHECKING:
-    from tvm_detops.pipelines import (
-        CaffePriors,
-        DecodedPipeline,
-        Detections,
-        DflPipeline,
-        Geometry,
-        MediapipePriors,
-        PaddedDetections,
-        Pipeline,
-        SsdPipeline,
-        TensorflowPriors,
-        YoloHead,
-        YoloPipeline,
-        YoloxPipeline,
-        load_pipeline,
-    )
+if TYPE_CHECKING:  # a static `__all__` would hide these from a type checker
+    from tvm_detops.pipelines import *  # noqa: F403
 else:
+    _OWN = "DetopsError", "Nms", "PaddedIndices", "Quantized", "__version__", "get_threads", "nms", "set_threads"
+    __all__ = sorted([*_OWN, *pipelines.__all__])
     __getattr__, __dir__ = lazy_names(__name__, {"pipelines": pipelines.__all__})
-
-__all__ = [
-    "CaffePriors",
-    "DecodedPipeline",
-    "Detections",
-    "DetopsError",
-    "DflPipeline",
-    "Geometry",
-    "MediapipePriors",
-    "Nms",
-    "PaddedDetections",
-    "PaddedIndices",
-    "Pipeline",
-    "Quantized",
-    "SsdPipeline",
-    "TensorflowPriors",
-    "YoloHead",
-    "YoloPipeline",
-    "YoloxPipeline",
-    "__version__",
-    "get_threads",
-    "load_pipeline",
-    "nms",
-    "set_threads",
-]

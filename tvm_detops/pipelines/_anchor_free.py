@@ -1,10 +1,10 @@
 """The pipelines for heads with one anchor in each cell."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.pipelines._grids import GridPipeline
@@ -14,9 +14,6 @@ from tvm_detops.runtime.tensors import Shape
 from tvm_detops.spec.limits import MAX_BINS
 from tvm_detops.spec.plans import families
 from tvm_detops.spec.plans.heads import ACTIVATIONS, MAX_TENSORS
-
-if TYPE_CHECKING:
-    from tvm_detops.pipelines._checks.evidence import Contradiction, Evidence
 
 WHOLE, IGNORED = "whole", "ignored"
 
@@ -48,7 +45,7 @@ class _AnchorFree(GridPipeline):
     def _runs(self, shapes: Sequence[Shape], channels_first: bool) -> list[Run]:
         parts, heads = self.parts or (WHOLE,), len(self.strides)
         if len(shapes) not in (len(parts) * heads, len(parts)):
-            each = f", each in {len(parts)} tensors" * (len(parts) > 1)
+            each = f", each in {len(parts)} tensors" if len(parts) > 1 else ""
             raise MisfitError(
                 f"the pipeline takes {heads} heads{each}, with strides {list(self.strides)}, or all joined, "
                 f"not {len(shapes)} tensors; check strides and parts"
@@ -87,13 +84,13 @@ class _AnchorFree(GridPipeline):
     def _heads_in(self, seen: View, heads: Sequence[int]) -> list[tuple[int, Shape, int]]:
         """Each head of one tensor, with its grid and its first cell."""
         if len(seen.grid) == 2:
-            usual = self._usual_grid(self.strides[heads[0]], "") if self.input_size and 1 in seen.grid else ()
+            usual = self._usual_grid(self.strides[heads[0]]) if self.input_size and 1 in seen.grid else ()
             return [(heads[0], usual if usual and math.prod(usual) == seen.cells else seen.grid, 0)]  # a spare axis
         if not self.input_size:
             raise MisfitError(
                 "input_size must be given, since the heads' cells are flattened", seen.place.tensor * 4 + 2
             )
-        grids = [self._usual_grid(self.strides[head], "") for head in heads]
+        grids = [self._usual_grid(self.strides[head]) for head in heads]
         *firsts, cells = accumulate(map(math.prod, grids), initial=0)
         if cells != seen.cells:
             strides, size = [self.strides[head] for head in heads], list(self.input_size or ())
@@ -110,7 +107,16 @@ class _AnchorFree(GridPipeline):
         return {"activation": ACTIVATIONS.index("none" if self.activated else "sigmoid"), "point_shift": 0.0}
 
     def _usual_anchors(self) -> int | None:
-        return sum(math.prod(self._usual_grid(stride, "")) for stride in self.strides) if self.input_size else None
+        return sum(math.prod(self._usual_grid(stride)) for stride in self.strides) if self.input_size else None
+
+    def _usual_views(self) -> list[tuple[int, Shape]]:
+        sizes, grids = self._channels(), [self._usual_grid(stride) for stride in self.strides]
+        if IGNORED in (self.parts or ()):
+            return []
+        parts = [sizes[part] for part in self.parts] if self.parts else [sum(sizes.values())]
+        if self.grouped_by == "head":
+            return [(channels, grid) for grid in grids for channels in parts]
+        return [(channels, grid) for channels in parts for grid in grids]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,7 +134,7 @@ class DflPipeline(_AnchorFree):
         grouped_by: "head" if a head's parts come together, or "part" if the same part of every head does.
     """
 
-    _FAMILY = families.DFL
+    _NAME, _FAMILY, _CHECKS = "yolo_dfl", families.DFL, "grids.DFL"
 
     bins: int = 16
 
@@ -142,16 +148,6 @@ class DflPipeline(_AnchorFree):
     def _alternatives(self) -> list[dict[str, Any]]:
         return [*super()._alternatives(), *({"bins": bins} for bins in (16, 1, 17, 8))]
 
-    def _contradictions(self, evidence: "Evidence", is_mapped: bool) -> Iterator["Contradiction"]:
-        from tvm_detops.pipelines._checks import grids
-
-        return grids.dfl(self, evidence)
-
-    def _seems_trained(self, evidence: "Evidence") -> bool:
-        from tvm_detops.pipelines._checks import grids
-
-        return grids.dfl_seems_trained(self, evidence)
-
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"point_gain": 2.0}
 
@@ -164,22 +160,12 @@ class YoloxPipeline(_AnchorFree):
     also has "objectness".
     """
 
-    _FAMILY = families.YOLO
+    _NAME, _FAMILY, _CHECKS = "yolox", families.YOLO, "grids.YOLOX"
 
     activated: bool = True
 
     def _channels(self) -> dict[str, int]:
         return {"boxes": 4, "objectness": 1, "classes": self._classes, "extras": self._extra_width}
-
-    def _contradictions(self, evidence: "Evidence", is_mapped: bool) -> Iterator["Contradiction"]:
-        from tvm_detops.pipelines._checks import grids
-
-        return grids.yolox(self, evidence)
-
-    def _seems_trained(self, evidence: "Evidence") -> bool:
-        from tvm_detops.pipelines._checks import grids
-
-        return grids.seems_trained(self, evidence)
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {

@@ -1,8 +1,8 @@
 """The pipeline for exports that decode their own boxes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.pipelines._pipeline import Pipeline
@@ -11,9 +11,6 @@ from tvm_detops.runtime.tensors import Shape
 from tvm_detops.spec.plans import families
 from tvm_detops.spec.plans.heads import ACTIVATIONS
 from tvm_detops.spec.plans.sources import BOX_FORMATS
-
-if TYPE_CHECKING:
-    from tvm_detops.pipelines._checks.evidence import Contradiction, Evidence, Size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +26,7 @@ class DecodedPipeline(Pipeline):
         ignores_lone_class: with one class the score is the objectness alone, as in YOLOv7.
     """
 
-    _FAMILY = families.DECODED
+    _NAME, _FAMILY, _CHECKS = "yolo_decoded", families.DECODED, "decoded.CHECKS"
 
     objectness: bool = False
     box_units: str = "pixels"
@@ -59,19 +56,13 @@ class DecodedPipeline(Pipeline):
 
     def _runs(self, shapes: Sequence[Shape], channels_first: bool) -> list[Run]:
         if len(shapes) != 1:
-            masks = "; leave out the masks' prototypes" * (sorted(map(len, shapes)) == [3, 4])
+            masks = "; leave out the masks' prototypes" if sorted(map(len, shapes)) == [3, 4] else ""
             raise MisfitError(f"the pipeline takes 1 head, with all the boxes, not {len(shapes)}{masks}")
         sizes = self._channels()
-        channels, reason = (
-            sum(sizes.values()),
-            f"for {self._classes} classes with{'out' * (not self.objectness)} objectness",
-        )
-        whole = view(
-            0,
-            shapes[0],
-            Expected(channels, reason, lambda given: given - channels + self._classes, (3,)),
-            channels_first,
-        )
+        channels = sum(sizes.values())
+        reason = f"for {self._classes} classes {'with' if self.objectness else 'without'} objectness"
+        expected = Expected(channels, reason, lambda given: given - channels + self._classes, (3,))
+        whole = view(0, shapes[0], expected, channels_first)
         places = in_sequence(whole.place, sizes)
         if self._objectness_is_score:
             places["classes"] = places["objectness"]
@@ -79,24 +70,6 @@ class DecodedPipeline(Pipeline):
 
     def _alternatives(self) -> list[dict[str, Any]]:
         return [{"objectness": not self.objectness}]
-
-    def _contradictions(self, evidence: "Evidence", is_mapped: bool) -> Iterator["Contradiction"]:
-        from tvm_detops.pipelines._checks import decoded
-
-        return decoded.contradictions(self, evidence, is_mapped)
-
-    def _seems_trained(self, evidence: "Evidence") -> bool:
-        from tvm_detops.pipelines._checks import decoded
-
-        return decoded.seems_trained(self, evidence)
-
-    def _is_telling(self, evidence: "Evidence") -> bool:
-        return bool(len(evidence.live))
-
-    def _size_contradictions(self, evidence: "Evidence", size: "Size") -> Iterator["Contradiction"]:
-        from tvm_detops.pipelines._checks import decoded
-
-        return decoded.geometry_contradictions(self, evidence, size)
 
     def _settings(self) -> dict[str, Any]:
         return {

@@ -3,28 +3,20 @@
 import os
 from collections.abc import Mapping
 from dataclasses import MISSING, fields, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from tvm_detops import pipelines
 from tvm_detops.ops import _attributes as check
-from tvm_detops.pipelines._anchor_free import DflPipeline, YoloxPipeline
 from tvm_detops.pipelines._coco import NAME_LISTS
-from tvm_detops.pipelines._decoded import DecodedPipeline
 from tvm_detops.pipelines._pipeline import Pipeline
-from tvm_detops.pipelines._ssd import SsdPipeline
 from tvm_detops.pipelines._ssd_priors import CaffePriors, MediapipePriors, TensorflowPriors
-from tvm_detops.pipelines._yolo import YoloHead, YoloPipeline
+from tvm_detops.pipelines._yolo import YoloHead
 from tvm_detops.runtime.files import read_toml
 from tvm_detops.runtime.suggestions import suggestion
 
 FORMAT_VERSION = 1
-FAMILIES = {
-    "yolo_anchors": YoloPipeline,
-    "yolo_decoded": DecodedPipeline,
-    "yolo_dfl": DflPipeline,
-    "yolox": YoloxPipeline,
-    "ssd": SsdPipeline,
-}
 CONVENTIONS = {"caffe": CaffePriors, "tensorflow": TensorflowPriors, "mediapipe": MediapipePriors}
 OVERRIDES = (
     *("score_threshold", "iou_threshold", "max_detections", "multi_label", "class_agnostic", "pre_nms_top_k"),
@@ -58,6 +50,12 @@ def label_file(path: Path) -> Path | None:
     return names if isinstance(names, Path) else None
 
 
+def families() -> dict[str, type[Pipeline]]:
+    """Each class that the package exports, by its name in a file."""
+    exported = [getattr(pipelines, name) for name in chain(*pipelines._HOMES.values())]
+    return {vars(kind)["_NAME"]: kind for kind in exported if Pipeline in getattr(kind, "__mro__", ())[1:]}
+
+
 def _read_table(path: Path) -> dict[str, Any]:
     table = read_toml(path, FORMAT_VERSION)
     if isinstance(names := table.get("class_names"), str) and names not in NAME_LISTS:
@@ -66,9 +64,9 @@ def _read_table(path: Path) -> dict[str, Any]:
 
 
 def _read_pipeline(table: dict[str, Any]) -> Pipeline:
-    family = _take_kind(table, "family", FAMILIES)
+    family = _take_kind(table, "family", families())
     keys = [*_keys(family), "format_version", "family"]
-    _refuse_unknown(table, keys, FAMILIES)
+    _refuse_unknown(table, keys, families())
     if "heads" in table:
         if not isinstance(table["heads"], list) or not all(isinstance(head, dict) for head in table["heads"]):
             raise ValueError("heads must be a list of tables: start each head with a line [[heads]]")

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence, Set
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -17,28 +17,13 @@ from tvm_detops.runtime.tensors import Shape, Tensor, as_array
 from tvm_detops.spec.call import Filled
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from tvm_detops.pipelines._checks.evidence import Contradiction, Evidence, Output, Size
+    from tvm_detops.pipelines._checks.evidence import Output, Size
 
 
 class Examiner(Reader):
     """The checks are imported when they are first needed, since a program's start should not wait for them."""
 
-    def _contradictions(self, evidence: "Evidence", is_mapped: bool) -> "Iterator[Contradiction]":
-        raise NotImplementedError
-
-    def _size_contradictions(self, evidence: "Evidence", size: "Size") -> "Iterator[Contradiction]":
-        """With a geometry that was made for an input of this size."""
-        raise NotImplementedError
-
-    def _seems_trained(self, evidence: "Evidence") -> bool:
-        """Few anchors pass. This is no proof, either way."""
-        raise NotImplementedError
-
-    def _is_telling(self, evidence: "Evidence") -> bool:
-        """Whether a contradiction could have shown."""
-        return True
+    _CHECKS: ClassVar[str]  # a module of `_checks`, and a `Checks` in it
 
     @cached_property
     def _examined(self) -> Memo[Hashable, set[Any]]:

@@ -3,16 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from tvm_detops.pipelines._anchor_free import IGNORED, _AnchorFree
-from tvm_detops.pipelines._grids import GridPipeline
 from tvm_detops.pipelines._pipeline import Pipeline
-from tvm_detops.pipelines._ssd import SsdPipeline
-from tvm_detops.pipelines._yolo import YoloPipeline
-from tvm_detops.runtime.tensors import Shape, Tensor
+from tvm_detops.runtime.tensors import Tensor
 from tvm_detops.spec.call import Input
 from tvm_detops.spec.fixed_call import FixedCall, Head
 
@@ -32,9 +27,8 @@ def fixed_call(pipeline: Pipeline, heads: Sequence[Head], sample: Sequence[Tenso
         raise ValueError(f"the heads must be all float32, all float16 or all 8-bit, and not empty, but are {found}")
     if heads[count:] and heads[count].dtype not in ("float32", "uint8", "int8"):
         raise ValueError(f"from C, the priors must be float32 or 8-bit, not {heads[count].dtype}")
-    inputs, generate = [Input(slot, one.shape, np.dtype(one.dtype)) for slot, one in enumerate(heads)], None
-    if isinstance(pipeline, SsdPipeline) and pipeline.priors:
-        generate = partial(pipeline.priors._table, pipeline._size, pipeline._rounds_priors(inputs[0]))
+    inputs = [Input(slot, one.shape, np.dtype(one.dtype)) for slot, one in enumerate(heads)]
+    if generate := pipeline._prior_maker(inputs[0]):
         inputs.append(Input(count, (reading.anchors, 4)))
     # With no rows a call would have no step.
     bound = replace(pipeline, padded=False, max_detections=max(reading.output_size.rows, 1))
@@ -45,36 +39,19 @@ def fixed_call(pipeline: Pipeline, heads: Sequence[Head], sample: Sequence[Tenso
         raise ValueError(str(error)) from None
     if sample:
         pipeline._examine_sample(sample)
-    size = pipeline._input_size_for(shapes) if isinstance(pipeline, GridPipeline) else pipeline.input_size
+    size = pipeline._stated_size(shapes)
     rows = reading.output_size.rows
     return FixedCall(step, heads, generate, rows, pipeline._classes, pipeline.class_names, size, pipeline.resize)
 
 
 def usual_heads(pipeline: Pipeline) -> list[Head]:
     """At `input_size`, with a tensor for each grid or part of one. Raises `ValueError` if the options do not tell."""
-    nchw = pipeline.layout == "nchw"
-    shapes = [(1, channels, *grid) if nchw else (1, *grid, channels) for channels, grid in _usual_views(pipeline)]
+    if not (views := pipeline._usual_views()):
+        raise ValueError("such a file cannot give the heads' shapes")
     if pipeline.layout == "auto":
         raise ValueError('it does not give the heads\' layout, "nchw" or "nhwc"')
+    shapes = [(1, channels, *grid) if pipeline.layout == "nchw" else (1, *grid, channels) for channels, grid in views]
     return [Head(_usual_dtype(pipeline), shape) for shape in shapes]
-
-
-def _usual_views(pipeline: Pipeline) -> list[tuple[int, Shape]]:
-    """Each tensor's channels and grid."""
-    if isinstance(pipeline, GridPipeline) and not pipeline.input_size:
-        raise ValueError("it does not give input_size")
-    if isinstance(pipeline, YoloPipeline):
-        each = 5 + pipeline._classes + pipeline._extra_width + (pipeline.iou_aware_factor is not None)
-        return [(len(head.anchors) * each, pipeline._usual_grid(head.stride, "")) for head in pipeline.heads]
-    if isinstance(pipeline, _AnchorFree) and IGNORED not in (pipeline.parts or ()):
-        sizes, grids = pipeline._channels(), [pipeline._usual_grid(stride, "") for stride in pipeline.strides]
-        parts = [sizes[part] for part in pipeline.parts] if pipeline.parts else [sum(sizes.values())]
-        if pipeline.grouped_by == "head":
-            return [(channels, grid) for grid in grids for channels in parts]
-        return [(channels, grid) for channels in parts for grid in grids]
-    if isinstance(pipeline, SsdPipeline) and (count := pipeline._usual_anchors()):
-        return [(4 + pipeline._extra_width, (count,)), (pipeline._columns, (count,))]
-    raise ValueError("such a file cannot give the heads' shapes")
 
 
 def _usual_dtype(pipeline: Pipeline) -> str:

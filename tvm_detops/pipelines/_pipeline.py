@@ -1,9 +1,9 @@
 """What every family of pipelines shares: from a call's tensors to its kernel's arguments, and back."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -38,12 +38,22 @@ _KINDS = {"float32": "float32", "float16": "float16", "q8": "8-bit", "q16": "int
 class Pipeline(Examiner, Configured):
     __doc__ = f"The base of the families, and the options that they all take.\n{Options.__doc__}"
 
+    _NAME: ClassVar[str]  # the `family` of a pipeline file
+
     def _settings(self) -> dict[str, Any]:
         """Those of the family's kernels."""
         raise NotImplementedError
 
     def _usual_anchors(self) -> int | None:
         """At `input_size`, if the options tell."""
+        return None
+
+    def _usual_views(self) -> list[tuple[int, Shape]]:
+        """Each tensor's channels and grid at `input_size`, if the options tell. A C header then needs no sample."""
+        return []
+
+    def _prior_maker(self, first_head: Input) -> Callable[..., Any] | None:
+        """If the pipeline generates its priors, what does so, on the host or on a GPU that is passed to it."""
         return None
 
     def output_shapes(self, *heads: Shape) -> tuple[Shape, ...]:

@@ -1,9 +1,10 @@
 """The pipeline for SSD and its relatives."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,9 +20,6 @@ from tvm_detops.runtime.tensors import Shape, Tensor
 from tvm_detops.spec.call import Input
 from tvm_detops.spec.plans import families
 from tvm_detops.spec.plans.heads import ACTIVATIONS
-
-if TYPE_CHECKING:
-    from tvm_detops.pipelines._checks.evidence import Contradiction, Evidence, Size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +40,7 @@ class SsdPipeline(Pipeline):
         rounds_uint8_priors: with uint8 deltas, generated priors are rounded as such a TFLite model stores its own.
     """
 
-    _FAMILY = families.SSD
+    _NAME, _FAMILY, _CHECKS = "ssd", families.SSD, "ssd.CHECKS"
 
     resize: str = "stretch"
     activation: str = "softmax"
@@ -109,9 +107,12 @@ class SsdPipeline(Pipeline):
                 raise TypeError("priors must be float32, or quantised to 8 bits")
             return {"priors": others[0].reshaped(others[0].size // 4, 4)}
         # On the heads' device, whose kernels may be the only ones at hand. The host's copy then serves any.
-        if (rounded := self._rounds_priors(heads[0])) not in self._generated and self.priors:
-            self._generated[rounded] = self.priors._table(self._size, rounded, gpu).view(np.uint8)
+        if (rounded := self._rounds_priors(heads[0])) not in self._generated and (make := self._prior_maker(heads[0])):
+            self._generated[rounded] = make(gpu).view(np.uint8)
         return {"priors": self._generated[rounded], "priors_scale": 0, "priors_zero_point": 0, "priors_sign_bit": 0}
+
+    def _prior_maker(self, first_head: Input) -> Callable[..., Any] | None:
+        return partial(self.priors._table, self._size, self._rounds_priors(first_head)) if self.priors else None
 
     def _rounds_priors(self, deltas: Input) -> bool:
         return self.rounds_uint8_priors and deltas.dtype == np.uint8
@@ -123,7 +124,7 @@ class SsdPipeline(Pipeline):
                 if self.priors
                 else "3 tensors: deltas, scores and priors"
             )
-            remedy = "; to pass priors as a third tensor, remove [priors]" * (count == 3)
+            remedy = "; to pass priors as a third tensor, remove [priors]" if count == 3 else ""
             raise MisfitError(f"the pipeline takes {takes}; not {count}{remedy}")
 
     def _channels(self) -> dict[str, int]:
@@ -133,10 +134,10 @@ class SsdPipeline(Pipeline):
         if len(shapes) != 2:
             self._check_count(len(shapes))
         sizes, spare = {"boxes": 4, "extras": self._extra_width}, self._columns - self._classes
-        reason = f"for its deltas{' and keypoints' * bool(self.keypoints)}, which come before the scores"
+        reason = f"for its deltas{' and keypoints' if self.keypoints else ''}, which come before the scores"
         deltas = view(0, shapes[0], Expected(sum(sizes.values()), reason, None, (3,)), channels_first)
         reason = f"for {self._classes} classes and background {self.background!r}"
-        reason += ", which class_names must leave out" * bool(spare and self.class_names)
+        reason += ", which class_names must leave out" if spare and self.class_names else ""
         scores = view(1, shapes[1], Expected(self._columns, reason, lambda given: given - spare, (3,)), channels_first)
         if scores.cells != deltas.cells:
             raise MisfitError(
@@ -148,23 +149,8 @@ class SsdPipeline(Pipeline):
             )
         return [Run(deltas.cells, in_sequence(deltas.place, sizes) | {"classes": scores.place})]
 
-    def _contradictions(self, evidence: "Evidence", is_mapped: bool) -> Iterator["Contradiction"]:
-        from tvm_detops.pipelines._checks import ssd
-
-        return ssd.contradictions(self, evidence)
-
-    def _seems_trained(self, evidence: "Evidence") -> bool:
-        from tvm_detops.pipelines._checks import ssd
-
-        return ssd.seems_trained(self, evidence)
-
     def _alternatives(self) -> list[dict[str, Any]]:
         return [{"background": "extra"}]
-
-    def _size_contradictions(self, evidence: "Evidence", size: "Size") -> Iterator["Contradiction"]:
-        from tvm_detops.pipelines._checks import sizes
-
-        return sizes.against_fractions(self._size, size)
 
     def _settings(self) -> dict[str, Any]:
         y_first = self.axis_order == "yx"
@@ -188,3 +174,7 @@ class SsdPipeline(Pipeline):
 
     def _usual_anchors(self) -> int | None:
         return self._prior_count
+
+    def _usual_views(self) -> list[tuple[int, Shape]]:
+        count = self._prior_count
+        return [(4 + self._extra_width, (count,)), (self._columns, (count,))] if count else []

@@ -1,9 +1,9 @@
 """The pipeline for anchor-based YOLO."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.pipelines._geometry import pair
@@ -13,9 +13,6 @@ from tvm_detops.pipelines._runs import Expected, MisfitError, Place, Run, check_
 from tvm_detops.runtime.tensors import Shape
 from tvm_detops.spec.plans import families
 from tvm_detops.spec.plans.heads import ACTIVATIONS, MAX_TENSORS
-
-if TYPE_CHECKING:
-    from tvm_detops.pipelines._checks.evidence import Contradiction, Evidence
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,7 @@ class YoloPipeline(GridPipeline):
         ignores_lone_class: with one class the score is the objectness alone, as in YOLOv7.
     """
 
-    _FAMILY = families.YOLO
+    _NAME, _FAMILY, _CHECKS = "yolo_anchors", families.YOLO, "grids.YOLO"
     _RANKS = (4, 5)
 
     heads: Sequence[YoloHead]
@@ -130,16 +127,6 @@ class YoloPipeline(GridPipeline):
         first, grid = view(index, shape, expected, channels_first)
         return grid, [first.moved(channels=count * has_iou + anchor * each) for anchor in range(count)], first
 
-    def _contradictions(self, evidence: "Evidence", is_mapped: bool) -> Iterator["Contradiction"]:
-        from tvm_detops.pipelines._checks import grids
-
-        return grids.yolo(self, evidence)
-
-    def _seems_trained(self, evidence: "Evidence") -> bool:
-        from tvm_detops.pipelines._checks import grids
-
-        return grids.seems_trained(self, evidence)
-
     def _alternatives(self) -> list[dict[str, Any]]:
         return [{"iou_aware_factor": None}]
 
@@ -157,4 +144,8 @@ class YoloPipeline(GridPipeline):
     def _usual_anchors(self) -> int | None:
         if self.input_size is None:
             return None
-        return sum(len(head.anchors) * math.prod(self._usual_grid(head.stride, "")) for head in self.heads)
+        return sum(len(head.anchors) * math.prod(self._usual_grid(head.stride)) for head in self.heads)
+
+    def _usual_views(self) -> list[tuple[int, Shape]]:
+        each = sum(self._channels().values()) + (self.iou_aware_factor is not None)
+        return [(len(head.anchors) * each, self._usual_grid(head.stride)) for head in self.heads]

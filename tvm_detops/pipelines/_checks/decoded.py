@@ -10,6 +10,7 @@ from tvm_detops.ops._precision import refuse_rounding
 from tvm_detops.pipelines._checks.evidence import (
     MANY,
     QUIET,
+    Checks,
     Contradiction,
     Evidence,
     Size,
@@ -41,7 +42,7 @@ FEWEST_OF_A_GRID = 1000  # anchors; a shorter list that has a pyramid's length m
 LONGEST_LIST = 8000  # of filtered boxes
 
 
-def contradictions(pipeline: "DecodedPipeline", evidence: Evidence, is_mapped: bool) -> Iterator[Contradiction]:
+def contradictions(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Contradiction]:
     yield from finished_rows(evidence.outputs, pipeline.box_format == "xyxy")
     yield from _undecoded(pipeline, evidence)
     yield from ready_scores(pipeline, evidence, [])
@@ -49,7 +50,7 @@ def contradictions(pipeline: "DecodedPipeline", evidence: Evidence, is_mapped: b
     if not len(evidence.live):
         return
     yield from _rounding(pipeline, evidence)
-    yield from _units(pipeline, evidence, is_mapped)
+    yield from _units(pipeline, evidence)
     yield from _format(pipeline, evidence)
     yield from _keypoint_units(pipeline, evidence)
     if pipeline.box_units == "fractions":
@@ -113,7 +114,7 @@ def _rounding(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Contr
         yield Contradiction(str(error))
 
 
-def _units(pipeline: "DecodedPipeline", evidence: Evidence, is_mapped: bool) -> Iterator[Contradiction]:
+def _units(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Contradiction]:
     boxes = evidence.boxes[evidence.live]
     reach = quantile(np.abs(boxes).max(axis=1))
     if pipeline.box_units == "fractions":
@@ -121,7 +122,7 @@ def _units(pipeline: "DecodedPipeline", evidence: Evidence, is_mapped: bool) -> 
             yield Contradiction(f"the boxes reach {reach:.0f}, so they are no fractions", [{"box_units": "pixels"}])
         return
     # A short list with no sizes given may be meant to stay in fractions, and a box of whole numbers is in pixels.
-    matters = is_mapped or pipeline.input_size or evidence.anchors >= MANY
+    matters = evidence.is_mapped or pipeline.input_size or evidence.anchors >= MANY
     if matters and max(reach, np.abs(boxes[:, :2]).max()) <= LARGEST_FRACTION and (boxes != np.round(boxes)).any():
         yield Contradiction(
             "every box lies within 2 pixels of the corner, so the boxes are fractions of the input",
@@ -220,7 +221,7 @@ def _size(pipeline: "DecodedPipeline", evidence: Evidence, size: Size, subject: 
     is_padded_list = 0 < len(anchors) == anchors[-1] + 1 and evidence.anchors < LONGEST_LIST
     if not is_dense and stated:  # a box made by hand may be on any anchor, and so be on another grid's by chance
         found = [one for one in found if one == turned or not holds_centres(size)]
-        found += [turned] * (holds_centres(turned) and not holds_centres(size))
+        found += [turned] if holds_centres(turned) and not holds_centres(size) else []
     elif not is_dense and evidence.anchors < FEWEST_OF_A_GRID:
         found = []
     elif not is_dense and not is_padded_list:
@@ -234,3 +235,6 @@ def _size(pipeline: "DecodedPipeline", evidence: Evidence, size: Size, subject: 
     if found:
         cause = f"{subject} {spelt(size)}, but the {evidence.anchors} anchors are those of {spelt(found[0])}"
         yield wrong_size(cause, size, found[0])
+
+
+CHECKS = Checks(contradictions, geometry_contradictions, seems_trained, lambda evidence: len(evidence.live) > 0)

@@ -1,6 +1,6 @@
 """One image's outputs, as a pipeline reads them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -45,6 +45,8 @@ class Output(NamedTuple):
 
 class Evidence:
     """A role's values are [anchors, channels]."""
+
+    is_mapped = False  # the call has a geometry
 
     def __init__(self, runs: Sequence[Run], channels: Mapping[str, int], outputs: Sequence[Output], image: int) -> None:
         self.runs, self.outputs, self.image, self._channels = runs, outputs, image, channels
@@ -129,6 +131,15 @@ class Evidence:
     def live(self) -> Values:
         """The anchors that have a box, and are no padding."""
         return np.flatnonzero(self.boxes.any(axis=1) & np.isfinite(self.boxes).all(axis=1))
+
+
+class Checks(NamedTuple):
+    """What a family's outputs must look like. All but the last take the pipeline first."""
+
+    contradictions: Callable[[Any, Evidence], Iterator[Contradiction]]
+    size_contradictions: Callable[[Any, Evidence, Size], Iterator[Contradiction]]  # with a geometry for this input size
+    seems_trained: Callable[[Any, Evidence], bool]  # few anchors pass, which is no proof either way
+    is_telling: Callable[[Evidence], bool] = lambda _: True  # a contradiction could have shown
 
 
 def _extremes(values: Values) -> Values:

@@ -4,18 +4,29 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
-from tvm_detops.pipelines._checks.evidence import Contradiction, Evidence, Keys, Output, Size
+from tvm_detops.pipelines._checks.evidence import Checks, Contradiction, Evidence, Keys, Output, Size
 from tvm_detops.pipelines._checks.scores import not_a_number
 from tvm_detops.pipelines._first_outputs import Examiner, is_constant
 from tvm_detops.runtime.tensors import Shape
 
 MOST_IMAGES = 4  # of a batch
 MOST_STEPS = 4  # from one mend to the next
+
+
+def checks_of(pipeline: Examiner) -> Checks:
+    module, name = pipeline._CHECKS.split(".")
+    checks: Checks = getattr(import_module(f"{__package__}.{module}"), name)
+    return checks
+
+
+def seems_trained(pipeline: Examiner, outputs: Sequence[Output]) -> bool:
+    return any(checks_of(pipeline).seems_trained(pipeline, evidence) for evidence in images_of(pipeline, outputs))
 
 
 @np.errstate(all="ignore")
@@ -26,7 +37,7 @@ def examine(pipeline: Examiner, outputs: Sequence[Output], sizes: Sequence[Size]
     """
     if found := first_contradiction(pipeline, outputs, sizes, only_sizes):
         raise ValueError(f"the outputs contradict the pipeline: {_explained(pipeline, outputs, sizes, found)}")
-    return any(map(pipeline._is_telling, images_of(pipeline, outputs)))
+    return any(map(checks_of(pipeline).is_telling, images_of(pipeline, outputs)))
 
 
 def images_of(pipeline: Examiner, outputs: Sequence[Output]) -> list[Evidence]:
@@ -43,13 +54,14 @@ def first_contradiction(
     pipeline: Examiner, outputs: Sequence[Output], sizes: Sequence[Size], only_sizes: bool = False
 ) -> Contradiction | None:
     found: list[Iterator[Contradiction]] = []
-    faults = []
+    checks, faults = checks_of(pipeline), []
     for evidence in images_of(pipeline, outputs):
         if not only_sizes and (fault := next(not_a_number(evidence), None)):
             faults.append(fault)
             continue
-        found += [] if only_sizes else [_reshaped(pipeline, evidence), pipeline._contradictions(evidence, bool(sizes))]
-        found += [pipeline._size_contradictions(evidence, size) for size in sizes]
+        evidence.is_mapped = bool(sizes)
+        found += [] if only_sizes else [_reshaped(pipeline, evidence), checks.contradictions(pipeline, evidence)]
+        found += [checks.size_contradictions(pipeline, evidence, size) for size in sizes]
     if faults and not found:  # one bad frame among good ones says nothing of the set-up
         return faults[0]
     return next(chain(*found), None)
@@ -57,7 +69,8 @@ def first_contradiction(
 
 def _reshaped(pipeline: Examiner, evidence: Evidence) -> Iterator[Contradiction]:
     """Memory that reads as a trained network's only with the channels at the other end."""
-    if not evidence.is_dense("classes") or pipeline._seems_trained(evidence):
+    checks = checks_of(pipeline)
+    if not evidence.is_dense("classes") or checks.seems_trained(pipeline, evidence):
         return
     count = len(evidence.outputs) - pipeline._other_tensors
     heads, others = evidence.outputs[:count], evidence.outputs[count:]
@@ -67,7 +80,11 @@ def _reshaped(pipeline: Examiner, evidence: Evidence) -> Iterator[Contradiction]
     other = with_keys(pipeline, {"layout": "nhwc" if reading.channels_first else "nchw"})
     with suppress(ValueError):
         again = Evidence(other._fit(shapes).runs, other._channels(), [*turned, *others], evidence.image)
-        if other._seems_trained(again) and again.is_smooth and not next(other._contradictions(again, False), None):
+        if (
+            checks.seems_trained(other, again)
+            and again.is_smooth
+            and not next(checks.contradictions(other, again), None)
+        ):
             yield Contradiction(
                 f"the values lie in memory as a head of the shape {shapes[0]} does, and not as {reading.shapes[0]}",
                 otherwise="pass the heads in the model's own layout: to change it, transpose and do not reshape",
@@ -90,7 +107,7 @@ def _explained(pipeline: Examiner, outputs: Sequence[Output], sizes: Sequence[Si
 
 
 def in_words(found: Contradiction) -> str:
-    return found.cause + f"; {found.otherwise}" * bool(found.otherwise)
+    return f"{found.cause}; {found.otherwise}" if found.otherwise else found.cause
 
 
 def _named(mends: Sequence[Keys]) -> str:
@@ -101,10 +118,9 @@ def advice_for(keys: Keys, is_mapped: bool = False) -> str:
     stated = " and ".join(f"{name} = {json.dumps(value)}" for name, value in keys.items() if value is not None)
     if gone := " and ".join(name for name, value in keys.items() if value is None):
         stated = f"{stated}, and leave out {gone}" if stated else ""
-    names = ", with class_names to match" * ("num_classes" in keys)
-    if not stated:
-        return f"Leave out {gone}"
-    return f"Set {stated}{names}" + ", and make any Geometry for that size" * (is_mapped and "input_size" in keys)
+    names = ", with class_names to match" if "num_classes" in keys else ""
+    geometry = ", and make any Geometry for that size" if is_mapped and "input_size" in keys else ""
+    return f"Set {stated}{names}{geometry}" if stated else f"Leave out {gone}"
 
 
 def with_keys(pipeline: Examiner, keys: Keys) -> Examiner:
@@ -127,11 +143,7 @@ def mended(
             found = first_contradiction(changed_pipeline := with_keys(pipeline, keys), outputs, new_sizes)
         except ValueError:
             continue
-        if (
-            not found
-            and is_guess
-            and not any(map(changed_pipeline._seems_trained, images_of(changed_pipeline, outputs)))
-        ):
+        if not found and is_guess and not seems_trained(changed_pipeline, outputs):
             continue
         if not found:
             changed = {name: value for name, value in keys.items() if value != getattr(pipeline, name)}

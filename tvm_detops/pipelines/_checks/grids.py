@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tvm_detops.pipelines._checks.evidence import QUIET, Contradiction, Evidence, Size, Values, quantile, spelt
+from tvm_detops.pipelines._checks.evidence import QUIET, Checks, Contradiction, Evidence, Size, Values, quantile, spelt
 from tvm_detops.pipelines._checks.pyramids import are_near, centres_of
 from tvm_detops.pipelines._checks.scores import SLACK, logits, ready_scores
 from tvm_detops.pipelines._checks.sizes import GEOMETRY
@@ -88,7 +88,7 @@ def _order(pipeline: "DflPipeline", evidence: Evidence) -> Iterator[Contradictio
         swapped = [{"boxes": "classes", "classes": "boxes"}.get(part, part) for part in pipeline.parts or ()]
         yield Contradiction(
             "most anchors would pass, because the classes come before the boxes",
-            [{"parts": swapped}] * bool(swapped),
+            [{"parts": swapped}] if swapped else [],
             'pass each head as two tensors, its classes and its boxes, with parts = ["classes", "boxes"]',
         )
 
@@ -106,7 +106,7 @@ def _flattening(pipeline: "_AnchorFree", evidence: Evidence) -> Iterator[Contrad
         except ValueError:
             continue
         if _roughness(values, runs) < 0.8 * _roughness(values, evidence.runs):
-            hint = "; sizes are width first" * ("input_size" in mend)
+            hint = "; sizes are width first" if "input_size" in mend else ""
             yield Contradiction(f"the flattened cells do not follow the grids of input_size and strides{hint}", [mend])
 
 
@@ -116,7 +116,7 @@ def _roughness(values: Values, runs: Sequence[Run]) -> float:
     return float(np.concatenate(steps).mean()) if any(map(len, steps)) else math.nan
 
 
-def size_contradictions(evidence: Evidence, size: Size) -> Iterator[Contradiction]:
+def size_contradictions(_: object, evidence: Evidence, size: Size) -> Iterator[Contradiction]:
     finest = min(evidence.runs, key=lambda run: run.geometry[2])
     true = [cells * finest.geometry[2] for cells in _grid(finest)]
     if evidence.anchors >= FEWEST_CELLS and np.abs(np.subtract(true, size)).max() >= finest.geometry[2]:
@@ -141,3 +141,8 @@ def seems_trained(pipeline: "YoloPipeline | _AnchorFree", evidence: Evidence) ->
 def _grid(run: Run) -> tuple[int, int]:
     """Width and height."""
     return run.width, run.anchors // run.width
+
+
+YOLO = Checks(yolo, size_contradictions, seems_trained)
+YOLOX = Checks(yolox, size_contradictions, seems_trained)
+DFL = Checks(dfl, size_contradictions, dfl_seems_trained)

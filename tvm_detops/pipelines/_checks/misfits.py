@@ -8,9 +8,9 @@ from tvm_detops.pipelines._checks.evidence import Keys, Output
 from tvm_detops.pipelines._checks.examination import (
     advice_for,
     first_contradiction,
-    images_of,
     in_words,
     mended,
+    seems_trained,
     with_keys,
 )
 from tvm_detops.pipelines._checks.finished_rows import REMEDY, WHAT, finished_rows, may_be_finished
@@ -35,12 +35,12 @@ def misfit_advice(pipeline: Examiner, misfit: MisfitError, shapes: Sequence[Shap
     names = ", ".join(
         name for name, path in presets().items() if _takes(load_pipeline(path), shapes, outputs, is_dense)
     )
-    hint = f". If one of these presets names your model, start from it: {names}" * bool(names)
+    hint = f". If one of these presets names your model, start from it: {names}" if names else ""
     mends = [keys for keys in _misfit_mends(pipeline, misfit.classes) if _takes(pipeline, shapes, keys=keys)]
     keys, remaining = mended(pipeline, outputs, (), mends, is_dense) if outputs else (next(iter(mends), None), None)
     if keys is None:
-        cause = f". And {in_words(remaining)}" if remaining else ". Check the family and num_classes" * bool(mends)
-        return hint or cause
+        general = ". Check the family and num_classes" if mends else ""
+        return hint or (f". And {in_words(remaining)}" if remaining else general)
     if is_dense:
         # A class count can be made to fit nearly any heads, so a preset that fits as it is comes first.
         only_recounts = "num_classes" in keys and keys.keys() <= {"num_classes", "activated"}
@@ -86,5 +86,5 @@ def _takes(
         return False
     if not outputs:
         return True
-    is_plausible = not is_dense or any(map(pipeline._seems_trained, images_of(pipeline, outputs)))
+    is_plausible = not is_dense or seems_trained(pipeline, outputs)
     return is_plausible and not first_contradiction(pipeline, outputs, ())

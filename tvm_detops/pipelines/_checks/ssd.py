@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tvm_detops.pipelines._checks.evidence import QUIET, Contradiction, Evidence, Values, correlation, quantile
+from tvm_detops.pipelines._checks.evidence import QUIET, Checks, Contradiction, Evidence, Values, correlation, quantile
 from tvm_detops.pipelines._checks.scores import CHECK_SCALE, adds_up_to_one, holds_no_negative, logits, ready_scores
-from tvm_detops.pipelines._checks.sizes import SMALLEST_INPUT
+from tvm_detops.pipelines._checks.sizes import SMALLEST_INPUT, against_fractions
 
 if TYPE_CHECKING:
     from tvm_detops.pipelines._ssd import SsdPipeline
@@ -88,7 +88,7 @@ def _deltas(pipeline: "SsdPipeline", evidence: Evidence) -> Iterator[Contradicti
         inverses = [round(1 / variance, 6) for variance in pipeline.variances]
         yield Contradiction(
             "most boxes would lie far from their priors, or be many times their size",
-            [{"variances": inverses}] * (min(pipeline.variances) > 1),
+            [{"variances": inverses}] if min(pipeline.variances) > 1 else [],
             "check variances, size_coding and any quantization against the model's",
         )
 
@@ -119,3 +119,6 @@ def _priors(pipeline: "SsdPipeline", evidence: Evidence, priors: Values) -> Iter
             "the priors would run down columns and not along rows, so every box would be transposed",
             [{"axis_order": pipeline.axis_order[::-1]}],
         )
+
+
+CHECKS = Checks(contradictions, lambda pipeline, _, size: against_fractions(pipeline._size, size), seems_trained)

@@ -9,7 +9,7 @@ from references import pipelines as reference
 import tvm_detops as detops
 from cases.case import public
 from cases.compare import close, same
-from tvm_detops.pipelines._files import FAMILIES
+from tvm_detops.pipelines._files import families
 
 FIELDS = ("boxes", "scores", "classes", "indices", "keypoints", "extras")
 
@@ -21,7 +21,7 @@ def create(family, **keys):
     if "priors" in keys:
         priors = dict(keys["priors"])
         keys["priors"] = getattr(detops, f"{priors.pop('convention').title()}Priors")(**priors)
-    return FAMILIES[family](**keys)
+    return families()[family](**keys)
 
 
 def _noise(values, salt=0):
