@@ -5,10 +5,10 @@ ARM's defaults were chosen by counting instructions. aarch64 has twice the regis
 """
 
 from tvm_detops.schedules import Knob, Space
-from tvm_detops.spec.plans import Plan
 from tvm_detops.spec.plans.dense import PriorPlan, RoiAlignPlan, YoloDecodePlan
 from tvm_detops.spec.plans.detection import DetectionPlan, Greedy, Matrix
 from tvm_detops.spec.plans.heads import HeadsPlan
+from tvm_detops.spec.signature import Plan
 from tvm_detops.spec.targets import Target
 from tvm_detops.spec.variants import LARGEST, Variant
 

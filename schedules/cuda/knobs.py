@@ -4,10 +4,10 @@ The largest values together still fit in 48 KiB of shared memory.
 """
 
 from tvm_detops.schedules import Knob, Space
-from tvm_detops.spec.plans import Plan
 from tvm_detops.spec.plans.dense import OrderCheckPlan, RoiAlignPlan
 from tvm_detops.spec.plans.detection import DetectionPlan, Greedy, Matrix
 from tvm_detops.spec.plans.heads import HeadsPlan
+from tvm_detops.spec.signature import Plan
 
 THREADS = {"threads": Knob(256, (128, 256, 512))}  # in a block of a launch that covers the whole GPU
 IMAGE_THREADS = {"image_threads": Knob(512, (256, 512, 1024))}  # in the one block that finishes an image

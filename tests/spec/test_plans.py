@@ -7,7 +7,7 @@ from tvm_detops.spec.plans.dense import IouPlan
 from tvm_detops.spec.plans.detection import Greedy
 from tvm_detops.spec.plans.families import DFL
 from tvm_detops.spec.registry import KERNELS, kernel_for, kernel_in
-from tvm_detops.spec.signature import Part
+from tvm_detops.spec.signature import Plan
 
 
 def test_a_kernel_is_found_by_its_plan_and_by_its_stem():
@@ -20,7 +20,7 @@ def test_a_kernel_is_found_by_its_plan_and_by_its_stem():
 
 
 def test_a_plan_must_state_its_rules():
-    class Forgetful(Part, frozen=True):
+    class Forgetful(Plan, frozen=True):
         pass
 
     with pytest.raises(NotImplementedError, match="Forgetful must state its `rules`"):

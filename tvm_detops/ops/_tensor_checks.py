@@ -34,7 +34,7 @@ class Sizes(dict[str, int]):
             others = " and ".join(
                 dict.fromkeys(self._origins[one] for one in map(str, pattern) if one in self._origins)
             )
-            reason = f" = ({sizes})" * (sizes != names) + f" to fit {others}" * bool(others)
+            reason = ("" if sizes == names else f" = ({sizes})") + (f" to fit {others}" if others else "")
             raise ValueError(f"{name} must have the shape ({names}){reason}, not {shape}")
         check_limit(f"the number of elements in {name}", math.prod(shape), MAX_ELEMENTS)
         for extent, size in zip(pattern, shape, strict=True):

@@ -16,8 +16,8 @@ def spellings(shapes: Sequence[Shape], ranks: Sequence[int]) -> Iterator[tuple[t
     """Shapes that hold the same values in the same order, the given ones first, and whether they gained a batch."""
     yield tuple(shapes), False
     may_lack_batch = any(shape[:1] != (1,) or len(shape) < min(ranks) for shape in shapes)
-    for adds_batch, rank, first in product([False, *[True] * may_lack_batch], ranks, (1, -1, 0)):
-        yield tuple(_squeezed((1,) * adds_batch + tuple(shape), rank, first) for shape in shapes), adds_batch
+    for adds_batch, rank, first in product((False, True) if may_lack_batch else (False,), ranks, (1, -1, 0)):
+        yield tuple(_squeezed((1, *shape) if adds_batch else tuple(shape), rank, first) for shape in shapes), adds_batch
 
 
 def _squeezed(shape: Shape, rank: int, first: int) -> Shape:

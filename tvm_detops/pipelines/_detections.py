@@ -42,7 +42,7 @@ class Detections:
         table = [["class", "score", "x1", "y1", "x2", "y2"], *rows] if rows else []
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table]
-        more = [f"and {len(self) - len(rows)} more"] * (len(self) > len(rows))
+        more = [f"and {len(self) - len(rows)} more"] if len(self) > len(rows) else []
         return "\n".join([f"{len(self)} {'detection' if len(self) == 1 else 'detections'}", *lines, *more])
 
     def to_coco(

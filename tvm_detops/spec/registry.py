@@ -1,13 +1,15 @@
-"""Every kernel and its variants. Building, dispatch, tuning and the tests all read this one list."""
+"""Every kernel and its variants. Building, dispatch, tuning and the tests all read this one list.
+
+A detection kernel is a combination of stages, and is made here. A dense one stands with its plan.
+"""
 
 from collections.abc import Iterator
 from functools import partial
 from itertools import product
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tvm_detops.spec.plans import Plan, dense, sources
+from tvm_detops.spec.plans import dense, sources
 from tvm_detops.spec.plans.detection import (
     CORNERS,
     PADDLE_IOU,
@@ -21,25 +23,8 @@ from tvm_detops.spec.plans.detection import (
 )
 from tvm_detops.spec.plans.families import FAMILIES, STORAGES
 from tvm_detops.spec.plans.sources import GivenBoxes, ScoresAndBoxes
-from tvm_detops.spec.signature import Precision, Storage, output
-from tvm_detops.spec.variants import LARGEST, Variant, exact
-
-
-class Kernel(NamedTuple):
-    stem: str  # what its name has in common with its forms for other types
-    operators: tuple[str, ...]  # the public names that it serves
-    plan: Plan
-    specialised: tuple[Variant, ...] = ()
-    element: Storage | Precision | None = None  # the type of its main input, if that ends its name; or else float32
-    runs_on_gpu: bool = True
-
-    @property
-    def name(self) -> str:
-        return f"{self.stem}_{self.element}" if self.element else self.stem
-
-    @property
-    def variants(self) -> tuple[Variant, ...]:
-        return (Variant(self.name, "general", {}), *self.specialised)
+from tvm_detops.spec.signature import Plan, Storage, output
+from tvm_detops.spec.variants import Kernel, Variant
 
 
 def _nms() -> Iterator[Kernel]:
@@ -52,14 +37,6 @@ def _nms() -> Iterator[Kernel]:
     source = ScoresAndBoxes(sources.ClassesApart(), GivenBoxes(("images", "anchors"), formats=sources.ONNX_BOX_FORMATS))
     table = Table((Column("kept", ("image", "label", "anchor"), "int64"),), output("counts", "int32", "jobs"))
     yield Kernel("onnx_nms", ("onnx.non_max_suppression",), DetectionPlan(source, Greedy(), table))
-
-
-def _yolo_box() -> Iterator[Kernel]:
-    grids = sorted({side // stride for side in (320, 416, 640) for stride in (8, 16, 32)})
-    for name, iou_aware, coco_grids in (("yolo_box", False, grids), ("yolo_box_iou_aware", True, [])):
-        many_classes = Variant(name, "many_classes", {"classes": (16, LARGEST)})
-        coco = [exact(name, f"3x80x{n}x{n}", anchors=3, classes=80, height=n, width=n) for n in coco_grids]
-        yield Kernel(name, ("paddle.yolo_box",), dense.YoloDecodePlan(iou_aware), (many_classes, *coco))
 
 
 def _pipelines() -> Iterator[Kernel]:
@@ -84,25 +61,12 @@ def _paddle() -> Iterator[Kernel]:
 
     source, counts = ScoresAndBoxes(sources.LastFirst(), GivenBoxes(("boxes",))), output("counts", "int32", "classes")
     table = Table((Column("kept_boxes", CORNERS),), counts, order="label_then_score", counts_labels=True)
-    # These join or split lists of tensors, whose lengths the host must know.
-    plan = DetectionPlan(source, KeepAll(), table)
+    plan = DetectionPlan(source, KeepAll(), table)  # it joins a list of tensors, whose lengths the host must know
     yield Kernel("collect_fpn", ("paddle.collect_fpn_proposals",), plan, runs_on_gpu=False)
-    yield Kernel("distribute_fpn", ("paddle.distribute_fpn_proposals",), dense.LevelPlan(), runs_on_gpu=False)
-    yield Kernel("box_encode", ("paddle.box_coder",), dense.CoderPlan("encode"))
-    yield Kernel("box_decode", ("paddle.box_coder",), dense.CoderPlan("decode"))
 
 
 def _nnapi(storage: Storage, coordinates: Storage) -> Iterator[Kernel]:
-    transform, nms, proposals = (
-        "nnapi.axis_aligned_bbox_transform",
-        "nnapi.box_with_nms_limit",
-        "nnapi.generate_proposals",
-    )
-    checked = (transform, nms, proposals, *(["caffe.detection_output"] if storage == "float32" else []))
-    kernel = partial(Kernel, element=storage)
-    yield kernel("unordered_boxes", checked, dense.OrderCheckPlan(coordinates))
-    yield kernel("nnapi_transform", (transform,), dense.TransformPlan(storage, coordinates))
-
+    nms, proposals, kernel = "nnapi.box_with_nms_limit", "nnapi.generate_proposals", partial(Kernel, element=storage)
     scores, images = Column("kept_scores", "score", storage, "scores"), Column("kept_images", "image", "int32")
     boxes, labels = Column("kept_boxes", CORNERS, coordinates, "boxes"), Column("kept_classes", "label", "int32")
     source = ScoresAndBoxes(
@@ -133,33 +97,18 @@ def _postprocess(framework: str, storage: Storage) -> Iterator[Kernel]:
         yield Kernel(f"{framework}_postprocess_{mode}", (served,), plan, element=storage)
 
 
-def _others() -> Iterator[Kernel]:
+def _caffe() -> Iterator[Kernel]:
     source = ScoresAndBoxes(sources.ClassesLast("float32"), sources.CaffeDeltas())
     table = Table(
         (Column("kept", ("image", "label", "score", *CORNERS)),), order="label_then_score", marks_empty_batch=True
     )
     yield Kernel("detection_output", ("caffe.detection_output",), DetectionPlan(source, Greedy(per_class=True), table))
 
-    yield Kernel("prior_box", ("paddle.prior_box", "caffe.prior_box", "mnn.prior_box"), dense.PriorPlan("ssd"))
-    yield Kernel("density_prior_box", ("paddle.density_prior_box",), dense.PriorPlan("density"))
-    yield Kernel("anchor_generator", ("paddle.anchor_generator",), dense.PriorPlan("rpn"))
-    yield Kernel("box_iou", ("torchvision.box_iou",), dense.IouPlan())
-
-    onnx, torchvision = "onnx.roi_align", "torchvision.roi_align"
-    for plan, served in (
-        (dense.RoiAlignPlan("avg", "float32"), (onnx, torchvision, "paddle.roi_align")),
-        (dense.RoiAlignPlan("avg", "float16"), (onnx, torchvision)),
-        (dense.RoiAlignPlan("max", "float32"), (onnx,)),
-        (dense.RoiAlignPlan("max", "float16"), (onnx,)),
-    ):
-        yield Kernel(f"roi_align_{plan.pooling}", served, plan, element=plan.storage)
-
 
 KERNELS = {
     kernel.name: kernel
     for group in (
         _nms(),
-        _yolo_box(),
         _pipelines(),
         _paddle(),
         _nnapi("float32", "float32"),
@@ -169,7 +118,8 @@ KERNELS = {
         _postprocess("nnapi", "float16"),
         _postprocess("tflite", "float32"),
         _postprocess("tflite", "q8"),
-        _others(),
+        _caffe(),
+        dense.KERNELS,
     )
     for kernel in group
 }

@@ -147,8 +147,8 @@ def threads_for(microseconds: float) -> int:
     return max(int(microseconds / LEAST_MICROSECONDS), 1)
 
 
-class Part(msgspec.Struct, frozen=True):  # which takes far less time to define than a dataclass
-    """A plan, or one stage of one. Its fields are compiled in, and these are passed at run time."""
+class Stage(msgspec.Struct, frozen=True):  # which takes far less time to define than a dataclass
+    """A step of a plan. Its fields are compiled in, and these are passed at run time."""
 
     @property
     def inputs(self) -> Signature:
@@ -168,6 +168,10 @@ class Part(msgspec.Struct, frozen=True):  # which takes far less time to define 
     def rules(self) -> Rules:
         """What must hold beyond the tensors' shapes and the settings' domains. Kernels check no bounds."""
         raise NotImplementedError(f"{type(self).__name__} must state its `rules`, even if it has none")
+
+
+class Plan(Stage, frozen=True):
+    """All that one kernel computes."""
 
     @property
     def can_split(self) -> bool:

@@ -1,9 +1,11 @@
 """A variant is one compiled form of a kernel, for the shapes that it accepts. Dispatch picks the narrowest."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
+
+from tvm_detops.spec.signature import Plan, Precision, Storage
 
 LARGEST = 2**31 - 1
 
@@ -43,6 +45,23 @@ class Variant(msgspec.Struct, frozen=True):
             return f"{name}>={least}" if most == LARGEST else f"{name}={least}..{most}"
 
         return " ".join(describe(name, *band) for name, band in self.shapes.items()) or "any shape"
+
+
+class Kernel(NamedTuple):
+    stem: str  # what its name has in common with its forms for other types
+    operators: tuple[str, ...]  # the public names that it serves
+    plan: Plan
+    specialised: tuple[Variant, ...] = ()
+    element: Storage | Precision | None = None  # the type of its main input, if that ends its name; or else float32
+    runs_on_gpu: bool = True
+
+    @property
+    def name(self) -> str:
+        return f"{self.stem}_{self.element}" if self.element else self.stem
+
+    @property
+    def variants(self) -> tuple[Variant, ...]:
+        return (Variant(self.name, "general", {}), *self.specialised)
 
 
 def exact(kernel: str, label: str, **sizes: int) -> Variant:

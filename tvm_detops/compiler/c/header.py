@@ -7,10 +7,10 @@ from msgspec.structs import asdict
 
 from tvm_detops.compiler.c import text
 from tvm_detops.compiler.c.conditions import in_c
-from tvm_detops.spec.plans import Plan
-from tvm_detops.spec.registry import KERNELS, Kernel
+from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.rules import Rule, names_in, size_name
-from tvm_detops.spec.signature import SCRATCH, Part, Scalar, Signature, Tensor
+from tvm_detops.spec.signature import SCRATCH, Plan, Scalar, Signature, Stage, Tensor
+from tvm_detops.spec.variants import Kernel
 from tvm_detops.spec.version import __version__
 
 HEADER = "detops.h"
@@ -61,16 +61,16 @@ def _declare(kernel: Kernel) -> str:
     return "\n".join(lines)
 
 
-def _describe(part: Part) -> Iterator[str]:
+def _describe(stage: Stage) -> Iterator[str]:
     """The docstring of a plan and of each stage inside it, after its name and what was compiled in."""
-    fields = asdict(part)
-    if doc := type(part).__doc__:
+    fields = asdict(stage)
+    if doc := type(stage).__doc__:
         options = ", ".join(f"{key} = {value}" for key, value in fields.items() if isinstance(value, str | bool))
-        title = f"{type(part).__name__} ({options})" if options else type(part).__name__
+        title = f"{type(stage).__name__} ({options})" if options else type(stage).__name__
         # Each paragraph goes on one line, but for the items of a list.
         yield from (re.sub(r"\n *(?=[^ -])", " ", one).strip() for one in re.split(r"\n\s*\n", f"{title}: {doc}"))
     for inner in fields.values():
-        if isinstance(inner, Part):
+        if isinstance(inner, Stage):
             yield from _describe(inner)
 
 

@@ -9,8 +9,8 @@ GEOMETRY = "the geometry is for an input of"
 
 
 def wrong_size(cause: str, stated: Size, true: Size) -> Contradiction:
-    is_turned = tuple(stated) == tuple(true[::-1])
-    return Contradiction(cause + "; sizes are width first" * is_turned, [{"input_size": [*map(int, true)]}])
+    hint = "; sizes are width first" if tuple(stated) == tuple(true[::-1]) else ""
+    return Contradiction(cause + hint, [{"input_size": [*map(int, true)]}])
 
 
 def against_fractions(input_size: Size, size: Size) -> Iterator[Contradiction]:

@@ -1,6 +1,7 @@
-"""Plans whose outputs have a size that is known beforehand."""
+"""Plans whose outputs have a size that is known beforehand, and their kernels."""
 
-from typing import ClassVar, Literal, TypeAlias
+from collections.abc import Iterator
+from typing import ClassVar, Literal
 
 from tvm_detops.spec.limits import MAX_BOXES, MAX_CELLS, MAX_CLASSES, MAX_SAMPLES
 from tvm_detops.spec.plans.sources import BOX_FORMATS, IMAGE_SIZE, IMAGES
@@ -16,7 +17,7 @@ from tvm_detops.spec.signature import (
     STORED_DTYPES,
     THRESHOLD,
     Domain,
-    Part,
+    Plan,
     Precision,
     Signature,
     Storage,
@@ -28,6 +29,7 @@ from tvm_detops.spec.signature import (
     stored,
     threads_for,
 )
+from tvm_detops.spec.variants import LARGEST, Kernel, Variant, exact
 
 # For each kind of prior: the values in a recipe, and the positions of those that are positive.
 _RECIPES = {"ssd": (3, (0, 2)), "density": (5, (0, 1, 2)), "rpn": (2, (0, 1))}
@@ -36,7 +38,7 @@ _LEVEL = Domain(
 )
 
 
-class _Splittable(Part, frozen=True):
+class _Splittable(Plan, frozen=True):
     NANOSECONDS: ClassVar[float]  # for each element of the result
 
     @property
@@ -86,7 +88,7 @@ class YoloDecodePlan(_Splittable, frozen=True):
         return threads_for(self.NANOSECONDS * elements * (1 if values["threshold"] > 0 else 5) / 1000)
 
 
-class PriorPlan(Part, frozen=True):
+class PriorPlan(Plan, frozen=True):
     """The same priors around the centre of each cell. A step of 0 becomes image / grid. A row of `recipes` is:
 
     - "ssd": size, other size or 0, and width / height. The prior's area is the product of the sizes.
@@ -230,7 +232,7 @@ class RoiAlignPlan(_Splittable, frozen=True):
         yield indices_under("image_of", "n_boxes", "n_images")
 
 
-class LevelPlan(Part, frozen=True):
+class LevelPlan(Plan, frozen=True):
     """Boxes sorted by the pyramid level that their size gives, where each went, and each level's count by image."""
 
     precision: Precision = "float32"
@@ -256,7 +258,7 @@ class LevelPlan(Part, frozen=True):
         yield indices_under("image_of", "n_boxes", "n_images")
 
 
-class OrderCheckPlan(Part, frozen=True):
+class OrderCheckPlan(Plan, frozen=True):
     """Returns 1 + the index of the first box that is flipped, holds a NaN or, if `strict`, is empty; or else 0."""
 
     storage: Storage
@@ -278,4 +280,40 @@ class OrderCheckPlan(Part, frozen=True):
         return ()
 
 
-DensePlan: TypeAlias = YoloDecodePlan | PriorPlan | TransformPlan | CoderPlan | IouPlan
+def _yolo_box() -> Iterator[Kernel]:
+    grids = sorted({side // stride for side in (320, 416, 640) for stride in (8, 16, 32)})
+    for name, iou_aware, coco_grids in (("yolo_box", False, grids), ("yolo_box_iou_aware", True, [])):
+        many_classes = Variant(name, "many_classes", {"classes": (16, LARGEST)})
+        coco = [exact(name, f"3x80x{n}x{n}", anchors=3, classes=80, height=n, width=n) for n in coco_grids]
+        yield Kernel(name, ("paddle.yolo_box",), YoloDecodePlan(iou_aware), (many_classes, *coco))
+
+
+def _nnapi(storage: Storage, coordinates: Storage, *also_checked: str) -> Iterator[Kernel]:
+    transform = "nnapi.axis_aligned_bbox_transform"
+    checked = transform, "nnapi.box_with_nms_limit", "nnapi.generate_proposals", *also_checked
+    yield Kernel("unordered_boxes", checked, OrderCheckPlan(coordinates), element=storage)
+    yield Kernel("nnapi_transform", (transform,), TransformPlan(storage, coordinates), element=storage)
+
+
+def _roi_align(plan: RoiAlignPlan, *also_served: str) -> Kernel:
+    return Kernel(f"roi_align_{plan.pooling}", ("onnx.roi_align", *also_served), plan, element=plan.storage)
+
+
+KERNELS = (
+    *_yolo_box(),
+    *_nnapi("float32", "float32", "caffe.detection_output"),
+    *_nnapi("float16", "float16"),
+    *_nnapi("q8", "q16"),
+    # It gives a list of tensors, whose lengths the host must know.
+    Kernel("distribute_fpn", ("paddle.distribute_fpn_proposals",), LevelPlan(), runs_on_gpu=False),
+    Kernel("box_encode", ("paddle.box_coder",), CoderPlan("encode")),
+    Kernel("box_decode", ("paddle.box_coder",), CoderPlan("decode")),
+    Kernel("prior_box", ("paddle.prior_box", "caffe.prior_box", "mnn.prior_box"), PriorPlan("ssd")),
+    Kernel("density_prior_box", ("paddle.density_prior_box",), PriorPlan("density")),
+    Kernel("anchor_generator", ("paddle.anchor_generator",), PriorPlan("rpn")),
+    Kernel("box_iou", ("torchvision.box_iou",), IouPlan()),
+    _roi_align(RoiAlignPlan("avg", "float32"), "torchvision.roi_align", "paddle.roi_align"),
+    _roi_align(RoiAlignPlan("avg", "float16"), "torchvision.roi_align"),
+    _roi_align(RoiAlignPlan("max", "float32")),
+    _roi_align(RoiAlignPlan("max", "float16")),
+)

@@ -14,9 +14,10 @@ from tvm_detops.spec.signature import (
     PIXEL_OFFSET,
     STORED_DTYPES,
     THRESHOLD,
-    Part,
+    Plan,
     Precision,
     Signature,
+    Stage,
     Storage,
     Tensor,
     Values,
@@ -45,7 +46,7 @@ IOU = Overlap("iou")
 PADDLE_IOU = Overlap("paddle_iou", PIXEL_OFFSET.of("pixel_offset"))
 
 
-class Greedy(Part, frozen=True):
+class Greedy(Stage, frozen=True):
     """Hard NMS over the `top_k` best candidates. It suppresses on overlap > threshold, and never if that is infinite.
 
     Paddle's overlap, which is the one with a `pixel_offset`, also suppresses if it is NaN.
@@ -68,7 +69,7 @@ class Greedy(Part, frozen=True):
         return ()
 
 
-class Soft(Part, frozen=True):
+class Soft(Stage, frozen=True):
     """Each kept box decays the scores of its group, and those that fall under `later_score` are dropped.
 
     `top_k` applies to heads only.
@@ -95,7 +96,7 @@ class Soft(Part, frozen=True):
         )
 
 
-class Matrix(Part, frozen=True):
+class Matrix(Stage, frozen=True):
     """Each of a class's `class_top_k` best decays by its overlap with the better ones, and needs `later_score`."""
 
     overlap: Overlap = PADDLE_IOU
@@ -116,7 +117,7 @@ class Matrix(Part, frozen=True):
         return ()
 
 
-class KeepAll(Part, frozen=True):
+class KeepAll(Stage, frozen=True):
     overlap: Overlap = IOU  # which here says only what a box is
 
     @property
@@ -149,7 +150,7 @@ class Column(NamedTuple):
         return output(self.name, dtype, *rows, len(self.fields), note=", ".join(self.fields))
 
 
-class Table(Part, frozen=True):
+class Table(Stage, frozen=True):
     """The `limit` best detections of each image, and their count. With `padded`, unused rows are set to zero."""
 
     columns: tuple[Column, ...]
@@ -203,7 +204,7 @@ class Table(Part, frozen=True):
             yield Rule("n_extra_values >= n_images * n_rows * (keypoints * keypoint_values + extra_channels)")
 
 
-class DetectionPlan(Part, frozen=True):
+class DetectionPlan(Plan, frozen=True):
     """select, order, decode, suppress, emit. The kernel returns the number of rows that it wrote.
 
     A candidate scores at least `lowest_score`. A rule of `score > t` passes the next number above t for it, and a rule

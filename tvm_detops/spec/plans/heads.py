@@ -14,8 +14,8 @@ from tvm_detops.spec.signature import (
     FRACTION,
     POSITIVE,
     STORED_DTYPES,
-    Part,
     Signature,
+    Stage,
     Storage,
     Tensor,
     Values,
@@ -30,7 +30,7 @@ GEOMETRY = ("anchor_width", "anchor_height", "stride", "scale_x_y")  # a run's r
 ACTIVATIONS = ("none", "sigmoid", "softmax")  # a kernel takes the position in this list
 
 
-class HeadScoring(Part, frozen=True):
+class HeadScoring(Stage, frozen=True):
     """A score is a class's value after the `activation`, times the anchor's objectness if it has one.
 
     Objectness that is always there may have a predicted IoU mixed in, with the weight `iou_factor`. With a background,
@@ -71,7 +71,7 @@ class HeadScoring(Part, frozen=True):
             yield Rule("first_column < classes")
 
 
-class HeadCoding(Part, frozen=True):
+class HeadCoding(Stage, frozen=True):
     CHANNELS: ClassVar[str] = "4"  # of one box
 
 
@@ -137,7 +137,7 @@ class PriorDeltas(HeadCoding, frozen=True):
         return Rule("n_prior_count == anchors"), *rows_of_four("priors")
 
 
-class HeadsPlan(Part, frozen=True):
+class HeadsPlan(Stage, frozen=True):
     """A detector's heads. Their number, sizes and layout are all run-time arguments.
 
     The tensors come flat, and unused slots hold any one value. Their anchors form *runs*, in each of which the values

@@ -14,8 +14,8 @@ from tvm_detops.spec.signature import (
     POSITIVE,
     THRESHOLD,
     Domain,
-    Part,
     Signature,
+    Stage,
     Storage,
     Tensor,
     Values,
@@ -51,7 +51,7 @@ def _all_but_background(anchors: str) -> Rules:
     return IMAGES, _CLASSES, _candidates(f"{anchors} * n_classes"), Rule("background <= n_classes")
 
 
-class OneEach(Part, frozen=True):
+class OneEach(Stage, frozen=True):
     """One image, with a score and, if `labelled`, a class for each box. With `keeps_nan`, NaN is the best score."""
 
     labelled: bool
@@ -70,7 +70,7 @@ class OneEach(Part, frozen=True):
         yield Limit("n_boxes", MAX_BOXES, "the number of `boxes`")
 
 
-class LastFirst(Part, frozen=True):
+class LastFirst(Stage, frozen=True):
     """As `OneEach`, but the later box wins a tie. So the scores, and only they, come in reverse order."""
 
     @property
@@ -82,7 +82,7 @@ class LastFirst(Part, frozen=True):
         return _candidates("n_boxes"), _CLASSES, indices_under("labels", "n_boxes", "n_classes")
 
 
-class ClassesFirst(Part, frozen=True):
+class ClassesFirst(Stage, frozen=True):
     """A row of scores for each class. `background` is never a candidate; the number of classes stands for none."""
 
     @property
@@ -98,7 +98,7 @@ class ClassesFirst(Part, frozen=True):
         return _all_but_background("n_anchors")
 
 
-class ClassesApart(Part, frozen=True):
+class ClassesApart(Stage, frozen=True):
     """As `ClassesFirst`, but each class of each image is a job of its own, with its own limit."""
 
     @property
@@ -110,7 +110,7 @@ class ClassesApart(Part, frozen=True):
         return IMAGES, _candidates("n_anchors", "boxes"), Rule("n_jobs == n_images * n_classes")
 
 
-class ClassesLast(Part, frozen=True):
+class ClassesLast(Stage, frozen=True):
     """A row of scores for each anchor. Column c is reported as `first_label` + c.
 
     With `best_only`, an anchor is one candidate, any two may suppress each other, and the background is 0 or none.
@@ -135,7 +135,7 @@ class ClassesLast(Part, frozen=True):
         return IMAGES, _CLASSES, _candidates("n_anchors", "deltas"), background
 
 
-class Ragged(Part, frozen=True):
+class Ragged(Stage, frozen=True):
     """As `ClassesLast`, but an image is a range of rows.
 
     Either each image has a count of rows, or each row has a number, and each run of equal ones is an image.
@@ -168,7 +168,7 @@ class Ragged(Part, frozen=True):
             )
 
 
-class FeatureMap(Part, frozen=True):
+class FeatureMap(Stage, frozen=True):
     """One class, and `per_cell` anchors in each cell, as NCHW or NHWC. They count over row, column and anchor."""
 
     storage: Storage
@@ -186,7 +186,7 @@ class FeatureMap(Part, frozen=True):
         return IMAGES, _candidates("n_axis1 * n_axis2 * n_axis3")
 
 
-class GivenBoxes(Part, frozen=True):
+class GivenBoxes(Stage, frozen=True):
     """Finished boxes. With several `formats`, `box_format` picks one."""
 
     shape: tuple[str, ...]
@@ -206,7 +206,7 @@ class GivenBoxes(Part, frozen=True):
         return ()
 
 
-class CaffeDeltas(Part, frozen=True):
+class CaffeDeltas(Stage, frozen=True):
     """Deltas from corner priors, for all classes or for each. Unless `has_variances`, the priors' are not read."""
 
     @property
@@ -224,7 +224,7 @@ class CaffeDeltas(Part, frozen=True):
         yield Rule("n_prior_rows == 2 or (n_prior_rows == 1 and not has_variances)")
 
 
-class CentreDeltas(Part, frozen=True):
+class CentreDeltas(Stage, frozen=True):
     """Deltas dy, dx, dh, dw, each divided by its scale, from anchors that are centre y, centre x, height and width."""
 
     storage: Storage
@@ -248,7 +248,7 @@ class CentreDeltas(Part, frozen=True):
             yield from (aligned_if_float("deltas"), *rows_of_four("priors"))
 
 
-class NnapiProposals(Part, frozen=True):
+class NnapiProposals(Stage, frozen=True):
     """Deltas from one cell's anchors, shifted to each cell. Boxes are clipped, and small ones dropped."""
 
     storage: Storage
@@ -273,7 +273,7 @@ class NnapiProposals(Part, frozen=True):
         yield Rule("n_per_cell == (n_axis1 if channels_first else n_axis3)")
 
 
-class PaddleProposals(Part, frozen=True):
+class PaddleProposals(Stage, frozen=True):
     """Deltas from anchors that each have their own variances. Boxes are clipped, and small ones dropped."""
 
     @property
@@ -298,7 +298,7 @@ ScoreLayout: TypeAlias = OneEach | LastFirst | ClassesFirst | ClassesApart | Cla
 BoxCoding: TypeAlias = GivenBoxes | CaffeDeltas | CentreDeltas | NnapiProposals | PaddleProposals
 
 
-class ScoresAndBoxes(Part, frozen=True):
+class ScoresAndBoxes(Stage, frozen=True):
     scores: ScoreLayout
     boxes: BoxCoding
 
