@@ -40,7 +40,7 @@ print(os.waitstatus_to_exitcode(os.wait()[1]), call())
 @pytest.mark.parametrize(
     "condition",
     [
-        "event == 'import' and arguments[0] == 'tvm_detops.ops.torchvision._box_iou'",
+        "event == 'import' and arguments[0] == 'tvm_detops.ops._roi_align'",
         "event == 'import' and arguments[0] == 'tvm_ffi.registry'",
         "event == 'subprocess.Popen' and '-c' in arguments[1]",
     ],

@@ -127,9 +127,8 @@ class _ScaledPriors(Priors):
         ]
         if layer == 0 and self.reduce_boxes_in_lowest_layer:
             return [(0.1 * unit, 0.0, 1.0), (scale * unit, 0.0, 2.0), (scale * unit, 0.0, 0.5)]
-        between = [(scale * unit, following * unit, self.interpolated_scale_aspect_ratio)] * (
-            self.interpolated_scale_aspect_ratio > 0
-        )
+        interpolated = self.interpolated_scale_aspect_ratio
+        between = [(scale * unit, following * unit, interpolated)] if interpolated > 0 else []
         return [*((scale * unit, 0.0, ratio) for ratio in self.aspect_ratios), *between]
 
 

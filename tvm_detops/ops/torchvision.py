@@ -1,0 +1,246 @@
+"""Operators with the signatures of `torchvision.ops`, for inference. They need no torch, and take any array."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._binding import bind
+from tvm_detops.ops._devices import gpu_of, image_of_each_row, joined
+from tvm_detops.ops._indices import IndexOperator
+from tvm_detops.ops._operator import Operator, results_like
+from tvm_detops.ops._precision import held_boxes, holds_exactly, in_precision, is_float64, result_in
+from tvm_detops.ops._roi_align import RoiOperator, output_size
+from tvm_detops.ops._tensor_checks import Sizes, box_rows, check_image_indices, refuse_gradients
+from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.tensors import (
+    FLOAT32,
+    INT32,
+    Array,
+    Shape,
+    Tensor,
+    as_array,
+    as_floats,
+    as_integers,
+    as_real,
+    like,
+    shape_of,
+)
+from tvm_detops.spec.call import Call, Input
+from tvm_detops.spec.limits import MAX_BOXES, MAX_ELEMENTS, MAX_SAMPLES, check_limit
+from tvm_detops.spec.plans.sources import BOX_FORMATS
+from tvm_detops.spec.registry import kernel_in
+from tvm_detops.spec.signature import Precision
+
+__all__ = ["BatchedNms", "BoxIou", "Nms", "RoiAlign", "batched_nms", "box_iou", "nms", "roi_align"]
+
+
+@dataclass(frozen=True)
+class Nms(IndexOperator):
+    """`nms` with its threshold checked once. Call it with `boxes` and `scores`."""
+
+    iou_threshold: float
+    padded: bool = False
+
+    def __post_init__(self) -> None:
+        check.fields(self, iou_threshold=check.lone)
+        check.fields(self, iou_threshold=check.number, padded=check.flag)
+        self._configure(self.iou_threshold, keeps_nan=True)
+
+    def _iou_for_float32(self, threshold: float) -> float:
+        """torchvision compares a float32 IoU with the double. So it is rounded down, and not to the nearest."""
+        stored = check.as_stored(threshold)
+        return float(np.nextafter(np.float32(stored), np.float32(-math.inf))) if stored > threshold else stored
+
+
+@dataclass(frozen=True)
+class BatchedNms(Nms):
+    """`batched_nms` with its threshold checked once. Call it with `boxes`, `scores` and `idxs`."""
+
+    _INPUTS = ("boxes", "scores", "idxs")
+
+    def output_shapes(self, boxes: Shape, scores: Shape | None = None, idxs: Shape | None = None) -> tuple[Shape, ...]:
+        return super().output_shapes(boxes, scores, idxs)
+
+    def __call__(self, boxes: Tensor, scores: Tensor, idxs: Tensor = None) -> Tensor:
+        if idxs is None:
+            raise TypeError("idxs must give the class of each box, not None")
+        return super().__call__(boxes, scores, idxs)
+
+
+_nms, _batched = check.cached(Nms), check.cached(BatchedNms)
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, *, padded: bool = False) -> Tensor:
+    """The int64 indices of the boxes kept, best first.
+
+    Args:
+        boxes: [N, 4]: x1, y1, x2, y2. A flipped box overlaps nothing.
+        scores: [N]. NaN is the best score, as in torch's sort.
+        iou_threshold: a box is dropped if its IoU with a kept box is greater than this.
+        padded: return `(indices, count)`, with N rows. Unused rows are zero.
+    """
+    return _nms(iou_threshold, padded)(boxes, scores)
+
+
+def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float, *, padded: bool = False) -> Tensor:
+    """As `nms`, but only boxes with the same integer in `idxs` [N] suppress each other."""
+    return _batched(iou_threshold, padded)(boxes, scores, idxs)
+
+
+@dataclass(frozen=True)
+class BoxIou(Operator):
+    """`box_iou` with its format checked once. Call it with `boxes1` and `boxes2`."""
+
+    _INPUTS, _BOX_LISTS = ("boxes1", "boxes2"), (0, 1)
+    fmt: str = "xyxy"
+
+    def __post_init__(self) -> None:
+        check.fields(self, fmt=check.among(*BOX_FORMATS))
+
+    def output_shapes(self, boxes1: Shape, boxes2: Shape) -> tuple[Shape, ...]:
+        boxes1, boxes2 = check.shape("boxes1", boxes1), check.shape("boxes2", boxes2)
+        (pairs,) = self._result_shapes(boxes1[-2:], boxes2[-2:])
+        try:
+            shape = *np.broadcast_shapes(boxes1[:-2], boxes2[:-2]), *pairs
+        except ValueError:
+            raise ValueError(f"the leading axes of boxes1 {boxes1} and boxes2 {boxes2} do not broadcast") from None
+        check_limit("the number of pairs of boxes1 and boxes2", math.prod(shape), MAX_ELEMENTS)
+        check_limit("the product of the leading axes of boxes1 and boxes2", math.prod(shape[:-2]), MAX_BOXES)
+        return (shape,)
+
+    def __call__(self, boxes1: Tensor, boxes2: Tensor) -> Tensor:
+        return self._run(boxes1, boxes2)
+
+    def _convert(self, gpu: Gpu | None, boxes1: Tensor, boxes2: Tensor) -> Tensor:
+        refuse_gradients("box_iou", boxes1=boxes1, boxes2=boxes2)
+        first = box_rows(as_floats(boxes1, "boxes1", has_sides=self.fmt != "xyxy"))
+        second = box_rows(as_floats(boxes2, "boxes2", has_sides=self.fmt != "xyxy"))
+        if first.dtype is second.dtype is FLOAT32:
+            return self._run_each(gpu, first, second)
+        self._check_shapes(first.shape, second.shape)
+        gives_float64 = _gives_float64(boxes1, first) or _gives_float64(boxes2, second)
+        if not gives_float64 and all(held_boxes(one, self.fmt) is not None for one in (first, second)):
+            return self._run_each(gpu, in_precision("float32", first), in_precision("float32", second))
+        ious = self._run_each(gpu, in_precision("float64", first), in_precision("float64", second), "float64")
+        return ious if gives_float64 else result_in(FLOAT32, ious)
+
+    def _run_each(self, gpu: Gpu | None, first: Array, second: Array, *precision: Precision) -> Tensor:
+        if first.ndim <= 2 and second.ndim <= 2:
+            return self._runner(gpu, (first, second), *precision)(first, second)
+        (shape,) = self.output_shapes(first.shape, second.shape)
+        ious = like(None, (gpu or np).empty(shape, first.dtype))
+        for index in np.ndindex(shape[:-2]) if math.prod(shape) else ():
+            ious[index] = self._run_each(gpu, _broadcast_item(first, index), _broadcast_item(second, index), *precision)
+        return ious
+
+    def _bind(self, boxes1: Input, boxes2: Input, precision: Precision = "float32") -> Call:
+        Sizes().match("boxes1", boxes1.shape, "rows", 4)
+        Sizes().match("boxes2", boxes2.shape, "columns", 4)
+        kernel = kernel_in(precision, "box_iou")
+        return bind(kernel, {}, first=boxes1, second=boxes2, box_format=BOX_FORMATS.index(self.fmt)).call()
+
+
+def _gives_float64(given: Tensor, read: Array) -> bool:
+    """As in torchvision, integers give float32. A list has no type, and does so if float32 holds it."""
+    return is_float64(given) if hasattr(given, "dtype") else not holds_exactly(read)
+
+
+def _broadcast_item(batch: Array, index: Shape) -> Array:
+    leading = batch.shape[:-2]
+    return batch[tuple(place % size for place, size in zip(index[len(index) - len(leading) :], leading, strict=True))]
+
+
+_box_iou = check.cached(BoxIou)
+
+
+def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
+    """The IoU of every pair, [..., N, M], in float64 if either is and otherwise in float32. Two empty boxes give NaN.
+
+    Args:
+        boxes1: [..., N, 4].
+        boxes2: [..., M, 4].
+        fmt: "xyxy", "xywh" or "cxcywh".
+    """
+    return _box_iou(fmt)(boxes1, boxes2)
+
+
+@dataclass(frozen=True)
+class RoiAlign(RoiOperator):
+    """`roi_align` with its attributes checked once. Call it with `input` and `boxes`."""
+
+    _INPUTS = ("input", "boxes")
+    output_size: int | Sequence[int]
+    spatial_scale: float = 1.0
+    sampling_ratio: int = -1
+    aligned: bool = False
+
+    def __post_init__(self) -> None:
+        check.fields(
+            self, spatial_scale=check.finite, sampling_ratio=check.whole(highest=MAX_SAMPLES), aligned=check.flag
+        )
+        check.settle(self, output_size=(size := output_size("output_size", self.output_size)))
+        self._configure(size, scale=self.spatial_scale, samples=self.sampling_ratio, aligned=self.aligned)
+
+    def output_shapes(self, input: Shape, boxes: Any) -> tuple[Shape, ...]:
+        """`boxes` is the shape (K, 5), or a list of shapes (L, 4)."""
+        if isinstance(boxes, list | tuple) and all(isinstance(one, list | tuple) for one in boxes):
+            count = sum(Sizes().match(f"boxes[{index}]", one, "L", 4)[0] for index, one in enumerate(boxes))
+        else:
+            count = Sizes().match("boxes", boxes, "K", 5)[0]
+        return (self._pooled_shape(input, (count, 4)),)
+
+    def __call__(self, input: Tensor, boxes: Tensor | Sequence[Tensor]) -> Tensor:
+        refuse_gradients("roi_align", input=input, boxes=boxes)
+        gpu = gpu_of(input=input, boxes=boxes)
+        array, is_list = as_array(input, "input"), _is_list_of_images(boxes)
+        rois = [as_array(one, "boxes") for one in (boxes if is_list else [boxes])]
+        self._check_shapes(array.shape, (sum(one.shape[0] for one in rois if one.ndim == 2), 5))
+        features = as_real(array, "input", keeps_float16=True)
+        corners, image_of = self._split(gpu, features, rois if is_list else rois[0])
+        check_image_indices(image_of, "the image of each of the boxes", len(features))
+        return results_like(input, self._pool(gpu, input, features, corners, image_of))
+
+    def _split(self, gpu: Gpu | None, features: Array, boxes: Any) -> tuple[Array, Array]:
+        """The corners, and the image of each box."""
+        if isinstance(boxes, list):
+            arrays = [box_rows(self._read_boxes(features, one)) for one in boxes]
+            counts = [Sizes().match(f"boxes[{index}]", one.shape, "L", 4)[0] for index, one in enumerate(arrays)]
+            corners = joined(gpu, arrays) if arrays else np.empty((0, 4), features.dtype)
+            return corners, image_of_each_row(gpu, np.array(counts, INT32), len(corners))
+        rows = box_rows(self._read_boxes(features, boxes), 5)
+        if rows.shape[1:] != (5,):
+            Sizes().match("boxes", rows.shape, "K", 5)
+        return rows[:, 1:].copy(), as_integers(rows[:, 0], "the first column of boxes", INT32, whole_floats=True)
+
+
+def _is_list_of_images(boxes: Any) -> bool:
+    """And not one of rows, each with its image's number."""
+    return isinstance(boxes, list | tuple) and not (boxes and shape_of(boxes[0], "boxes[0]") == (5,))
+
+
+_roi_align = check.cached(RoiAlign)
+
+
+def roi_align(
+    input: Tensor,
+    boxes: Tensor | Sequence[Tensor],
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+) -> Tensor:
+    """Averaged features [K, C, height, width], in the type of `input`.
+
+    Args:
+        input: [N, C, H, W].
+        boxes: [K, 5]: image, x1, y1, x2, y2; or a list with an [L, 4] tensor for each image.
+        output_size: the number of bins: (height, width), or one for both.
+        spatial_scale: multiplies the boxes.
+        sampling_ratio: samples along a side of a bin; 0 or negative for about one a pixel.
+        aligned: shift the boxes by half a pixel. If not, a box is at least one pixel wide and high.
+    """
+    return _roi_align(output_size, spatial_scale, sampling_ratio, aligned)(input, boxes)
