@@ -13,8 +13,9 @@ import click
 import numpy as np
 import pytest
 from support import gpus
-from support.backends import CPU_TARGETS, ROOT
+from support.backends import CACHE, CPU_TARGETS, ROOT
 from support.c_bundles import C99, compile_program, run, whole_bundle
+from support.surface import surface
 
 from tvm_detops.cli import main
 from tvm_detops.runtime.targets import load_target
@@ -35,7 +36,7 @@ def pages_with(language):
 
 def test_every_block_is_in_a_language_that_is_tested():
     assert {*re.findall(r"^```(\w+)", "".join(page.read_text() for page in PAGES), re.MULTILINE)} <= {
-        *("python", "sh", "toml", "c", "diff")
+        *("python", "sh", "toml", "c", "py")
     }
 
 
@@ -121,14 +122,41 @@ def test_c(tmp_path):
     assert run(compile_program(C99, tmp_path / "main.c", whole_bundle(tmp_path), tmp_path / "main")) == "1 1"
 
 
-@pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
-def test_the_guide_adds_an_operator(tmp_path):
+def follow(step, tree):
+    """A block of the guide goes at the end of the file that its first line names, or under the line that it quotes."""
+    first, _, code = step.partition("\n")
+    name, _, quoted = first.removeprefix("# ").partition(", under: ")
+    old = (tree / name).read_text() if (tree / name).exists() else ""
+    if quoted:
+        end = old.index("\n", old.index(quoted)) + 1
+        (tree / name).write_text(old[:end] + code + old[end:])
+    else:
+        (tree / name).write_text(f"{old}\n\n{code}" if old else code)
+    return name
+
+
+def test_the_guide_adds_a_family_and_an_operator(tmp_path):
     guide, ignored = ROOT / "docs" / "extending.md", shutil.ignore_patterns("__pycache__")
     for folder in "tvm_detops", "schedules", "targets", "tuning_logs", "tests", "examples":
         shutil.copytree(ROOT / folder, tmp_path / folder, symlinks=True, ignore=ignored)
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
-    inside = {"cwd": tmp_path, "text": True, "env": os.environ | {"PYTHONPATH": str(tmp_path)}}
-    for step in blocks(guide, "diff"):
-        subprocess.run(["git", "apply"], input=step, check=True, **inside)
-    result = subprocess.run([sys.executable, "-m", *blocks(guide, "sh")[-1].split()], capture_output=True, **inside)
-    assert result.returncode == 0 and " passed" in result.stdout, result.stdout
+    (CACHE / "objects").mkdir(parents=True, exist_ok=True)
+    (cache := tmp_path / CACHE.relative_to(ROOT)).mkdir(parents=True)
+    (cache / "objects").symlink_to(CACHE / "objects")
+
+    def python(*words):
+        variables = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(tmp_path / "tests" / "lib")])}
+        result = subprocess.run([sys.executable, *words], cwd=tmp_path, env=variables, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    files = {follow(step, tmp_path) for step in blocks(guide, "py")}
+    assert len(files) == 4 + 6
+    python("-m", "ruff", "check", *files)
+    python("-m", "ruff", "format", "--check", *files)
+    added = set(python("-m", "support.surface").splitlines()) - set(surface())
+    assert added and all(re.search("(?i)box_?area|TwoTensor", line) for line in added)
+    commands = [line.split() for line in "".join(blocks(guide, "sh")).splitlines() if line.startswith("pytest")]
+    paths, wanted = [word for words in commands for word in words[1:-2]], [words[-1] for words in commands]
+    report = python("-m", "pytest", "-v", *paths, "-k", " or ".join([*wanted, "shipped_logs", "type_checkers"]))
+    assert all(re.search(f"{word}.* PASSED", report) for word in wanted)

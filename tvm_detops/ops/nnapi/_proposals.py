@@ -95,7 +95,7 @@ class GenerateProposals(Operator):
         steps, (kept_scores, boxes, image_of, _) = bind(
             kernel_in(storage, "nnapi_proposals"),
             {"rows": binding.batch_size(sizes["B"]) * limit},
-            names={"stride_y": "stride_h", "stride_x": "stride_w"},
+            names={"stride_y": f"stride_h in {storage}", "stride_x": f"stride_w in {storage}"},
             scores=scores,
             deltas=deltas,
             priors=anchors,

@@ -112,7 +112,7 @@ def dfl(scene):
     return _anchor_free(scene, keys, ["boxes", "classes"], boxes)
 
 
-def _ready_boxes(scene, box_format):
+def ready_boxes(scene, box_format):
     """From 0 to about 1, and often on a lattice on which an IoU meets the threshold exactly."""
     kind = choose(scene.rng, "lattice", "lattice", "crowded", "clustered", "identical", "flipped")
     if scene.is_crowd:
@@ -138,7 +138,7 @@ def decoded(scene):
     keys["ignores_lone_class"] = count % 2 == 0
     unit = 64 if keys["box_units"] == "pixels" and scene.storage != "q8" else 1  # scores share the boxes' scale
     channels = [
-        scene.corrupt(_ready_boxes(scene, keys["box_format"]) * unit, "boxes"),
+        scene.corrupt(ready_boxes(scene, keys["box_format"]) * unit, "boxes"),
         scene.scores(count, int(keys["objectness"]), True, 1.5),
         scene.scores(count, scene.classes, True),
         scene.tail(count) * unit,
