@@ -159,5 +159,5 @@ class IndexOperator(Operator):
         for name, shape in zip(self._INPUTS[1:], (scores, classes), strict=True):
             if shape not in (None, (count,)):
                 raise ValueError(f"{name} must have the shape {(count,)}, one for each box, not {shape}")
-        check_rules("nms", {"n_boxes": count})
+        check_rules("nms", {"n_boxes": count}, only_limits=True)
         return count

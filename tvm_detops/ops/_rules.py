@@ -9,7 +9,7 @@ from typing import Any
 
 from tvm_detops.spec.limits import check_limit
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.rules import Limit, Rule, names_in
+from tvm_detops.spec.rules import Limit, Rule, Rules, names_in
 
 _FUNCTIONS = {"isnan": math.isnan, "isfinite": math.isfinite, "is_whole": float.is_integer}
 
@@ -18,15 +18,19 @@ _FUNCTIONS = {"isnan": math.isnan, "isfinite": math.isfinite, "is_whole": float.
 def _checked(kernel: str, known: tuple[str, ...], only_limits: bool) -> tuple[list[Rule | Limit], CodeType]:
     """The rules that name nothing else, and one expression for them all."""
     words = {*known, *_FUNCTIONS, "and", "or", "not", "if", "else"}
-    rules = [rule for rule in KERNELS[kernel].plan.all_rules if isinstance(rule, Limit) or not only_limits]
-    rules = [rule for rule in rules if names_in(rule.condition) <= words]
+    plan = KERNELS[kernel].plan
+    stated: Rules = [rule for rule in plan.rules if isinstance(rule, Limit)] if only_limits else plan.all_rules
+    rules = [rule for rule in stated if names_in(rule.condition) <= words]
     return rules, compile(" and ".join(f"({rule.condition})" for rule in rules) or "True", kernel, "eval")
 
 
 def check_rules(
     kernel: str, values: Mapping[str, Any], names: Mapping[str, str] = {}, only_limits: bool = False
 ) -> None:
-    """Those on these settings and sizes. `names` has the caller's name for each argument, where it is another."""
+    """Those on these settings and sizes. `names` has the caller's name for each argument, where it is another.
+
+    A call that runs no kernel need only keep within the limits.
+    """
     rules, all_hold = _checked(kernel, tuple(values), only_limits)
     if eval(all_hold, _FUNCTIONS, values):
         return
