@@ -39,16 +39,17 @@ class Linker(NamedTuple):
         return [self.description, version.stdout.partition("\n")[0], *LIBRARY_FLAGS]
 
 
-def find_linker(target: AnyTarget) -> Linker:
+def find_linker(target: AnyTarget, prefers_zig: bool = False) -> Linker:
     """The system's C compiler for this machine's own architecture, and otherwise zig, from the `cross` extra."""
     if isinstance(target, GpuTarget):
         nvcc = find_nvcc(target)
         return Linker(nvcc.command, f"nvcc {nvcc.version}", nvcc.toolkit)
     compiler = shlex.split(os.environ.get("CC") or "cc")
     is_native = target.architecture == platform.machine()
-    if is_native and compiler and shutil.which(compiler[0]):
+    has_zig = util.find_spec("ziglang")
+    if is_native and compiler and shutil.which(compiler[0]) and not (prefers_zig and has_zig):
         return Linker(tuple(compiler), shlex.join(compiler))
-    if util.find_spec("ziglang"):
+    if has_zig:
         triple = f"{ZIG_TRIPLES[target.architecture]}.{GLIBC_FLOOR}"
         command = (sys.executable, "-m", "ziglang", "cc", "-target", triple)
         return Linker(command, f"zig {metadata.version('ziglang')} {triple}")

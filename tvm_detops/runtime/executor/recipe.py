@@ -11,18 +11,20 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parent
 OLDEST_PYTHON = "cp310"  # whose stable ABI it uses
-_FLAGS = ("-shared", "-fPIC", "-O3", "-s", "-pthread", "-fvisibility=hidden", f"-DOBJECT_BYTES={object.__basicsize__}")
+_FLAGS = ("-shared", "-fPIC", "-O3", "-s", "-pthread", "-fvisibility=hidden")
+OBJECT_BYTES = object.__basicsize__  # of this Python; a free-threaded one has more than the stable ABI's
 
 
-def library_name(architecture: str = platform.machine()) -> str:
+def library_name(architecture: str = platform.machine(), object_bytes: int = OBJECT_BYTES) -> str:
     """It has the digest of the sources, so that a library is never used with others."""
     sources = b"".join(file.read_bytes() for file in sorted(FOLDER.glob("*.[ch]")))
-    return f"_executor_{architecture}_{hashlib.sha256(sources + repr(_FLAGS).encode()).hexdigest()[:12]}.abi3.so"
+    digest = hashlib.sha256(sources + repr((_FLAGS, object_bytes)).encode()).hexdigest()
+    return f"_executor_{architecture}_{digest[:12]}.abi3.so"
 
 
-def compiler_arguments() -> list[str]:
+def compiler_arguments(object_bytes: int = OBJECT_BYTES) -> list[str]:
     """All but the output."""
-    return [*_FLAGS, str(FOLDER.resolve() / "executor.c")]
+    return [*_FLAGS, f"-DOBJECT_BYTES={object_bytes}", str(FOLDER.resolve() / "executor.c")]
 
 
 def system_compiler() -> list[str] | None:
