@@ -19,6 +19,7 @@ from tvm_detops.compiler.build import bundle_files
 from tvm_detops.compiler.link import find_linker, link
 from tvm_detops.compiler.lowering import compile_variant
 from tvm_detops.compiler.own_logs import OwnLogs
+from tvm_detops.compiler.wheel import build_executor
 from tvm_detops.remote.programs import helper_library
 from tvm_detops.runtime import places
 from tvm_detops.runtime.targets import cpu_target, load_target
@@ -49,6 +50,7 @@ def pack(target_name: str, out: Path, python: str, swept: tuple[str, ...], emula
         with tempfile.TemporaryDirectory() as work:
             kit = Path(work, NAME)
             _copy_project(kit, bundle)
+            build_executor(target, kit / "tvm_detops" / "runtime" / "executor")
             _build_sweep(target, swept, kit / "sweep")
             _fetch_packages(target, "{}.{}".format(*sys.version_info) if emulate else python, kit / "packages")
             if emulate:
@@ -64,7 +66,7 @@ def pack(target_name: str, out: Path, python: str, swept: tuple[str, ...], emula
 
 
 def _copy_project(kit: Path, bundle: Path) -> None:
-    copy = partial(shutil.copytree, ignore=shutil.ignore_patterns(".*", "__pycache__", places.PREBUILT.name))
+    copy = partial(shutil.copytree, ignore=shutil.ignore_patterns(".*", "*.so", "__pycache__", places.PREBUILT.name))
     for folder in ("tvm_detops", "tests", "examples/pipelines"):
         copy(ROOT / folder, kit / folder)
     for file in (HERE / "run.py", HERE / "sweep.py", ROOT / "pyproject.toml"):

@@ -81,6 +81,10 @@ def test_the_specification_is_plain_data():
     assert not {"open", "__import__"} & {node.id for node in nodes if isinstance(node, ast.Name)}
 
 
+def test_the_package_patches_nothing():
+    assert not [name for layer in MAY_IMPORT for _, name in _imports_of(layer) if name.startswith(("unittest", "mock"))]
+
+
 def test_only_the_bench_command_imports_the_benchmark():
     importers = {module for module, name in _imports_of("cli") if name.startswith("tvm_detops.bench")}
     assert importers == {"tvm_detops.cli.bench", "tvm_detops.cli.bench_board"}

@@ -30,4 +30,4 @@ def package(goal: str, out: Path, build_dir: Path, pipelines: tuple[Path, ...], 
     bundles = [build_target(target, build_dir, pipelines, own := own_logs(logs), jobs)]
     if isinstance(target, GpuTarget):
         bundles.append(build_target(cpu_target(target), build_dir, pipelines, own._replace(is_named=False), jobs))
-    click.echo(f"wrote {write_wheel(bundles, out)}")
+    click.echo(f"wrote {write_wheel(target, bundles, out)}")

@@ -9,8 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from tvm_detops.compiler.build import bundle_files, locked
+from tvm_detops.compiler.link import find_linker, run_linker
 from tvm_detops.runtime import places
+from tvm_detops.runtime.executor import recipe
 from tvm_detops.runtime.manifests import read_manifest
+from tvm_detops.runtime.targets import cpu_target
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.targets import AnyTarget
 from tvm_detops.spec.version import __version__
@@ -18,6 +21,7 @@ from tvm_detops.spec.version import __version__
 NAME = "tvm_detops"
 WHEEL_ARCHITECTURES = ("x86_64", "aarch64")  # those for which apache-tvm-ffi has wheels
 OLDEST_GLIBC = (2, 17)  # the first that installers accept for both
+_STABLE_OBJECT_BYTES = 16  # of an object's header in Python's stable ABI
 # Those of pyproject.toml that a call needs.
 REQUIREMENTS = (
     *("apache-tvm-ffi==0.1.14.post1", "click>=8.2", "msgspec>=0.19", "numpy>=2.0", "platformdirs>=4"),
@@ -41,21 +45,30 @@ def check_has_wheels(target: AnyTarget) -> None:
         )
 
 
-def write_wheel(bundles: Sequence[Path], out: Path) -> Path:
-    """It is named after the first bundle. The same package and bundles give the same bytes."""
-    files, manifest = dict[str, bytes](), read_manifest(bundles[0])
+def build_executor(target: AnyTarget, folder: Path) -> Path:
+    """For the target's machine. With zig it needs no newer glibc than the kernels do."""
+    library = folder / recipe.library_name(target.architecture, _STABLE_OBJECT_BYTES)
+    linker = find_linker(cpu_target(target), prefers_zig=True)
+    return run_linker(linker, recipe.compiler_arguments(_STABLE_OBJECT_BYTES), library)
+
+
+def write_wheel(target: AnyTarget, bundles: Sequence[Path], out: Path) -> Path:
+    """The same package, bundles and compiler give the same bytes."""
+    with tempfile.TemporaryDirectory() as work:
+        executor = build_executor(target, Path(work))
+        files = {f"{NAME}/runtime/executor/{executor.name}": executor.read_bytes()}
     for bundle in bundles:
         with locked(bundle):
             prebuilt = f"{NAME}/{places.PREBUILT.name}/{read_manifest(bundle).target}"
             files |= {f"{prebuilt}/{file.name}": file.read_bytes() for file in bundle_files(bundle)}
     major, minor = glibc_floor(data for name, data in files.items() if name.endswith(".so"))
-    tag = f"py3-none-manylinux_{major}_{minor}_{manifest.architecture}"
+    tag = f"{recipe.OLDEST_PYTHON}-abi3-manylinux_{major}_{minor}_{target.architecture}"
     # The target is a local version, so that wheels for one architecture have different names.
-    words = re.findall(r"[a-z0-9]+", manifest.target.lower()) or ["device"]
+    words = re.findall(r"[a-z0-9]+", target.name.lower()) or ["device"]
     version = f"{__version__}+{'.'.join(str(int(word)) if word.isdecimal() else word for word in words)}"
     info = f"{NAME}-{version}.dist-info"
     texts = {
-        "METADATA": _METADATA.format(version=version, target=manifest.target),
+        "METADATA": _METADATA.format(version=version, target=target.name),
         "WHEEL": f"Wheel-Version: 1.0\nGenerator: detops {__version__}\nRoot-Is-Purelib: false\nTag: {tag}\n",
         "entry_points.txt": f"[console_scripts]\ndetops = {NAME}.cli:main\n",
     }
@@ -89,8 +102,9 @@ def glibc_floor(libraries: Iterable[bytes]) -> tuple[int, int]:
 
 
 def _package_files() -> Iterator[tuple[str, bytes]]:
+    """Without this machine's executor and bundles."""
     # In a clone, schedules, targets and tuning_logs are symlinks.
     for parent, folders, names in os.walk(places.PACKAGE, followlinks=True):
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__pycache__", places.PREBUILT.name)))
-        for file in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
+        folders[:] = [name for name in folders if not name.startswith((".", "__pycache__", places.PREBUILT.name))]
+        for file in (Path(parent, name) for name in names if not name.startswith(".") and not name.endswith(".so")):
             yield f"{NAME}/{file.relative_to(places.PACKAGE)}", file.read_bytes()
