@@ -4,7 +4,8 @@ import math
 import struct
 from array import array
 from collections.abc import Hashable, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -45,6 +46,13 @@ def _bits(number: float) -> int:
 @cache
 def _dlpack_type(dtype: np.dtype[Any]) -> int:
     return "iuf".index(dtype.kind) << 32 | 8 * dtype.itemsize << 40 | 1 << 48
+
+
+@lru_cache(maxsize=256)
+def _sides(sides: Shape) -> tuple["array[int]", tuple[int, int]]:
+    """Most shapes come again and again."""
+    table = array("q", sides)
+    return table, (len(sides), table.buffer_info()[0])
 
 
 def _check_room(what: str, count: int, room: int) -> None:
@@ -98,11 +106,10 @@ class _Layout:
         return id(value)
 
     def listed(self, structs: Sequence[Words]) -> tuple[int, int]:
-        return len(structs), self._table([word for one in structs for word in one])
-
-    def _table(self, words: Words) -> int:
-        self.owned.append(table := array("q", words))
-        return table.buffer_info()[0]
+        if not structs:
+            return 0, 0
+        self.owned.append(table := array("q", [*chain.from_iterable(structs)]))
+        return len(structs), table.buffer_info()[0]
 
     def _shape(self, sides: Shape, of: Any = None) -> tuple[int, int]:
         if free := self._call.free_rows:
@@ -110,7 +117,9 @@ class _Layout:
                 sides = -free.most, *sides[1:]
             elif type(of) is Buffer and of.name in free.buffers:
                 sides = -free.buffers[of.name], *sides[1:]
-        return len(sides), self._table(sides)
+        table, shape = _sides(sides)
+        self.owned.append(table)
+        return shape
 
     def input(self, one: Input | None, wrapper: type) -> Words:
         if one is None:
@@ -134,13 +143,13 @@ class _Layout:
 
     def step(self, one: Step) -> Words:
         functions = loaded(one.kernel)
-        best = best_variant([variant for variant, _ in functions], one.sizes)
+        best = best_variant([variant for variant, _ in functions], one.sizes) if functions[1:] else functions[0][0]
         values: list[Words] = []
         tensors = []
         for position, value in enumerate(one.arguments.values()):
             if type(value) is int:
                 values.append((_PACKED_INTEGER, value))
-            elif isinstance(value, int | float):
+            elif type(value) is float:
                 values.append((_PACKED_REAL, _bits(value)))
             else:
                 values.append((_PACKED_TENSOR, 0))
@@ -166,7 +175,7 @@ class _Layout:
         elif type(value) is Buffer:
             source = len(self._call.inputs) + self.buffers[value], 0
         else:
-            source = -1, self.address(np.require(value, requirements=["C", "A"]))
+            source = -1, self.address(np.ascontiguousarray(value))
         return *source, len(value.shape) | _dlpack_type(value.dtype), *self._shape(value.shape, value)
 
     def result(self, one: Any, has_images: bool = False) -> Words:
