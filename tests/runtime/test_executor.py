@@ -270,7 +270,7 @@ def test_the_declared_abi_is_that_of_the_real_headers():
     if not Path(include := sysconfig.get_path("include"), "Python.h").exists():
         pytest.skip("Python's headers are not installed")
     members = {"data": "data", "rank": "nd", "sides": "dimensions", "dtype": "descr", "flags": "flags"}
-    limits = ("MAX_INPUTS", "MAX_BUFFERS", "MAX_ARGUMENTS", "MAX_TENSORS", "MAX_RANK")
+    limits = ("MAX_INPUTS", "MAX_BUFFERS", "MAX_ARGUMENTS", "MAX_TENSORS", "MAX_RANK", "MAX_FREE_AXES")
     facts = [
         *(f"offsetof(ndarray, {ours}) == offsetof(PyArrayObject_fields, {its})" for ours, its in members.items()),
         *(f"{name} == {getattr(program, name)}" for name in limits),

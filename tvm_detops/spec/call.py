@@ -101,12 +101,13 @@ class EachImage(NamedTuple):
     counts: Buffer
 
 
-class FreeRows(NamedTuple):
-    """The call serves inputs whose first axis, a dimension of its one step, has any other length from 1 to `most`."""
+class FreeAxis(NamedTuple):
+    """A dimension of the call's one step that changes no setting. The call serves any length of it in the range."""
 
     dimension: str
-    most: int
-    buffers: Mapping[str, int]  # those that are as long, each up to its own limit
+    lengths: range
+    slots: tuple[int, ...]  # the inputs whose first axis it is
+    buffers: Mapping[str, tuple[int, int]]  # those that have it: as which axis, and up to what length
 
 
 class Within(NamedTuple):
@@ -131,7 +132,7 @@ class Call(NamedTuple):
     result: Any
     inputs: tuple[Input | None, ...] = ()
     conditions: tuple[Within | Filled, ...] = ()
-    free_rows: FreeRows | None = None
+    free_axes: tuple[FreeAxis, ...] = ()
 
 
 def leaves(result: Any) -> Iterator[Any]:

@@ -18,7 +18,7 @@ static PyObject *byte_dtype, *get_threads, *check_scratch, *detops_error, *data_
 typedef struct {
   const program* program;
   PyObject* const* given;
-  word rows, returned;
+  word lengths[MAX_FREE_AXES], sizes[MAX_INPUTS], returned;
   char* data[MAX_INPUTS + MAX_BUFFERS];
   PyObject* arrays[MAX_BUFFERS]; /* the buffers that are results */
 } call;
@@ -28,11 +28,14 @@ typedef struct {
 static int has_type(const input* wanted, PyObject* given, call* c, int slot) {
   const ndarray* array = (const ndarray*)given;
   if (given->ob_type != array_type || array->rank != wanted->shape.count) return 0;
+  word size = 1;
   for (int axis = 0; axis < array->rank; ++axis) {
-    word side = wanted->shape.at[axis];
-    if (side < 0 && c->rows < 0) c->rows = array->sides[axis];
-    if (array->sides[axis] != (side < 0 ? c->rows : side)) return 0;
+    word side = wanted->shape.at[axis], *length = side < 0 ? &c->lengths[-side % MAX_FREE_AXES] : &side;
+    if (*length < 0) *length = array->sides[axis];
+    if (array->sides[axis] != *length) return 0;
+    size *= *length;
   }
+  c->sizes[slot] = size;
   c->data[slot] = array->data;
   return (array->flags & CONTIGUOUS_AND_ALIGNED) == CONTIGUOUS_AND_ALIGNED &&
          PyObject_RichCompareBool(array->dtype, wanted->dtype, EQUAL) == 1;
@@ -53,17 +56,20 @@ static int is_input(const input* wanted, PyObject* given, call* c, int slot) {
 }
 
 static int takes(const program* p, PyObject* const* given, Py_ssize_t count, call* c) {
-  c->program = p, c->given = given, c->rows = -1;
+  c->program = p, c->given = given;
+  memset(c->lengths, -1, sizeof c->lengths);
   if (count != p->inputs.count) return 0;
   for (int slot = 0; slot < count; ++slot)
     if (!is_input(&p->inputs.at[slot], given[slot], c, slot)) return 0;
-  return c->rows < 0 || (c->rows >= p->fewest_rows && c->rows <= p->most_rows);
+  for (int index = 0; index < p->free_axes.count; ++index)
+    if (c->lengths[index] < p->free_axes.at[index].least || c->lengths[index] > p->free_axes.at[index].most) return 0;
+  return 1;
 }
 
-static int holds(const condition* one, const char* data) {
+static int holds(const condition* one, const char* data, word size) {
   int is_outside = 0;
 #define WITHIN(type)                                                          \
-  for (word index = 0; index < one->bytes / (word)sizeof(type); ++index) {    \
+  for (word index = 0; index < size; ++index) {                               \
     type value = ((const type*)data)[index];                                  \
     is_outside |= (value < (type)one->lowest) | (value > (type)one->highest); \
   }                                                                           \
@@ -75,14 +81,14 @@ static int holds(const condition* one, const char* data) {
     case UINT8_WITHIN: WITHIN(uint8_t);
     default:
       return !memcmp(data, &one->lowest, one->item_bytes) &&
-             !memcmp(data, data + one->item_bytes, one->bytes - one->item_bytes);
+             !memcmp(data, data + one->item_bytes, (size - 1) * one->item_bytes);
   }
 }
 
 static int meets_conditions(const call* c) {
   for (int index = 0; index < c->program->conditions.count; ++index) {
     const condition* one = &c->program->conditions.at[index];
-    if (!holds(one, c->data[one->slot])) return 0;
+    if (!holds(one, c->data[one->slot], c->sizes[one->slot])) return 0;
   }
   return 1;
 }
@@ -152,7 +158,11 @@ static word sides_of(shape from, const call* c, word* sides) {
   word size = 1;
   for (int axis = 0; axis < from.count; ++axis) {
     word side = from.at[axis];
-    size *= sides[axis] = side >= 0 ? side : c->rows < -side ? c->rows : -side;
+    if (side < 0) {
+      word length = c->lengths[-side % MAX_FREE_AXES], most = -side / MAX_FREE_AXES;
+      side = length < most ? length : most;
+    }
+    size *= sides[axis] = side;
   }
   return size;
 }

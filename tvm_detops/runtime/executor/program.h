@@ -9,9 +9,9 @@ _Static_assert(sizeof(void*) == sizeof(word), "the executor is for 64-bit machin
     const type* at; \
   }
 
-enum { MAX_INPUTS = 16, MAX_BUFFERS = 16, MAX_ARGUMENTS = 80, MAX_TENSORS = 32, MAX_RANK = 5 };
+enum { MAX_INPUTS = 16, MAX_BUFFERS = 16, MAX_ARGUMENTS = 80, MAX_TENSORS = 32, MAX_RANK = 5, MAX_FREE_AXES = 2 };
 
-/* A first side of -n stands for the inputs' number of rows, or n if that is less. */
+/* A side of -(n * MAX_FREE_AXES + i) stands for the length of free axis i, or for n if that is less. */
 typedef LIST(word) shape;
 
 typedef struct {
@@ -25,7 +25,7 @@ typedef struct {
 /* What a known call asks of an input's values. Any other call goes back to the operator, which has the messages. */
 enum { FILLED, INT32_WITHIN, FLOAT32_WITHIN, INT8_WITHIN, UINT8_WITHIN };
 typedef struct {
-  word kind, slot, bytes, item_bytes;
+  word kind, slot, item_bytes;
   double lowest, highest; /* for FILLED, the first holds the item's bytes */
 } condition;
 
@@ -79,8 +79,12 @@ struct result {
 };
 
 typedef struct {
+  word least, most;
+} band;
+
+typedef struct {
   PyObject* tag;
-  word fewest_rows, most_rows; /* if the inputs' first sides are free */
+  LIST(band) free_axes;
   LIST(input) inputs;
   LIST(condition) conditions;
   LIST(buffer) buffers;

@@ -17,6 +17,7 @@ from tvm_detops.spec.call import (
     Call,
     EachImage,
     Filled,
+    FreeAxis,
     Input,
     Record,
     Rows,
@@ -32,7 +33,7 @@ from tvm_detops.spec.variants import best_variant
 
 Words: TypeAlias = Sequence[int]
 
-MAX_INPUTS, MAX_BUFFERS, MAX_ARGUMENTS, MAX_TENSORS, MAX_RANK = 16, 16, 80, 32, 5
+MAX_INPUTS, MAX_BUFFERS, MAX_ARGUMENTS, MAX_TENSORS, MAX_RANK, MAX_FREE_AXES = 16, 16, 80, 32, 5, 2
 _VALUE, _WHOLE_BUFFER, _COPY, _TOTAL, _RECORD, _EACH_IMAGE = range(6)
 _FILLED, _WITHIN = 0, {"i": 1, "f": 2, "b": 3, "B": 4}
 _PACKED_INTEGER, _PACKED_REAL, _PACKED_TENSOR = 1, 3, 7
@@ -64,10 +65,11 @@ def program(call: Call, tag: Hashable, wrapper: type) -> tuple[bytes, list[Any]]
     """The program's bytes, and all that they point to. `wrapper` is the class of quantised tensors."""
     layout = _Layout(call)
     _check_room("inputs", len(call.inputs), MAX_INPUTS)
+    _check_room("free axes", len(call.free_axes), MAX_FREE_AXES)
     _check_room("buffers", len(layout.buffers), MAX_BUFFERS)
     words = [
         layout.address(tag),
-        *_free_band(call),
+        *layout.listed([_band(call, axis) for axis in call.free_axes]),
         *layout.listed([layout.input(one, wrapper) for one in call.inputs]),
         *layout.listed([*map(layout.condition, call.conditions)]),
         *layout.listed([*map(layout.buffer, layout.buffers)]),
@@ -77,14 +79,13 @@ def program(call: Call, tag: Hashable, wrapper: type) -> tuple[bytes, list[Any]]
     return array("q", words).tobytes(), layout.owned
 
 
-def _free_band(call: Call) -> tuple[int, int]:
-    """The numbers of rows for which the same variants as now are at hand."""
-    if not call.free_rows:
-        return 0, 0
-    (step,), (dimension, most, _) = call.steps, call.free_rows
-    bands = [variant.shapes[dimension] for variant, _ in loaded(step.kernel) if dimension in variant.shapes]
-    starts, rows = [1, most + 1, *(edge for low, high in bands for edge in (low, high + 1))], step.sizes[dimension]
-    return max(start for start in starts if start <= rows), min(start for start in starts if start > rows) - 1
+def _band(call: Call, axis: FreeAxis) -> tuple[int, int]:
+    """The least and the most of the axis's lengths for which the same variants as now are at hand."""
+    (step,), name = call.steps, axis.dimension
+    bands = [variant.shapes[name] for variant, _ in loaded(step.kernel) if name in variant.shapes]
+    starts = [axis.lengths.start, axis.lengths.stop, *(edge for low, high in bands for edge in (low, high + 1))]
+    length = step.sizes[name]
+    return max(start for start in starts if start <= length), min(start for start in starts if start > length) - 1
 
 
 class _Layout:
@@ -112,11 +113,14 @@ class _Layout:
         return len(structs), table.buffer_info()[0]
 
     def _shape(self, sides: Shape, of: Any = None) -> tuple[int, int]:
-        if free := self._call.free_rows:
-            if type(of) is Input:
-                sides = -free.most, *sides[1:]
+        for index, free in enumerate(self._call.free_axes):
+            if type(of) is Input and of.slot in free.slots:
+                axis, most = 0, free.lengths.stop
             elif type(of) is Buffer and of.name in free.buffers:
-                sides = -free.buffers[of.name], *sides[1:]
+                axis, most = free.buffers[of.name]
+            else:
+                continue
+            sides = *sides[:axis], -(most * MAX_FREE_AXES + index), *sides[axis + 1 :]
         table, shape = _sides(sides)
         self.owned.append(table)
         return shape
@@ -129,8 +133,8 @@ class _Layout:
 
     def condition(self, one: Within | Filled) -> Words:
         given = self._call.inputs[one.slot]
-        assert given and given.size and not self._call.free_rows
-        place = one.slot, given.size * given.dtype.itemsize, given.dtype.itemsize
+        assert given and given.size
+        place = one.slot, given.dtype.itemsize
         if isinstance(one, Filled):
             return _FILLED, *place, int.from_bytes(one.item.ljust(8, b"\0"), "little", signed=True), 0
         return _WITHIN[given.dtype.char], *place, _bits(one.lowest), _bits(one.highest)
