@@ -23,7 +23,7 @@ from support.gpus import as_bytes
 from support.probe import call_of, probe
 
 import tvm_detops as detops
-from tvm_detops.ops import onnx, paddle, tflite
+from tvm_detops.ops import onnx, paddle, tflite, torchvision
 from tvm_detops.runtime.executor import program, recipe
 from tvm_detops.workloads import boxes, pipelines, ssd, two_stage
 from tvm_detops.workloads.pipelines import Heads
@@ -79,6 +79,20 @@ def test_any_number_of_boxes_takes_one_call_for_each_variant():
     assert len(operator._calls._programs) == 2
     with pytest.raises(ValueError, match="scores must have the shape"):
         operator(corners, scores[:-1])
+
+
+def test_so_do_other_numbers_of_pairs_and_of_rois():
+    rng, pairs, pool = np.random.default_rng(0), torchvision.BoxIou(), onnx.RoiAlign(output_height=2)
+    corners = boxes.nms(rng, 1100).tensors[0]
+    features = rng.random((2, 3, 40, 40), np.float32)
+    for rows, columns in (*rng.integers(1, 64, (30, 2)), (1024, 1), (1025, 1), (1, 1025), (0, 3)):
+        first, second, images = corners[:rows], corners[-columns:], np.arange(rows, dtype=np.int32) % 2
+        assert_array_equal(pairs(first, second), replace(pairs)(first, second), strict=True)
+        assert_array_equal(pool(features, first / 40, images), replace(pool)(features, first / 40, images), strict=True)
+    assert (len(pairs._calls._programs), len(pool._calls._programs) <= 8) == (4, True)
+    pool(features, corners[:32], np.zeros(32, np.int32))
+    with pytest.raises(ValueError, match="batch_indices must be at least 0"):
+        pool(features, corners[:40], np.int32([0] * 39 + [2]))
 
 
 @given(

@@ -9,7 +9,7 @@ import numpy as np
 
 from tvm_detops.ops._quantized import Quantized
 from tvm_detops.ops._rules import check_rules
-from tvm_detops.spec.call import Buffer, Call, Input, Record, Refusal, Rows, Step
+from tvm_detops.spec.call import Buffer, Call, FreeAxis, Input, Record, Refusal, Rows, Step
 from tvm_detops.spec.limits import MAX_ELEMENTS, MAX_IMAGES, check_limit
 from tvm_detops.spec.plans.dense import OrderCheckPlan
 from tvm_detops.spec.plans.detection import DetectionPlan
@@ -95,6 +95,14 @@ def _as_declared(tensor: Input, declared: Tensor) -> Input:
     if dtype.itemsize < tensor.dtype.itemsize:
         shape = (*shape[:-1], shape[-1] * tensor.dtype.itemsize // dtype.itemsize)
     return Input(tensor.slot, shape, dtype)
+
+
+def free_axis(step: Step, dimension: str, lengths: range) -> FreeAxis:
+    """For a number that differs from call to call, such as that of boxes. No limit may lie within its `lengths`."""
+    tensors = [one for one in _signature(step.kernel) if isinstance(one, Tensor) and dimension in one.shape]
+    slots = tuple(given.slot for one in tensors if type(given := step.arguments[one.name]) is Input)
+    buffers = {one.name: (one.shape.index(dimension), lengths.stop) for one in tensors if one.is_output}
+    return FreeAxis(dimension, lengths, slots, buffers)
 
 
 def order_check(boxes: Input, name: str, waits_for_gpu: bool, strict: bool = False) -> tuple[Step, ...]:

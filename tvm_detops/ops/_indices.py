@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._binding import bind
+from tvm_detops.ops._binding import bind, free_axis
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import IOU_ERROR, compares_exactly, held_boxes, held_scores
 from tvm_detops.ops._rules import check_rules
@@ -25,7 +25,7 @@ from tvm_detops.runtime.tensors import (
     as_real,
     contiguous,
 )
-from tvm_detops.spec.call import Call, FreeRows, Input, Record, Total
+from tvm_detops.spec.call import Call, Input, Record, Total
 from tvm_detops.spec.limits import MAX_BOXES, check_limit
 from tvm_detops.spec.plans.sources import BOX_FORMATS
 from tvm_detops.spec.signature import Precision
@@ -147,10 +147,9 @@ class IndexOperator(Operator):
             limit=limit,
             padded=self.padded,
         )
-        # The number of boxes differs from call to call, and changes no setting.
-        free_rows = FreeRows("boxes", MAX_BOXES, {} if has_fixed_rows else {kept.buffer.name: limit})
-        result = Record(PaddedIndices, (kept, Total())) if self.padded else kept
-        return Call(steps, result, free_rows=free_rows if steps else None)
+        rows = {} if has_fixed_rows else {kept.buffer.name: (0, limit)}
+        free = tuple(free_axis(step, "boxes", range(1, MAX_BOXES + 1))._replace(buffers=rows) for step in steps)
+        return Call(steps, Record(PaddedIndices, (kept, Total())) if self.padded else kept, free_axes=free)
 
     def _count(self, boxes: Shape, scores: Shape, classes: Shape | None) -> int:
         if (len(boxes) != 2 or boxes[1] != 4) and boxes != (0,):

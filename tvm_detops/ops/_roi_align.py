@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._binding import bind, stored_like
+from tvm_detops.ops._binding import bind, free_axis, stored_like
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import result_in, widened_like
 from tvm_detops.ops._rules import check_rules
@@ -80,4 +80,9 @@ class RoiOperator(Operator):
             image_of=image_of,
             **self._settings,
         )
-        return Call(steps, stored_like(features, pooled), conditions=image_indices_within(image_of, features.shape[0]))
+        # Up to twice as many boxes, or half as many, are worth about as many threads.
+        least = 1 << max(boxes.shape[0].bit_length() - 1, 0)
+        has_room = 2 * math.prod(pooled.shape) <= MAX_ELEMENTS and 8 * least <= MAX_ELEMENTS
+        free = tuple(free_axis(step, "boxes", range(least, 2 * least)) for step in steps if has_room)
+        conditions = image_indices_within(image_of, features.shape[0])
+        return Call(steps, stored_like(features, pooled), conditions=conditions, free_axes=free)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._binding import bind
+from tvm_detops.ops._binding import bind, free_axis
 from tvm_detops.ops._devices import gpu_of, image_of_each_row, joined
 from tvm_detops.ops._indices import IndexOperator
 from tvm_detops.ops._operator import Operator, results_like
@@ -141,7 +141,11 @@ class BoxIou(Operator):
         Sizes().match("boxes1", boxes1.shape, "rows", 4)
         Sizes().match("boxes2", boxes2.shape, "columns", 4)
         kernel = kernel_in(precision, "box_iou")
-        return bind(kernel, {}, first=boxes1, second=boxes2, box_format=BOX_FORMATS.index(self.fmt)).call()
+        call = bind(kernel, {}, first=boxes1, second=boxes2, box_format=BOX_FORMATS.index(self.fmt)).call()
+        few = range(1, 1025)  # a tracker has other numbers of boxes in each frame, and one thread serves so few
+        if boxes1.shape[0] not in few or boxes2.shape[0] not in few:
+            return call
+        return call._replace(free_axes=tuple(free_axis(call.steps[0], name, few) for name in ("rows", "columns")))
 
 
 def _gives_float64(given: Tensor, read: Array) -> bool:
