@@ -18,7 +18,7 @@ from tvm_detops.runtime.targets import host_target, load_target
 from tvm_detops.schedules.spaces import default_knobs, search_space
 from tvm_detops.spec.plans import detection as plans
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.spec.signature import Stage
+from tvm_detops.spec.signature import Plan
 
 
 class BoxWithArea(NamedTuple):
@@ -94,7 +94,7 @@ def test_cuda_refuses_a_suppression_that_it_lacks(monkeypatch):
 
 
 def test_a_dense_plan_without_arithmetic_is_refused(monkeypatch):
-    class Unwritten(Stage, frozen=True):
+    class Unwritten(Plan, frozen=True):
         pass
 
     variant = use_plan(monkeypatch, "box_iou", Unwritten())
