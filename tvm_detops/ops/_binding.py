@@ -15,7 +15,8 @@ from tvm_detops.spec.plans.dense import OrderCheckPlan
 from tvm_detops.spec.plans.detection import DetectionPlan
 from tvm_detops.spec.registry import KERNELS, kernel_for
 from tvm_detops.spec.rules import size_name
-from tvm_detops.spec.signature import SPLIT, WHOLE, Scalar, Signature, Tensor
+from tvm_detops.spec.settings import Scalar
+from tvm_detops.spec.signature import SPLIT, WHOLE, Signature, Tensor
 
 NO_LIMIT = MAX_ELEMENTS
 # Limits and the like need not be given, since these values of them change nothing.

@@ -1,13 +1,14 @@
 """The arguments of a compiled kernel."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 import msgspec
 
 from tvm_detops.spec.limits import MAX_PARTS
 from tvm_detops.spec.rules import Limit, Rule, Rules, size_name
+from tvm_detops.spec.settings import COUNT, NOT_NEGATIVE, POSITIVE, Domain, Scalar
 
 Values: TypeAlias = Mapping[str, Any]  # a call's settings and sizes, named as in a rule
 
@@ -30,52 +31,6 @@ class Tensor(NamedTuple):
     def elements(self, values: Values) -> int:
         return math.prod([extent if isinstance(extent, int) else values[size_name(extent)] for extent in self.shape])
 
-
-class Domain(NamedTuple):
-    """The values that a setting may have. In the condition, {0} stands for its name."""
-
-    dtype: str
-    condition: str
-    meaning: str
-    is_size: bool = False
-    is_early: bool = False  # C checks it when it sizes the scratch, as it does every integer
-
-    def of(self, *names: str) -> tuple["Scalar", ...]:
-        return tuple(Scalar(name, self.dtype, self) for name in names)
-
-
-class Scalar(NamedTuple):
-    """A number passed by value. A variant may fix an integer one, as it fixes a dimension."""
-
-    name: str
-    dtype: str
-    domain: Domain
-
-    @property
-    def layout(self) -> tuple[object, ...]:
-        return self.name, self.dtype
-
-    @property
-    def rule(self) -> Rule:
-        domain = self.domain
-        return Rule(domain.condition.format(self.name), f"`{self.name}` must be {domain.meaning}", domain.is_size)
-
-
-def choice(meanings: Sequence[str]) -> Domain:
-    """A position in the list."""
-    listed = ", ".join(f"{position}: {meaning}" for position, meaning in enumerate(meanings))
-    return Domain("int32", f"0 <= {{0}} < {len(meanings)}", listed)
-
-
-FLAG = choice(("no", "yes"))
-COUNT = Domain("int32", "{0} >= 0", "0 or more", is_size=True)
-FINITE = Domain("float32", "isfinite({0})", "finite")
-POSITIVE = Domain("float32", "isfinite({0}) and {0} > 0", "finite and positive")
-NOT_NEGATIVE = Domain("float32", "isfinite({0}) and {0} >= 0", "finite and not negative")
-FRACTION = Domain("float32", "0 <= {0} <= 1", "from 0 to 1")
-PIXEL_OFFSET = Domain("float32", "{0} == 0 or {0} == 1", "0, or 1 to add a pixel to each side")
-THRESHOLD = Domain("float32", "not isnan({0})", "a number, or infinite")
-LOWEST_SCORE = Domain("float32", "1", "any value; NaN lets nothing pass")  # which is the next float above infinity
 
 Signature: TypeAlias = tuple[Tensor | Scalar, ...]
 
@@ -120,8 +75,7 @@ def stored(name: str, storage: Storage, *shape: str | int, note: str = "") -> Si
 
 def rows_of_four(name: str) -> Rules:
     """For a "float32_or_q8" tensor."""
-    yield Rule(f"n_{name}_row_bytes == (16 if {name}_scale == 0 else 4)")
-    yield aligned_if_float(name)
+    return Rule(f"n_{name}_row_bytes == (16 if {name}_scale == 0 else 4)"), aligned_if_float(name)
 
 
 def aligned_if_float(name: str) -> Rule:
@@ -148,7 +102,10 @@ def threads_for(microseconds: float) -> int:
 
 
 class Stage(msgspec.Struct, frozen=True):  # which takes far less time to define than a dataclass
-    """A step of a plan. Its fields are compiled in, and these are passed at run time."""
+    """A step of a plan. Its fields are compiled in, and these are passed at run time.
+
+    One that does not depend on the fields may be a plain class attribute.
+    """
 
     @property
     def inputs(self) -> Signature:

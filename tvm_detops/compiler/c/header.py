@@ -9,7 +9,8 @@ from tvm_detops.compiler.c import text
 from tvm_detops.compiler.c.conditions import in_c
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.rules import Rule, names_in, size_name
-from tvm_detops.spec.signature import SCRATCH, Plan, Scalar, Signature, Stage, Tensor
+from tvm_detops.spec.settings import Scalar
+from tvm_detops.spec.signature import SCRATCH, Plan, Signature, Stage, Tensor
 from tvm_detops.spec.variants import Kernel
 from tvm_detops.spec.version import __version__
 

@@ -11,7 +11,8 @@ from tvm_detops.spec.limits import MAX_BOXES
 from tvm_detops.spec.plans.heads import MAX_TENSORS, ROLES
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.rules import names_in, size_name
-from tvm_detops.spec.signature import SPLIT, Plan, Scalar, Tensor
+from tvm_detops.spec.settings import Scalar
+from tvm_detops.spec.signature import SPLIT, Plan, Tensor
 from tvm_detops.spec.variants import LARGEST, Variant
 
 FIXED_SOURCES = ("cpu.c", "runtime.c", "geometry.c", "values.c", "nms.c")

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from tvm_detops.spec.limits import MAX_BOXES, MAX_CELLS, MAX_CLASSES, MAX_SAMPLES
 from tvm_detops.spec.plans.sources import BOX_FORMATS, IMAGE_SIZE, IMAGES
 from tvm_detops.spec.rules import Limit, Rule, Rules, indices_under, positive_values
-from tvm_detops.spec.signature import (
+from tvm_detops.spec.settings import (
     COUNT,
     FINITE,
     FLAG,
@@ -14,16 +14,18 @@ from tvm_detops.spec.signature import (
     NOT_NEGATIVE,
     PIXEL_OFFSET,
     POSITIVE,
-    STORED_DTYPES,
     THRESHOLD,
     Domain,
+    choice,
+)
+from tvm_detops.spec.signature import (
+    STORED_DTYPES,
     Plan,
     Precision,
     Signature,
     Storage,
     Tensor,
     Values,
-    choice,
     in_precision,
     output,
     stored,
@@ -41,9 +43,7 @@ _LEVEL = Domain(
 class _Splittable(Plan, frozen=True):
     NANOSECONDS: ClassVar[float]  # for each element of the result
 
-    @property
-    def can_split(self) -> bool:
-        return True
+    can_split = True
 
     def useful_threads(self, values: Values) -> int:
         return threads_for(self.NANOSECONDS * self.outputs[0].elements(values) / 1000)
@@ -54,6 +54,8 @@ class YoloDecodePlan(_Splittable, frozen=True):
 
     NANOSECONDS = 0.1
     iou_aware: bool
+
+    outputs = output("boxes", "float32", "images", "rows", 4), output("scores", "float32", "images", "rows", "classes")
 
     @property
     def inputs(self) -> Signature:
@@ -70,10 +72,6 @@ class YoloDecodePlan(_Splittable, frozen=True):
             *(FRACTION if self.iou_aware else THRESHOLD).of("iou_factor"),
             *FLAG.of("clip"),
         )
-
-    @property
-    def outputs(self) -> tuple[Tensor, ...]:
-        return output("boxes", "float32", "images", "rows", 4), output("scores", "float32", "images", "rows", "classes")
 
     @property
     def rules(self) -> Rules:
@@ -98,6 +96,8 @@ class PriorPlan(Plan, frozen=True):
 
     kind: Literal["ssd", "density", "rpn"]
 
+    outputs = (output("boxes_and_variances", "float32", 2, "height", "width", "priors", 4),)
+
     @property
     def settings(self) -> Signature:
         return (
@@ -108,10 +108,6 @@ class PriorPlan(Plan, frozen=True):
             *FINITE.of("offset"),
             *FLAG.of("clip"),
         )
-
-    @property
-    def outputs(self) -> tuple[Tensor, ...]:
-        return (output("boxes_and_variances", "float32", 2, "height", "width", "priors", 4),)
 
     @property
     def rules(self) -> Rules:
@@ -130,6 +126,8 @@ class TransformPlan(_Splittable, frozen=True):
     storage: Storage
     coordinates: Storage
 
+    rules = (Rule("n_values % 4 == 0"), IMAGES, indices_under("image_of", "n_rows", "n_images"))
+
     @property
     def inputs(self) -> Signature:
         return (
@@ -142,11 +140,6 @@ class TransformPlan(_Splittable, frozen=True):
     @property
     def outputs(self) -> tuple[Tensor, ...]:
         return (output("boxes", STORED_DTYPES[self.coordinates], "rows", "values"),)
-
-    @property
-    def rules(self) -> Rules:
-        yield Rule("n_values % 4 == 0")
-        yield from (IMAGES, indices_under("image_of", "n_rows", "n_images"))
 
 
 class CoderPlan(_Splittable, frozen=True):
@@ -183,21 +176,16 @@ class IouPlan(_Splittable, frozen=True):
     NANOSECONDS = 0.15
     precision: Precision = "float32"
 
+    settings = choice(BOX_FORMATS).of("box_format")
+    rules = ()
+
     @property
     def inputs(self) -> Signature:
         return Tensor("first", self.precision, ("rows", 4)), Tensor("second", self.precision, ("columns", 4))
 
     @property
-    def settings(self) -> Signature:
-        return choice(BOX_FORMATS).of("box_format")
-
-    @property
     def outputs(self) -> tuple[Tensor, ...]:
         return (output("ious", self.precision, "rows", "columns"),)
-
-    @property
-    def rules(self) -> Rules:
-        return ()
 
 
 class RoiAlignPlan(_Splittable, frozen=True):
@@ -211,31 +199,37 @@ class RoiAlignPlan(_Splittable, frozen=True):
     pooling: Literal["avg", "max"]
     storage: Storage
 
+    settings = *FINITE.of("scale"), *COUNT.of("samples"), *FLAG.of("aligned", "paddle_rounding")
+    rules = (
+        IMAGES,
+        Limit("samples", MAX_SAMPLES, "the number of samples along a bin"),
+        *(Limit(bins, MAX_SAMPLES, "the number of bins") for bins in ("n_bin_rows", "n_bin_columns")),
+        Limit("n_height * n_width", 4 * MAX_CELLS, "the height times the width of `features`"),
+        indices_under("image_of", "n_boxes", "n_images"),
+    )
+
     @property
     def inputs(self) -> Signature:
         features = stored("features", self.storage, "images", "channels", "height", "width")
         return (*features, *stored("boxes", self.storage, "boxes", 4), Tensor("image_of", "int32", ("boxes",)))
 
     @property
-    def settings(self) -> Signature:
-        return *FINITE.of("scale"), *COUNT.of("samples"), *FLAG.of("aligned", "paddle_rounding")
-
-    @property
     def outputs(self) -> tuple[Tensor, ...]:
         return (output("pooled", STORED_DTYPES[self.storage], "boxes", "channels", "bin_rows", "bin_columns"),)
-
-    @property
-    def rules(self) -> Rules:
-        yield from (IMAGES, Limit("samples", MAX_SAMPLES, "the number of samples along a bin"))
-        yield from (Limit(bins, MAX_SAMPLES, "the number of bins") for bins in ("n_bin_rows", "n_bin_columns"))
-        yield Limit("n_height * n_width", 4 * MAX_CELLS, "the height times the width of `features`")
-        yield indices_under("image_of", "n_boxes", "n_images")
 
 
 class LevelPlan(Plan, frozen=True):
     """Boxes sorted by the pyramid level that their size gives, where each went, and each level's count by image."""
 
     precision: Precision = "float32"
+
+    rules = (
+        IMAGES,
+        Limit("n_boxes", MAX_BOXES, "the number of `boxes`"),
+        Limit("n_levels", MAX_CLASSES, "the number of levels"),
+        Rule("n_levels >= 1"),
+        indices_under("image_of", "n_boxes", "n_images"),
+    )
 
     @property
     def inputs(self) -> Signature:
@@ -251,33 +245,19 @@ class LevelPlan(Plan, frozen=True):
         places, counts = output("places", "int32", "boxes", 1), output("counts", "int32", "levels", "images")
         return output("sorted", self.precision, "boxes", 4), places, counts
 
-    @property
-    def rules(self) -> Rules:
-        yield from (IMAGES, Limit("n_boxes", MAX_BOXES, "the number of `boxes`"))
-        yield from (Limit("n_levels", MAX_CLASSES, "the number of levels"), Rule("n_levels >= 1"))
-        yield indices_under("image_of", "n_boxes", "n_images")
-
 
 class OrderCheckPlan(Plan, frozen=True):
     """Returns 1 + the index of the first box that is flipped, holds a NaN or, if `strict`, is empty; or else 0."""
 
     storage: Storage
 
+    settings = FLAG.of("strict")
+    has_result = True
+    rules = ()
+
     @property
     def inputs(self) -> Signature:
         return stored("boxes", self.storage, "boxes", 4)
-
-    @property
-    def settings(self) -> Signature:
-        return FLAG.of("strict")
-
-    @property
-    def has_result(self) -> bool:
-        return True
-
-    @property
-    def rules(self) -> Rules:
-        return ()
 
 
 def _yolo_box() -> Iterator[Kernel]:

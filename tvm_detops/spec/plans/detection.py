@@ -6,14 +6,9 @@ from tvm_detops.spec.limits import MAX_BOXES, MAX_CLASSES
 from tvm_detops.spec.plans.heads import HeadsPlan
 from tvm_detops.spec.plans.sources import ClassesApart, FeatureMap, OneEach, ScoresAndBoxes
 from tvm_detops.spec.rules import Limit, Rule, Rules
+from tvm_detops.spec.settings import COUNT, FINITE, FLAG, LOWEST_SCORE, PIXEL_OFFSET, THRESHOLD, choice
 from tvm_detops.spec.signature import (
-    COUNT,
-    FINITE,
-    FLAG,
-    LOWEST_SCORE,
-    PIXEL_OFFSET,
     STORED_DTYPES,
-    THRESHOLD,
     Plan,
     Precision,
     Signature,
@@ -21,7 +16,6 @@ from tvm_detops.spec.signature import (
     Storage,
     Tensor,
     Values,
-    choice,
     in_precision,
     output,
     threads_for,
@@ -58,15 +52,13 @@ class Greedy(Stage, frozen=True):
     overlap: Overlap = IOU
     per_class: bool = False
 
+    rules = ()
+
     @property
     def settings(self) -> Signature:
         per_class = *COUNT.of("class_top_k", "class_limit"), *LOWEST_SCORE.of("later_score"), *FINITE.of("eta")
         common = *LOWEST_SCORE.of("lowest_score"), *_IOU_THRESHOLD, *COUNT.of("top_k")
         return (*common, *self.overlap.settings, *(per_class if self.per_class else ()))
-
-    @property
-    def rules(self) -> Rules:
-        return ()
 
 
 class Soft(Stage, frozen=True):
@@ -76,6 +68,10 @@ class Soft(Stage, frozen=True):
     """
 
     overlap: Overlap = IOU
+
+    rules = (
+        Rule(f"decay != {SOFT_DECAYS.index('gaussian')} or sigma > 0", "a gaussian decay needs a positive `sigma`"),
+    )
 
     @property
     def settings(self) -> Signature:
@@ -89,17 +85,13 @@ class Soft(Stage, frozen=True):
             *self.overlap.settings,
         )
 
-    @property
-    def rules(self) -> Rules:
-        yield Rule(
-            f"decay != {SOFT_DECAYS.index('gaussian')} or sigma > 0", "a gaussian decay needs a positive `sigma`"
-        )
-
 
 class Matrix(Stage, frozen=True):
     """Each of a class's `class_top_k` best decays by its overlap with the better ones, and needs `later_score`."""
 
     overlap: Overlap = PADDLE_IOU
+
+    rules = ()
 
     @property
     def settings(self) -> Signature:
@@ -112,21 +104,12 @@ class Matrix(Stage, frozen=True):
             *FLAG.of("gaussian"),
         )
 
-    @property
-    def rules(self) -> Rules:
-        return ()
-
 
 class KeepAll(Stage, frozen=True):
     overlap: Overlap = IOU  # which here says only what a box is
 
-    @property
-    def settings(self) -> Signature:
-        return LOWEST_SCORE.of("lowest_score")
-
-    @property
-    def rules(self) -> Rules:
-        return ()
+    settings = LOWEST_SCORE.of("lowest_score")
+    rules = ()
 
 
 Suppression: TypeAlias = Greedy | Soft | Matrix | KeepAll

@@ -7,22 +7,8 @@ import numpy as np
 from tvm_detops.spec.limits import MAX_BINS, MAX_CANDIDATES, MAX_CLASSES, MAX_ELEMENTS
 from tvm_detops.spec.plans.sources import BOX_FORMATS, IMAGES, LABEL, Scan
 from tvm_detops.spec.rules import Limit, Rule, Rules, positive_values
-from tvm_detops.spec.signature import (
-    COUNT,
-    FINITE,
-    FLAG,
-    FRACTION,
-    POSITIVE,
-    STORED_DTYPES,
-    Signature,
-    Stage,
-    Storage,
-    Tensor,
-    Values,
-    choice,
-    rows_of_four,
-    stored,
-)
+from tvm_detops.spec.settings import COUNT, FINITE, FLAG, FRACTION, POSITIVE, choice
+from tvm_detops.spec.signature import STORED_DTYPES, Signature, Stage, Storage, Tensor, Values, rows_of_four, stored
 
 MAX_TENSORS = 12
 ROLES = ("classes", "boxes", "objectness", "iou", "extras")
@@ -75,66 +61,44 @@ class HeadCoding(Stage, frozen=True):
     CHANNELS: ClassVar[str] = "4"  # of one box
 
 
-class _OnGrid(HeadCoding, frozen=True):
-    @property
-    def settings(self) -> Signature:
-        geometry = Tensor("geometry", "float32", ("runs", len(GEOMETRY)), note=", ".join(GEOMETRY))
-        return geometry, *FINITE.of("point_gain", "point_shift")
-
-    @property
-    def rules(self) -> Rules:
-        yield positive_values("geometry", f"{len(GEOMETRY)} * n_runs")
+_GRID: Signature = (
+    Tensor("geometry", "float32", ("runs", len(GEOMETRY)), note=", ".join(GEOMETRY)),
+    *FINITE.of("point_gain", "point_shift"),
+)
+_GRID_RULE = positive_values("geometry", f"{len(GEOMETRY)} * n_runs")
 
 
-class CellOffsets(_OnGrid, frozen=True):
+class CellOffsets(HeadCoding, frozen=True):
     """A centre within the anchor's cell, and sides that are multiples of the anchor's, as in YOLO."""
 
-    @property
-    def settings(self) -> Signature:
-        return *super().settings, *FLAG.of("box_sigmoid", "squares_sides")
+    settings = *_GRID, *FLAG.of("box_sigmoid", "squares_sides")
+    rules = (_GRID_RULE,)
 
 
-class SideDistances(_OnGrid, frozen=True):
+class SideDistances(HeadCoding, frozen=True):
     """The distance of each side from the cell's centre, as logits over `bins` or, with one bin, as itself."""
 
-    CHANNELS: ClassVar[str] = "4 * bins"
-
-    @property
-    def settings(self) -> Signature:
-        return *super().settings, *COUNT.of("bins")
-
-    @property
-    def rules(self) -> Rules:
-        return Rule("bins >= 1"), Limit("bins", MAX_BINS, "`bins`"), *super().rules
+    CHANNELS = "4 * bins"
+    settings = *_GRID, *COUNT.of("bins")
+    rules = Rule("bins >= 1"), Limit("bins", MAX_BINS, "`bins`"), _GRID_RULE
 
 
 class DecodedBoxes(HeadCoding, frozen=True):
     """Finished boxes, which `unit_x` and `unit_y` turn into pixels."""
 
-    @property
-    def settings(self) -> Signature:
-        return *POSITIVE.of("unit_x", "unit_y"), *choice(BOX_FORMATS).of("box_format")
-
-    @property
-    def rules(self) -> Rules:
-        return ()
+    settings = *POSITIVE.of("unit_x", "unit_y"), *choice(BOX_FORMATS).of("box_format")
+    rules = ()
 
 
 class PriorDeltas(HeadCoding, frozen=True):
     """Deltas, each multiplied by its variance, from a prior for each anchor, as in SSD."""
 
-    @property
-    def inputs(self) -> Signature:
-        return stored("priors", "float32_or_q8", "prior_count", 4)
-
-    @property
-    def settings(self) -> Signature:
-        factors = POSITIVE.of("unit_x", "unit_y", "variance_x", "variance_y", "variance_w", "variance_h")
-        return *factors, *FLAG.of("y_first", "priors_y_first", "priors_are_corners", "linear_sides")
-
-    @property
-    def rules(self) -> Rules:
-        return Rule("n_prior_count == anchors"), *rows_of_four("priors")
+    inputs = stored("priors", "float32_or_q8", "prior_count", 4)
+    settings = (
+        *POSITIVE.of("unit_x", "unit_y", "variance_x", "variance_y", "variance_w", "variance_h"),
+        *FLAG.of("y_first", "priors_y_first", "priors_are_corners", "linear_sides"),
+    )
+    rules = Rule("n_prior_count == anchors"), *rows_of_four("priors")
 
 
 class HeadsPlan(Stage, frozen=True):

@@ -6,24 +6,8 @@ import numpy as np
 
 from tvm_detops.spec.limits import MAX_BOXES, MAX_CANDIDATES, MAX_CLASSES
 from tvm_detops.spec.rules import Limit, Rule, Rules, indices_under
-from tvm_detops.spec.signature import (
-    COUNT,
-    FINITE,
-    FLAG,
-    PIXEL_OFFSET,
-    POSITIVE,
-    THRESHOLD,
-    Domain,
-    Signature,
-    Stage,
-    Storage,
-    Tensor,
-    Values,
-    aligned_if_float,
-    choice,
-    rows_of_four,
-    stored,
-)
+from tvm_detops.spec.settings import COUNT, FINITE, FLAG, PIXEL_OFFSET, POSITIVE, THRESHOLD, Domain, choice
+from tvm_detops.spec.signature import Signature, Stage, Storage, Tensor, Values, aligned_if_float, rows_of_four, stored
 
 # A kernel takes a position in these lists.
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
@@ -56,58 +40,35 @@ class OneEach(Stage, frozen=True):
 
     labelled: bool
 
+    settings = FLAG.of("keeps_nan")
+    rules = (Limit("n_boxes", MAX_BOXES, "the number of `boxes`"),)
+
     @property
     def inputs(self) -> Signature:
         scores = Tensor("scores", "float32", ("boxes",))
         return (scores, Tensor("labels", "int64", ("boxes",))) if self.labelled else (scores,)
 
-    @property
-    def settings(self) -> Signature:
-        return FLAG.of("keeps_nan")
-
-    @property
-    def rules(self) -> Rules:
-        yield Limit("n_boxes", MAX_BOXES, "the number of `boxes`")
-
 
 class LastFirst(Stage, frozen=True):
     """As `OneEach`, but the later box wins a tie. So the scores, and only they, come in reverse order."""
 
-    @property
-    def inputs(self) -> Signature:
-        return Tensor("scores", "float32", ("boxes",)), Tensor("labels", "int32", ("boxes",))
-
-    @property
-    def rules(self) -> Rules:
-        return _candidates("n_boxes"), _CLASSES, indices_under("labels", "n_boxes", "n_classes")
+    inputs = Tensor("scores", "float32", ("boxes",)), Tensor("labels", "int32", ("boxes",))
+    rules = _candidates("n_boxes"), _CLASSES, indices_under("labels", "n_boxes", "n_classes")
 
 
 class ClassesFirst(Stage, frozen=True):
     """A row of scores for each class. `background` is never a candidate; the number of classes stands for none."""
 
-    @property
-    def inputs(self) -> Signature:
-        return stored("scores", "float32", "images", "classes", "anchors")
-
-    @property
-    def settings(self) -> Signature:
-        return COUNT.of("background")
-
-    @property
-    def rules(self) -> Rules:
-        return _all_but_background("n_anchors")
+    inputs = stored("scores", "float32", "images", "classes", "anchors")
+    settings = COUNT.of("background")
+    rules = _all_but_background("n_anchors")
 
 
 class ClassesApart(Stage, frozen=True):
     """As `ClassesFirst`, but each class of each image is a job of its own, with its own limit."""
 
-    @property
-    def inputs(self) -> Signature:
-        return stored("scores", "float32", "images", "classes", "anchors")
-
-    @property
-    def rules(self) -> Rules:
-        return IMAGES, _candidates("n_anchors", "boxes"), Rule("n_jobs == n_images * n_classes")
+    inputs = stored("scores", "float32", "images", "classes", "anchors")
+    rules = IMAGES, _candidates("n_anchors", "boxes"), Rule("n_jobs == n_images * n_classes")
 
 
 class ClassesLast(Stage, frozen=True):
@@ -119,13 +80,11 @@ class ClassesLast(Stage, frozen=True):
     storage: Storage
     best_only: bool = False
 
+    settings = *COUNT.of("background"), *LABEL.of("first_label")
+
     @property
     def inputs(self) -> Signature:
         return stored("scores", self.storage, "images", "anchors", "classes")
-
-    @property
-    def settings(self) -> Signature:
-        return *COUNT.of("background"), *LABEL.of("first_label")
 
     @property
     def rules(self) -> Rules:
@@ -144,14 +103,12 @@ class Ragged(Stage, frozen=True):
     storage: Storage
     by: Literal["rows_each_image", "image_of_row"]
 
+    settings = COUNT.of("background")
+
     @property
     def inputs(self) -> Signature:
         ranges = Tensor(self.by, "int32", ("images" if self.by == "rows_each_image" else "all_anchors",))
         return (*stored("scores", self.storage, "all_anchors", "classes"), ranges)
-
-    @property
-    def settings(self) -> Signature:
-        return COUNT.of("background")
 
     @property
     def rules(self) -> Rules:
@@ -173,17 +130,12 @@ class FeatureMap(Stage, frozen=True):
 
     storage: Storage
 
+    settings = FLAG.of("channels_first")
+    rules = IMAGES, _candidates("n_axis1 * n_axis2 * n_axis3")
+
     @property
     def inputs(self) -> Signature:
         return stored("scores", self.storage, "images", "axis1", "axis2", "axis3")
-
-    @property
-    def settings(self) -> Signature:
-        return FLAG.of("channels_first")
-
-    @property
-    def rules(self) -> Rules:
-        return IMAGES, _candidates("n_axis1 * n_axis2 * n_axis3")
 
 
 class GivenBoxes(Stage, frozen=True):
@@ -193,6 +145,8 @@ class GivenBoxes(Stage, frozen=True):
     storage: Storage = "float32"
     formats: tuple[str, ...] = ("xyxy",)
 
+    rules = ()
+
     @property
     def inputs(self) -> Signature:
         return stored("boxes", self.storage, *self.shape, 4)
@@ -201,27 +155,19 @@ class GivenBoxes(Stage, frozen=True):
     def settings(self) -> Signature:
         return choice(self.formats).of("box_format") if len(self.formats) > 1 else ()
 
-    @property
-    def rules(self) -> Rules:
-        return ()
-
 
 class CaffeDeltas(Stage, frozen=True):
     """Deltas from corner priors, for all classes or for each. Unless `has_variances`, the priors' are not read."""
 
-    @property
-    def inputs(self) -> Signature:
-        deltas = Tensor("deltas", "float32", ("images", "anchors", "sets", 4))
-        return deltas, Tensor("priors", "float32", ("prior_rows", "anchors", 4))
-
-    @property
-    def settings(self) -> Signature:
-        return *choice(CAFFE_CODE_TYPES).of("code_type"), *FLAG.of("has_variances")
-
-    @property
-    def rules(self) -> Rules:
-        yield Rule("n_sets == 1 or n_sets == n_classes")
-        yield Rule("n_prior_rows == 2 or (n_prior_rows == 1 and not has_variances)")
+    inputs = (
+        Tensor("deltas", "float32", ("images", "anchors", "sets", 4)),
+        Tensor("priors", "float32", ("prior_rows", "anchors", 4)),
+    )
+    settings = *choice(CAFFE_CODE_TYPES).of("code_type"), *FLAG.of("has_variances")
+    rules = (
+        Rule("n_sets == 1 or n_sets == n_classes"),
+        Rule("n_prior_rows == 2 or (n_prior_rows == 1 and not has_variances)"),
+    )
 
 
 class CentreDeltas(Stage, frozen=True):
@@ -229,14 +175,12 @@ class CentreDeltas(Stage, frozen=True):
 
     storage: Storage
 
+    settings = POSITIVE.of("scale_y", "scale_x", "scale_h", "scale_w")
+
     @property
     def inputs(self) -> Signature:
         deltas = stored("deltas", self.storage, "images", "anchors", "delta_columns")
         return (*deltas, *stored("priors", self.storage, "anchors", 4))
-
-    @property
-    def settings(self) -> Signature:
-        return POSITIVE.of("scale_y", "scale_x", "scale_h", "scale_w")
 
     @property
     def rules(self) -> Rules:
@@ -254,6 +198,13 @@ class NnapiProposals(Stage, frozen=True):
     storage: Storage
     coordinates: Storage
 
+    settings = *FINITE.of("stride_y", "stride_x"), *THRESHOLD.of("min_size")
+    rules = (
+        Rule("n_delta_axis1 == n_axis1 * (4 if channels_first else 1) and n_delta_axis2 == n_axis2"),
+        Rule("n_delta_axis3 == n_axis3 * (1 if channels_first else 4)"),
+        Rule("n_per_cell == (n_axis1 if channels_first else n_axis3)"),
+    )
+
     @property
     def inputs(self) -> Signature:
         return (
@@ -262,36 +213,20 @@ class NnapiProposals(Stage, frozen=True):
             *stored("image_sizes", self.coordinates, "images", 2, note=IMAGE_SIZE),
         )
 
-    @property
-    def settings(self) -> Signature:
-        return *FINITE.of("stride_y", "stride_x"), *THRESHOLD.of("min_size")
-
-    @property
-    def rules(self) -> Rules:
-        yield Rule("n_delta_axis1 == n_axis1 * (4 if channels_first else 1) and n_delta_axis2 == n_axis2")
-        yield Rule("n_delta_axis3 == n_axis3 * (1 if channels_first else 4)")
-        yield Rule("n_per_cell == (n_axis1 if channels_first else n_axis3)")
-
 
 class PaddleProposals(Stage, frozen=True):
     """Deltas from anchors that each have their own variances. Boxes are clipped, and small ones dropped."""
 
-    @property
-    def inputs(self) -> Signature:
-        return (
-            Tensor("deltas", "float32", ("images", "delta_axis1", "axis2", "axis3")),
-            *(Tensor(name, "float32", ("anchors", 4)) for name in ("priors", "variances")),
-            Tensor("image_sizes", "float32", ("images", 2), note=IMAGE_SIZE),
-        )
-
-    @property
-    def settings(self) -> Signature:
-        return *THRESHOLD.of("min_size"), *PIXEL_OFFSET.of("pixel_offset")
-
-    @property
-    def rules(self) -> Rules:
-        yield Rule("channels_first == 1 and n_delta_axis1 == 4 * n_axis1")
-        yield Rule("n_anchors == n_axis1 * n_axis2 * n_axis3")
+    inputs = (
+        Tensor("deltas", "float32", ("images", "delta_axis1", "axis2", "axis3")),
+        *(Tensor(name, "float32", ("anchors", 4)) for name in ("priors", "variances")),
+        Tensor("image_sizes", "float32", ("images", 2), note=IMAGE_SIZE),
+    )
+    settings = *THRESHOLD.of("min_size"), *PIXEL_OFFSET.of("pixel_offset")
+    rules = (
+        Rule("channels_first == 1 and n_delta_axis1 == 4 * n_axis1"),
+        Rule("n_anchors == n_axis1 * n_axis2 * n_axis3"),
+    )
 
 
 ScoreLayout: TypeAlias = OneEach | LastFirst | ClassesFirst | ClassesApart | ClassesLast | Ragged | FeatureMap
