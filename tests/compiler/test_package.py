@@ -89,7 +89,7 @@ def test_it_runs_with_no_tvm_and_no_compiler(wheel, command, tmp_path, monkeypat
     _use_on_device([sys.executable, "-S"], site, wheel, command, tmp_path, monkeypatch)
 
 
-def test_it_runs_on_the_oldest_python(wheel, command, tmp_path, monkeypatch):
+def test_it_runs_on_the_oldest_python_and_numpy(wheel, command, tmp_path, monkeypatch):
     """Its requirements are fetched once."""
     if not (venv := BUILT / "python3.10").exists():
         found = [*Path.home().glob(".pyenv/versions/3.10.*/bin/python"), shutil.which("python3.10")]
@@ -97,7 +97,7 @@ def test_it_runs_on_the_oldest_python(wheel, command, tmp_path, monkeypatch):
             pytest.skip("Python 3.10 is not installed")
         run(found[0], "-m", "venv", venv)
     pip = venv / "bin" / "python", "-I", "-m", "pip", "install", "--disable-pip-version-check", "--no-compile"
-    run(*pip, wheel)
+    run(*pip, wheel, "numpy==1.26.4")
     run(*pip, "--no-deps", "--target", site := tmp_path / "site", wheel)  # since it keeps one of the same version
     _use_on_device([venv / "bin" / "python"], site, wheel, command, tmp_path, monkeypatch)
 
@@ -144,7 +144,7 @@ def test_a_device_requires_what_the_project_does_but_for_building():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     needs = {*project["dependencies"], *(f"{one}; extra == 'draw'" for one in project["optional-dependencies"]["draw"])}
     left_out = {re.match(r"[\w-]+", need)[0] for need in needs ^ {*REQUIREMENTS}}
-    assert left_out == {"apache-tvm", "pyelftools", "wheel", "tomli"}
+    assert left_out == {"apache-tvm", "pyelftools", "wheel", "tomli", "numpy"}  # the last may be older
 
 
 def test_the_tag_follows_the_newest_symbol_version():

@@ -22,9 +22,9 @@ NAME = "tvm_detops"
 WHEEL_ARCHITECTURES = ("x86_64", "aarch64")  # those for which apache-tvm-ffi has wheels
 OLDEST_GLIBC = (2, 17)  # the first that installers accept for both
 _STABLE_OBJECT_BYTES = 16  # of an object's header in Python's stable ABI
-# Those of pyproject.toml that a call needs.
+# Those of pyproject.toml that a call needs. A board's own torch may hold NumPy back, and 1.26 gives the same answers.
 REQUIREMENTS = (
-    *("apache-tvm-ffi==0.1.14.post1", "click>=8.2", "msgspec>=0.19", "numpy>=2.0", "platformdirs>=4"),
+    *("apache-tvm-ffi==0.1.14.post1", "click>=8.2", "msgspec>=0.19", "numpy>=1.26", "platformdirs>=4"),
     "tomli>=2; python_version < '3.11'",
     *(f"{need}; extra == 'draw'" for need in ("anyascii>=0.3", "matplotlib>=3.9", "pillow>=10.1")),
 )
