@@ -11,6 +11,7 @@ import numpy as np
 from tvm_detops.bench.measure import time_in_turn, wall_seconds
 from tvm_detops.compiler.build import Builder
 from tvm_detops.compiler.tuning.runner import LocalCall
+from tvm_detops.pipelines._pipeline import model_variant
 from tvm_detops.runtime import places
 from tvm_detops.runtime.targets import load_cpu_target
 from tvm_detops.spec.registry import KERNELS
@@ -40,7 +41,7 @@ def contests() -> Iterator[tuple[str, Request, Variant, Variant]]:
     yield (
         "--pipeline, YOLOv8",
         call,
-        replace(call.operator, input_size=(640, 640))._variant(),
+        model_variant(replace(call.operator, input_size=(640, 640))),
         named["decoded_pipeline_float32.general"],
     )
 

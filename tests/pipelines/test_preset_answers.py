@@ -11,6 +11,7 @@ from presets.upstreams import module_of
 
 import tvm_detops as detops
 from tvm_detops.ops.torchvision import box_iou
+from tvm_detops.pipelines._pipeline import picture_geometry
 from tvm_detops.pipelines._presets import presets
 
 outputs = lru_cache(1)(outputs)
@@ -18,7 +19,7 @@ outputs = lru_cache(1)(outputs)
 
 def detect(pipeline, preset, scene):
     heads = outputs(preset, scene)
-    [found] = pipeline(*heads, geometry=pipeline._geometry(PICTURE, [head.shape for head in heads]))
+    [found] = pipeline(*heads, geometry=picture_geometry(pipeline, PICTURE, [head.shape for head in heads]))
     extras = found.extras if found.keypoints is None else found.keypoints
     return stored.rows(found.classes, found.scores, found.boxes, extras)
 

@@ -16,6 +16,7 @@ from tvm_detops.pipelines._archives import read_heads
 from tvm_detops.pipelines._detections import printable
 from tvm_detops.pipelines._files import label_file
 from tvm_detops.pipelines._pictures import draw_detections, open_picture, save_picture
+from tvm_detops.pipelines._pipeline import picture_geometry
 
 
 @click.command()
@@ -84,7 +85,8 @@ def detect(
     try:
         images, geometry = pipeline(*heads), None  # first, since a geometry cannot be made for heads that do not fit
         if size:
-            images = pipeline(*heads, geometry=(geometry := pipeline._geometry(size, [head.shape for head in heads])))
+            geometry = picture_geometry(pipeline, size, [head.shape for head in heads])
+            images = pipeline(*heads, geometry=geometry)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{heads_file} does not fit {pipeline_file}: {error}") from None
     if (draw or coco is not None) and len(images) != 1:

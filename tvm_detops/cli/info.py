@@ -12,7 +12,8 @@ from tvm_detops import Nms, load_pipeline
 from tvm_detops.cli.console import print_table
 from tvm_detops.compiler.logs import Logs
 from tvm_detops.ops import paddle
-from tvm_detops.ops._operator import Operator
+from tvm_detops.ops._operator import Operator, bind_shapes
+from tvm_detops.pipelines._pipeline import model_variant
 from tvm_detops.runtime import host, places
 from tvm_detops.runtime.bundles import cached_bundle, find_bundle, given_bundles
 from tvm_detops.runtime.driver import query_device
@@ -60,7 +61,8 @@ def info(subject: str | None, shapes: tuple[str, ...], anchors: int, iou_aware: 
         _print_overview()
         return
     for index, choice in enumerate(_choose(subject, [_parse_shape(shape) for shape in shapes], anchors, iou_aware)):
-        click.echo("\n" * bool(index), nl=False)
+        if index:
+            click.echo()
         _print_dispatch(choice)
 
 
@@ -75,7 +77,7 @@ def _choose(subject: str, shapes: Sequence[Shape], anchors: int, iou_aware: bool
     operator = next((name for name in (subject, f"paddle.{subject}") if name in OPERATORS), None)
     if operator is None:
         if subject.lower().endswith(".toml") or Path(subject).is_file():
-            own = load_pipeline(subject)._variant(*shapes)
+            own = model_variant(load_pipeline(subject), *shapes)
             return [Choice(own.kernel, own.fixed)]
         raise ValueError(f"{subject!r} is no operator and no pipeline file; {suggestion(subject, OPERATORS)}")
     if operator not in INPUTS:
@@ -89,7 +91,7 @@ def _choose(subject: str, shapes: Sequence[Shape], anchors: int, iou_aware: bool
         usual: list[Shape | None] = [None, None]
     else:
         bound, usual = Nms(), [None, shapes[0][:1], shapes[0][:1] if operator == "torchvision.batched_nms" else None]
-    if not (steps := bound._bind_shapes(*shapes, *usual[len(shapes) :]).steps):
+    if not (steps := bind_shapes(bound, *shapes, *usual[len(shapes) :]).steps):
         click.echo("No kernel runs, since there is nothing to compute.")
     return [Choice(step.kernel, step.sizes) for step in steps]
 

@@ -17,7 +17,7 @@ from tvm_detops.compiler.moves import followed, full_path
 from tvm_detops.pipelines import load_pipeline
 from tvm_detops.pipelines._archives import read_heads
 from tvm_detops.pipelines._fixed_call import fixed_call, usual_heads
-from tvm_detops.pipelines._pipeline import Pipeline
+from tvm_detops.pipelines._pipeline import Pipeline, model_variant
 from tvm_detops.runtime import places
 from tvm_detops.runtime.files import publish
 from tvm_detops.spec.errors import DetopsError
@@ -126,7 +126,7 @@ class ModelHeaders:
         read = path.name, path.read_bytes(), pipeline, call.class_names  # the file may take these from others
         recipe = digest(read, call.heads, code, places.source_digest())
         self.sources[header] = Source(recipe, lambda: model_header(name, path.name, call).encode())
-        self.variants.append(_variant(pipeline._variant(), call))
+        self.variants.append(_variant(model_variant(pipeline), call))
         self.heads[header] = ", ".join(map(str, call.heads)) + "; for others, give --heads" * (not model.heads)
 
     def remember(self) -> None:

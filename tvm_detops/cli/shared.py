@@ -10,6 +10,7 @@ from tvm_detops.compiler.build import Builder
 from tvm_detops.compiler.moves import full_path
 from tvm_detops.compiler.own_logs import OwnLogs
 from tvm_detops.pipelines import load_pipeline
+from tvm_detops.pipelines._pipeline import model_variant
 from tvm_detops.runtime.targets import load_target, target_names
 from tvm_detops.spec.registry import all_variants
 from tvm_detops.spec.targets import AnyTarget, GpuTarget
@@ -71,7 +72,7 @@ def _pipeline_variants(paths: Iterable[Path]) -> list[Variant]:
     for path in paths:
         pipeline = load_pipeline(path)
         try:
-            variants.append(pipeline._variant())
+            variants.append(model_variant(pipeline))
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from None
     return variants

@@ -118,16 +118,17 @@ class Operator(Configured):
         inputs = inputs_of(arrays)
         return self._calls.ready(gpu, options, self._bind(*inputs, *options)._replace(inputs=inputs))
 
-    def _bind_shapes(self, *shapes: Any) -> Call:
-        """For float32."""
-        named = enumerate(zip(self._INPUTS, shapes, strict=True))
-        return self._bind(
-            *(None if one is None else Input(slot, check.shape(name, one)) for slot, (name, one) in named)
-        )
-
     def _result_shapes(self, *shapes: Any) -> tuple[Shape, ...]:
-        arrays = (one for one in leaves(self._bind_shapes(*shapes).result) if type(one) in (Rows, Total, np.ndarray))
+        arrays = (one for one in leaves(bind_shapes(self, *shapes).result) if type(one) in (Rows, Total, np.ndarray))
         return tuple(getattr(one, "shape", ()) for one in arrays)
+
+
+def bind_shapes(operator: Operator, *shapes: Any) -> Call:
+    """The call for float32 inputs of these shapes."""
+    named = enumerate(zip(operator._INPUTS, shapes, strict=True))
+    return operator._bind(
+        *(None if one is None else Input(slot, check.shape(name, one)) for slot, (name, one) in named)
+    )
 
 
 def results_like(given: Tensor, found: Any) -> Any:

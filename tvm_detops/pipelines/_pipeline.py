@@ -200,18 +200,22 @@ class Pipeline(Examiner, Configured):
             "decay": SOFT_DECAYS.index(self.soft_nms or "hard"),
         }
 
-    def _variant(self, *heads: Shape) -> Variant:
-        """The variant with this model's sizes compiled in: for these heads, or else as far as the options tell."""
-        anchors = self._read(heads[:2] if self._other_tensors else heads).anchors if heads else self._usual_anchors()
-        known = {"classes": self._columns} | ({"anchors": anchors} if anchors else {})
-        label = "_".join(f"{name[0]}{size}" for name, size in known.items())
-        return exact(self._kernel("q8" if self.quantization else "float32"), label, **known)
-
-    def _geometry(self, picture_size: Sequence[int], shapes: Sequence[Shape]) -> Geometry:
-        """For a picture that was fitted, as `resize` says, to the input that gave heads of these shapes."""
-        if self.resize == "stretch":
-            return Geometry.stretch(picture_size, self._input_size_for(shapes))
-        return Geometry.letterbox(picture_size, self._input_size_for(shapes), centred=self.resize == "letterbox")
-
     def _input_size_for(self, shapes: Sequence[Shape]) -> Sequence[int]:
         return self._needed_input_size("to map boxes to the picture")
+
+
+def model_variant(pipeline: Pipeline, *heads: Shape) -> Variant:
+    """The variant with this model's sizes compiled in: for these heads, or else as far as the options tell."""
+    heads = heads[:2] if pipeline._other_tensors else heads
+    anchors = pipeline._read(heads).anchors if heads else pipeline._usual_anchors()
+    known = {"classes": pipeline._columns} | ({"anchors": anchors} if anchors else {})
+    label = "_".join(f"{name[0]}{size}" for name, size in known.items())
+    return exact(pipeline._kernel("q8" if pipeline.quantization else "float32"), label, **known)
+
+
+def picture_geometry(pipeline: Pipeline, picture_size: Sequence[int], shapes: Sequence[Shape]) -> Geometry:
+    """For a picture that was fitted, as `resize` says, to the input that gave heads of these shapes."""
+    input_size = pipeline._input_size_for(shapes)
+    if pipeline.resize == "stretch":
+        return Geometry.stretch(picture_size, input_size)
+    return Geometry.letterbox(picture_size, input_size, centred=pipeline.resize == "letterbox")

@@ -12,6 +12,7 @@ import tvm_ffi
 from support.guarded import GUARDS, call_guarded
 from tvm_detops.compiler.build import Builder
 from tvm_detops.pipelines import load_pipeline
+from tvm_detops.pipelines._pipeline import model_variant
 from tvm_detops.runtime.manifests import read_manifest
 from tvm_detops.runtime.targets import incompatibility, load_target, target_names
 from tvm_detops.spec.registry import all_variants
@@ -30,7 +31,7 @@ CPU_TARGETS = [
 CPUS = [CPU_TARGETS[-1], f"{CPU_TARGETS[0]}-guarded"]
 if TEST_ALL:
     CPUS = [*CPU_TARGETS, *(f"{target}-guarded" for target in CPU_TARGETS)]
-VARIANTS = [*all_variants(), load_pipeline(EXAMPLE)._variant()]
+VARIANTS = [*all_variants(), model_variant(load_pipeline(EXAMPLE))]
 
 
 def sampled(variants, turn):
