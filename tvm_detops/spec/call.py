@@ -4,7 +4,7 @@ The CPU's executor, the GPU's launcher, a model's C header, the tuner, the deplo
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -90,7 +90,7 @@ class Total(NamedTuple):
 class Record(NamedTuple):
     """A result: `kind(*fields)`. A field is a result, an array to copy, or any other value to pass on."""
 
-    kind: Callable[..., Any]
+    kind: Any
     fields: tuple[Any, ...]
 
 

@@ -315,7 +315,8 @@ static PyObject* make_result(const result* r, const call* c, word image, word ro
         if (field) PyTuple_SetItem(items, index, field);
         else Py_DecRef(items), items = NULL;
       }
-      if (items) made = PyObject_CallObject(r->object, items);
+      if (!items || r->object == NONE) return items;
+      made = PyObject_CallObject(r->object, items);
       Py_DecRef(items);
       return made;
     default:

@@ -69,7 +69,7 @@ enum { VALUE, WHOLE_BUFFER, COPY, TOTAL, RECORD, EACH_IMAGE };
 typedef struct result result;
 struct result {
   word kind;
-  PyObject* object; /* the value, the array's dtype, or the record's class */
+  PyObject* object; /* the value, the array's dtype, or what makes the record: None for a plain tuple */
   word buffer;      /* or -1 for `table` */
   const ndarray* table;
   shape shape;

@@ -194,6 +194,9 @@ class _Layout:
             copy[1:3] = 1, one.nbytes
         elif type(one) is Total:
             kind, held = _TOTAL, _INT32
+        elif type(one) is Record and hasattr(one.kind, "_fields"):  # whose own constructor is Python, and slower
+            kind, held = _RECORD, partial(tuple.__new__, one.kind)
+            fields = [self.result(one._replace(kind=None), has_images)]
         elif type(one) is Record:
             kind, held, fields = _RECORD, one.kind, [self.result(field, has_images) for field in one.fields]
         elif type(one) is EachImage:
