@@ -13,10 +13,13 @@ demo: .venv/.draw
 	$(BIN)/detops detect $(SAMPLE)/pipeline.toml $(SAMPLE)/heads.npz \
 		--picture $(SAMPLE)/astronaut.jpg --draw build/demo/detections.png
 
+# The tests start hundreds of interpreters, and each would otherwise compile the package again.
+test: export PYTHONDONTWRITEBYTECODE :=
 test: .venv/.dev
 	PYTHONPATH=tests/lib $(BIN)/python -m support.prebuild
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal $(if $(TEST_ALL),,-m 'not slow')
 
+# Also the slow tests, and every kernel on every target.
 test-all:
 	TEST_ALL=1 $(MAKE) test
 
@@ -63,7 +66,12 @@ bench: .venv/.bench
 	DETOPS_BUNDLE=build $(BIN)/detops bench
 
 # With the other frameworks and a cross linker installed, `make test` skips less.
-peers: .venv/.bench .venv/.cross
+peers: .venv/.peers
+
+# Compiling all their modules to bytecode would take longer than the rest of the install.
+.venv/.peers: .venv/.dev
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[bench,cross]'
+	touch $@ .venv/.bench .venv/.cross .venv/.draw
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

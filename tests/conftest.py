@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 from support import backends, boards, gpus
+from support.covering import TEST_ALL
 
 from tvm_detops.bench.peers.telemetry import switch_off_telemetry
 from tvm_detops.cli import main
@@ -92,7 +93,7 @@ def on_gpu(request, monkeypatch):
     gpus.run_calls_on(gpus.open_gpu(request.param, monkeypatch), monkeypatch)
 
 
-@pytest.fixture(params=[*backends.CPUS, *gpus.GPUS])
+@pytest.fixture(params=[*backends.CPUS, *(gpus.GPUS if TEST_ALL else gpus.ONE_ORDER)])
 def backend(request, monkeypatch, execute_by):
     _use(request.param, monkeypatch, execute_by)
 

@@ -55,6 +55,7 @@ def test_comparisons_forgive_only_rounding_and_the_order_of_detections():
     assert arrays_differ(np.array([1_000_000]), np.array([1_000_001]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row", [row for row in ROWS if "0,000" not in row.name], ids=lambda row: row.name)
 def test_installed_peers_agree_with_us(row, monkeypatch):
     monkeypatch.setattr("tvm_detops.bench.measure.FEWEST_ROUNDS", 1)
@@ -64,6 +65,7 @@ def test_installed_peers_agree_with_us(row, monkeypatch):
         pytest.skip("none of this row's peers is installed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "row",
     [row for row in ROWS if row.name.startswith(("tflite", "yolov3", "yolov8")) and row.group != "cliffs"],

@@ -10,6 +10,7 @@ import pytest
 from msgspec.structs import replace
 from support.backends import CPU_TARGETS, EXAMPLE, ROOT
 from support.c_bundles import whole_bundle
+from support.copies import warm_cache
 
 from tvm_detops.compiler.build import bundle_files
 from tvm_detops.compiler.link import Linker
@@ -71,7 +72,7 @@ def test_the_c_library_is_linked_only_when_it_is_stale(command, tmp_path):
 
 
 def test_first_use_builds_nothing_for_c(tmp_path, monkeypatch):
-    monkeypatch.setenv("DETOPS_CACHE", str(tmp_path))
+    monkeypatch.setenv("DETOPS_CACHE", str(warm_cache(tmp_path)))
     names = [file.name for file in build_in_cache("box_iou", None).iterdir()]
     assert {name.split(".")[0] for name in names if name != ".lock"} == {"box_iou", "manifest"}
 

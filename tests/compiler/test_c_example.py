@@ -18,6 +18,7 @@ from tvm_detops.runtime.targets import incompatibility, load_target
 
 FACE = ROOT / "examples" / "face"
 EMULATORS = {"aarch64": ("qemu-aarch64", "aarch64-linux-gnu"), "armv7": ("qemu-arm", "arm-linux-gnueabihf")}
+EMULATED = [pytest.param(target, marks=pytest.mark.slow) for target in EMULATORS if target != HOST]
 
 
 def _launcher(target):
@@ -31,7 +32,7 @@ def _launcher(target):
     return [qemu, "-L", sysroot]
 
 
-@pytest.mark.parametrize("target", list(dict.fromkeys([HOST, *EMULATORS])))
+@pytest.mark.parametrize("target", [HOST, *EMULATED])
 def test_the_example_gives_pythons_faces(command, tmp_path, monkeypatch, target):
     launcher = _launcher(target)
     monkeypatch.setenv("DETOPS_BUNDLE", str(bundle(HOST, "prior_box")))

@@ -205,7 +205,7 @@ EXPORTS = {
 def headers(monkeypatch, build):
     """`detops build` of m.toml, with nothing compiled or linked. It returns its output, and the header or None."""
 
-    monkeypatch.setattr("tvm_detops.compiler.c.files.CFiles._library", lambda files: {})
+    monkeypatch.setattr("tvm_detops.compiler.c.files.CFiles._library", lambda *_: {})
     header = Path("build", HOST, "detops_m.h")
     (header.parent / PARTS).mkdir(parents=True)
     write_manifest(header.parent, replace_fields(read_manifest(bundle(HOST, "nms")), variants=[], c_files=()))

@@ -12,6 +12,7 @@ import psutil
 import pytest
 import tvm_ffi
 from support.backends import CPU_TARGETS, bundle
+from support.copies import warm_cache
 from support.gpus import as_bytes
 
 import tvm_detops as detops
@@ -50,7 +51,10 @@ def test_many_threads_on_one_operator(monkeypatch):
     assert together == [*map(answers, counts)]
 
 
-def test_eight_processes_on_an_empty_cache(python, tmp_path):
+@pytest.mark.parametrize("has_objects", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_eight_processes_on_a_cache_with_no_bundle(has_objects, python, tmp_path):
+    if has_objects:
+        warm_cache(tmp_path)
     calls = "print(tvm_detops.nms([[0, 0, 2, 2]] * 2, [1, 2]))", "print(tv.box_iou([[0, 0, 2, 2]], [[0, 0, 2, 1]]))"
     code = "import tvm_detops; from tvm_detops.ops import torchvision as tv; "
     with ThreadPoolExecutor(8) as threads:
@@ -61,11 +65,13 @@ def test_eight_processes_on_an_empty_cache(python, tmp_path):
     assert len(libraries) == 3 and set(libraries) == {file.name for file in tmp_path.rglob("*.so")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scenario", "least"), [("kill_builds", 60), ("kill_tuning", 20)])
 def test_a_kill_at_any_step(scenario, least, script):
     assert int(script("safety.faults", scenario)) >= least
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scenario", "least"), [("fill_disk", 10), ("read_only_home", 3)])
 def test_a_disk_that_takes_no_more(scenario, least, script, tmp_path):
     mount = [*OWN_MOUNTS, "mount", "-t", "tmpfs", "tmpfs", tmp_path]

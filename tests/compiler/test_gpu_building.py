@@ -81,6 +81,7 @@ def test_a_full_size_call_gives_the_cpus_bits(emulated, kernel):
     assert gpus.as_bytes(gpus.fetched(emulated, there.bind()())) == gpus.as_bytes(call.bind()())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
 @pytest.mark.parametrize(
     "kernel", ["generate_proposals", "generate_proposals_float64", "ssd_pipeline_soft_float16", "yolo_box"]
@@ -188,6 +189,7 @@ def test_a_bad_target_file_is_named(command, tmp_path, text, message):
     assert "mine.toml" in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_remote", [False, True], ids=["local", "rpc"])
 def test_tuning(emulated, command, tmp_path, monkeypatch, is_remote):
     def tune(status):

@@ -35,7 +35,7 @@ def compilations(command, monkeypatch):
     calls, compile_tir = [], passes.compile_tir
     monkeypatch.setattr(passes, "compile_tir", lambda *given: calls.append(given) or compile_tir(*given))
     monkeypatch.setattr("tvm_detops.cli.shared.all_variants", lambda: [IOU])
-    monkeypatch.setattr("tvm_detops.compiler.c.files.CFiles._library", lambda files: {})
+    monkeypatch.setattr("tvm_detops.compiler.c.files.CFiles._library", lambda *_: {})
 
     def build(*arguments):
         calls.clear()
@@ -45,6 +45,7 @@ def compilations(command, monkeypatch):
     return build
 
 
+@pytest.mark.slow
 def test_an_edit_builds_only_what_it_changed(python, tmp_path):
     def build(site, *options):
         code = command_code(["box_iou", "box_decode"], "build", "-j1", *options)

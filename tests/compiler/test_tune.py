@@ -40,6 +40,7 @@ def test_corrupting_touches_only_copies_of_unrestricted_floats():
     assert call.tensors[2] is values and call.tensors[3] is counts and np.isfinite(values).all()
 
 
+@pytest.mark.slow
 def test_tuning_resumes_after_a_kill_and_the_build_uses_its_best(command, tmp_path):
     folder = tmp_path / "tuning_logs" / HOST.name
     command("tune", "--only", SMALL.name, "--trials", 2)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tvm_ffi
-from support.backends import CPU_TARGETS, VARIANTS, sampled
+from support.backends import COVERING, CPU_TARGETS
 from support.guarded import DIRT, call_guarded
 from support.replay import libraries, replay
 from support.vectors import read_vector
@@ -28,7 +28,7 @@ def assert_same_answers(target, variant, workload):
         np.testing.assert_array_equal(actual, wanted)
 
 
-@pytest.mark.parametrize("variant", sampled(VARIANTS, 1), ids=lambda variant: variant.name)
+@pytest.mark.parametrize("variant", COVERING, ids=lambda variant: variant.name)
 def test_armv7_gives_the_same_bits(emulate, variant):
     emulate("armv7")
     ordinary, *_, corrupted = workloads(variant, seed=0)

@@ -5,13 +5,11 @@ import pytest
 from cases import BORROWERS, CHECKS
 from cases.case import public
 from cases.pipelines.samples import Sample, each_case
-from support.backends import sampled
+from support.gpus import COVERING
 from support.vectors import assert_passes_vectors, each_operator, each_ssd_case, read_ssd_sample
 
-from tvm_detops.spec.registry import all_variants
 
-
-@pytest.mark.parametrize("kernel", [variant.kernel for variant in sampled(all_variants(for_gpu=True), 0)])
+@pytest.mark.parametrize("kernel", [variant.kernel for variant in COVERING])
 def test_kernel_equals_its_reference(on_gpu, kernel, seeds):
     for seed in seeds:
         CHECKS[kernel](np.random.default_rng(seed), {})

@@ -27,6 +27,7 @@ def test_a_planted_off_by_one_is_caught(tensor, shift, script):
     assert script("safety.planted", tensor, shift, status=-signal.SIGSEGV if shift else 0) == "built\n"
 
 
+@pytest.mark.slow
 def test_memory_is_flat_over_calls_of_many_shapes(script, monkeypatch):
     monkeypatch.setenv("DETOPS_BUNDLE", str(bundle(CPU_TARGETS[-1])))
     assert script("safety.soak", 60_000).endswith("flat\n")

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from cases import CHECKS
 from cases.draw import Sized
-from support.backends import CPU_TARGETS, TEST_ALL, VARIANTS, Guarded, sampled, variants_on
+from support.backends import COVERING, CPU_TARGETS, Guarded, variants_on
+from support.covering import TEST_ALL
 from support.fenced import fenced_function
 from support.guarded import GUARDS, call_guarded
 from support.stress import around
@@ -34,7 +35,7 @@ def test_variant_equals_its_reference(target, variant, execute_by):
 _ends = cycle([[0], [-1]])
 KNOB_ENDS = [
     pytest.param(variant, end, id=f"{variant.name}-{'most' if end else 'least'}")
-    for variant in sampled(VARIANTS, 2)
+    for variant in COVERING
     if not variant.fixed
     for end in ([0, -1] if TEST_ALL else next(_ends))
 ]

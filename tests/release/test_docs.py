@@ -15,6 +15,7 @@ import pytest
 from support import gpus
 from support.backends import CACHE, CPU_TARGETS, ROOT
 from support.c_bundles import C99, compile_program, run, whole_bundle
+from support.copies import warm_cache
 from support.surface import surface
 
 from tvm_detops.cli import main
@@ -135,14 +136,13 @@ def follow(step, tree):
     return name
 
 
+@pytest.mark.slow
 def test_the_guide_adds_a_family_and_an_operator(tmp_path):
     guide, ignored = ROOT / "docs" / "extending.md", shutil.ignore_patterns("__pycache__")
     for folder in "tvm_detops", "schedules", "targets", "tuning_logs", "tests", "examples":
         shutil.copytree(ROOT / folder, tmp_path / folder, symlinks=True, ignore=ignored)
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
-    (CACHE / "objects").mkdir(parents=True, exist_ok=True)
-    (cache := tmp_path / CACHE.relative_to(ROOT)).mkdir(parents=True)
-    (cache / "objects").symlink_to(CACHE / "objects")
+    warm_cache(tmp_path / CACHE.relative_to(ROOT))
 
     def python(*words):
         variables = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(tmp_path / "tests" / "lib")])}

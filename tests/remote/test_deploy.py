@@ -62,6 +62,7 @@ def test_wrong_answers_leave_the_previous_bundle(two_variants, command, server, 
     assert installed(tmp_path) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dies", "message"), [(True, "closed the connection"), (False, "silent for 3 s")])
 def test_a_board_that_fails_during_the_upload(two_variants, command, server, tmp_path, dies, message):
     def pass_on_until_a_library(client):
@@ -93,6 +94,7 @@ def test_every_board_is_tried(two_variants, command, server, tmp_path):
         assert "give one --key" in command("deploy", "host", "--rpc", down, "--key", "a", "--key", "b", status=2)
 
 
+@pytest.mark.slow
 def test_a_deploy_leaves_this_machines_logs(two_variants, command, server, tmp_path):
     (tmp_path / "board.toml").write_text(f'extends = "{HOST}"')
     (tmp_path / "boards").mkdir()
@@ -156,6 +158,7 @@ def test_a_board_that_lacks_a_feature():
             board.require(load_target("cortex-a76"))
 
 
+@pytest.mark.slow
 def test_every_board_behind_a_tracker(two_variants, command, tmp_path):
     from tvm.rpc.base import TrackerCode
 

@@ -122,6 +122,7 @@ def test_the_exported_server(command, tmp_path):
         assert result.returncode and message in result.stderr
 
 
+@pytest.mark.slow
 def test_a_board_tunes_its_own_kernels(command, server, tmp_path):
     command("tune", HOST, "--rpc", server, "--only", "nms.small", "--trials", 2)
     folder = tmp_path / "tuning_logs" / HOST

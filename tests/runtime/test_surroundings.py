@@ -9,6 +9,7 @@ from importlib import util
 
 import pytest
 from support.backends import CPU_TARGETS, EXAMPLE, bundle
+from support.copies import warm_cache
 
 import tvm_detops as detops
 from tvm_detops.runtime import host, places, quota
@@ -48,7 +49,7 @@ print(os.waitstatus_to_exitcode(os.wait()[1]), call())
 )
 def test_a_fork_during_another_threads_first_call(condition, python, tmp_path):
     given = {} if "Popen" in condition else {"DETOPS_BUNDLE": bundle(CPU_TARGETS[-1], "box_iou")}
-    assert python(FORK_AT_AN_EVENT.format(condition=condition), DETOPS_CACHE=tmp_path, **given) == "5 0.5"
+    assert python(FORK_AT_AN_EVENT.format(condition=condition), DETOPS_CACHE=warm_cache(tmp_path), **given) == "5 0.5"
 
 
 def test_a_fork_while_another_thread_computes_a_property(python):
@@ -106,6 +107,7 @@ def as_stranger(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_no_home_and_then_an_unreadable_one(as_stranger, tmp_path):
     assert as_stranger(CALL) == "[1]"
     [cache] = tmp_path.iterdir()
@@ -181,6 +183,7 @@ def test_an_emulated_arm_cpu(cpuinfo, monkeypatch):
     assert host.incompatibility("aarch64", ["aes", "asimd", "asimddp"]) == "this CPU lacks aes, asimddp"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(
     platform.machine() != "x86_64" or not shutil.which("qemu-x86_64") or not asked_features(),
     reason="it needs x86, qemu-user and glibc 2.33",

@@ -58,7 +58,7 @@ class Builder:
         self.target, self.folder = target, folder
         self._keeps_objects = keeps_objects and not isinstance(target, GpuTarget)
         self._logs, self._compiler = Logs(target, log_folders), Compiler(target)
-        self.linker = self._compiler.linker
+        self.linker, self.store = self._compiler.linker, self._compiler.store
         self._cuda = replace(target.cuda, toolkit=self.linker.toolkit) if isinstance(target, GpuTarget) else None
         self._versions = {"tvm_detops": __version__, **self._compiler.versions, "linker": self.linker.description}
         self._kept_knobs = {name: one.knobs for name, one in self.built().items() if one.tuned} if keeps_tuning else {}
@@ -122,7 +122,7 @@ class Builder:
                 else:
                     self._record(self._install(job, key, files, Path(work, "draft")))
                     yield job, None
-        self._compiler.store.trim()
+        self.store.trim()
 
     def _install(self, job: Job, key: str, files: Files, draft: Path) -> BuiltVariant:
         """A library is named by its content, so that a process which has loaded the old one can load the new."""

@@ -1,7 +1,6 @@
 """Each CPU target that this machine executes, as a back end for an operator's tests."""
 
 import os
-import re
 from functools import cache
 from itertools import cycle
 from pathlib import Path
@@ -9,6 +8,7 @@ from unittest.mock import patch
 
 import tvm_ffi
 
+from support.covering import TEST_ALL, covering, is_built_with
 from support.guarded import GUARDS, call_guarded
 from tvm_detops.compiler.build import Builder
 from tvm_detops.pipelines import load_pipeline
@@ -23,7 +23,6 @@ ROOT = Path(__file__).parents[3]
 BUILT = ROOT / "build" / "tests"  # kept between runs, since builds are incremental
 CACHE = BUILT / "cache"  # with the object store; checkouts may share it by a symbolic link
 EXAMPLE = ROOT / "examples" / "pipelines" / "yolo_fastest_xl.toml"
-TEST_ALL = bool(os.environ.get("TEST_ALL"))
 
 CPU_TARGETS = [
     one.name for one in map(load_target, target_names()) if isinstance(one, Target) and not incompatibility(one)
@@ -32,33 +31,25 @@ CPUS = [CPU_TARGETS[-1], f"{CPU_TARGETS[0]}-guarded"]
 if TEST_ALL:
     CPUS = [*CPU_TARGETS, *(f"{target}-guarded" for target in CPU_TARGETS)]
 VARIANTS = [*all_variants(), model_variant(load_pipeline(EXAMPLE))]
-
-
-def sampled(variants, turn):
-    """A kernel's forms for the three storages share their stages, so where building is slow a test takes one of them.
-
-    Which one moves on with the kernel and with `turn`. The float64 kernels count as the forms of three kernels.
-    With TEST_ALL set, as by `make test-all`, it takes them all.
-    """
-    forms, wide_groups = {}, cycle(range(3))
-    for variant in variants:
-        stem = re.sub(r"_(float32|float16|q8)$", "", variant.kernel)
-        forms.setdefault((next(wide_groups) if stem.endswith("float64") else stem, variant.label), []).append(variant)
-    return variants if TEST_ALL else [some[(turn + index) % len(some)] for index, some in enumerate(forms.values())]
+COVERING = covering(VARIANTS)
 
 
 def variants_on(target):
-    """All of them on this machine's two best targets."""
-    return VARIANTS if target in CPU_TARGETS[-2:] else sampled(VARIANTS, 0)
+    """All of them on this machine's best target."""
+    return VARIANTS if target == CPU_TARGETS[-1] else COVERING
+
+
+@cache
+def builder(target):
+    with patch.dict(os.environ, DETOPS_CACHE=str(CACHE)):
+        return Builder(load_target(target), BUILT / target, [ROOT / "tuning_logs"])
 
 
 @cache
 def bundle(target, kernel=None, workers=1):
     """The target's bundle, with the shipped tuning logs, where this kernel or else all tested there are up to date."""
     wanted = [variant for variant in VARIANTS if kernel == variant.kernel] if kernel else variants_on(target)
-    with patch.dict(os.environ, DETOPS_CACHE=str(CACHE)):
-        builder = Builder(load_target(target), BUILT / target, [ROOT / "tuning_logs"])
-    for _, error in builder.build(wanted, workers=workers):
+    for _, error in builder(target).build(wanted, workers=workers):
         assert not error, error
     return BUILT / target
 
@@ -78,6 +69,9 @@ class Guarded:
 
 @cache
 def cpu_functions(target, kernel):
+    """The best target stands in for one on which the kernel is not tested."""
+    if not is_built_with(variants_on(target), kernel):
+        target = CPU_TARGETS[-1]
     folder, wanted = bundle(target, kernel), {variant.name for variant in VARIANTS if variant.kernel == kernel}
     built = [one for one in read_manifest(folder).variants if one.name in wanted]
     return {one.name: (one, tvm_ffi.load_module(str(folder / one.library))[one.symbol]) for one in built}

@@ -12,7 +12,8 @@ from functools import cache
 
 import pytest
 
-from support.backends import BUILT, VARIANTS, bundle
+from support.backends import BUILT, VARIANTS, bundle, variants_on
+from support.covering import skip_unless_built_with
 from tvm_detops.compiler.link import find_linker
 from tvm_detops.remote.addresses import Address, Route
 from tvm_detops.remote.emulator import emulated_board, qemu_command
@@ -82,6 +83,7 @@ def _emulated():
 
 @cache
 def _variants(kernel):
+    skip_unless_built_with(variants_on("aarch64"), kernel)
     folder, wanted = bundle("aarch64", kernel), {variant.name for variant in VARIANTS if variant.kernel == kernel}
     return folder, [one for one in read_manifest(folder).variants if one.name in wanted]
 

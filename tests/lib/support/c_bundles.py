@@ -5,10 +5,9 @@ import subprocess
 
 import pytest
 
-from support.backends import CPU_TARGETS, bundle
-from tvm_detops.compiler.build import Builder, locked
+from support.backends import CPU_TARGETS, builder, bundle
+from tvm_detops.compiler.build import locked
 from tvm_detops.compiler.c.files import CFiles
-from tvm_detops.runtime.targets import load_target
 
 HOST = CPU_TARGETS[-1]
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
@@ -18,7 +17,7 @@ C99, CPP = ["cc", "-std=c99"], ["c++", "-std=c++11", "-xc++"]
 def whole_bundle(out):
     """A copy under `out` of the tests' bundle for this machine, which has every variant, with its C library."""
     folder = bundle(HOST)
-    CFiles(Builder(load_target(HOST), folder, []), {}).build()
+    CFiles(builder(HOST), {}).build()
     with locked(folder):
         return shutil.copytree(folder, out / HOST)
 

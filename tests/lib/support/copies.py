@@ -33,6 +33,6 @@ def edit(file, old, new):
 def warm_cache(folder):
     """First use finds no bundle in it, but compiles nothing that another test has."""
     (CACHE / "objects").mkdir(parents=True, exist_ok=True)
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     (folder / "objects").symlink_to(CACHE / "objects")
     return folder

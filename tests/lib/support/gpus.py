@@ -12,11 +12,15 @@ import pytest
 
 import tvm_detops as detops
 from support import cuda_emulator
+from support.covering import covering, skip_unless_built_with
 from tvm_detops.compiler.first_use import build
 from tvm_detops.ops._priors import PriorOperator, height_and_width
 from tvm_detops.runtime import driver, first_use
+from tvm_detops.spec.registry import all_variants
 
 FRAMEWORKS = ("caffe", "mnn", "nnapi", "onnx", "paddle", "tflite", "torchvision")
+# The first are those that most tests call.
+COVERING = covering(all_variants(for_gpu=True), first=("nms", "nms_float64", "decoded_pipeline_float32"))
 
 
 def _real_libraries():
@@ -94,6 +98,13 @@ class Torch:
         return result, lambda: (graph.replay(), self.synchronize())
 
 
+def _build_here(order):
+    """Which spares each kernel an import of TVM."""
+    if order.device:
+        skip_unless_built_with(COVERING, order.kernel)
+    build(order)
+
+
 def open_gpu(name, monkeypatch):
     if not name.startswith("emulated"):
         return {"torch": Torch, "cupy": Cupy}[name]()
@@ -102,7 +113,7 @@ def open_gpu(name, monkeypatch):
     for variable, value in cuda_emulator.environment().items():
         monkeypatch.setenv(variable, value)
     monkeypatch.setattr(driver, "DRIVER", cuda_emulator.folder() / driver.DRIVER)
-    monkeypatch.setattr(first_use, "build_in_child", build)  # which spares each kernel an import of TVM
+    monkeypatch.setattr(first_use, "build_in_child", _build_here)
     if name == "emulated-backwards":
         monkeypatch.setenv("EMULATE_BACKWARDS", "1")
     if name == "emulated-torch":

@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from support.backends import BUILT, VARIANTS, bundle
+from support.backends import BUILT, VARIANTS, bundle, variants_on
+from support.covering import skip_unless_built_with
 from tvm_detops.compiler.link import find_linker
 from tvm_detops.compiler.nvcc import ffi_headers
 from tvm_detops.runtime.manifests import read_manifest
@@ -81,6 +82,7 @@ def replay(target, variant, library, arguments, qemu_options=()):
 @cache
 def libraries(target, kernel):
     """Each variant of the kernel with its library, by name."""
+    skip_unless_built_with(variants_on(target), kernel)
     folder, wanted = bundle(target, kernel), {variant.name for variant in VARIANTS if variant.kernel == kernel}
     return {one.name: (one, folder / one.library) for one in read_manifest(folder).variants if one.name in wanted}
 

@@ -16,8 +16,7 @@ from tvm_detops.compiler.link import run_linker
 from tvm_detops.runtime import places
 from tvm_detops.runtime.files import publish
 from tvm_detops.runtime.manifests import has_checksum, read_manifest, write_manifest
-from tvm_detops.spec.manifest import CFile
-from tvm_detops.spec.variants import Variant
+from tvm_detops.spec.manifest import BuiltVariant, CFile
 
 LIBRARY = "libdetops.so"
 
@@ -50,7 +49,7 @@ class CFiles:
                 not always and old[name].recipe == source.recipe and has_checksum(self._folder / name, old[name].sha256)
             )
 
-        wanted = {**self._library(), **self._headers}
+        wanted = {**self._library(always), **self._headers}
         return {name: source for name, source in wanted.items() if not is_current(name, source)}
 
     def build(self, always: bool = False) -> list[str]:
@@ -74,7 +73,7 @@ class CFiles:
                 (self._folder / name).unlink(missing_ok=True)
         return written
 
-    def _library(self) -> dict[str, Source]:
+    def _library(self, always: bool) -> dict[str, Source]:
         variants = list(self._builder.built().values())
         kernels, target = list(dict.fromkeys(variant.kernel for variant in variants)), self._builder.target.name
         code = places.source_digest(), places.digest_files(sorted(Path(__file__).parent.glob("*.[ch]")))
@@ -82,18 +81,22 @@ class CFiles:
         objects = [(variant.recipe, variant.object_sha256) for variant in variants]  # a recipe covers target and linker
         return {
             HEADER: Source(digest(code, target, kernels), lambda: header().encode()),
-            LIBRARY: Source(digest(code, objects), lambda: self._link(header(), variants)),
+            LIBRARY: Source(digest(code, objects), lambda: self._link(header(), variants, always)),
         }
 
-    def _link(self, header: str, variants: Sequence[Variant]) -> bytes:
-        shim = shim_source(self._builder.target.cpu_features, variants)
-        with tempfile.TemporaryDirectory(prefix=WORK_PREFIX, dir=self._folder) as name:
-            work = Path(name)
-            for file, content in {HEADER: header, "shim.c": shim, "exports.map": EXPORTS}.items():
-                (work / file).write_text(content)
-            arguments = [
-                *("-std=gnu99", "-O2", "-fPIC", "-ffp-contract=off", "-shared", "-s", "shim.c"),
-                *(str(object_file(Path(".."), variant)) for variant in variants),
-                f"-Wl,--version-script=exports.map,-soname,{LIBRARY},-z,defs,-z,noexecstack",
-            ]
-            return run_linker(self._builder.linker, arguments, work / LIBRARY).read_bytes()
+    def _link(self, header: str, variants: Sequence[BuiltVariant], always: bool) -> bytes:
+        builder = self._builder
+        texts = {HEADER: header, "shim.c": shim_source(builder.target.cpu_features, variants), "exports.map": EXPORTS}
+        arguments = [
+            *("-std=gnu99", "-O2", "-fPIC", "-ffp-contract=off", "-shared", "-s", "shim.c"),
+            *(str(object_file(Path(".."), variant)) for variant in variants),
+            f"-Wl,--version-script=exports.map,-soname,{LIBRARY},-z,defs,-z,noexecstack",
+        ]
+        key = digest(texts, arguments, [variant.object_sha256 for variant in variants], builder.linker.identity())
+        if always or not (files := builder.store.get(key)):
+            with tempfile.TemporaryDirectory(prefix=WORK_PREFIX, dir=self._folder) as work:
+                for name, text in texts.items():
+                    Path(work, name).write_text(text)
+                files = {".so": run_linker(builder.linker, arguments, Path(work, LIBRARY)).read_bytes()}
+            builder.store.put(key, files)
+        return files[".so"]
