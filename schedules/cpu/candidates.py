@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from tvm import tirx
 
+from tvm_detops.kernels.control import in_groups, loop, vectors
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Array, Cell, Expr, Lanes, cast, choose, in_groups, let, loop, spread, vectors
-from tvm_detops.schedules.cpu.primitives import CpuSchedule, Primitives
+from tvm_detops.kernels.ir import Array, Cell, Expr, Lanes, cast, choose, let, spread
+from tvm_detops.schedules.cpu.context import CpuSchedule
+from tvm_detops.schedules.isa.portable import Primitives
 
 SLACK = 128  # room on each side of a list of candidates, for whole vectors and the sort's window
 NO_KEY = 2**31 - 1  # worse than any score's

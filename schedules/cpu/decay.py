@@ -5,31 +5,16 @@ import math
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.candidates import exact_score, key_score, rough_key, score_key
-from tvm_detops.kernels.decays import GONE, is_gaussian_soft, matrix_decay, softened
-from tvm_detops.kernels.ir import (
-    Array,
-    Cell,
-    Expr,
-    Lanes,
-    break_if,
-    choose,
-    either,
-    let,
-    loop,
-    repeat_while,
-    spread,
-    vectors,
-    when,
-)
+from tvm_detops.kernels.control import break_if, either, loop, repeat_while, vectors, when
+from tvm_detops.kernels.ir import Array, Cell, Expr, Lanes, choose, let, spread
 from tvm_detops.kernels.overlaps import AnyBox, GroupedBox
 from tvm_detops.kernels.ranks import only_positive_scores_pass
 from tvm_detops.kernels.real import Real, exp, larger, smaller, where
-from tvm_detops.schedules.cpu.box_soa import BoxSoA
+from tvm_detops.kernels.suppression import GONE, is_gaussian_soft, matrix_decay, softened
 from tvm_detops.schedules.cpu.candidates import SLACK, Candidates, collect, sort_by_group, unsorted_batches
-from tvm_detops.schedules.cpu.context import Context
-from tvm_detops.schedules.cpu.decode import decode
-from tvm_detops.schedules.cpu.primitives import CpuSchedule
-from tvm_detops.schedules.cpu.ranks import sort_by_rank
+from tvm_detops.schedules.cpu.context import Context, CpuSchedule
+from tvm_detops.schedules.cpu.decode import BoxSoA, decode
+from tvm_detops.schedules.cpu.order import sort_by_rank
 from tvm_detops.schedules.cpu.select.rounds import EVERY_CANDIDATE, ranked, select, sort_by_number
 
 

@@ -7,9 +7,10 @@ from typing import Any
 from tvm import s_tir
 from tvm.script.ir_builder import tirx as T
 
+from tvm_detops.kernels.control import loop, vectors_and_tail, when
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Array, Cell, Expr, let, loop, vectors_and_tail, when
-from tvm_detops.schedules.cpu.primitives import CpuSchedule, each_bit
+from tvm_detops.kernels.ir import Array, Cell, Expr, let
+from tvm_detops.schedules.cpu.context import CpuSchedule
 from tvm_detops.schedules.spaces import Knobs
 
 
@@ -31,7 +32,7 @@ class CompactedCells:
         with loop(planes) as plane:
             count = Cell(0)
             for at in vectors_and_tail(cells, schedule.lanes):
-                with each_bit(primitives, primitives.lane_bits(is_dropped(plane, at)) ^ (2**at.count - 1)) as lane:
+                with primitives.each_bit(primitives.lane_bits(is_dropped(plane, at)) ^ (2**at.count - 1)) as lane:
                     self._listed[plane, count.value] = at.start + lane
                     count.value += 1
             self._counts[plane] = count.value

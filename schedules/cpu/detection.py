@@ -9,20 +9,18 @@ from typing import assert_never
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Cell, Expr, choose, let, loop, when
+from tvm_detops.kernels.control import loop, when
+from tvm_detops.kernels.function import Frame, Split
+from tvm_detops.kernels.ir import Cell, Expr, choose, let
 from tvm_detops.kernels.overlaps import open_overlap
 from tvm_detops.kernels.sources import open_source
-from tvm_detops.kernels.split import Split
 from tvm_detops.kernels.table import Kept, Table
 from tvm_detops.schedules.cpu.candidates import SLACK, Candidates, collect, unsorted_batches
-from tvm_detops.schedules.cpu.context import Context
+from tvm_detops.schedules.cpu.context import Context, CpuSchedule
 from tvm_detops.schedules.cpu.decay import matrix_nms, soft_nms
 from tvm_detops.schedules.cpu.decode import decode
 from tvm_detops.schedules.cpu.greedy import suppress
-from tvm_detops.schedules.cpu.order import order
-from tvm_detops.schedules.cpu.primitives import CpuSchedule
-from tvm_detops.schedules.cpu.ranks import narrow_scores
+from tvm_detops.schedules.cpu.order import narrow_scores, order
 from tvm_detops.schedules.cpu.select.maxima import open_maxima
 from tvm_detops.schedules.cpu.select.rounds import find_maxima, ranked, sort_by_label, sort_by_number
 from tvm_detops.spec.plans.detection import DetectionPlan, Greedy, KeepAll, Matrix, Soft

@@ -5,12 +5,14 @@ from functools import partial
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.ir import Cell, Expr, break_if, cast, either, let, loop, when
+from tvm_detops.kernels.control import break_if, either, loop, vectors, when
+from tvm_detops.kernels.function import Frame
+from tvm_detops.kernels.ir import Cell, Expr, cast, let
 from tvm_detops.kernels.overlaps import BoundedOverlap
 from tvm_detops.kernels.real import Real
+from tvm_detops.kernels.suppression import ClassLimits
 from tvm_detops.kernels.table import Kept
 from tvm_detops.schedules.cpu.candidates import Batch, Candidates
-from tvm_detops.schedules.cpu.class_state import PerClassState
 from tvm_detops.schedules.cpu.context import Context
 from tvm_detops.schedules.cpu.decode import Decoded, decode
 from tvm_detops.schedules.cpu.nms_grid import LOOSE_UNDER, KeptGrid
@@ -98,3 +100,28 @@ def _open_if_it_pays(grid: KeptGrid, listed: KeptList, found: Expr, threshold: R
     pays = (listed.length.value >= ctx.schedule.knobs["grid_after"]) & (most_kept > SHORT_LIST) & (threshold >= 0.0)
     with when(T.Not(grid.is_open) & pays):
         grid.open(listed, most_kept, candidates)
+
+
+class PerClassState:
+    """What each class has used up so far, so that one pass in score order can stand for a pass over each class."""
+
+    def __init__(self, classes: Expr, threshold: Real, frame: Frame, lanes: int) -> None:
+        self.limits = ClassLimits(frame)
+        self._seen, self._kept = (frame.scratch("int32", classes + lanes) for _ in range(2))
+        self._thresholds = frame.scratch(frame.precision, classes + lanes)
+        with vectors(classes, lanes) as at:
+            self._seen[at], self._kept[at], self._thresholds[at] = 0, 0, threshold.expr
+
+    def threshold(self, label: Expr) -> Real:
+        return Real(self._thresholds[label])
+
+    def admit(self, label: Expr, key: Expr) -> Expr:
+        """Counts a candidate, and says whether its class has a place for it."""
+        seen, kept = let(self._seen[label]), let(self._kept[label])
+        self._seen[label] = seen + 1
+        return self.limits.admits(seen) & self.limits.may_keep(kept, key)
+
+    def keep(self, label: Expr) -> None:
+        threshold = self.threshold(label)
+        self._kept[label] += 1
+        self._thresholds[label] = self.limits.after_keeping(threshold).expr

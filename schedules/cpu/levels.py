@@ -1,11 +1,12 @@
 """Sorts boxes by the level of a feature pyramid that suits their size."""
 
 from tvm_detops.kernels.boxes import Box
+from tvm_detops.kernels.control import loop, vectors_and_tail
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import cast, let, loop, vectors_and_tail
+from tvm_detops.kernels.ir import cast, let
 from tvm_detops.kernels.real import Real, clamp, log2, sqrt
 from tvm_detops.schedules.cpu.candidates import SLACK, Candidates, CountingSort
-from tvm_detops.schedules.cpu.primitives import CpuSchedule
+from tvm_detops.schedules.cpu.context import CpuSchedule
 
 
 def sort_by_level(schedule: CpuSchedule, frame: Frame) -> None:

@@ -19,30 +19,14 @@ from typing import NamedTuple
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.ir import (
-    Cell,
-    Expr,
-    Lanes,
-    break_if,
-    cast,
-    choose,
-    either,
-    let,
-    loop,
-    reinterpret,
-    repeat_while,
-    spread,
-    vectors,
-    when,
-)
+from tvm_detops.kernels.control import break_if, either, loop, repeat_while, vectors, when
+from tvm_detops.kernels.ir import Cell, Expr, Lanes, cast, choose, let, reinterpret, spread
 from tvm_detops.kernels.overlaps import AnyBox, BoundedOverlap, GroupedBox, Iou
 from tvm_detops.kernels.real import Real, clamp, larger, smaller, sqrt, where
-from tvm_detops.schedules.cpu.box_soa import BoxSoA
 from tvm_detops.schedules.cpu.context import Context
-from tvm_detops.schedules.cpu.decode import Decoded
-from tvm_detops.schedules.cpu.division_free import MARGIN, lower_ratio, shared_area
-from tvm_detops.schedules.cpu.nms_list import KeptList
-from tvm_detops.schedules.cpu.primitives import each_bit, low_bits, vector_bits
+from tvm_detops.schedules.cpu.decode import BoxSoA, Decoded
+from tvm_detops.schedules.cpu.nms_list import MARGIN, KeptList, lower_ratio, shared_area
+from tvm_detops.schedules.isa.portable import low_bits
 
 LOOSE_UNDER = 0.05  # a threshold that counts as near 0
 ANYWHERE = -1  # the cell of a candidate that a box in any cell may suppress
@@ -255,15 +239,15 @@ class KeptGrid:
             steps[index] = self._first[T.max(steps[index], 0)]
         pending = Cell(low_bits(length))
         with repeat_while(T.NE(pending.value, T.int64(0))):
-            with each_bit(primitives, pending.value) as index:
+            with primitives.each_bit(pending.value) as index:
                 block, candidate = let(cast(steps[index], "int64")), batch.boxes.load(index)
                 kept, shared, needed = self._areas(block, index, candidate)
                 is_clear = kept.in_group_of(candidate, shared > needed * self._margin)
                 steps[index] = self._next[block] | 0 - primitives.lane_bits(is_clear)
-            pending.value &= vector_bits(self._schedule, length, lambda at: steps[at] > 0)
-            with when(self._used.value > CACHED_BLOCKS), each_bit(primitives, pending.value) as index:
+            pending.value &= self._schedule.vector_bits(length, lambda at: steps[at] > 0)
+            with when(self._used.value > CACHED_BLOCKS), primitives.each_bit(pending.value) as index:
                 self._prefetch(steps[index])
-        return vector_bits(self._schedule, length, lambda at: steps[at] < 0)
+        return self._schedule.vector_bits(length, lambda at: steps[at] < 0)
 
     def _areas(self, block: Expr, index: Expr, candidate: GroupedBox) -> tuple[GroupedBox, Real, Real]:
         """A block's boxes, the area that each shares with the candidate, and the area that it needs to."""

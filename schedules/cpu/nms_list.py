@@ -1,15 +1,24 @@
-"""Kept boxes as a plain list, all of which a candidate is tested against."""
+"""Kept boxes as a plain list, all of which a candidate is tested against.
+
+IoU can be tested without dividing: IoU > t just when the shared area exceeds t / (1 + t) of the two areas.
+The two forms round differently, so a pair within a margin of the threshold still needs the division.
+"""
+
+import math
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.ir import Cell, Expr, Lanes, cast, choose, let, loop, round_up, spread, vectors, when
-from tvm_detops.kernels.overlaps import GroupedBox, Iou
-from tvm_detops.kernels.real import Real, larger
-from tvm_detops.schedules.cpu.box_soa import BoxSoA
+from tvm_detops.kernels.boxes import Box
+from tvm_detops.kernels.control import loop, vectors, when
+from tvm_detops.kernels.ir import Cell, Expr, Lanes, cast, choose, element_type, lane_count, let, round_up, spread
+from tvm_detops.kernels.overlaps import AnyBox, BoundedOverlap, GroupedBox, Iou
+from tvm_detops.kernels.real import Real, larger, where
 from tvm_detops.schedules.cpu.context import Context
-from tvm_detops.schedules.cpu.decode import Decoded
-from tvm_detops.schedules.cpu.division_free import LOWEST_ESTIMATED, MARGIN, lower_ratio, shared_area, upper_ratio
-from tvm_detops.schedules.cpu.primitives import vector_bits
+from tvm_detops.schedules.cpu.decode import BoxSoA, Decoded
+from tvm_detops.schedules.isa.portable import Primitives
+
+MARGIN = 1e-5  # far more than the rounding error of an IoU
+LOWEST_ESTIMATED = 0.01  # a threshold near 0 would let the needed area underflow
 
 
 class KeptList:
@@ -49,7 +58,7 @@ class KeptList:
                 clear.value |= choose(candidates.in_group_of(kept, is_clear), -1, 0)
             return clear.value < 0
 
-        return vector_bits(self._schedule, batch.ranked.length, is_suppressed)
+        return self._schedule.vector_bits(batch.ranked.length, is_suppressed)
 
     def _shared_area(self, first: GroupedBox, second: GroupedBox) -> Real:
         assert isinstance(self._overlap, Iou)
@@ -75,3 +84,22 @@ class KeptList:
             clear.value |= choose(kept.in_group_of(candidate, shared > needed * (1 + 2 * MARGIN)), -1, 0)
             close.value |= choose(kept.in_group_of(candidate, shared > needed), -1, 0)
         return let(primitives.any_lane(clear.value < 0)), let(primitives.any_lane(close.value < 0))
+
+
+def lower_ratio(threshold: Real) -> Real:
+    """t / (1 + t), a margin too low."""
+    return threshold / (threshold + 1.0) * (1 - MARGIN)
+
+
+def upper_ratio(threshold: Real) -> Real:
+    """t / (1 + t), a margin too high. NaN, which nothing exceeds, if the threshold is too low to estimate."""
+    return where(threshold >= LOWEST_ESTIMATED, lower_ratio(threshold) * (1 + 2 * MARGIN), math.nan)
+
+
+def shared_area(first: AnyBox, second: AnyBox, overlap: BoundedOverlap, primitives: Primitives) -> Real:
+    """Of their hulls. Not positive if those are apart. Any number, or NaN, if either holds a NaN."""
+    lanes = lane_count(first[0].expr)
+    picks = (primitives.highest, primitives.highest, primitives.lowest, primitives.lowest)
+    sides = zip(picks, overlap.hull(first), overlap.hull(second), strict=True)
+    width, height = overlap.sides(Box(*(Real(pick(one.expr, spread(other.expr, lanes))) for pick, one, other in sides)))
+    return Real(primitives.highest(width.expr, spread(0.0, lanes, element_type(width.expr)))) * height

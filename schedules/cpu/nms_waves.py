@@ -8,25 +8,13 @@ from collections.abc import Callable, Iterator
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.ir import (
-    Cell,
-    Expr,
-    break_if,
-    cast,
-    choose,
-    either,
-    let,
-    loop,
-    repeat_while,
-    spread,
-    vectors,
-    when,
-)
+from tvm_detops.kernels.control import break_if, either, loop, repeat_while, vectors, when
+from tvm_detops.kernels.ir import Cell, Expr, cast, choose, let, spread
 from tvm_detops.schedules.cpu.candidates import SLACK, Batch, Candidates, unsorted_batches
 from tvm_detops.schedules.cpu.context import Context
 from tvm_detops.schedules.cpu.decode import Decoded, decode
 from tvm_detops.schedules.cpu.order import order
-from tvm_detops.schedules.cpu.primitives import MOST_HITS, each_bit, low_bits
+from tvm_detops.schedules.isa.portable import MOST_HITS, low_bits
 
 SAMPLES = 64
 FIRST_SAMPLES = 4  # that the first wave reaches
@@ -76,7 +64,7 @@ class Waves:
         wave.end.value = SLACK
         batches = unsorted_batches(wave, SLACK, end, schedule)
         for batch in decode(batches, ctx._replace(schedule=schedule), ctx.source.scores.group_dtype):
-            with each_bit(schedule.primitives, low_bits(batch.ranked.length) & ~self._suppressed(batch)) as index:
+            with schedule.primitives.each_bit(low_bits(batch.ranked.length) & ~self._suppressed(batch)) as index:
                 wave.append(let(batch.ranked.key(index)), let(batch.ranked.number(index)))
 
 

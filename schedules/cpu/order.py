@@ -5,31 +5,19 @@ short window of its place, which it then finds by comparing itself with its neig
 Both steps are stable, so ties stay in the order of selection.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tvm.script.ir_builder import tirx as T
 
+from tvm_detops.kernels.candidates import Ranks, key_score, score_key
+from tvm_detops.kernels.control import break_if, in_groups, loop, repeat_while, vectors, when
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import (
-    Array,
-    Cell,
-    Expr,
-    Lanes,
-    break_if,
-    cast,
-    choose,
-    in_groups,
-    let,
-    reinterpret,
-    repeat_while,
-    round_up,
-    spread,
-    vectors,
-    when,
-)
+from tvm_detops.kernels.ir import Array, Cell, Expr, Lanes, cast, choose, let, reinterpret, round_up, spread
+from tvm_detops.kernels.ranks import Rounding, open_ranks, unranked
 from tvm_detops.kernels.real import Real, smaller
-from tvm_detops.schedules.cpu.candidates import SLACK, Batch, Candidates, CountingSort
-from tvm_detops.schedules.cpu.primitives import CpuSchedule, each_bit
+from tvm_detops.schedules.cpu.candidates import SLACK, Batch, Candidates, CountingSort, collect
+from tvm_detops.schedules.cpu.context import CpuSchedule
+from tvm_detops.spec.plans.detection import DetectionPlan
 
 MAX_BUCKETS = 16384  # their counters should stay in the nearest caches
 
@@ -132,5 +120,54 @@ class _Buckets:
     def _note_crowded(self, buckets: Lanes, sizes: Expr) -> None:
         stored, primitives = Array.local("int32", self.lanes), self.schedule.primitives
         stored[Lanes(0, self.lanes)] = sizes
-        with each_bit(primitives, primitives.lane_bits(sizes > self.schedule.knobs["window"] + 1)) as lane:
+        with primitives.each_bit(primitives.lane_bits(sizes > self.schedule.knobs["window"] + 1)) as lane:
             self.note_if_crowded(self.sorter.starts[buckets.start + lane], stored[lane])
+
+
+def narrow_scores(plan: DetectionPlan, frame: Frame, schedule: CpuSchedule) -> None:
+    """Ranks or rounds float64 scores, before any other stage."""
+    if plan.sorts_rounded:
+        rounding = Rounding(frame)
+        with loop(rounding.count) as index:
+            rounding.round(index)
+    else:
+        _rank_scores(open_ranks(plan, frame), frame, schedule)
+
+
+def _rank_scores(ranks: Ranks, frame: Frame, schedule: CpuSchedule) -> None:
+    pictures, each = ranks.given.shape
+    with loop(pictures) as picture:
+        passing = Candidates(frame, each)
+        with loop(each) as number:
+            score = Real(ranks.given[picture, number])
+            ranks.proxies[picture, number] = unranked(score)
+            passing.put(0, number)
+            passing.end.value += cast(ranks.passes(score), "int32")
+        sort_by_rank(passing, lambda number: Real(ranks.given[picture, number]), picture, frame, schedule)
+        with loop(passing.count) as index:
+            ranks.proxies[picture, passing.numbers[SLACK + index]] = key_score(passing.keys[SLACK + index]).expr
+
+
+def sort_by_rank(
+    candidates: Candidates,
+    score_of: Callable[[Expr], Real],
+    picture: Expr,
+    frame: Frame,
+    schedule: CpuSchedule,
+    is_decayed: bool = False,
+) -> None:
+    """Sorts them by float64 scores, stably on each half of the keys in turn, and gives each the key of its rank."""
+    assert frame.ranks
+    count, keys, numbers = let(candidates.count), candidates.keys, candidates.numbers
+    with loop(2) as is_high:
+        with loop(count) as index:
+            key = score_key(score_of(numbers[SLACK + index]))
+            keys[SLACK + index] = choose(is_high > 0, key >> 32, (key & T.int64(2**32 - 1)) - T.int64(2**31))
+        in_order = collect(order(candidates, count, frame, schedule), candidates.capacity, frame)
+        with loop(count) as index:
+            numbers[SLACK + index] = in_order.numbers[SLACK + index]
+    place = Cell(0)
+    with loop(count) as index:
+        score = score_of(numbers[SLACK + index])
+        place.value = choose(score < score_of(numbers[SLACK + place.value]), index, place.value)
+        keys[SLACK + index] = frame.ranks.key_for(score, picture, place.value, is_decayed)

@@ -2,10 +2,11 @@
 
 from tvm.script.ir_builder import tirx as T
 
+from tvm_detops.kernels.control import either, loop, when
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Cell, Expr, Lanes, choose, either, let, loop, spread, when
+from tvm_detops.kernels.ir import Cell, Expr, Lanes, choose, let, spread
 from tvm_detops.kernels.storage import open_stored
-from tvm_detops.schedules.cpu.primitives import CpuSchedule
+from tvm_detops.schedules.cpu.context import CpuSchedule
 from tvm_detops.spec.plans.dense import OrderCheckPlan
 
 NONE = 2**31 - 1

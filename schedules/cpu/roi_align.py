@@ -10,26 +10,14 @@ from collections.abc import Callable, Sequence
 from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
+from tvm_detops.kernels.control import either, loop, repeat_while, vectors, when
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import (
-    Cell,
-    Expr,
-    Lanes,
-    cast,
-    choose,
-    either,
-    let,
-    loop,
-    repeat_while,
-    spread,
-    vectors,
-    when,
-)
+from tvm_detops.kernels.ir import Cell, Expr, Lanes, cast, choose, let, spread
 from tvm_detops.kernels.real import Real, larger, where
 from tvm_detops.kernels.sampling import Axis, box_axes, with_sample
 from tvm_detops.kernels.storage import open_stored
 from tvm_detops.schedules.cpu.candidates import SLACK, Candidates, sort_by_group
-from tvm_detops.schedules.cpu.primitives import CpuSchedule
+from tvm_detops.schedules.cpu.context import CpuSchedule
 from tvm_detops.spec.limits import MAX_SAMPLES
 from tvm_detops.spec.plans.dense import RoiAlignPlan
 

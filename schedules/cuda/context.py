@@ -1,18 +1,89 @@
-"""What the launches of one detection plan share."""
+"""What the launches of one detection plan share: its source, its table and its lists of candidates.
 
+A candidate's *code* is an int64, with its key above its number. No two of an image are equal, so whatever order
+threads find them in, they sort into one.
+"""
+
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Expr, cast, let
-from tvm_detops.kernels.overlaps import GroupedBox, open_overlap
+from tvm_detops.kernels.ir import Array, Expr, cast, let
+from tvm_detops.kernels.overlaps import AnyBox, GroupedBox, Overlap, open_overlap
 from tvm_detops.kernels.real import Real
 from tvm_detops.kernels.sources import open_source
+from tvm_detops.kernels.sources.base import TieOrder
 from tvm_detops.kernels.table import Table
-from tvm_detops.kernels.ties import TieOrder
-from tvm_detops.schedules.cuda.lists import CandidateSoA, PerImage, PerImageSoA, key_of, number_of, pack
 from tvm_detops.schedules.cuda.threads import Block
 from tvm_detops.schedules.spaces import Knobs
 from tvm_detops.spec.plans.detection import DetectionPlan
+
+FIRST_CODE, LAST_CODE = T.int64(-(2**63 - 1)), T.int64(2**63 - 1)  # no candidate has either
+
+
+def pack(high: Expr, low: Expr) -> Expr:
+    return let(cast(high, "int64") * T.int64(1 << 32) + cast(low, "int64"))
+
+
+def key_of(code: Expr) -> Expr:
+    return let(cast(code >> 32, "int32"))
+
+
+def number_of(code: Expr) -> Expr:
+    return let(cast(code, "int32"))
+
+
+class PerImage:
+    """Scratch with a list for each image. `start` gives an image's first entry."""
+
+    def __init__(self, frame: Frame, dtype: str, total: Expr, start: Callable[[Expr], Expr]) -> None:
+        self._all, self._start = frame.scratch(dtype, total), start
+
+    def of(self, image: Expr) -> Array:
+        offset = cast(self._start(image), "uint64") * T.uint64(np.dtype(self._all.dtype).itemsize)
+        return Array.at_address(self._all.address + offset, self._all.dtype, (1,))
+
+
+class CandidateSoA(NamedTuple):
+    """Candidates with their boxes, a field to an array, so that neighbouring threads read neighbouring addresses."""
+
+    overlap: Overlap
+    codes: Array
+    values: list[Array]
+    groups: Array | None = None
+
+    @classmethod
+    def over(cls, overlap: Overlap, arrays: list[Array]) -> "CandidateSoA":
+        """They come in the order of the fields."""
+        return cls(overlap, arrays[0], arrays[1 : 1 + overlap.width], *arrays[1 + overlap.width :])
+
+    def group(self, at: Expr) -> Expr:
+        return let(self.groups[at]) if self.groups else 0
+
+    def box(self, at: Expr) -> AnyBox:
+        return self.overlap.box_type(*(Real(values[at]) for values in self.values))
+
+    def load(self, at: Expr) -> GroupedBox:
+        return GroupedBox(self.box(at), self.group(at) if self.groups else None)
+
+    def store(self, at: Expr, code: Expr, grouped: GroupedBox) -> None:
+        self.codes[at] = code
+        for values, value in zip(self.values, grouped.box, strict=True):
+            values[at] = value.expr
+        if self.groups:
+            self.groups[at] = grouped.group
+
+
+class PerImageSoA:
+    def __init__(self, overlap: Overlap, lists: list[PerImage]) -> None:
+        self._overlap, self._lists, self.codes = overlap, lists, lists[0]
+
+    def of(self, image: Expr) -> CandidateSoA:
+        return CandidateSoA.over(self._overlap, [one.of(image) for one in self._lists])
 
 
 class Context:

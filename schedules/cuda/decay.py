@@ -7,26 +7,13 @@ from collections.abc import Iterator
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.candidates import exact_score, key_score, rough_key, score_key
-from tvm_detops.kernels.decays import GONE, is_gaussian_soft, matrix_decay, softened
-from tvm_detops.kernels.ir import (
-    Array,
-    Cell,
-    Expr,
-    break_if,
-    cast,
-    choose,
-    either,
-    let,
-    loop,
-    repeat_while,
-    spread,
-    when,
-)
+from tvm_detops.kernels.control import break_if, either, loop, repeat_while, when
+from tvm_detops.kernels.ir import Array, Cell, Expr, cast, choose, let, spread
 from tvm_detops.kernels.ranks import only_positive_scores_pass
 from tvm_detops.kernels.real import Real, exp, larger, smaller, where
-from tvm_detops.schedules.cuda.class_state import ClassCounter
-from tvm_detops.schedules.cuda.context import Context
-from tvm_detops.schedules.cuda.lists import FIRST_CODE, LAST_CODE, key_of, number_of, pack
+from tvm_detops.kernels.suppression import GONE, is_gaussian_soft, matrix_decay, softened
+from tvm_detops.schedules.cuda.context import FIRST_CODE, LAST_CODE, Context, key_of, number_of, pack
+from tvm_detops.schedules.cuda.greedy import ClassCounter
 from tvm_detops.schedules.cuda.order import BlockSorter
 from tvm_detops.schedules.cuda.threads import WARP, Block, ThreadGroup
 from tvm_detops.schedules.isa import cuda

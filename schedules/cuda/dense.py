@@ -7,9 +7,10 @@ from typing import Any
 from tvm import s_tir
 from tvm.script.ir_builder import tirx as T
 
+from tvm_detops.kernels.control import when
 from tvm_detops.kernels.dense.blocks import stage
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Array, Expr, when
+from tvm_detops.kernels.ir import Array, Expr
 from tvm_detops.schedules.spaces import Knobs
 
 SECTOR = 8  # floats in the least that a GPU reads or writes

@@ -4,21 +4,23 @@ One launch resets the counts, one selects, and one block for each image then ord
 Packed rows take a fourth launch, and `nms_wide.py` takes over where many boxes can be kept.
 """
 
+import operator
+
 from tvm.script.ir_builder import tirx as T
 
+from tvm_detops.kernels.control import either, when
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Array, Cell, Expr, either, let, when
-from tvm_detops.schedules.cuda import nms_block, nms_wide
-from tvm_detops.schedules.cuda.context import Context
+from tvm_detops.kernels.ir import Array, Cell, Expr, choose, let
+from tvm_detops.kernels.table import Kept
+from tvm_detops.schedules.cuda import greedy, nms_wide
+from tvm_detops.schedules.cuda.context import CandidateSoA, Context, PerImage, key_of, number_of, pack
 from tvm_detops.schedules.cuda.decay import MatrixNms, soft_nms
-from tvm_detops.schedules.cuda.emit import emit_own_rows, emit_packed
-from tvm_detops.schedules.cuda.lists import CandidateSoA, number_of, pack
-from tvm_detops.schedules.cuda.order import BlockSorter
-from tvm_detops.schedules.cuda.ranks import narrow_scores
+from tvm_detops.schedules.cuda.order import BlockSorter, narrow_scores
 from tvm_detops.schedules.cuda.select import select
-from tvm_detops.schedules.cuda.threads import Block, launch
+from tvm_detops.schedules.cuda.threads import Block, ThreadGroup, launch, launch_wide
 from tvm_detops.schedules.spaces import Knobs
 from tvm_detops.spec.plans.detection import DetectionPlan, Greedy, Matrix, Soft
+from tvm_detops.spec.signature import RESULT
 
 
 def detect(plan: DetectionPlan, knobs: Knobs, frame: Frame) -> None:
@@ -44,16 +46,16 @@ def detect(plan: DetectionPlan, knobs: Knobs, frame: Frame) -> None:
                 with block.once():
                     ctx.kept_counts[block.image] = count.value
             else:
-                emit_own_rows(in_table_order.of(block.image), let(count.value), ctx, block)
+                _emit_own_rows(in_table_order.of(block.image), let(count.value), ctx, block)
     if plan.table.packed:
-        emit_packed(in_table_order, ctx)
+        _emit_packed(in_table_order, ctx)
 
 
 def _suppress(kept: CandidateSoA, sorter: BlockSorter, ctx: Context, block: Block) -> Expr:
     """Leaves the image's detections in `kept.codes`, best first, and returns how many they are."""
     plan = ctx.plan.suppression
     if isinstance(plan, Greedy):
-        return nms_block.suppress(plan, kept, sorter, ctx, block)
+        return greedy.suppress(plan, kept, sorter, ctx, block)
     rescored = ctx.lists("int64", ctx.scores.capacity).of(block.image)
     match plan:
         case Soft():
@@ -78,3 +80,41 @@ def _arrange(by_score: Array, count: Expr, arranged: Array, sorter: BlockSorter,
     for given, length in sorter.rounds(code_at, count, count):
         with block.strided(length) as index:
             arranged[given + index] = by_score[number_of(sorter.sorted[index])]
+
+
+def _write(codes: Array, count: Expr, first_row: Expr, ctx: Context, block: Block) -> None:
+    """A thread for each row, which decodes its box again."""
+    with block.image_group.strided(count) as index:
+        code = let(codes[index])
+        kept = Kept(key_of(code), number_of(code), ctx.decode(block.image, code).box)
+        ctx.table.write(let(first_row + index * ctx.table.rows_each), block.image, kept)
+
+
+def _emit_own_rows(codes: Array, count: Expr, ctx: Context, block: Block) -> None:
+    """For a table in which each image has rows of its own, by the block that found them."""
+    table, rows = ctx.table, ctx.frame.size("rows")
+    first = block.image * rows
+    _write(codes, count, first, ctx, block)
+    with block.once():
+        table.finish_image(block.image, first, count, ctx.limit)
+    table.pad(let(first + table.counted(count, ctx.limit) * table.rows_each), first + rows, block.strided)
+
+
+def _emit_packed(chosen: PerImage, ctx: Context) -> None:
+    """A launch of its own, since an image's first row depends on all those before it."""
+    table, rows = ctx.table, ctx.frame.size("rows")
+    with launch_wide(ctx.knobs, ctx.images, T.max(ctx.limit, T.truncdiv(rows, T.max(ctx.images, 1)))) as block:
+        image, before, in_all = block.image, Cell(0), Cell(0)
+        with block.strided(ctx.images) as other:
+            own = let(table.counted(ctx.kept_counts[other], ctx.limit))
+            before.value, in_all.value = before.value + choose(other < image, own, 0), in_all.value + own
+        first, total = (Cell(T.min(block.reduce(operator.add, one.value), rows)) for one in (before, in_all))
+        room = let(T.min(rows - first.value, ctx.limit))
+        count = let(T.min(ctx.kept_counts[image], room))
+        _write(chosen.of(image), count, first.value, ctx, block)
+        with block.once():
+            table.finish_image(image, first.value, count, room)
+        rank, size = block.image_group
+        table.finish_packed(total, ThreadGroup(image * size + rank, ctx.images * size).strided)
+        with block.once(), when(image < 1):
+            ctx.frame.arrays[RESULT.name][0] = total.value

@@ -6,12 +6,12 @@ A mask covers only its tile, so memory stays linear, and a box that was dropped 
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.class_limits import ClassLimits
-from tvm_detops.kernels.ir import Cell, Expr, choose, divide, let, loop, when
+from tvm_detops.kernels.control import loop, when
+from tvm_detops.kernels.ir import Cell, Expr, choose, divide, let
 from tvm_detops.kernels.real import Real
-from tvm_detops.schedules.cuda import nms_tiles
-from tvm_detops.schedules.cuda.context import Context
-from tvm_detops.schedules.cuda.lists import PerImage, PerImageSoA
+from tvm_detops.kernels.suppression import ClassLimits
+from tvm_detops.schedules.cuda import greedy
+from tvm_detops.schedules.cuda.context import Context, PerImage, PerImageSoA
 from tvm_detops.schedules.cuda.order import first_not_under, sort_segment
 from tvm_detops.schedules.cuda.threads import Block, blocks_for, launch, launch_wide
 from tvm_detops.spec.plans.detection import Greedy
@@ -31,14 +31,14 @@ def pays(ctx: Context) -> Expr:
 def suppress(kept: PerImageSoA, ctx: Context) -> None:
     knobs, size = ctx.knobs, ctx.knobs["wide_tile"]
     most = choose(pays(ctx), T.min(ctx.scores.capacity, ctx.scalars["top_k"]), 0)
-    ranked, words = ctx.candidate_lists(most), nms_tiles.Tile.mask_words(size)
+    ranked, words = ctx.candidate_lists(most), greedy.Tile.mask_words(size)
     masks = PerImage(ctx.frame, "uint32", choose(pays(ctx), ctx.images, 0) * words, lambda image: image * words)
     _order(ranked, ctx)
 
-    def tile_of(block: Block, index: Expr) -> nms_tiles.Tile:
+    def tile_of(block: Block, index: Expr) -> greedy.Tile:
         left = T.min(ctx.found_counts[block.image], most) - index * size
         length = choose(ctx.kept_counts[block.image] < ctx.limit, T.min(left, size), 0)
-        return nms_tiles.Tile(ranked.of(block.image), index * size, let(length), size, masks.of(block.image))
+        return greedy.Tile(ranked.of(block.image), index * size, let(length), size, masks.of(block.image))
 
     with T.serial(blocks_for(most, size)) as index:
         with launch_wide(knobs, ctx.images, words // 2) as block:
@@ -46,13 +46,13 @@ def suppress(kept: PerImageSoA, ctx: Context) -> None:
             with block.image_group.strided(words // 2) as item:
                 word, own = divide(item, size)
                 with when(own < tile.length):
-                    nms_tiles.compare(
+                    greedy.compare(
                         tile, own, word, kept.of(block.image), kept_count, Real(ctx.scalars["iou_threshold"])
                     )
         with launch(ctx.images, 1, size) as block:
             tile, kept_count = tile_of(block, index), let(ctx.kept_counts[block.image])
-            is_kept = nms_tiles.resolve(tile, nms_tiles.admits(tile, ctx, block), block)
-            kept_count = nms_tiles.keep(tile, is_kept, kept.of(block.image), kept_count, ctx, block)
+            is_kept = greedy.resolve(tile, greedy.admits(tile, ctx, block), block)
+            kept_count = greedy.keep(tile, is_kept, kept.of(block.image), kept_count, ctx, block)
             with block.once():
                 ctx.kept_counts[block.image] = kept_count
 

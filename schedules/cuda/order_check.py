@@ -2,8 +2,9 @@
 
 from tvm.script.ir_builder import tirx as T
 
+from tvm_detops.kernels.control import when
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Cell, choose, when
+from tvm_detops.kernels.ir import Cell, choose
 from tvm_detops.kernels.storage import open_stored
 from tvm_detops.schedules.cuda.threads import launch
 from tvm_detops.schedules.spaces import Knobs

@@ -4,8 +4,9 @@ import math
 
 from tvm.script.ir_builder import tirx as T
 
+from tvm_detops.kernels.control import loop, when
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Cell, choose, divide, let, loop, when
+from tvm_detops.kernels.ir import Cell, choose, divide, let
 from tvm_detops.kernels.real import Real, larger, where
 from tvm_detops.kernels.sampling import box_axes, with_sample
 from tvm_detops.kernels.storage import open_stored

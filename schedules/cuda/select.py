@@ -5,13 +5,12 @@ import math
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.candidates import nan_first_key, score_key
-from tvm_detops.kernels.ir import Cell, Expr, break_if, choose, divide, either, let, when
+from tvm_detops.kernels.control import break_if, either, when
+from tvm_detops.kernels.ir import Cell, Expr, choose, divide, let
 from tvm_detops.kernels.real import Real, larger, where
-from tvm_detops.kernels.softmax import PlaneSum, RowSum
 from tvm_detops.kernels.sources.base import AnchorScores, FlatScores
-from tvm_detops.kernels.sources.scoring import Weight
-from tvm_detops.schedules.cuda.context import Context
-from tvm_detops.schedules.cuda.lists import pack
+from tvm_detops.kernels.sources.scoring import PlaneSum, RowSum, Weight
+from tvm_detops.schedules.cuda.context import Context, pack
 from tvm_detops.schedules.cuda.threads import WARP, Block, ThreadGroup, launch_wide
 from tvm_detops.schedules.isa import cuda
 

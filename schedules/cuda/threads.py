@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.ir import Array, Cell, Expr, cast, choose, divide, element_type, let, loop, when
+from tvm_detops.kernels.control import loop, when
+from tvm_detops.kernels.ir import Array, Cell, Expr, cast, choose, divide, element_type, let
 from tvm_detops.schedules.isa import cuda
 from tvm_detops.schedules.spaces import Knobs
 

@@ -12,14 +12,14 @@ from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Expr, Lanes, cast, choose, element_type, lane_count, let, reinterpret, spread
-from tvm_detops.schedules.isa.portable import PortablePrimitives
+from tvm_detops.schedules.isa.portable import Primitives
 from tvm_detops.spec.targets import Target
 
 THRESHOLDS = ("lowest_score", "later_score", "threshold", "iou_threshold")
 SMALLEST_NORMAL = 1 << 23  # as bits
 
 
-class ArmPrimitives(PortablePrimitives):
+class ArmPrimitives(Primitives):
     """ARM's maximum and minimum are one instruction, and give NaN if either operand is."""
 
     has_slow_masks = True
@@ -82,10 +82,10 @@ class Armv7Primitives(_Neon):
     flushes_subnormals = True
 
 
-def arm_primitives(target: Target) -> PortablePrimitives:
+def arm_primitives(target: Target) -> Primitives:
     is_64_bit = target.architecture == "aarch64"
     if "-neon" in target.llvm.mattr:  # LLVM then does each lane's work in scalars, where ARMv7 has no maximum
-        return ArmPrimitives() if is_64_bit else PortablePrimitives()
+        return ArmPrimitives() if is_64_bit else Primitives()
     return Aarch64Primitives() if is_64_bit else Armv7Primitives()
 
 

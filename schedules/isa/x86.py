@@ -6,14 +6,14 @@ from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.ir import Array, Expr, Lanes, cast, lane_count, let, spread
-from tvm_detops.schedules.isa.portable import PortablePrimitives, mask_as_bits
+from tvm_detops.schedules.isa.portable import Primitives, mask_as_bits
 
 # For each mask of eight lanes, those that are set. A string is TIR's only constant array, and vpermd reads only a
 # digit's low three bits.
 SET_LANES = "".join("".join(str(lane) for lane in range(8) if bits >> lane & 1).ljust(8, "0") for bits in range(256))
 
 
-class X86Primitives(PortablePrimitives):
+class X86Primitives(Primitives):
     def lane_bits(self, mask: Expr) -> Expr:
         """One movmsk or kmov."""
         return super().lane_bits(mask) if lane_count(mask) == 1 else mask_as_bits(mask)

@@ -12,7 +12,7 @@ from tvm_detops.cli.boards import BoardOptions, board_options
 from tvm_detops.cli.build import build_target
 from tvm_detops.cli.shared import distinct, logs_option, out_option, own_logs, pipeline_option
 from tvm_detops.compiler.build import bundle_files
-from tvm_detops.compiler.tuning.workloads import Workload
+from tvm_detops.compiler.tuning.runner import Workload
 from tvm_detops.remote.addresses import Address, Route
 from tvm_detops.runtime.manifests import read_manifest
 from tvm_detops.runtime.targets import host_target, load_cpu_target

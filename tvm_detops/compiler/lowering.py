@@ -14,7 +14,7 @@ from tvm_detops.kernels.function import Frame, build_function
 from tvm_detops.kernels.ir import Expr
 from tvm_detops.kernels.real import rounding_by
 from tvm_detops.schedules.cpu import dense, detection, levels, order_check, roi_align
-from tvm_detops.schedules.cpu.primitives import CpuSchedule
+from tvm_detops.schedules.cpu.context import CpuSchedule
 from tvm_detops.schedules.cuda import dense as cuda_dense
 from tvm_detops.schedules.cuda import detection as cuda_detection
 from tvm_detops.schedules.cuda import order_check as cuda_order_check

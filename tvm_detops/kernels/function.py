@@ -9,12 +9,29 @@ from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.candidates import Ranks
-from tvm_detops.kernels.ir import Array, Expr, Lanes, cast, choose, variables_in
-from tvm_detops.kernels.split import Split
+from tvm_detops.kernels.ir import Array, Expr, Lanes, cast, choose, let, variables_in
 from tvm_detops.spec.signature import SCRATCH, Signature, Tensor
 
 CACHE_LINE = 64
 OFFSET = "scratch_offset"  # begins the names of the prologue's variables
+
+
+class Split:
+    """One call's part of a job that several threads share. `spec/signature.py` has the protocol."""
+
+    def __init__(self, scalars: Mapping[str, Expr]) -> None:
+        self.part, self.parts = scalars["part"], T.max(scalars["parts"], 1)
+        self.is_shared, self.is_finishing = self.parts > 1, self.part >= self.parts
+
+    def start(self, part: Expr, count: Expr, step: int = 1) -> Expr:
+        """Where a part of [0, count) begins: at a multiple of `step`, so that the last part takes what is left over."""
+        steps = T.truncdiv(cast(T.truncdiv(count, step), "int64") * part, cast(self.parts, "int64"))
+        return choose(part < self.parts, cast(steps, "int32") * step, count)
+
+    def own(self, count: Expr, step: int = 1) -> tuple[Expr, Expr]:
+        """The start and the length of this part, which is empty in the finishing call."""
+        first = let(self.start(self.part, count, step))
+        return first, let(self.start(self.part + 1, count, step) - first)
 
 
 class Frame:

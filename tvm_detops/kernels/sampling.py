@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from tvm.script.ir_builder import tirx as T
 
+from tvm_detops.kernels.control import repeat_while, when
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Cell, Expr, cast, choose, let, repeat_while, when
+from tvm_detops.kernels.ir import Cell, Expr, cast, choose, let
 from tvm_detops.kernels.real import Real, clamp, larger, where
 from tvm_detops.kernels.storage import open_stored
 from tvm_detops.spec.limits import MAX_SAMPLES

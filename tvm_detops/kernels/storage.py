@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from tvm.script.ir_builder import tirx as T
 
+from tvm_detops.kernels.control import repeat_while
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Array, Cell, Expr, cast, choose, lane_count, let, reinterpret, repeat_while, spread
+from tvm_detops.kernels.ir import Array, Cell, Expr, cast, choose, lane_count, let, reinterpret, spread
 from tvm_detops.kernels.real import Real, clamp, where
 
 HALF_INFINITY = 0x7C00

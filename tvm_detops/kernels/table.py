@@ -9,8 +9,9 @@ from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.boxes import Box
 from tvm_detops.kernels.candidates import exact_score, score_key
+from tvm_detops.kernels.control import either, loop, when
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Cell, Expr, cast, choose, either, let, loop, when
+from tvm_detops.kernels.ir import Cell, Expr, cast, choose, let
 from tvm_detops.kernels.overlaps import AnyBox
 from tvm_detops.kernels.real import Real, clamp, where
 from tvm_detops.kernels.sources import Source

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
-from tvm_detops.compiler.tuning.workloads import Workload
+from tvm_detops.compiler.tuning.runner import Workload
 from tvm_detops.remote.addresses import Route
 from tvm_detops.remote.connection import Connection
 from tvm_detops.remote.cpus import Cpu

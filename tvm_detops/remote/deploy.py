@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tvm_detops.compiler.tuning.runner import LocalCall, are_same
-from tvm_detops.compiler.tuning.workloads import Workload
+from tvm_detops.compiler.tuning.runner import LocalCall, Workload, are_same
 from tvm_detops.remote.board import Board
 from tvm_detops.runtime.manifests import read_manifest
 from tvm_detops.spec.errors import DetopsError

@@ -1,7 +1,6 @@
 """A board as the machine that the tuner measures on."""
 
-from tvm_detops.compiler.tuning.runner import Libraries, Measurement, measure
-from tvm_detops.compiler.tuning.workloads import Workloads
+from tvm_detops.compiler.tuning.runner import Libraries, Measurement, Workloads, measure
 from tvm_detops.remote.addresses import Route
 from tvm_detops.remote.board import Board
 from tvm_detops.remote.cpus import Cpu

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tvm_detops.compiler.tuning.workloads import Workload
+from tvm_detops.compiler.tuning.runner import Workload
 from tvm_detops.ops._priors import CACHE
 from tvm_detops.runtime.calls import executed_by
 from tvm_detops.spec.call import Buffer, Step

@@ -12,29 +12,14 @@ import numpy as np
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.candidates import nan_first_key, score_key
+from tvm_detops.kernels.control import either, loop, vectors, when
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import (
-    Array,
-    Cell,
-    Expr,
-    Lanes,
-    cast,
-    choose,
-    divide,
-    either,
-    lane_count,
-    let,
-    loop,
-    spread,
-    vectors,
-    when,
-)
+from tvm_detops.kernels.ir import Array, Cell, Expr, Lanes, cast, choose, divide, lane_count, let, spread
 from tvm_detops.kernels.sources.base import FlatScores
 from tvm_detops.schedules.cpu.candidates import regroup
 from tvm_detops.schedules.cpu.context import Context
-from tvm_detops.schedules.cpu.primitives import MOST_HITS, each_bit, hit_bits
-from tvm_detops.schedules.cpu.select.anchors import higher
-from tvm_detops.schedules.cpu.select.topk_filter import TopKFilter
+from tvm_detops.schedules.cpu.select.scans import TopKFilter, higher
+from tvm_detops.schedules.isa.portable import MOST_HITS, hit_bits
 
 
 class FlatScan:
@@ -76,7 +61,7 @@ class FlatScan:
             count, hits = let(T.min(whole - chunk.start, MOST_HITS)), Cell(T.int64(0))
             for has_maxima in either(self._shared.is_filled if self._shared else None):
                 hits.value = self._passing_blocks(chunk.start, count) if has_maxima else hit_bits(count, has_some)
-            with each_bit(self.schedule.primitives, hits.value) as block:
+            with self.schedule.primitives.each_bit(hits.value) as block:
                 offset = let((chunk.start + block) * self.lanes)
                 self._append(
                     offset, let(self._passing(Lanes(offset, self.lanes)) if tries_maxima else self.masks[block])
@@ -98,7 +83,7 @@ class FlatScan:
             passes = (self._maxima[at + first] >= spread(self.cut.value, lanes)) & (at.positions < count)
             hits.value |= cast(primitives.lane_bits(passes), "int64") << cast(at.start, "int64")
         if not primitives.has_slow_masks:
-            with each_bit(primitives, hits.value) as block:
+            with primitives.each_bit(hits.value) as block:
                 self.masks[block] = self._passing(Lanes((first + block) * self.lanes, self.lanes))
         return hits.value
 
@@ -132,7 +117,7 @@ class FlatScan:
     def _append(self, offset: Expr, bits: Expr) -> None:
         for all_pass in either(T.EQ(bits, self.full)):
             lanes = self.schedule.lanes if all_pass else 1
-            with vectors(self.lanes, lanes) if all_pass else each_bit(self.schedule.primitives, bits) as lane:
+            with vectors(self.lanes, lanes) if all_pass else self.schedule.primitives.each_bit(bits) as lane:
                 at = (lane if all_pass else Lanes(lane, 1)) + offset
                 score = self.run.scores[at + self.run.start]
                 key = score_key(score) if self.run.keeps_nan is None else nan_first_key(score)

@@ -8,28 +8,13 @@ from functools import partial, reduce
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.candidates import score_key
-from tvm_detops.kernels.ir import (
-    Array,
-    Cell,
-    Expr,
-    Lanes,
-    break_if,
-    cast,
-    choose,
-    divide,
-    either,
-    let,
-    loop,
-    spread,
-    vectors,
-    when,
-)
+from tvm_detops.kernels.control import break_if, either, loop, vectors, when
+from tvm_detops.kernels.ir import Array, Cell, Expr, Lanes, cast, choose, divide, let, spread
 from tvm_detops.kernels.real import Real, where
-from tvm_detops.kernels.softmax import PlaneSum
-from tvm_detops.kernels.sources.scoring import Weight
+from tvm_detops.kernels.sources.scoring import PlaneSum, Weight
 from tvm_detops.kernels.storage import Float16
-from tvm_detops.schedules.cpu.primitives import MOST_HITS, each_bit, hit_bits
-from tvm_detops.schedules.cpu.select.anchors import AnchorScan, higher
+from tvm_detops.schedules.cpu.select.scans import AnchorScan, higher
+from tvm_detops.schedules.isa.portable import MOST_HITS, hit_bits
 
 SPAN = 16384  # anchors whose highest codes are found together, in long rows for the prefetcher
 TILE = 1024  # anchors that are visited before the top-k filter may tighten
@@ -102,7 +87,7 @@ class PlaneScan(AnchorScan):
             )
             for may_pass in self._prefilters():
                 passing.value = hit_bits(count, partial(self._any_passes, may_pass, Lanes(first, lanes)))
-            with each_bit(self.primitives, passing.value) as block:
+            with self.primitives.each_bit(passing.value) as block:
                 weight = self._weight(at := Lanes(let(first + block * lanes), lanes))
                 for is_multi_label in either(self.scoring.is_multi_label):
                     (self._append_all if is_multi_label else self._append_best)(at, weight)
@@ -165,7 +150,7 @@ class PlaneScan(AnchorScan):
             # Only float16 has rough codes, which are cheaper to read.
             for is_rough in either(self.filters_by_class if isinstance(classes.stored, Float16) else False):
                 hits.value = hit_bits(count, partial(may_pass, chunk.start, is_rough))
-            with each_bit(self.primitives, hits.value) as group:
+            with self.primitives.each_bit(hits.value) as group:
                 label = let(chunk.start + group * GROUP)
                 yield let(self.scoring.first_column + label), let(T.min(self.labels - label, GROUP))
 
@@ -175,13 +160,13 @@ class PlaneScan(AnchorScan):
             hits = hit_bits(
                 count, lambda offset: self.primitives.any_lane(self.run.classes.read(at, first + offset) >= bound)
             )
-            with each_bit(self.primitives, hits) as offset:
+            with self.primitives.each_bit(hits) as offset:
                 slot, score = let(listed.value), self.scoring.score(self.run.classes.read(at, first + offset), weight)
                 passing = let(self.primitives.lane_bits(score >= self.topk.lowest))
                 self._listed[slot], self._passing[slot] = first + offset, passing
                 self._keys[slot, Lanes(0, at.count)] = score_key(score)
                 listed.value, anchors.value = slot + 1, anchors.value | passing
-        with each_bit(self.primitives, anchors.value) as lane, loop(listed.value) as slot:
+        with self.primitives.each_bit(anchors.value) as lane, loop(listed.value) as slot:
             self.append(
                 self._keys[slot, lane], at.start + lane, let(self._listed[slot]), (self._passing[slot] >> lane) & 1
             )
@@ -197,7 +182,7 @@ class PlaneScan(AnchorScan):
             # Seldom, another class is so near that it may round to the same score.
             with self.when_any(is_near := passes & ((second >= bound) | (column < 0))):
                 self._resolve_ties(at, weight, score, where(is_near, bound, math.nan), columns)
-            with each_bit(self.primitives, self.primitives.lane_bits(columns[every] >= 0)) as lane:
+            with self.primitives.each_bit(self.primitives.lane_bits(columns[every] >= 0)) as lane:
                 self.append(self._keys[lane], at.start + lane, let(columns[lane]))
 
     def _first_highest(self, at: Lanes, bound: Real) -> tuple[Real, Expr, Real]:

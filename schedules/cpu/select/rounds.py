@@ -5,17 +5,17 @@ from typing import TypeAlias
 
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.ir import Cell, Expr, break_if, either, let, repeat_while, when
+from tvm_detops.kernels.control import break_if, either, repeat_while, when
+from tvm_detops.kernels.ir import Cell, Expr, let
 from tvm_detops.kernels.real import Real
-from tvm_detops.kernels.sources.base import FlatScores
-from tvm_detops.kernels.ties import TieOrder
+from tvm_detops.kernels.sources.base import FlatScores, TieOrder
 from tvm_detops.schedules.cpu.candidates import Batch, Candidates, sort_by_group
 from tvm_detops.schedules.cpu.context import Context
 from tvm_detops.schedules.cpu.order import order
 from tvm_detops.schedules.cpu.select.flat import FlatScan
 from tvm_detops.schedules.cpu.select.planes import PlaneScan
 from tvm_detops.schedules.cpu.select.rows import RowScan
-from tvm_detops.schedules.cpu.select.topk_filter import TopKFilter
+from tvm_detops.schedules.cpu.select.scans import TopKFilter
 from tvm_detops.spec.limits import MAX_CANDIDATES
 
 EVERY_CANDIDATE = MAX_CANDIDATES

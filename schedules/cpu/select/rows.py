@@ -7,26 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.candidates import score_key
-from tvm_detops.kernels.ir import (
-    Array,
-    Cell,
-    Expr,
-    Lanes,
-    break_if,
-    cast,
-    either,
-    lane_count,
-    let,
-    loop,
-    spread,
-    vectors,
-    when,
-)
+from tvm_detops.kernels.control import break_if, either, loop, vectors, when
+from tvm_detops.kernels.ir import Array, Cell, Expr, Lanes, cast, lane_count, let, spread
 from tvm_detops.kernels.real import Real, larger, where
-from tvm_detops.kernels.softmax import RowSum
-from tvm_detops.kernels.sources.scoring import Weight
-from tvm_detops.schedules.cpu.primitives import MOST_HITS, each_bit, hit_bits
-from tvm_detops.schedules.cpu.select.anchors import AnchorScan, higher
+from tvm_detops.kernels.sources.scoring import RowSum, Weight
+from tvm_detops.schedules.cpu.select.scans import AnchorScan, higher
+from tvm_detops.schedules.isa.portable import MOST_HITS, hit_bits
 
 LANES = 8  # for scoring
 
@@ -50,7 +36,7 @@ class RowScan(AnchorScan):
             count, passing = let(T.min(self.run.length - chunk.start, MOST_HITS)), Cell(T.int64(0))
             for may_pass in self._prefilters():
                 passing.value = hit_bits(count, lambda offset: self.primitives.any_lane(may_pass(chunk.start + offset)))
-            with each_bit(self.primitives, passing.value) as offset:
+            with self.primitives.each_bit(passing.value) as offset:
                 weight = self._weight(anchor := let(chunk.start + offset))
                 for is_multi_label in either(self.scoring.is_multi_label):
                     (self._append_all if is_multi_label else self._append_best)(anchor, weight)
@@ -143,7 +129,7 @@ class RowScan(AnchorScan):
             with self.when_any(values >= bound):
                 score = self.scoring.score(values, weight)
                 keys[Lanes(0, LANES)] = score_key(score)
-                with each_bit(self.primitives, self.primitives.lane_bits(score >= self.topk.lowest)) as lane:
+                with self.primitives.each_bit(self.primitives.lane_bits(score >= self.topk.lowest)) as lane:
                     self.append(keys[lane], anchor, column + lane)
 
     def _append_best(self, anchor: Expr, weight: Weight) -> None:

@@ -4,8 +4,7 @@ from typing import Protocol
 
 from tvm.support.popen_pool import PopenPoolExecutor
 
-from tvm_detops.compiler.tuning.runner import Bind, Libraries, LocalCall, Measurement, measure
-from tvm_detops.compiler.tuning.workloads import Workloads
+from tvm_detops.compiler.tuning.runner import Bind, Libraries, LocalCall, Measurement, Workloads, measure
 from tvm_detops.spec.variants import Variant
 
 TIMEOUT_SECONDS = 120  # to build one candidate, or to check and time it

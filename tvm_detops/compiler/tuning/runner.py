@@ -9,13 +9,25 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import tvm_ffi
+from numpy.typing import NDArray
 
-from tvm_detops.compiler.tuning.workloads import Workload, Workloads
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.variants import Variant
 
 SECONDS_FOR_A_WORKLOAD = 0.06
 TURN_SECONDS = 0.002
+
+
+class Workload(NamedTuple):
+    """What a variant is timed and checked on. The caller makes it, since the compiler knows no operator."""
+
+    arguments: list[Any]  # all but the scratch
+    outputs: list[NDArray[Any]]  # those among them that the kernel writes
+    is_timed: bool  # or else only checked
+
+
+# From a variant and a seed. It is sent to a worker process, so it must be picklable.
+Workloads: TypeAlias = Callable[[Variant, int], list[Workload]]
 
 
 class WrongAnswerError(Exception):

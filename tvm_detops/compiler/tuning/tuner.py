@@ -17,10 +17,9 @@ from tvm_detops.compiler.logs import Trial, best_trial, read_trials
 from tvm_detops.compiler.lowering import compile_variant
 from tvm_detops.compiler.tuning.database import Database
 from tvm_detops.compiler.tuning.machines import TIMEOUT_SECONDS, Machine
-from tvm_detops.compiler.tuning.runner import Libraries, Measurement
+from tvm_detops.compiler.tuning.runner import Libraries, Measurement, Workloads
 from tvm_detops.compiler.tuning.search import TRIALS_PER_ROUND, Search, knobs_of
 from tvm_detops.compiler.tuning.sweeps import Sweep, read_sweep
-from tvm_detops.compiler.tuning.workloads import Workloads
 from tvm_detops.runtime.quota import usable_cpus
 from tvm_detops.schedules import Space
 from tvm_detops.schedules.spaces import Knobs, default_knobs, fits, search_space

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.boxes import Box, moved, paddle_centre_and_size, paddle_moved
+from tvm_detops.kernels.control import either
 from tvm_detops.kernels.dense.blocks import dense_body, stage
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Array, Expr, choose, either, let
+from tvm_detops.kernels.ir import Array, Expr, choose, let
 from tvm_detops.kernels.real import Real, larger, log, smaller, where
 from tvm_detops.kernels.storage import open_stored
 from tvm_detops.spec.plans.dense import CoderPlan, IouPlan, TransformPlan

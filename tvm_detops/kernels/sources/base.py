@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from tvm_detops.kernels.boxes import Box
-from tvm_detops.kernels.ir import Cell, Expr, Lanes, cast, divide, spread, when
+from tvm_detops.kernels.control import when
+from tvm_detops.kernels.ir import Cell, Expr, Lanes, cast, choose, divide, spread
 from tvm_detops.kernels.real import Real, where
 from tvm_detops.kernels.sources.scoring import Scoring
 from tvm_detops.kernels.storage import Stored
@@ -142,3 +143,27 @@ class Boxes:
     def admits(self, image: Expr, box: Box) -> Expr:
         """A box that is not admitted uses up its place among the best, and is then dropped."""
         return True
+
+
+class TieOrder:
+    """Which of two equal scores comes first: the lower number or, where a source's `class_wins_ties`, the lower class.
+
+    While `is_active`, which None never is, candidates tie by their `bucket`, and within one by their anchors.
+    """
+
+    def __init__(self, scores: Scores) -> None:
+        self._scores, self.is_active, self.buckets = scores, scores.class_wins_ties, scores.classes
+
+    def bucket(self, number: Expr) -> Expr:
+        return self._scores.split(number)[1]
+
+    def place(self, number: Expr) -> Expr:
+        """In that order, for a sort that is not stable."""
+        if self.is_active is None:
+            return number
+        anchor, bucket = self._scores.split(number)
+        return choose(self.is_active, bucket * self._scores.anchors + anchor, number)
+
+    def number(self, place: Expr) -> Expr:
+        bucket, anchor = divide(place, self._scores.anchors)
+        return choose(self.is_active, anchor * self.buckets + bucket, place)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.boxes import Box, moved, paddle_moved
+from tvm_detops.kernels.control import either
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Cell, Expr, choose, divide, either
+from tvm_detops.kernels.ir import Cell, Expr, choose, divide
 from tvm_detops.kernels.real import Real, exp, larger, smaller, where
 from tvm_detops.kernels.sources.base import Boxes, Scores
 from tvm_detops.kernels.sources.layouts import FeatureMap

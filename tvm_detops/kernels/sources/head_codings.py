@@ -7,8 +7,9 @@ from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.boxes import Box, yolo_centre
+from tvm_detops.kernels.control import either, loop
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Cell, Expr, Lanes, either, lane_count, let, loop, spread
+from tvm_detops.kernels.ir import Cell, Expr, Lanes, lane_count, let, spread
 from tvm_detops.kernels.real import Real, exp, larger, sigmoid, where
 from tvm_detops.kernels.sources.base import Boxes, Channels
 from tvm_detops.kernels.sources.heads import Anchor, Heads

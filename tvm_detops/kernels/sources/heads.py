@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from tvm.script.ir_builder import tirx as T
 
+from tvm_detops.kernels.control import loop
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Array, Cell, Expr, cast, choose, divide, element_type, let, loop, pick
+from tvm_detops.kernels.ir import Array, Cell, Expr, cast, choose, divide, element_type, let, pick
 from tvm_detops.kernels.real import Real
 from tvm_detops.kernels.sources.base import AnchorScores, Channels, Run, Scores
 from tvm_detops.kernels.sources.scoring import Scoring

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from tvm.script.ir_builder import tirx as T
 
+from tvm_detops.kernels.control import break_if, loop
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Cell, Expr, break_if, choose, divide, let, loop
+from tvm_detops.kernels.ir import Cell, Expr, choose, divide, let
 from tvm_detops.kernels.sources.base import AnchorScores, Channels, FlatScores, Run, Scores
 from tvm_detops.kernels.sources.scoring import Scoring
 from tvm_detops.kernels.storage import open_stored

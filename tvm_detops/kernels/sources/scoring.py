@@ -1,12 +1,19 @@
-"""How an anchor's scores follow from its class values, and bounds that spare most anchors that arithmetic."""
+"""How an anchor's scores follow from its class values, and bounds that spare most anchors that arithmetic.
+
+Float addition does not reassociate, so every back end adds softmax's denominator in the order that is set here.
+"""
 
 import math
+import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
-from tvm_detops.kernels.ir import Array, Expr
+from tvm_detops.kernels.control import loop, vectors
+from tvm_detops.kernels.ir import Array, Cell, Expr, fold_halves, spread
 from tvm_detops.kernels.real import Real, exp, larger, log, power, sigmoid, where
 
 TINY = 1e-30  # under it a product may be subnormal, and no relative margin holds
+PARTS = 8  # of a `RowSum`
 
 
 class Weight(NamedTuple):
@@ -82,3 +89,38 @@ def _logit_under(score: Real) -> Real:
     """Set low, to cover all rounding."""
     safe = score * 0.9999
     return where(safe > TINY, log(safe) - log(1.0 - safe) - 0.01, -math.inf)
+
+
+class PlaneSum:
+    """Softmax's denominator where channels come first: class after class. Each lane is an anchor."""
+
+    def __init__(self, lanes: int) -> None:
+        self._total = Cell(spread(0.0, lanes))
+
+    def add(self, columns: Expr, read: Callable[[Expr], Real], peak: Cell) -> None:
+        with loop(columns) as column:
+            self._total.value = (self.total() + exp(read(column) - Real(peak.value))).expr
+
+    def total(self) -> Real:
+        return Real(self._total.value)
+
+
+class RowSum:
+    """Where channels come last: every eighth class in one part, and then half of the parts against the other half.
+
+    Each lane is a part. `read` gives that many lanes from a column on, with minus infinity past the last one.
+    """
+
+    def __init__(self, lanes: int) -> None:
+        self._parts = {first: Cell(spread(0.0, lanes)) for first in range(0, PARTS, lanes)}
+
+    def add(self, columns: Expr, read: Callable[[Expr], Real], peak: Cell) -> None:
+        with vectors(columns, PARTS) as at:
+            for first, part in self._parts.items():
+                part.value = (Real(part.value) + exp(read(at.start + first) - Real(peak.value))).expr
+
+    def total(self) -> Real:
+        parts = [part.value for part in self._parts.values()]
+        while half := len(parts) // 2:
+            parts = [(Real(low) + Real(high)).expr for low, high in zip(parts[:half], parts[half:], strict=True)]
+        return Real(fold_halves(operator.add, parts[0]))

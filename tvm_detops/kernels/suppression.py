@@ -1,14 +1,22 @@
-"""The rules of `Greedy(per_class=True)`. A back end only counts each class's candidates, and stores its threshold."""
+"""The rules of suppression: what limits a class in greedy NMS, and how soft and matrix NMS lower a score."""
+
+import math
+from collections.abc import Mapping
 
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.candidates import exact_score
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Expr
-from tvm_detops.kernels.real import Real, where
+from tvm_detops.kernels.real import Real, exp, larger, where
+from tvm_detops.spec.plans.detection import SOFT_DECAYS
+
+GONE = math.nan  # the score of a box that has been kept or dropped
 
 
 class ClassLimits:
+    """For `Greedy(per_class=True)`. A back end only counts each class's candidates, and stores its threshold."""
+
     def __init__(self, frame: Frame) -> None:
         self._scalars, self._ranks, self._eta = frame.scalars, frame.ranks, Real(frame.scalars["eta"])
 
@@ -36,3 +44,24 @@ class ClassLimits:
         """For an image with at most so many. A GPU's host evaluates this, where TVM cannot print an infinity."""
         are_unlimited = T.min(self._scalars["class_top_k"], self._scalars["class_limit"]) >= candidates
         return are_unlimited & (self._scalars["eta"] >= 1.0) & (self._scalars["later_score"] < -3.4e38)
+
+
+def is_gaussian_soft(scalars: Mapping[str, Expr]) -> Expr:
+    return scalars["decay"] >= SOFT_DECAYS.index("gaussian")
+
+
+def softened(score: Real, iou: Real, is_gaussian: bool, scalars: Mapping[str, Expr]) -> Real:
+    """The score of a box that has this IoU with the one just kept."""
+    iou = larger(iou, 0.0)
+    if is_gaussian:
+        factor = exp(-(iou * iou) / Real(scalars["sigma"]))
+    else:
+        hit = where(scalars["decay"] > SOFT_DECAYS.index("hard"), 1.0 - iou, 0.0)
+        factor = where(iou > Real(scalars["iou_threshold"]), hit, 1.0)
+    score = score * factor
+    return where(score >= Real(scalars["later_score"]), score, GONE)
+
+
+def matrix_decay(iou: Real, own: Real, is_gaussian: bool, scalars: Mapping[str, Expr]) -> Real:
+    """The factor, or if gaussian its logarithm, from a better box whose `own` largest overlap is given."""
+    return (own * own - iou * iou) * Real(scalars["sigma"]) if is_gaussian else (1.0 - iou) / (1.0 - own)

@@ -1,0 +1,212 @@
+"""suppress: greedy NMS by one block for each image, a tile of ranked candidates at a time.
+
+All pairs of a tile are compared at once, and a bitmask is then resolved.
+"""
+
+import math
+from typing import NamedTuple
+
+from tvm.script.ir_builder import tirx as T
+
+from tvm_detops.kernels.control import break_if, loop, repeat_while, when
+from tvm_detops.kernels.ir import Array, Cell, Expr, cast, choose, divide, let
+from tvm_detops.kernels.overlaps import GroupedBox
+from tvm_detops.kernels.real import Real
+from tvm_detops.kernels.suppression import ClassLimits
+from tvm_detops.schedules.cuda.context import CandidateSoA, Context, key_of
+from tvm_detops.schedules.cuda.order import BlockSorter
+from tvm_detops.schedules.cuda.threads import WARP, Block, ThreadGroup
+from tvm_detops.schedules.isa import cuda
+from tvm_detops.spec.plans.detection import Greedy
+
+
+class Tile(NamedTuple):
+    """`length` of the `candidates`, from `start` on, of the `size` that there is room for."""
+
+    candidates: CandidateSoA
+    start: Expr
+    length: Expr
+    size: int
+    # [2, words, size]: the better ones of the tile that would suppress each, and whether a part of the kept ones does.
+    masks: Array
+
+    @property
+    def words(self) -> int:
+        return self.size // WARP
+
+    @staticmethod
+    def mask_words(size: int) -> int:
+        return 2 * size * (size // WARP)
+
+
+def _suppresses(better: CandidateSoA, at: Expr, candidate: GroupedBox, threshold: Real) -> Expr:
+    """Most pairs are in different groups or apart, and are spared the division."""
+    is_hit = Cell(0)
+    with when(True if candidate.group is None else T.EQ(better.group(at), candidate.group)):
+        box = better.box(at)
+        with when(better.overlap.may_overlap(box, candidate.box) | (threshold < 0.0)):
+            is_hit.value = better.overlap.exceeds(box, candidate.box, threshold) & (threshold < math.inf)
+    return is_hit.value > 0
+
+
+def compare(tile: Tile, own: Expr, word: Expr, kept: CandidateSoA, kept_count: Expr, threshold: Real) -> None:
+    """One thread's part: a candidate against one word of the tile, and against its share of the kept boxes."""
+    candidate, bits, is_hit = tile.candidates.load(tile.start + own), Cell(T.uint32(0)), Cell(T.uint32(0))
+    first = tile.start + word * WARP
+    with (
+        loop(T.min(own - word * WARP, WARP)) as bit,
+        when(_suppresses(tile.candidates, first + bit, candidate, threshold)),
+    ):
+        bits.value |= T.uint32(1) << cast(bit, "uint32")
+    with (
+        ThreadGroup(word, tile.words).strided(kept_count) as place,
+        when(_suppresses(kept, place, candidate, threshold)),
+    ):
+        is_hit.value = 1
+        break_if(True)
+    tile.masks[word * tile.size + own] = bits.value
+    tile.masks[(tile.words + word) * tile.size + own] = is_hit.value
+
+
+def resolve(tile: Tile, is_admitted: Expr, block: Block) -> Expr:
+    """Whether this thread's candidate is kept. It is, once every better one that would suppress it is known not to be.
+
+    Each turn decides at least the best open candidate, and most scenes need only a few turns.
+    """
+    own, kept, undecided = block.thread, block.shared("uint32", tile.words), block.shared("uint32", tile.words)
+    is_kept, is_open = Cell(0), Cell(0)
+    with when(is_admitted):
+        hits = Cell(T.uint32(0))
+        with loop(tile.words) as word:
+            hits.value |= tile.masks[(tile.words + word) * tile.size + own]
+        is_open.value = hits.value < 1
+    with repeat_while(T.bool(True)):
+        block.publish(kept, is_kept.value > 0)
+        block.publish(undecided, is_open.value > 0)
+        break_if(T.Not(cuda.any_thread(is_open.value > 0)))
+        with when(is_open.value > 0):
+            suppressed, waits = Cell(T.uint32(0)), Cell(T.uint32(0))
+            with loop(block.warp + 1) as word:
+                better = let(tile.masks[word * tile.size + own])
+                suppressed.value, waits.value = (
+                    suppressed.value | (better & kept[word]),
+                    waits.value | (better & undecided[word]),
+                )
+            is_kept.value = (suppressed.value | waits.value) < 1
+            is_open.value = (suppressed.value < 1) & (waits.value > 0)
+        block.barrier()
+    return let(is_kept.value) > 0
+
+
+def keep(tile: Tile, is_kept: Expr, kept: CandidateSoA, kept_count: Expr, ctx: Context, block: Block) -> Expr:
+    """Appends the kept candidates, up to the limit, and returns the new count. It ends with a barrier."""
+    flags = block.shared("uint32", tile.words)
+    block.publish(flags, is_kept)
+    block.barrier()
+    with when(is_kept), when((place := let(kept_count + block.count_flags(flags, block.thread))) < ctx.limit):
+        at = tile.start + block.thread
+        kept.store(place, tile.candidates.codes[at], tile.candidates.load(at))
+    count = let(T.min(kept_count + block.count_flags(flags, tile.size), ctx.limit))
+    block.barrier()
+    return count
+
+
+def admits(tile: Tile, ctx: Context, block: Block) -> Expr:
+    """Whether this thread has a candidate, which the source lets through."""
+    is_admitted = Cell(0)
+    with when(block.thread < tile.length):
+        is_admitted.value = choose(ctx.boxes.admits(block.image, tile.candidates.box(tile.start + block.thread)), 1, 0)
+    return let(is_admitted.value) > 0
+
+
+class ClassCounter:
+    """Counts some candidates of each class. A barrier must follow its making."""
+
+    def __init__(self, ctx: Context, block: Block) -> None:
+        self._block, self._counts = block, ctx.per_class("int32").of(block.image)
+        self._flags = block.shared("uint32", ctx.knobs["tile"] // WARP)
+        with block.strided(ctx.scores.classes) as label:
+            self._counts[label] = 0
+
+    def before(self, candidates: CandidateSoA, counts: Expr) -> Expr:
+        """If this thread's candidate `counts`, how many of its class did before it, in this tile and earlier ones."""
+        block, total = self._block, Cell(0)
+        block.publish(self._flags, counts)
+        block.barrier()
+        with when(counts):
+            total.value = self._counts[label := candidates.group(block.thread)]
+            with loop(block.thread) as other:
+                is_counted = cast((self._flags[other >> 5] >> cast(other & 31, "uint32")) & 1, "int32")
+                total.value += choose(T.EQ(candidates.group(other), label), is_counted, 0)
+        block.barrier()
+        return let(total.value)
+
+    def add(self, candidates: CandidateSoA, counts: Expr) -> None:
+        with when(counts):
+            cuda.increment(self._counts, candidates.group(self._block.thread))
+
+
+class PerClassState:
+    """What each class has used up so far, a tile at a time. Each thread speaks for its own candidate of the tile."""
+
+    def __init__(self, threshold: Real, ctx: Context, block: Block) -> None:
+        self._limits, self._block = ClassLimits(ctx.frame), block
+        self._seen, self._kept = ClassCounter(ctx, block), ClassCounter(ctx, block)
+        self._thresholds = ctx.per_class(ctx.frame.precision).of(block.image)
+        with block.strided(ctx.scores.classes) as label:
+            self._thresholds[label] = threshold.expr
+        block.barrier()
+
+    def threshold(self, label: Expr) -> Real:
+        return Real(self._thresholds[label])
+
+    def has_place(self, tile: Tile) -> Expr:
+        return self._limits.admits(self._seen.before(tile.candidates, self._block.thread < tile.length))
+
+    def accept(self, tile: Tile, is_unsuppressed: Expr) -> tuple[Expr, Expr]:
+        """Whether this thread's candidate is kept, and how much of the tile is final.
+
+        A kept box that lowers its class's threshold ends the tile, since those after it were compared with the old one.
+        """
+        block, own, limits = self._block, self._block.thread, self._limits
+        rank, is_kept, end = self._kept.before(tile.candidates, is_unsuppressed), Cell(0), Cell(tile.length)
+        with when(is_unsuppressed), when(limits.may_keep(rank, key_of(tile.candidates.codes[own]))):
+            is_kept.value = 1
+            end.value = choose(limits.falls(self.threshold(tile.candidates.group(own))), own + 1, end.value)
+        length = block.reduce(T.min, end.value)
+        is_final = let(cast((is_kept.value > 0) & (own < length), "int32")) > 0
+        self._seen.add(tile.candidates, own < length)
+        self._kept.add(tile.candidates, is_final)
+        with when(is_final & (own + 1 >= length)):
+            label = tile.candidates.group(own)
+            self._thresholds[label] = limits.after_keeping(self.threshold(label)).expr
+        return is_final, length
+
+
+def suppress(plan: Greedy, kept: CandidateSoA, sorter: BlockSorter, ctx: Context, block: Block) -> Expr:
+    """Fills `kept`, best first, and returns its length. It stops at the limit, so it suits jobs that keep few boxes."""
+    size, threshold, kept_count = ctx.knobs["tile"], Real(ctx.scalars["iou_threshold"]), Cell(0)
+    candidates = ctx.shared_candidates(block, size)
+    masks = block.shared("uint32", Tile.mask_words(size))
+    classes = PerClassState(threshold, ctx, block) if plan.per_class else None
+    found, count, has_room = ctx.found.of(block.image), let(ctx.found_counts[block.image]), kept_count.value < ctx.limit
+    for _, length in sorter.rounds(found.__getitem__, count, ctx.scalars["top_k"], has_room):
+        done = Cell(0)
+        with repeat_while((done.value < length) & has_room):
+            tile = Tile(candidates, 0, let(T.min(length - done.value, size)), size, masks)
+            with when(block.thread < tile.length):
+                code = ctx.plain_code(sorter.sorted[done.value + block.thread])
+                candidates.store(block.thread, code, ctx.decode(block.image, code))
+            block.barrier()
+            with block.strided(tile.words * size) as item:
+                word, own = divide(item, size)
+                with when(own < tile.length):
+                    own_threshold = classes.threshold(candidates.group(own)) if classes else threshold
+                    compare(tile, own, word, kept, let(kept_count.value), own_threshold)
+            block.barrier()
+            is_admitted = admits(tile, ctx, block)
+            is_unsuppressed = resolve(tile, is_admitted & classes.has_place(tile) if classes else is_admitted, block)
+            is_kept, used = classes.accept(tile, is_unsuppressed) if classes else (is_unsuppressed, tile.length)
+            kept_count.value = keep(tile, is_kept, kept, let(kept_count.value), ctx, block)
+            done.value += used
+    return let(kept_count.value)
