@@ -81,11 +81,13 @@ def test_ctrl_c_ends_the_child_too(tmp_path, monkeypatch):
     """The compiler's stand-in says who runs it, and then waits until nobody writes to the other pipe."""
     subprocess.run(["mkfifo", "said", "waits"], cwd=tmp_path, check=True)
     monkeypatch.setenv("CC", program(tmp_path / "cc", "echo $PPID > said; cat waits"))
-    with subprocess.Popen([sys.executable, "-c", BUILD], cwd=tmp_path, stderr=subprocess.PIPE, text=True) as caller:
+    # Tests that run as a background job inherit an ignored SIGINT.
+    code = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n" + BUILD
+    with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path, stderr=subprocess.PIPE, text=True) as caller:
         child = psutil.Process(int((tmp_path / "said").read_text()))
         with (tmp_path / "waits").open("w"):
             caller.send_signal(signal.SIGINT)
-            errors = caller.communicate()[1]
+            errors = caller.communicate(timeout=100)[1]
             assert errors.count("Traceback") == 1 and errors.endswith("KeyboardInterrupt\n")
             assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
 
