@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from support.backends import ROOT, bundle
 from support.c_bundles import HOST, compile_program, run
+from support.covering import slow
 
 import tvm_detops as detops
 from tvm_detops.compiler.link import find_linker
@@ -18,7 +19,6 @@ from tvm_detops.runtime.targets import incompatibility, load_target
 
 FACE = ROOT / "examples" / "face"
 EMULATORS = {"aarch64": ("qemu-aarch64", "aarch64-linux-gnu"), "armv7": ("qemu-arm", "arm-linux-gnueabihf")}
-EMULATED = [pytest.param(target, marks=pytest.mark.slow) for target in EMULATORS if target != HOST]
 
 
 def _launcher(target):
@@ -32,7 +32,7 @@ def _launcher(target):
     return [qemu, "-L", sysroot]
 
 
-@pytest.mark.parametrize("target", [HOST, *EMULATED])
+@pytest.mark.parametrize("target", [HOST, *(slow(target) for target in EMULATORS if target != HOST)])
 def test_the_example_gives_pythons_faces(command, tmp_path, monkeypatch, target):
     launcher = _launcher(target)
     monkeypatch.setenv("DETOPS_BUNDLE", str(bundle(HOST, "prior_box")))

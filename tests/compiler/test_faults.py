@@ -13,6 +13,7 @@ import pytest
 import tvm_ffi
 from support.backends import CPU_TARGETS, bundle
 from support.copies import warm_cache
+from support.covering import slow
 from support.gpus import as_bytes
 
 import tvm_detops as detops
@@ -51,7 +52,7 @@ def test_many_threads_on_one_operator(monkeypatch):
     assert together == [*map(answers, counts)]
 
 
-@pytest.mark.parametrize("has_objects", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("has_objects", [True, slow(False)])
 def test_eight_processes_on_a_cache_with_no_bundle(has_objects, python, tmp_path):
     if has_objects:
         warm_cache(tmp_path)

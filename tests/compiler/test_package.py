@@ -89,6 +89,7 @@ def test_it_runs_with_no_tvm_and_no_compiler(wheel, command, tmp_path, monkeypat
     _use_on_device([sys.executable, "-S"], site, wheel, command, tmp_path, monkeypatch)
 
 
+@pytest.mark.slow
 def test_it_runs_on_the_oldest_python_and_numpy(wheel, command, tmp_path, monkeypatch):
     """Its requirements are fetched once."""
     if not (venv := BUILT / "python3.10").exists():

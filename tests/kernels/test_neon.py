@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from support.covering import slow
 
 from tvm_detops.runtime.targets import load_target
 from tvm_detops.schedules.spaces import default_knobs, search_space
@@ -35,7 +36,7 @@ def _assembly(kernel, target):
 
 
 @pytest.mark.parametrize("kernel", HOT_LOOPS)
-@pytest.mark.parametrize("name", ["aarch64", "armv7"])
+@pytest.mark.parametrize("name", ["aarch64", slow("armv7")])
 def test_hot_loops_are_neon(name, kernel):
     assembly = _assembly(kernel, load_target(name))
     assert not re.search(r"\b(fml[as]|fn?m(add|sub)|vfn?m[as])\b", assembly), "a multiplication was fused"
@@ -45,6 +46,6 @@ def test_hot_loops_are_neon(name, kernel):
         assert any(all(len(re.findall(one, block)) >= patterns[one] for one in patterns) for block in blocks), loop
 
 
-@pytest.mark.parametrize("name", ["cortex-a53", "cortex-a72", "cortex-a76"])
+@pytest.mark.parametrize("name", [slow("cortex-a53"), slow("cortex-a72"), "cortex-a76"])
 def test_a_board_lists_the_features_of_its_core_and_uses_neon(name):
     assert re.search(NEON["mask test"][0], _assembly("nms", load_target(name)))

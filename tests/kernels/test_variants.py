@@ -6,29 +6,26 @@ import numpy as np
 import pytest
 from cases import CHECKS
 from cases.draw import Sized
-from support.backends import COVERING, CPU_TARGETS, Guarded, variants_on
+from support.backends import COVERING, CPU_TARGETS, VARIANTS, Guarded
 from support.covering import TEST_ALL
 from support.fenced import fenced_function
 from support.guarded import GUARDS, call_guarded
-from support.stress import around
+from support.stress import Stress, around
 
+from tvm_detops.runtime.calls import executed_by
 from tvm_detops.runtime.targets import load_target
 from tvm_detops.schedules.spaces import search_space
 
-EACH_ON_EACH = [
-    pytest.param(target, variant, id=f"{target}-{variant.name}")
-    for target in CPU_TARGETS
-    for variant in variants_on(target)
-]
 
-
-@pytest.mark.parametrize(("target", "variant"), EACH_ON_EACH)
-def test_variant_equals_its_reference(target, variant, execute_by):
-    cpu, ran = Guarded(target), set()
-    execute_by(cpu.run)
-    for seed in range(6 if variant.fixed else 60 if cpu.target == CPU_TARGETS[-1] else 20):
-        CHECKS[variant.kernel](np.random.default_rng(seed), variant.shapes)
-        ran.add(cpu.last_variant)
+@pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.name)
+def test_variant_equals_its_reference(variant):
+    """Each case and its reference are worked out once. Every target runs it, and all must give the same bits."""
+    ran = set()
+    for seed in range(6 if variant.fixed else 60 if TEST_ALL else 20):
+        stress = Stress(seed, [GUARDS[seed % len(GUARDS)]])
+        with executed_by(stress.run_as_given):
+            CHECKS[variant.kernel](np.random.default_rng(seed), variant.shapes)
+        ran |= stress.variants
     assert variant.name in ran
 
 
@@ -55,6 +52,6 @@ def test_knobs_change_no_answer(variant, end, tmp_path, execute_by):
 
     execute_by(run)
     sized = (Sized(seed, size) for size in around(4, 8, 16, 32, 64) for seed in (1, 2))  # one for each side's guard
-    for rng in (*map(np.random.default_rng, range(100, 120)), *sized):
+    for rng in (*map(np.random.default_rng, range(100, 120 if TEST_ALL else 110)), *sized):
         CHECKS[variant.kernel](rng, variant.shapes)
     assert ran

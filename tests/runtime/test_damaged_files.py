@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.backends import CPU_TARGETS, ROOT
+from support.covering import TEST_ALL
 
 import tvm_detops as detops
 from tvm_detops.compiler.logs import MACHINE, RECORDS, Logs
@@ -172,7 +173,7 @@ def test_fuzzed_heads(save, tmp_path):
 
     save(whole := io.BytesIO(), np.float32([[1, 2], [3, 4]]), np.int8([5]))
     makers = [lambda rng: scrambled(rng, whole.getvalue()), with_a_byte_changed, with_a_scrambled_array]
-    fuzz(tmp_path / "heads.npz", lambda: read_heads(tmp_path / "heads.npz"), makers, 1000)
+    fuzz(tmp_path / "heads.npz", lambda: read_heads(tmp_path / "heads.npz"), makers, 1000 if TEST_ALL else 300)
 
 
 def test_heads_that_unpack_past_the_limit(tmp_path, monkeypatch):

@@ -58,12 +58,11 @@ class Guarded:
     """An executor whose tensors touch unreadable pages."""
 
     def __init__(self, target):
-        self.target, self.last_variant, self.parts, self._guards = target, None, 1, cycle(GUARDS)
+        self.target, self.parts, self._guards = target, 1, cycle(GUARDS)
 
     def run(self, step, arguments):
         functions = cpu_functions(self.target, step.kernel)
-        self.last_variant = best_variant([one for one, _ in functions.values()], step.sizes).name
-        function = functions[self.last_variant][1]
+        _, function = functions[best_variant([one for one, _ in functions.values()], step.sizes).name]
         return call_guarded(step.kernel, function, arguments, self.parts, next(self._guards))[0]
 
 

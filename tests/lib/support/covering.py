@@ -12,6 +12,11 @@ from tvm_detops.spec.registry import KERNELS
 TEST_ALL = bool(os.environ.get("TEST_ALL"))
 
 
+def slow(*values):
+    """A test's parameters that only `make test-all` takes."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def traits(name):
     """What of a kernel each target does in its own way."""
     kernel = KERNELS[name]

@@ -53,6 +53,9 @@ class Stress:
         self._agree("wild", step.kernel, ways, corrupted)
         return self._agree("reference", step.kernel, ways, arguments)
 
+    def run_as_given(self, step, arguments):
+        return self._agree("reference", step.kernel, list(self._ways(step.kernel, step.sizes)), arguments)
+
     def _ways(self, kernel, sizes):
         """(name, function, parts, guard)."""
         for target, guard in product(_targets(kernel), self._guards):
