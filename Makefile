@@ -1,5 +1,5 @@
 PYTHON ?= python3
-PYTHONS ?= python3.11 python3.14
+PYTHONS ?= python3.10 python3.11 python3.14
 BIN := .venv/bin
 MODEL := examples/pipelines/yolo_fastest_xl.toml
 SAMPLE := examples/face

@@ -25,7 +25,7 @@ def bench_on_board(
     builder, width = open_bundle(target, out, own_logs(logs)), max(len(row.name) for row in rows)
     with options.reach(target) as (route,), Board(route, target.architecture) as board:
         board.require(target)
-        caveat = " They are emulated, and say nothing of a real board's speed." * board.cpu.is_emulated
+        caveat = " They are emulated, and say nothing of a real board's speed." if board.cpu.is_emulated else ""
         click.echo(f"{board.cpu.name}, {target.name}, one thread. Microseconds in kernels alone, at best.{caveat}")
         for row in rows:
             total, call = 0.0, row.prepare().ours.call
@@ -37,12 +37,10 @@ def bench_on_board(
                         raise error
                 host = find_or_build_bundle(step.kernel)
                 here = best_variant(host.variants(step.kernel), step.sizes)
-                there = board.bind(
-                    str(builder.folder / builder.built()[variant.name].library), variant.symbol, workload
-                )
-                if not are_same(
-                    LocalCall(str(host.folder / here.library), here.symbol, workload).answers(), there.answers()
-                ):
+                library = builder.folder / builder.built()[variant.name].library
+                there = board.bind(str(library), variant.symbol, workload)
+                right = LocalCall(str(host.folder / here.library), here.symbol, workload).answers()
+                if not are_same(right, there.answers()):
                     raise DetopsError(
                         f"on the row {row.name}, the board's {variant.name} gives other answers than ours"
                     )

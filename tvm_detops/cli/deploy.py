@@ -19,6 +19,7 @@ from tvm_detops.runtime.targets import host_target, load_cpu_target
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.targets import Target
 from tvm_detops.spec.variants import Variant
+from tvm_detops.workloads.arguments import workloads
 
 if TYPE_CHECKING:
     from tvm_detops.remote.board import Board
@@ -112,7 +113,5 @@ def _deploy_to(board: "Board", bundle: Path, host_bundle: Path) -> None:
 
 def _workloads(variant: Variant) -> Sequence[Workload]:
     """An ordinary one, and one with ties, NaN and infinities."""
-    from tvm_detops.workloads.arguments import workloads
-
     made = workloads(variant, CHECK_INPUTS)
     return [made[0], next(one for one in made if not one.is_timed)]

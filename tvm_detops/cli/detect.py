@@ -163,28 +163,20 @@ def _parse_size(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _records(image: int, found: Detections) -> list[dict[str, Any]]:
+def _records(image: int, found: Detections) -> Iterator[dict[str, Any]]:
     def shortest(value: Any) -> float | None:
         """The fewest digits that give the float32 back. JSON has no NaN or infinity."""
         return float(str(value)) if math.isfinite(value) else None
 
-    return [
-        {
-            "image": image,
-            "index": int(index),
-            "class_id": int(label),
-            "class_name": found.class_names[label] if found.class_names else None,
-            "score": shortest(score),
-            "box": [shortest(side) for side in found.boxes[row]],
-            **(
-                {}
-                if found.keypoints is None
-                else {"keypoints": [[*map(shortest, point)] for point in found.keypoints[row]]}
-            ),
-            **({} if found.extras is None else {"extras": [*map(shortest, found.extras[row])]}),
-        }
-        for row, (index, label, score) in enumerate(zip(found.indices, found.classes, found.scores, strict=True))
-    ]
+    for row, (index, label, score) in enumerate(zip(found.indices, found.classes, found.scores, strict=True)):
+        record: dict[str, Any] = {"image": image, "index": int(index), "class_id": int(label)}
+        record["class_name"] = found.class_names[label] if found.class_names else None
+        record |= {"score": shortest(score), "box": [shortest(side) for side in found.boxes[row]]}
+        if found.keypoints is not None:
+            record["keypoints"] = [[*map(shortest, point)] for point in found.keypoints[row]]
+        if found.extras is not None:
+            record["extras"] = [*map(shortest, found.extras[row])]
+        yield record
 
 
 def _print_records(records: list[dict[str, Any]], pixels: str) -> None:

@@ -127,7 +127,7 @@ class ModelHeaders:
         recipe = digest(read, call.heads, code, places.source_digest())
         self.sources[header] = Source(recipe, lambda: model_header(name, path.name, call).encode())
         self.variants.append(_variant(model_variant(pipeline), call))
-        self.heads[header] = ", ".join(map(str, call.heads)) + "; for others, give --heads" * (not model.heads)
+        self.heads[header] = ", ".join(map(str, call.heads)) + ("" if model.heads else "; for others, give --heads")
 
     def remember(self) -> None:
         record = {name: model._replace(bundle=str(self._bundle.resolve())) for name, model in self._models.items()}

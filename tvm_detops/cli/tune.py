@@ -14,6 +14,8 @@ from tvm_detops.cli.boards import BoardOptions, board_options
 from tvm_detops.cli.console import FILE, print_table
 from tvm_detops.cli.shared import logs_option, pipeline_option, wanted_variants
 from tvm_detops.compiler.logs import prune
+from tvm_detops.compiler.tuning.runner import LocalGpuCall
+from tvm_detops.remote.programs import helper_library
 from tvm_detops.runtime import host
 from tvm_detops.runtime.driver import query_device
 from tvm_detops.runtime.suggestions import suggestion
@@ -21,6 +23,7 @@ from tvm_detops.runtime.targets import cpu_target, incompatibility, load_target
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.targets import AnyTarget, GpuTarget
 from tvm_detops.spec.variants import Variant
+from tvm_detops.workloads.arguments import gpu_workloads, workloads
 
 if TYPE_CHECKING:
     from tvm_detops.compiler.tuning.machines import Machine
@@ -65,7 +68,6 @@ def tune(
     if missing := [name for name in ("xgboost", "cloudpickle", "psutil") if not util.find_spec(name)]:
         raise DetopsError(f"tuning needs {', '.join(missing)}: install the `tune` extra")
     from tvm_detops.compiler.tuning.tuner import import_sweep, open_tuner
-    from tvm_detops.workloads.arguments import gpu_workloads, workloads
 
     if sweep:
         imported = import_sweep(sweep, target, logs, fresh)
@@ -103,8 +105,6 @@ def _machine(board: BoardOptions, target: AnyTarget) -> Iterator["Machine"]:
 
 def _local(target: AnyTarget) -> "Machine":
     from tvm_detops.compiler.tuning.machines import LocalMachine
-    from tvm_detops.compiler.tuning.runner import LocalGpuCall
-    from tvm_detops.remote.programs import helper_library
 
     if not isinstance(target, GpuTarget):
         return LocalMachine(host.cpu_name())

@@ -111,52 +111,23 @@ class Board:
         """For a library on this machine."""
         return self.bind_loaded(self._send_library(Path(library)), symbol, workload)
 
-    def bind_loaded(self, library: str, symbol: str, workload: Workload) -> "RemoteCall":
-        call = RemoteCall(self.connection, next(self._numbers), symbol)
-        self._send_arguments(call, library, symbol, workload)
-        self.connection.call(call.purpose, Session.add_scratch, call.number)
-        return call
-
     def bind_on_gpu(self, library: str, symbol: str, workload: Workload) -> "RemoteCall":
-        path = self.work_path(self._send_library(Path(library)))
-        call = RemoteGpuCall(self.connection, next(self._numbers), symbol, path)
-        self._send_arguments(call, self._gpu_helper, "run", workload)
-        return call
+        return self.bind_loaded(self._send_library(Path(library)), symbol, workload, self._gpu_helper)
 
-    def _send_arguments(self, call: "RemoteCall", library: str, function: str, workload: Workload) -> None:
-        """It first frees those of the calls that have been dropped."""
-        self.connection.call(call.purpose, Session.keep_only, list(self._calls))
-        outputs = len(workload.outputs)
-        self.connection.call(call.purpose, Session.bind, call.number, library, function, workload.arguments, outputs)
-        self._calls[call.number] = call
+    def bind_loaded(self, library: str, symbol: str, workload: Workload, gpu_helper: str = "") -> "RemoteCall":
+        number, purpose, kept = next(self._numbers), f"running {symbol}", list(self._calls)
+        self.connection.call(purpose, Session.bind, number, kept, library, symbol, workload, gpu_helper)
+        return self._calls.setdefault(number, RemoteCall(self.connection, number, purpose))
 
 
 class RemoteCall:
     """A kernel with its arguments, in a board's memory."""
 
-    def __init__(self, connection: Connection, number: int, symbol: str) -> None:
-        self._connection, self.number, self.purpose = connection, number, f"running {symbol}"
+    def __init__(self, connection: Connection, number: int, purpose: str) -> None:
+        self._connection, self._number, self._purpose = connection, number, purpose
 
     def answers(self) -> list[Any]:
-        return [self._connection.call(self.purpose, Session.run, self.number), *self._outputs()]
+        return self._connection.call(self._purpose, Session.answers, self._number)
 
     def best_seconds(self, budget: float) -> float:
-        return self._connection.call(self.purpose, Session.best_seconds, self.number, budget)
-
-    def _outputs(self) -> list[Any]:
-        return self._connection.call(self.purpose, Session.outputs, self.number)
-
-
-class RemoteGpuCall(RemoteCall):
-    """Through gpu_call.c, which loads the kernel from the `library` at this path."""
-
-    def __init__(self, connection: Connection, number: int, symbol: str, library: str) -> None:
-        super().__init__(connection, number, symbol)
-        self._kernel = library, symbol
-
-    def answers(self) -> list[Any]:
-        self.best_seconds(0)
-        return self._outputs()
-
-    def best_seconds(self, budget: float) -> float:
-        return float(self._connection.call(self.purpose, Session.run, self.number, *self._kernel, float(budget)))
+        return self._connection.call(self._purpose, Session.best_seconds, self._number, budget)

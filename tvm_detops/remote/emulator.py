@@ -50,9 +50,8 @@ def emulated_board(target: Target, deployed: Path | None = None) -> Iterator[Add
                 line = server.stdout.readline() if select.select([server.stdout], [], [], START_SECONDS)[0] else ""
                 if not line.startswith("listening on "):
                     errors.seek(0)
-                    raise DetopsError(
-                        f"the emulated board did not start: {errors.read().decode(errors='replace').strip()}"
-                    )
+                    reason = errors.read().decode(errors="replace").strip()
+                    raise DetopsError(f"the emulated board did not start: {reason}")
                 yield Address.parse(line.split()[-1])
             finally:
                 os.killpg(server.pid, signal.SIGKILL)  # with the process that it forks for a client

@@ -1,12 +1,14 @@
 """TVM's RPC session with one board, and the objects that live there. `Connection` holds it in a child process."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import tvm
 from tvm import rpc
 
+from tvm_detops.compiler.tuning.runner import Workload
 from tvm_detops.remote.addresses import Address
 
 
@@ -15,6 +17,7 @@ class _Bound(NamedTuple):
     symbol: str
     arguments: list[Any]
     outputs: list[Any]
+    run_on_gpu: Callable[..., float] | None  # takes the seconds to spend, and the arguments
 
 
 class Session:
@@ -41,29 +44,30 @@ class Session:
     def call(self, library: str, function: str, *arguments: Any) -> Any:
         return self._modules[library][function](*arguments)
 
-    def keep_only(self, numbers: Collection[int]) -> None:
-        self._bound = {number: self._bound[number] for number in numbers}
+    def bind(self, number: int, kept: Collection[int], library: str, symbol: str, workload: Workload, gpu: str) -> None:
+        """It first frees all calls but the `kept`. For a GPU's kernel, `gpu` names the library of gpu_call.c."""
+        self._bound, cpu = {one: self._bound[one] for one in kept}, self._rpc.cpu()
+        sent = [tvm.runtime.tensor(one, cpu) if isinstance(one, np.ndarray) else one for one in workload.arguments]
+        outputs, run_on_gpu = sent[len(sent) - len(workload.outputs) :], None
+        if gpu:
+            run_on_gpu = partial(self._modules[gpu]["run"], self.work_path(library), symbol)
+        else:  # a kernel that has too little scratch says how much it needs
+            words = -self.call(library, symbol, *sent, tvm.runtime.empty((1,), "int64", cpu))
+            sent.append(tvm.runtime.empty((max(words, 1),), "int64", cpu))
+        self._bound[number] = _Bound(self._modules[library], symbol, sent, outputs, run_on_gpu)
 
-    def bind(self, number: int, library: str, symbol: str, arguments: Sequence[Any], outputs: int) -> None:
-        """The last of the arguments are the outputs."""
-        sent = [tvm.runtime.tensor(one, self._rpc.cpu()) if isinstance(one, np.ndarray) else one for one in arguments]
-        self._bound[number] = _Bound(self._modules[library], symbol, sent, sent[len(sent) - outputs :])
-
-    def add_scratch(self, number: int) -> None:
-        """A kernel that has too little says how much it needs."""
-        (arguments := self._bound[number].arguments).append(tvm.runtime.empty((1,), "int64", self._rpc.cpu()))
-        arguments[-1] = tvm.runtime.empty((max(-self.run(number), 1),), "int64", self._rpc.cpu())
-
-    def run(self, number: int, *first: Any) -> Any:
-        module, symbol, arguments, _ = self._bound[number]
-        return module[symbol](*first, *arguments)
-
-    def outputs(self, number: int) -> list[Any]:
-        return [output.numpy() for output in self._bound[number].outputs]
+    def answers(self, number: int) -> list[Any]:
+        module, symbol, arguments, outputs, run_on_gpu = self._bound[number]
+        if run_on_gpu:
+            run_on_gpu(0.0, *arguments)
+            return [output.numpy() for output in outputs]
+        return [module[symbol](*arguments), *(output.numpy() for output in outputs)]
 
     def best_seconds(self, number: int, budget: float) -> float:
         """Timed on the board, so the network does not count."""
-        module, symbol, arguments, _ = self._bound[number]
+        module, symbol, arguments, _, run_on_gpu = self._bound[number]
+        if run_on_gpu:
+            return float(run_on_gpu(float(budget), *arguments))
         milliseconds = max(round(budget * 1000 / 3), 1)
         timer = module.time_evaluator(symbol, self._rpc.cpu(), number=1, repeat=3, min_repeat_ms=milliseconds)
         return float(timer(*arguments).min)

@@ -125,10 +125,8 @@ def _dfl(pipeline: detops.DflPipeline, tensors: list[Any]) -> Callable[[], Candi
         cells = np.concatenate([cells[passing] for _, cells, passing in found])
         weights = np.exp(rows[:, : 4 * bins]).reshape(-1, 4, bins)
         sides = weights @ steps / weights.sum(axis=2)
-        corners, sizes = (
-            (cells[:, :2] + 0.5 - sides[:, :2]) * cells[:, 2:],
-            (sides[:, :2] + sides[:, 2:]) * cells[:, 2:],
-        )
+        corners = (cells[:, :2] + 0.5 - sides[:, :2]) * cells[:, 2:]
+        sizes = (sides[:, :2] + sides[:, 2:]) * cells[:, 2:]
         return _labelled(pipeline, corners, sizes, _sigmoid(rows[:, 4 * bins :]))
 
     return candidates

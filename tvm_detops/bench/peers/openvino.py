@@ -84,9 +84,8 @@ def matrix_nms(call: Request) -> Implementation:
     given = call.attributes
     thresholds = {name: given[name] for name in ("score_threshold", "post_threshold")}
     decay = "gaussian" if given["use_gaussian"] else "linear"
-    return _node("matrix_nms", call.tensors, decay_function=decay, **thresholds, **_limits(call)).then(
-        _until_padding(0)
-    )
+    peer = _node("matrix_nms", call.tensors, decay_function=decay, **thresholds, **_limits(call))
+    return peer.then(_until_padding(0))
 
 
 def generate_proposals(call: Request) -> Implementation:

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from tvm_detops.bench.measure import Benchmark
 from tvm_detops.bench.rows import boxes, cliffs, gpu, pipelines, priors, ssd, threads, two_stage
-from tvm_detops.bench.rows.shared import generated, paddle_benchmark
+from tvm_detops.bench.rows.shared import dense_benchmark, generated, paddle_benchmark
 from tvm_detops.workloads.boxes import box_decode, box_encode
 from tvm_detops.workloads.pipelines import Heads, decoded, dfl, yolo, yolox
-from tvm_detops.workloads.priors import caffe_prior_box, mnn_prior_box
-from tvm_detops.workloads.two_stage import distribute_fpn_proposals
+from tvm_detops.workloads.priors import caffe_prior_box, density_prior_box, mnn_prior_box, paddle_prior_box
+from tvm_detops.workloads.two_stage import distribute_fpn_proposals, nnapi_transform
 
 
 class Row(NamedTuple):
@@ -23,6 +23,7 @@ class Row(NamedTuple):
 
 _EVALUATE = {"score_threshold": 0.001, "iou_threshold": 0.7, "multi_label": True}
 _pipeline = partial(generated, pipelines.benchmark)
+_alone = partial(dense_benchmark, peers={})  # no installable library has the operator
 _MAIN = (
     Row("nms 100", 1.5, partial(boxes.nms, 100)),
     Row("nms 1,000", 3, partial(boxes.nms, 1000)),
@@ -32,7 +33,7 @@ _MAIN = (
     Row("nms 10,000 sparse", 15, partial(boxes.nms, 10_000, side=20_000, per_object=1)),
     Row("yolo_box 0.005", 3.5, partial(boxes.yolo_box, 0.005), is_scan_bound=True),
     Row("yolo_box 0", 6, partial(boxes.yolo_box, 0.0)),
-    Row("prior_box", 5, priors.paddle_prior_box),
+    Row("prior_box", 5, lambda: paddle_benchmark(paddle_prior_box(*priors.SSD_LAYER))),
     Row("yolov3 deploy", 6, pipelines.yolov3_deploy),
     Row("multiclass_nms 0.25", 5, partial(boxes.multiclass_nms, 0.25), is_scan_bound=True),
     Row("multiclass_nms 0.01", 15, partial(boxes.multiclass_nms, 0.01)),
@@ -56,7 +57,7 @@ _OTHERS = (
     Row("tflite regular", None, partial(ssd.tflite_ssd, "regular")),
     Row("caffe prior_box", None, partial(priors.in_caffes_order, caffe_prior_box, (1, 2, -1))),
     Row("mnn prior_box", None, partial(priors.in_caffes_order, mnn_prior_box, (1, 2, -1, 1))),
-    Row("nnapi axis_aligned_bbox_transform", None, two_stage.nnapi_transform),
+    Row("nnapi axis_aligned_bbox_transform", None, generated(_alone, nnapi_transform, 1000, 81, "float32")),
     Row("nnapi box_with_nms_limit hard", None, two_stage.nnapi_hard_nms),
     Row("nnapi box_with_nms_limit gaussian", None, two_stage.nnapi_soft_nms),
     Row("nnapi generate_proposals", None, two_stage.nnapi_proposals),
@@ -64,7 +65,7 @@ _OTHERS = (
     Row("onnx non_max_suppression", None, boxes.onnx_nms),
     Row("onnx roi_align max", None, two_stage.onnx_roi_align_max),
     Row("paddle anchor_generator", None, priors.anchor_generator),
-    Row("paddle density_prior_box", None, priors.density_prior_box),
+    Row("paddle density_prior_box", None, lambda: _alone(density_prior_box(32, (4, 2, 1)))),
     Row("paddle box_coder encode", None, generated(paddle_benchmark, box_encode, 8, 8732)),
     Row("paddle box_coder decode", None, generated(paddle_benchmark, box_decode, 1, 8732, axis=0)),
     Row("paddle multiclass_nms per class", None, boxes.multiclass_nms_per_class),

@@ -8,15 +8,11 @@ import numpy as np
 from tvm_detops.bench.compare import as_arrays
 from tvm_detops.bench.measure import Benchmark
 from tvm_detops.bench.peers import openvino, paddle
-from tvm_detops.bench.rows.shared import Peers, answered_as, dense_benchmark, paddle_benchmark
+from tvm_detops.bench.rows.shared import Peers, answered_as, dense_benchmark
 from tvm_detops.workloads import priors as calls
 from tvm_detops.workloads.request import Request
 
 SSD_LAYER = 38, (2.0, 3.0)  # 38 x 38 x 6
-
-
-def paddle_prior_box() -> Benchmark:
-    return paddle_benchmark(calls.paddle_prior_box(*SSD_LAYER))
 
 
 def in_caffes_order(make: Callable[..., Request], shape: tuple[int, ...]) -> Benchmark:
@@ -30,8 +26,3 @@ def in_caffes_order(make: Callable[..., Request], shape: tuple[int, ...]) -> Ben
 def anchor_generator() -> Benchmark:
     call = calls.anchor_generator(50, (32.0, 64.0, 128.0, 256.0, 512.0))
     return dense_benchmark(call, {"Paddle": partial(paddle.anchor_generator, call)})
-
-
-def density_prior_box() -> Benchmark:
-    """FaceBoxes' first layer. Paddle 3 no longer has the operator."""
-    return dense_benchmark(calls.density_prior_box(32, (4, 2, 1)), {})

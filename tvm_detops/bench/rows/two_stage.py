@@ -35,10 +35,6 @@ def nnapi_proposals() -> Benchmark:
     return Benchmark(ours, peers, arrays_differ)
 
 
-def nnapi_transform() -> Benchmark:
-    return dense_benchmark(calls.nnapi_transform(seeded(), 1000, 81, "float32"), {})
-
-
 def nnapi_hard_nms() -> Benchmark:
     def as_rows(outputs: Any) -> Any:
         scores, boxes, classes, _ = outputs

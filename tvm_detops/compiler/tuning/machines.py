@@ -11,7 +11,7 @@ TIMEOUT_SECONDS = 120  # to build one candidate, or to check and time it
 
 
 class Machine(Protocol):
-    name: str  # of its CPU, or of its card
+    name: str  # of its CPU, or of its GPU
 
     def measure(
         self, variant: Variant, workloads: Workloads, libraries: Libraries, seed: int, effort: int

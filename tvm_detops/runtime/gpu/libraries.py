@@ -17,7 +17,7 @@ _CUDA, _CUDA_MANAGED = 2, 13  # DLPack's kinds of device
 
 
 class Gpu:
-    """One card, as one library reaches it."""
+    """One GPU, as one library reaches it."""
 
     LIBRARY: ClassVar[str]
 
@@ -157,7 +157,7 @@ class _Cupy(Gpu):
 
 
 def _as_on_card(capsule: Any, index: int) -> Any:
-    """A kernel reads managed memory as it reads the card's own, but its launcher takes only the latter's label."""
+    """A kernel reads managed memory as it reads the GPU's own, but its launcher takes only the latter's label."""
     pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     tensor = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
     (ctypes.c_int32 * 2).from_address(tensor + ctypes.sizeof(ctypes.c_void_p))[:] = [_CUDA, index]  # after the data
