@@ -1,30 +1,32 @@
-"""Dense plans on a CPU: which loops become vectors, and how the cells that a threshold drops are skipped."""
+"""Dense plans on a CPU, but for roi_align: which loops become vectors, and the few that are written out."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from tvm import s_tir
 from tvm.script.ir_builder import tirx as T
 
-from tvm_detops.kernels.control import loop, vectors_and_tail, when
+from tvm_detops.kernels.boxes import Box
+from tvm_detops.kernels.control import either, loop, vectors_and_tail, when
+from tvm_detops.kernels.dense.yolo_decode import ActiveCells, IsDropped
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Array, Cell, Expr, let
+from tvm_detops.kernels.ir import Array, Cell, Expr, Lanes, cast, choose, let, spread
+from tvm_detops.kernels.real import Real, clamp, log2, sqrt
+from tvm_detops.kernels.storage import open_stored
+from tvm_detops.schedules.cpu.candidates import SLACK, Candidates, CountingSort
 from tvm_detops.schedules.cpu.context import CpuSchedule
 from tvm_detops.schedules.spaces import Knobs
+from tvm_detops.spec.plans.dense import OrderCheckPlan
+
+NO_BOX = 2**31 - 1
 
 
-class CompactedCells:
+class CompactedCells(ActiveCells):
     """Lists the active cells first, so that later loops have no branch and skip the rest."""
 
     def __init__(
-        self,
-        schedule: CpuSchedule,
-        frame: Frame,
-        planes: Expr,
-        room: Expr,
-        cells: Expr,
-        is_dropped: Callable[[Expr, Expr], Expr],
+        self, schedule: CpuSchedule, frame: Frame, planes: Expr, room: Expr, cells: Expr, is_dropped: IsDropped
     ) -> None:
         self._planes, self._cells, primitives = planes, cells, schedule.primitives
         self._tiles = {"boxes": 256, "scores": schedule.knobs["tile"]}
@@ -98,3 +100,49 @@ def schedule_dense(lanes: int, function: Any) -> Any:
         if schedule.get(block).name_hint != "table":
             _vectorise(schedule, schedule.get_loops(block)[-1], lanes)
     return schedule.mod["main"]
+
+
+def first_unordered(plan: OrderCheckPlan, schedule: CpuSchedule, frame: Frame) -> Expr:
+    """A box whose corners are out of order. For x1 and y1, the value two places on is the far corner's."""
+    boxes, count = open_stored(frame, "boxes", plan.storage), frame.size("boxes") * 4 - 2
+    first, offset, primitives, lanes = Cell(NO_BOX), Cell(0), schedule.primitives, schedule.lanes
+    for is_strict in either(frame.scalars["strict"] > 0):
+
+        def is_wrong(at: Lanes, is_strict: bool = is_strict) -> Expr:
+            return T.Not(boxes[at + 2] > boxes[at] if is_strict else boxes[at + 2] >= boxes[at])
+
+        wrong = Cell(spread(0, lanes))
+        with loop(T.truncdiv(count, lanes)) as block:
+            wrong.value |= choose(is_wrong(Lanes(block * lanes, lanes)), -1, 0)
+        with when(T.Not(primitives.any_lane((wrong.value < 0) & ((Lanes(0, lanes).positions & 2) < 1)))):
+            offset.value = T.truncdiv(count, lanes) * lanes  # only the tail is left
+        with loop(count - offset.value) as step:
+            position = let(offset.value + step)
+            with when(is_wrong(Lanes(position, 1)) & ((position & 2) < 1)):
+                first.value = T.min(first.value, position)
+    return choose(first.value < NO_BOX, (first.value >> 2) + 1, 0)
+
+
+def sort_by_level(schedule: CpuSchedule, frame: Frame) -> None:
+    """Sorts boxes by the level of a feature pyramid that suits their size."""
+    count, levels = frame.size("boxes"), frame.size("levels")
+    boxes, counts = frame.arrays["boxes"], frame.arrays["counts"]
+    lowest, refer_level, refer_scale, offset = (
+        Real(frame.scalars[name]) for name in ("min_level", "refer_level", "refer_scale", "pixel_offset")
+    )
+    scattered = Candidates(frame, count)
+    sorter = CountingSort(scattered, levels, frame, schedule.lanes)
+    for at in vectors_and_tail(count, schedule.lanes):
+        side = sqrt(Box(*(Real(boxes[at.positions, corner]) for corner in range(4))).paddle_area(offset))
+        level = clamp(log2(side / refer_scale + 1e-6) + refer_level, lowest, lowest + Real(levels - 1))
+        index = let(cast(level.expr, "int32") - cast(lowest.expr, "int32"))
+        sorter.keys[at], sorter.numbers[at], sorter.bucket[at] = index, at.positions, levels - 1 - index
+    sorter.scatter(SLACK, count, levels)
+    with loop(levels * frame.size("images")) as index:
+        counts[index] = 0
+    with loop(count) as place:
+        number = let(scattered.numbers[SLACK + place])
+        for corner in range(4):
+            frame.arrays["sorted"][place, corner] = boxes[number, corner]
+        frame.arrays["places"][number] = place
+        counts[scattered.keys[SLACK + place], frame.arrays["image_of"][number]] += 1

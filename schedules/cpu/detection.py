@@ -13,15 +13,15 @@ from tvm_detops.kernels.control import loop, when
 from tvm_detops.kernels.function import Frame, Split
 from tvm_detops.kernels.ir import Cell, Expr, choose, let
 from tvm_detops.kernels.overlaps import open_overlap
+from tvm_detops.kernels.ranks import open_ranks, round_scores
 from tvm_detops.kernels.sources import open_source
 from tvm_detops.kernels.table import Kept, Table
 from tvm_detops.schedules.cpu.candidates import SLACK, Candidates, collect, unsorted_batches
-from tvm_detops.schedules.cpu.context import Context, CpuSchedule
+from tvm_detops.schedules.cpu.context import Context, CpuSchedule, open_maxima
 from tvm_detops.schedules.cpu.decay import matrix_nms, soft_nms
 from tvm_detops.schedules.cpu.decode import decode
 from tvm_detops.schedules.cpu.greedy import suppress
-from tvm_detops.schedules.cpu.order import narrow_scores, order
-from tvm_detops.schedules.cpu.select.maxima import open_maxima
+from tvm_detops.schedules.cpu.order import order, rank_scores
 from tvm_detops.schedules.cpu.select.rounds import find_maxima, ranked, sort_by_label, sort_by_number
 from tvm_detops.spec.plans.detection import DetectionPlan, Greedy, KeepAll, Matrix, Soft
 
@@ -29,8 +29,10 @@ from tvm_detops.spec.plans.detection import DetectionPlan, Greedy, KeepAll, Matr
 def detect(plan: DetectionPlan, schedule: CpuSchedule, frame: Frame) -> Expr:
     split, counts, rows = frame.split, frame.arrays["counts"], frame.size("rows")
     frame.parts_are_apart = counts.shape[0] > 1
-    if plan.precision == "float64":
-        narrow_scores(plan, frame, schedule)
+    if plan.precision == "float64" and plan.sorts_rounded:
+        round_scores(frame, loop)
+    elif plan.precision == "float64":
+        rank_scores(open_ranks(plan, frame), frame, schedule)
     source = open_source(plan.source, frame)
     table, images = Table(plan.table, frame, source), source.scores.images
     is_whole = True if split is None else T.Not(split.is_shared)

@@ -72,16 +72,13 @@ def _nms_grid(plan: DetectionPlan, variant: Variant) -> Space:
     _, most_boxes = variant.shapes.get("boxes", (0, LARGEST))
     if not isinstance(plan.suppression, Greedy) or most_boxes <= MOST_BOXES_WITHOUT_GRID:
         return {}
-    return {
+    space = {
         "grid_after": Knob(32, (16, 32, 64)),  # kept boxes after which the grid opens
         "cell_percent": Knob(100, (70, 100, 140, 200)),  # a cell's side, against its estimate
-    } | _nms_waves(plan)
-
-
-def _nms_waves(plan: DetectionPlan) -> Space:
-    if not plan.only_suppresses or plan.precision == "float64":  # where ranking has sorted them already
-        return {}
-    return {"wave_growth": Knob(4, (2, 3, 4, 16))}  # how many times more candidates a wave reaches than the last
+    }
+    if plan.only_suppresses and plan.precision != "float64":  # in float64, ranking has sorted them already
+        space["wave_growth"] = Knob(4, (2, 3, 4, 16))  # how many times more candidates a wave reaches than the last
+    return space
 
 
 def _yolo_decode(lanes: Knob, variant: Variant, target: Target) -> Space:

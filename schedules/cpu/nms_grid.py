@@ -153,14 +153,10 @@ class KeptGrid:
         return let(cast(clamp(offset, -self._limits.farthest_cell, self._limits.farthest_cell).expr, "int32"))
 
     def _cell(self, column: Expr, row: Expr, group: Expr | None, level: Expr = 0) -> Expr:
-        def wrapping(value: Expr) -> Expr:
-            return cast(value, "uint32")
-
-        mixed = (
-            wrapping(column) + wrapping(row) * wrapping(self._columns.value) + wrapping(level) * T.uint32(0x85EBCA6B)
-        )
+        column, row, columns, level = (cast(value, "uint32") for value in (column, row, self._columns.value, level))
+        mixed = column + row * columns + level * T.uint32(0x85EBCA6B)  # unsigned, so that it may wrap
         if group is not None:
-            mixed = mixed + wrapping(group) * T.uint32(0x9E3779B1)
+            mixed = mixed + cast(group, "uint32") * T.uint32(0x9E3779B1)
         return let(reinterpret(mixed, "int32") & (self._table.value - 1))
 
     def locate(self, batch: Decoded, may_insert: bool = True) -> None:
@@ -199,9 +195,8 @@ class KeptGrid:
                 continue
             with loop(self._used.value) as block:
                 kept = self._boxes.load(Lanes(0, self._lanes), block)
-                is_suppressed.value |= self._schedule.primitives.lane_bits(
-                    kept.suppresses(candidate, self._overlap, threshold)
-                )
+                hits = kept.suppresses(candidate, self._overlap, threshold)
+                is_suppressed.value |= self._schedule.primitives.lane_bits(hits)
         return is_suppressed.value > 0
 
     def _levels_suppress(self, index: Expr, candidate: GroupedBox, threshold: Real) -> Expr:
@@ -252,10 +247,8 @@ class KeptGrid:
     def _areas(self, block: Expr, index: Expr, candidate: GroupedBox) -> tuple[GroupedBox, Real, Real]:
         """A block's boxes, the area that each shares with the candidate, and the area that it needs to."""
         at = Lanes(0, self._lanes)
-        kept, needed = (
-            self._boxes.load(at, block),
-            self._boxes.load_extra(at, block) + Real(self._quotas[index]),
-        )
+        kept = self._boxes.load(at, block)
+        needed = self._boxes.load_extra(at, block) + Real(self._quotas[index])
         return kept, shared_area(kept.box, candidate.box, self._overlap, self._schedule.primitives), needed
 
     def insert(self, index: Expr, grouped: GroupedBox, otherwise: Callable[[], None]) -> None:
@@ -269,9 +262,8 @@ class KeptGrid:
             (column, row, columns, rows), level = self._coarsened(footprint)
             corner = self._cell(column, row, grouped.group, level)
             with loop(rows) as down, loop(columns) as across:
-                self._add_to_cell(
-                    grouped, quota, let((corner + down * self._columns.value + across) & (self._table.value - 1))
-                )
+                cell = let((corner + down * self._columns.value + across) & (self._table.value - 1))
+                self._add_to_cell(grouped, quota, cell)
 
     def _coarsened(self, footprint: _Footprint) -> tuple[list[Expr], Expr]:
         """At the finest level where it has few enough cells, and that level."""
@@ -319,10 +311,8 @@ class KeptGrid:
             self._used.value, slot.value = fresh + 1, fresh * self._lanes
             self._clear_block(fresh)
         self._last[cell] = slot.value
-        block, lane = (
-            cast(slot.value >> self._lanes.bit_length() - 1, "int64"),
-            cast(slot.value & self._lanes - 1, "int64"),
-        )
+        block = cast(slot.value >> self._lanes.bit_length() - 1, "int64")
+        lane = cast(slot.value & self._lanes - 1, "int64")
         self._boxes.store(grouped, lane, block)
         self._boxes.store_extra(quota.expr, lane, block)
 

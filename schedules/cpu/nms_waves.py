@@ -40,9 +40,8 @@ class Waves:
         with repeat_while(given.value < T.min(candidates.count, top_k)):
             low = let(self._reached.value)
             for is_last in either(reach.value >= SAMPLES):
-                self._reached.value = (
-                    candidates.key_range(schedule)[1] if is_last else sample.key_reached_by(reach.value)
-                )
+                reached = candidates.key_range(schedule)[1] if is_last else sample.key_reached_by(reach.value)
+                self._reached.value = reached
             high = let(self._reached.value)
             wave.take(candidates, lambda key: (key > low) & (key <= high), schedule.primitives)
             count, kept_before = let(wave.count), let(self._kept.value)
@@ -58,9 +57,8 @@ class Waves:
 
     def _prune(self, wave: Candidates) -> None:
         ctx, end = self._ctx, let(wave.end.value)
-        schedule = ctx.schedule._replace(
-            knobs=ctx.schedule.knobs | {"batch": min(ctx.schedule.knobs["batch"], MOST_HITS)}
-        )
+        knobs = ctx.schedule.knobs
+        schedule = ctx.schedule._replace(knobs=knobs | {"batch": min(knobs["batch"], MOST_HITS)})
         wave.end.value = SLACK
         batches = unsorted_batches(wave, SLACK, end, schedule)
         for batch in decode(batches, ctx._replace(schedule=schedule), ctx.source.scores.group_dtype):

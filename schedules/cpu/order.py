@@ -13,11 +13,10 @@ from tvm_detops.kernels.candidates import Ranks, key_score, score_key
 from tvm_detops.kernels.control import break_if, in_groups, loop, repeat_while, vectors, when
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Array, Cell, Expr, Lanes, cast, choose, let, reinterpret, round_up, spread
-from tvm_detops.kernels.ranks import Rounding, open_ranks, unranked
+from tvm_detops.kernels.ranks import unranked
 from tvm_detops.kernels.real import Real, smaller
 from tvm_detops.schedules.cpu.candidates import SLACK, Batch, Candidates, CountingSort, collect
 from tvm_detops.schedules.cpu.context import CpuSchedule
-from tvm_detops.spec.plans.detection import DetectionPlan
 
 MAX_BUCKETS = 16384  # their counters should stay in the nearest caches
 
@@ -113,9 +112,8 @@ class _Buckets:
         mean = Real(self.schedule.primitives.reduce("add", total.value)) / Real(count)
         scale, worst = Real(buckets) / smaller(mean * 3.0, distance(highest)), Real(buckets - 1)
         with vectors(count, self.lanes) as at:
-            self.sorter.bucket[at] = (
-                buckets - 1 - cast(smaller(distance(self.sorter.keys[at]) * scale, worst).expr, "int32")
-            )
+            from_best = smaller(distance(self.sorter.keys[at]) * scale, worst)
+            self.sorter.bucket[at] = buckets - 1 - cast(from_best.expr, "int32")
 
     def _note_crowded(self, buckets: Lanes, sizes: Expr) -> None:
         stored, primitives = Array.local("int32", self.lanes), self.schedule.primitives
@@ -124,17 +122,8 @@ class _Buckets:
             self.note_if_crowded(self.sorter.starts[buckets.start + lane], stored[lane])
 
 
-def narrow_scores(plan: DetectionPlan, frame: Frame, schedule: CpuSchedule) -> None:
-    """Ranks or rounds float64 scores, before any other stage."""
-    if plan.sorts_rounded:
-        rounding = Rounding(frame)
-        with loop(rounding.count) as index:
-            rounding.round(index)
-    else:
-        _rank_scores(open_ranks(plan, frame), frame, schedule)
-
-
-def _rank_scores(ranks: Ranks, frame: Frame, schedule: CpuSchedule) -> None:
+def rank_scores(ranks: Ranks, frame: Frame, schedule: CpuSchedule) -> None:
+    """Fills in the proxies of float64 scores."""
     pictures, each = ranks.given.shape
     with loop(pictures) as picture:
         passing = Candidates(frame, each)

@@ -5,9 +5,9 @@ vector loads, and a box's bins are transposed back as they are written.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 
-from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.control import either, loop, repeat_while, vectors, when
@@ -43,10 +43,8 @@ class _Taps:
             with loop(T.min(steps, self._room - count.value)) as step:
                 sample, slot = axis.sample(place, first + step), let(count.value)
                 for end in range(2):
-                    self.offsets[slot, end], self.weights[slot, end] = (
-                        sample.pixels[end] * stride,
-                        sample.weights[end].expr,
-                    )
+                    self.offsets[slot, end] = sample.pixels[end] * stride
+                    self.weights[slot, end] = sample.weights[end].expr
                 count.value = slot + cast(sample.is_inside, "int32")
         self.starts[self.bins] = count.value
 
@@ -56,35 +54,26 @@ class RoiAlign:
         self.plan, self.frame, self.primitives = plan, frame, schedule.primitives
         self.lanes, self.block = schedule.lanes, schedule.knobs["block"]
         self.images, self.channels, self.height, self.width = frame.arrays["features"].shape
-        self.rows, self.columns = (
-            _Taps(frame, frame.size("bin_rows"), self.height),
-            _Taps(frame, frame.size("bin_columns"), self.width),
-        )
+        self.rows = _Taps(frame, frame.size("bin_rows"), self.height)
+        self.columns = _Taps(frame, frame.size("bin_columns"), self.width)
         self.pixels, self.bins = self.height * self.width, self.rows.bins * self.columns.bins
         self.features = open_stored(frame, "features", plan.storage).reshaped(self.images, self.channels, self.pixels)
         self.pooled = open_stored(frame, "pooled", plan.storage).reshaped(1, self.channels, self.bins)
         # Threads split the channels, and so also the transpose. If there are too few, they split the boxes.
         assert frame.split
         by_channels, boxes = self.channels >= frame.split.parts * FEWEST_CHANNELS, frame.size("boxes")
+        shares = zip((*frame.own(self.channels, 8), 0, boxes), (0, self.channels, *frame.own(boxes)), strict=True)
         self.first_channel, self.own_channels, self.first_box, self.own_boxes = (
-            let(choose(by_channels, *options))
-            for options in zip(
-                (*frame.own(self.channels, 8), 0, boxes), (0, self.channels, *frame.own(boxes)), strict=True
-            )
+            let(choose(by_channels, *options)) for options in shares
         )
-        self.used, self.tile = (
-            let(T.min(self.own_channels, self.block)),
-            frame.scratch("float32", self.bins, self.block),
-        )
+        self.used = let(T.min(self.own_channels, self.block))
+        self.tile = frame.scratch("float32", self.bins, self.block)
         # With few channels, a vector runs on into the next pixels. Those lanes are never written out.
         self.transposed = frame.scratch("float32", self.pixels + self.block, T.min(self.channels, self.block))
 
     def emit(self) -> None:
-        image_of, boxes, start = (
-            self.frame.arrays["image_of"],
-            Candidates(self.frame, self.frame.size("boxes")),
-            Cell(SLACK),
-        )
+        image_of = self.frame.arrays["image_of"]
+        boxes, start = Candidates(self.frame, self.frame.size("boxes")), Cell(SLACK)
         with loop(self.own_boxes) as index:
             boxes.append(image_of[self.first_box + index], self.first_box + index)
         sort_by_group(boxes, self.images, lambda numbers: image_of[numbers], self.frame, self.lanes)
@@ -104,12 +93,9 @@ class RoiAlign:
             # The last block overlaps the one before.
             channel = let(self.first_channel + T.min(block.start, self.own_channels - self.used))
             with when(transposes > 0):
-                self._transpose(
-                    self.used,
-                    self.pixels,
-                    lambda row, at: self.features[image, channel + row, at],
-                    lambda pixel, at, values: self.transposed.__setitem__(at.at(pixel * self.used), values.expr),
-                )
+                moved = self._transpose(self.used, self.pixels, lambda row, at: self.features[image, channel + row, at])
+                for pixel, at, values in moved:
+                    self.transposed[at.at(pixel * self.used)] = values.expr
             with loop(count) as index:
                 box = box_at(index)
                 down, across = box_axes(self.frame, self.plan.storage, box)
@@ -120,31 +106,21 @@ class RoiAlign:
                 if_no_samples = where(is_defined, 0.0, math.nan)
                 for is_transposed in either(transposes > 0):
                     if is_transposed:
-                        self._pool_transposed(
-                            let((box * self.channels + channel) * self.bins), samples_each, if_no_samples
-                        )
+                        output = let((box * self.channels + channel) * self.bins)
+                        self._pool_transposed(output, samples_each, if_no_samples)
                     else:
                         self._pool_in_place(image, channel, samples_each, if_no_samples)
-                self._transpose(
-                    self.bins,
-                    self.used,
-                    lambda place, at: Real(self.tile[place, at]),
-                    lambda row, at, values, box=box: self.pooled.array.__setitem__(
-                        (box, channel + row, at), self.pooled.encode(values)
-                    ),
-                )
+                for row, at, values in self._transpose(self.bins, self.used, lambda *index: Real(self.tile[index])):
+                    self.pooled.array[box, channel + row, at] = self.pooled.encode(values)
 
     def _pool_in_place(self, image: Expr, channel: Expr, samples: Sequence[Expr], if_no_samples: Real) -> None:
         """A few channels at a time, which share the arithmetic of the taps."""
         with vectors(self.used, FEW_CHANNELS) as group:
             own = [let(T.min(group.start + offset, self.used - 1)) for offset in range(FEW_CHANNELS)]
-            planes = [
-                self.features.reshaped(self.pixels).after((image * self.channels + channel + one) * self.pixels)
-                for one in own
-            ]
-            self._pool(
-                [Lanes(one, 1) for one in own], lambda pixel, index: planes[index][pixel], samples, if_no_samples
-            )
+            plane = self.features.reshaped(self.pixels)
+            planes = [plane.after((image * self.channels + channel + one) * self.pixels) for one in own]
+            parts = [Lanes(one, 1) for one in own]
+            self._pool(parts, lambda pixel, index: planes[index][pixel], samples, if_no_samples)
 
     def _pool_transposed(self, output: Expr, samples: Sequence[Expr], if_no_samples: Real) -> None:
         parts = [Lanes(start, self.lanes) for start in range(0, self.block, self.lanes)]
@@ -171,10 +147,8 @@ class RoiAlign:
             if output is not None:
                 self.primitives.prefetch(self.pooled.array, Lanes(output, self.block).at(place * self.used))
             first_row, first_column = let(self.rows.starts[bin_row]), let(self.columns.starts[bin_column])
-            rows, columns = (
-                let(self.rows.starts[bin_row + 1] - first_row),
-                let(self.columns.starts[bin_column + 1] - first_column),
-            )
+            rows = let(self.rows.starts[bin_row + 1] - first_row)
+            columns = let(self.columns.starts[bin_column + 1] - first_column)
             initial = if_no_samples
             if is_max:
                 initial = where((rows < down) | (columns < across), if_no_samples, -math.inf)
@@ -189,39 +163,30 @@ class RoiAlign:
                 self.tile[place, at] = pooled.expr
 
     def _taps(self, row: Expr, column: Expr) -> list[tuple[Expr, Real]]:
-        return [
-            (
-                let(self.rows.offsets[row, y] + self.columns.offsets[column, x]),
-                Real(self.rows.weights[row, y]) * Real(self.columns.weights[column, x]),
-            )
-            for y in range(2)
-            for x in range(2)
-        ]
+        taps = []
+        for y, x in product(range(2), repeat=2):
+            pixel = let(self.rows.offsets[row, y] + self.columns.offsets[column, x])
+            taps.append((pixel, Real(self.rows.weights[row, y]) * Real(self.columns.weights[column, x])))
+        return taps
 
-    def _transpose(
-        self, rows: Expr, columns: Expr, load: Callable[[Expr, Lanes], Real], store: Callable[..., None]
-    ) -> None:
-        """Transposes in squares of registers. The last square of each axis overlaps the one before it."""
+    def _transpose(self, rows: Expr, columns: Expr, load: Callable[..., Real]) -> Iterator[tuple[Expr, Lanes, Real]]:
+        """Yields a column, rows and their values, from squares of registers. An axis's last two squares overlap."""
         for has_squares in either((rows >= min(self.lanes, 8)) & (columns >= min(self.lanes, 8))):
             side = min(self.lanes, 8) if has_squares else 1
             with vectors(columns, side) as across, vectors(rows, side) as down:
                 row, column = let(T.min(down.start, rows - side)), let(T.min(across.start, columns - side))
                 square = _transposed([load(row + offset, Lanes(column, side)).expr for offset in range(side)])
                 for offset, values in enumerate(square):
-                    store(column + offset, Lanes(row, side), Real(values))
+                    yield column + offset, Lanes(row, side), Real(values)
 
 
 def _transposed(square: list[Expr]) -> list[Expr]:
     """Each round exchanges one bit of the row's index with the same bit of the lane's."""
     side = len(square)
     for bit in (1 << power for power in range(side.bit_length() - 1)):
-        square = [
-            let(
-                tirx.Shuffle(
-                    [square[row & ~bit], square[row | bit]],
-                    [(side if lane & bit else 0) + (lane & ~bit | row & bit) for lane in range(side)],
-                )
-            )
-            for row in range(side)
-        ]
+        exchanged = []
+        for row in range(side):
+            picks = [(side if lane & bit else 0) + (lane & ~bit | row & bit) for lane in range(side)]
+            exchanged.append(let(T.Shuffle([square[row & ~bit], square[row | bit]], picks)))
+        square = exchanged
     return square

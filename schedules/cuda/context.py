@@ -6,7 +6,6 @@ threads find them in, they sort into one.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from tvm.script.ir_builder import tirx as T
@@ -16,7 +15,6 @@ from tvm_detops.kernels.ir import Array, Expr, cast, let
 from tvm_detops.kernels.overlaps import AnyBox, GroupedBox, Overlap, open_overlap
 from tvm_detops.kernels.real import Real
 from tvm_detops.kernels.sources import open_source
-from tvm_detops.kernels.sources.base import TieOrder
 from tvm_detops.kernels.table import Table
 from tvm_detops.schedules.cuda.threads import Block
 from tvm_detops.schedules.spaces import Knobs
@@ -48,18 +46,12 @@ class PerImage:
         return Array.at_address(self._all.address + offset, self._all.dtype, (1,))
 
 
-class CandidateSoA(NamedTuple):
+class CandidateSoA:
     """Candidates with their boxes, a field to an array, so that neighbouring threads read neighbouring addresses."""
 
-    overlap: Overlap
-    codes: Array
-    values: list[Array]
-    groups: Array | None = None
-
-    @classmethod
-    def over(cls, overlap: Overlap, arrays: list[Array]) -> "CandidateSoA":
-        """They come in the order of the fields."""
-        return cls(overlap, arrays[0], arrays[1 : 1 + overlap.width], *arrays[1 + overlap.width :])
+    def __init__(self, overlap: Overlap, arrays: list[Array]) -> None:
+        self.overlap, self.codes, self.values = overlap, arrays[0], arrays[1 : 1 + overlap.width]
+        self.groups = arrays[-1] if len(arrays) > 1 + overlap.width else None
 
     def group(self, at: Expr) -> Expr:
         return let(self.groups[at]) if self.groups else 0
@@ -83,7 +75,7 @@ class PerImageSoA:
         self._overlap, self._lists, self.codes = overlap, lists, lists[0]
 
     def of(self, image: Expr) -> CandidateSoA:
-        return CandidateSoA.over(self._overlap, [one.of(image) for one in self._lists])
+        return CandidateSoA(self._overlap, [one.of(image) for one in self._lists])
 
 
 class Context:
@@ -92,7 +84,6 @@ class Context:
         self.scores, self.boxes = source = open_source(plan.source, frame)
         self.table, self.images = Table(plan.table, frame, source), self.scores.images
         self.limit, self.overlap = self.table.limit, open_overlap(plan, frame.scalars)
-        self.ties = TieOrder(self.scores)
         groups = [self.scores.group_dtype] if self.scores.group_dtype else []
         self._soa_dtypes = ["int64", *[frame.precision] * self.overlap.width, *groups]
         self.found = self.lists("int64", self.scores.capacity)  # in any order
@@ -106,7 +97,7 @@ class Context:
         return PerImageSoA(self.overlap, [self.lists(dtype, each) for dtype in self._soa_dtypes])
 
     def shared_candidates(self, block: Block, size: int) -> CandidateSoA:
-        return CandidateSoA.over(self.overlap, [block.shared(dtype, size) for dtype in self._soa_dtypes])
+        return CandidateSoA(self.overlap, [block.shared(dtype, size) for dtype in self._soa_dtypes])
 
     def per_class(self, dtype: str) -> PerImage:
         """An entry for each class."""
@@ -115,9 +106,9 @@ class Context:
 
     def plain_code(self, found_code: Expr) -> Expr:
         """In `found`, a candidate's place among ties stands for its number."""
-        if self.ties.is_active is None:
+        if self.scores.class_wins_ties is None:
             return let(found_code)
-        number = self.ties.number(number_of(found_code))
+        number = self.scores.number_at(number_of(found_code))
         return pack(key_of(found_code), number)
 
     def decode(self, image: Expr, code: Expr) -> GroupedBox:

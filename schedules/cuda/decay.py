@@ -57,10 +57,8 @@ def soft_nms(rescored: Array, sorter: BlockSorter, ctx: Context, block: Block) -
         with block.strided(count) as slot, when((score := Cell(scores[slot])).value >= -math.inf):
             with when(T.EQ(pool.group(slot), group)):
                 for is_gaussian in either(is_gaussian_soft(scalars)):
-                    decayed = softened(
-                        Real(score.value), ctx.overlap.measure(pool.box(slot), box), is_gaussian, scalars
-                    )
-                    score.value = where(has_room, decayed, GONE).expr
+                    old, iou = Real(score.value), ctx.overlap.measure(pool.box(slot), box)
+                    score.value = where(has_room, softened(old, iou, is_gaussian, scalars), GONE).expr
             note(slot, Real(score.value))
     block.barrier()
     return let(length.value)
@@ -77,11 +75,8 @@ class MatrixNms:
         self.largest = ctx.lists(ctx.frame.precision, ctx.scores.classes * self.depth).of(block.image)
         self.decayed = ctx.lists("float64", ctx.scores.capacity).of(block.image) if ctx.frame.ranks else None
         self.tile = ctx.shared_candidates(block, self.size)
-        self.ranks, self.length, self.seen = (
-            block.shared("int32", self.size),
-            block.shared("int32", 1),
-            ClassCounter(ctx, block),
-        )
+        self.ranks, self.length = block.shared("int32", self.size), block.shared("int32", 1)
+        self.seen = ClassCounter(ctx, block)
 
     def run(self, sorter: BlockSorter) -> Expr:
         """A positive score never rises, so it ends once enough new scores beat the rest."""

@@ -1,38 +1,21 @@
-"""Dense plans on a GPU: a thread for each element."""
+"""Dense plans on a GPU, but for roi_align."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from tvm import s_tir
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.control import when
-from tvm_detops.kernels.dense.blocks import stage
 from tvm_detops.kernels.function import Frame
-from tvm_detops.kernels.ir import Array, Expr
+from tvm_detops.kernels.ir import Cell, choose
+from tvm_detops.kernels.storage import open_stored
+from tvm_detops.schedules.cuda.threads import launch
 from tvm_detops.schedules.spaces import Knobs
+from tvm_detops.spec.plans.dense import OrderCheckPlan
+from tvm_detops.spec.signature import RESULT
 
 SECTOR = 8  # floats in the least that a GPU reads or writes
-
-
-class PredicatedCells:
-    """Every cell has its threads, and each tests for itself whether the cell is active."""
-
-    def __init__(
-        self, frame: Frame, planes: Expr, room: Expr, cells: Expr, is_dropped: Callable[[Expr, Expr], Expr]
-    ) -> None:
-        self._planes, self._cells, self._is_dropped = planes, cells, is_dropped
-
-    @contextmanager
-    def stage(self, name: str, output: Array, *extents: Expr) -> Iterator[list[Expr]]:
-        with stage(name, self._planes, self._cells, *extents) as index:
-            is_dropped = self._is_dropped(*index[:2])
-            with when(is_dropped):
-                for rest in [[]] if extents else [[value] for value in range(output.shape[2])]:
-                    output[(*index, *rest)] = 0.0
-            with when(T.Not(is_dropped)):
-                yield index
+NO_BOX = 2**31 - 1
 
 
 def schedule_dense(knobs: Knobs, function: Any) -> Any:
@@ -50,3 +33,17 @@ def schedule_dense(knobs: Knobs, function: Any) -> Any:
         schedule.bind(outer, "blockIdx.x")
         schedule.bind(inner, "threadIdx.x")
     return schedule.mod["main"]
+
+
+def first_unordered(plan: OrderCheckPlan, knobs: Knobs, frame: Frame) -> None:
+    """Finds a box whose corners are out of order, with one block."""
+    boxes, is_strict = open_stored(frame, "boxes", plan.storage), frame.scalars["strict"] > 0
+    with launch(1, 1, knobs["image_threads"]) as block:
+        first = Cell(NO_BOX)
+        with block.strided(frame.size("boxes") * 2) as pair:
+            near, far = (boxes[pair >> 1, (pair & 1) + side] for side in (0, 2))
+            with when(T.Not(choose(is_strict, far > near, far >= near))):
+                first.value = T.min(first.value, pair >> 1)
+        box = block.reduce(T.min, first.value)
+        with block.once():
+            frame.arrays[RESULT.name][0] = choose(box < NO_BOX, box, -1) + 1

@@ -1,23 +1,25 @@
 """Lowers a detection plan for a GPU, over the same sources, arithmetic and tables as a CPU.
 
 One launch resets the counts, one selects, and one block for each image then orders, decodes, suppresses and emits.
-Packed rows take a fourth launch, and `nms_wide.py` takes over where many boxes can be kept.
+Packed rows take a fourth launch, and the wide strategy of `greedy.py` takes over where many boxes can be kept.
 """
 
 import operator
+from functools import partial
 
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.control import either, when
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Array, Cell, Expr, choose, let
+from tvm_detops.kernels.ranks import open_ranks, round_scores
 from tvm_detops.kernels.table import Kept
-from tvm_detops.schedules.cuda import greedy, nms_wide
+from tvm_detops.schedules.cuda import greedy
 from tvm_detops.schedules.cuda.context import CandidateSoA, Context, PerImage, key_of, number_of, pack
 from tvm_detops.schedules.cuda.decay import MatrixNms, soft_nms
-from tvm_detops.schedules.cuda.order import BlockSorter, narrow_scores
+from tvm_detops.schedules.cuda.order import BlockSorter, rank_scores
 from tvm_detops.schedules.cuda.select import select
-from tvm_detops.schedules.cuda.threads import Block, ThreadGroup, launch, launch_wide
+from tvm_detops.schedules.cuda.threads import Block, ThreadGroup, launch, launch_each, launch_wide
 from tvm_detops.schedules.spaces import Knobs
 from tvm_detops.spec.plans.detection import DetectionPlan, Greedy, Matrix, Soft
 from tvm_detops.spec.signature import RESULT
@@ -26,15 +28,17 @@ from tvm_detops.spec.signature import RESULT
 def detect(plan: DetectionPlan, knobs: Knobs, frame: Frame) -> None:
     if plan.table.counts_labels:
         raise NotImplementedError("CUDA cannot count the detections of each label")
-    if plan.precision == "float64":
-        narrow_scores(plan, frame, knobs)
+    if plan.precision == "float64" and plan.sorts_rounded:
+        round_scores(frame, partial(launch_each, knobs))
+    elif plan.precision == "float64":
+        rank_scores(open_ranks(plan, frame), frame, knobs)
     ctx = Context(plan, knobs, frame)
     kept = ctx.candidate_lists(ctx.limit)
     in_table_order = kept.codes if plan.table.order == "score" else ctx.lists("int64", ctx.limit)
     select(ctx)
-    for is_wide in either(nms_wide.pays(ctx)):
+    for is_wide in either(greedy.is_wide(ctx)):
         if is_wide:
-            nms_wide.suppress(kept, ctx)
+            greedy.suppress_wide(kept, ctx)
             continue
         with launch(ctx.images, 1, knobs["image_threads"]) as block:
             sorter, own, count = BlockSorter(block, knobs["room"]), kept.of(block.image), Cell(0)
@@ -55,7 +59,7 @@ def _suppress(kept: CandidateSoA, sorter: BlockSorter, ctx: Context, block: Bloc
     """Leaves the image's detections in `kept.codes`, best first, and returns how many they are."""
     plan = ctx.plan.suppression
     if isinstance(plan, Greedy):
-        return greedy.suppress(plan, kept, sorter, ctx, block)
+        return greedy.suppress_in_block(plan, kept, sorter, ctx, block)
     rescored = ctx.lists("int64", ctx.scores.capacity).of(block.image)
     match plan:
         case Soft():

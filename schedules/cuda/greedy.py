@@ -1,9 +1,12 @@
-"""suppress: greedy NMS by one block for each image, a tile of ranked candidates at a time.
+"""suppress: greedy NMS, a tile of ranked candidates at a time. All its pairs are compared at once, into a bitmask.
 
-All pairs of a tile are compared at once, and a bitmask is then resolved.
+One block serves each image, unless many boxes can be kept. The *wide* strategy then orders all candidates, and makes
+two launches for each tile: the whole GPU compares, and one block resolves the bitmask. A mask covers only its tile,
+so memory stays linear, and a box that was dropped is never compared again.
 """
 
 import math
+import operator
 from typing import NamedTuple
 
 from tvm.script.ir_builder import tirx as T
@@ -13,11 +16,13 @@ from tvm_detops.kernels.ir import Array, Cell, Expr, cast, choose, divide, let
 from tvm_detops.kernels.overlaps import GroupedBox
 from tvm_detops.kernels.real import Real
 from tvm_detops.kernels.suppression import ClassLimits
-from tvm_detops.schedules.cuda.context import CandidateSoA, Context, key_of
-from tvm_detops.schedules.cuda.order import BlockSorter
-from tvm_detops.schedules.cuda.threads import WARP, Block, ThreadGroup
+from tvm_detops.schedules.cuda.context import CandidateSoA, Context, PerImage, PerImageSoA, key_of
+from tvm_detops.schedules.cuda.order import BlockSorter, first_not_under, sort_segment
+from tvm_detops.schedules.cuda.threads import WARP, Block, ThreadGroup, blocks_for, launch, launch_wide
 from tvm_detops.schedules.isa import cuda
 from tvm_detops.spec.plans.detection import Greedy
+
+MOST_IMAGES = 16  # a block for each of more keeps the GPU busy anyway
 
 
 class Tile(NamedTuple):
@@ -49,7 +54,7 @@ def _suppresses(better: CandidateSoA, at: Expr, candidate: GroupedBox, threshold
     return is_hit.value > 0
 
 
-def compare(tile: Tile, own: Expr, word: Expr, kept: CandidateSoA, kept_count: Expr, threshold: Real) -> None:
+def _compare(tile: Tile, own: Expr, word: Expr, kept: CandidateSoA, kept_count: Expr, threshold: Real) -> None:
     """One thread's part: a candidate against one word of the tile, and against its share of the kept boxes."""
     candidate, bits, is_hit = tile.candidates.load(tile.start + own), Cell(T.uint32(0)), Cell(T.uint32(0))
     first = tile.start + word * WARP
@@ -58,17 +63,15 @@ def compare(tile: Tile, own: Expr, word: Expr, kept: CandidateSoA, kept_count: E
         when(_suppresses(tile.candidates, first + bit, candidate, threshold)),
     ):
         bits.value |= T.uint32(1) << cast(bit, "uint32")
-    with (
-        ThreadGroup(word, tile.words).strided(kept_count) as place,
-        when(_suppresses(kept, place, candidate, threshold)),
-    ):
+    sharers = ThreadGroup(word, tile.words)
+    with sharers.strided(kept_count) as place, when(_suppresses(kept, place, candidate, threshold)):
         is_hit.value = 1
         break_if(True)
     tile.masks[word * tile.size + own] = bits.value
     tile.masks[(tile.words + word) * tile.size + own] = is_hit.value
 
 
-def resolve(tile: Tile, is_admitted: Expr, block: Block) -> Expr:
+def _resolve(tile: Tile, is_admitted: Expr, block: Block) -> Expr:
     """Whether this thread's candidate is kept. It is, once every better one that would suppress it is known not to be.
 
     Each turn decides at least the best open candidate, and most scenes need only a few turns.
@@ -88,17 +91,15 @@ def resolve(tile: Tile, is_admitted: Expr, block: Block) -> Expr:
             suppressed, waits = Cell(T.uint32(0)), Cell(T.uint32(0))
             with loop(block.warp + 1) as word:
                 better = let(tile.masks[word * tile.size + own])
-                suppressed.value, waits.value = (
-                    suppressed.value | (better & kept[word]),
-                    waits.value | (better & undecided[word]),
-                )
+                suppressed.value |= better & kept[word]
+                waits.value |= better & undecided[word]
             is_kept.value = (suppressed.value | waits.value) < 1
             is_open.value = (suppressed.value < 1) & (waits.value > 0)
         block.barrier()
     return let(is_kept.value) > 0
 
 
-def keep(tile: Tile, is_kept: Expr, kept: CandidateSoA, kept_count: Expr, ctx: Context, block: Block) -> Expr:
+def _keep(tile: Tile, is_kept: Expr, kept: CandidateSoA, kept_count: Expr, ctx: Context, block: Block) -> Expr:
     """Appends the kept candidates, up to the limit, and returns the new count. It ends with a barrier."""
     flags = block.shared("uint32", tile.words)
     block.publish(flags, is_kept)
@@ -111,7 +112,7 @@ def keep(tile: Tile, is_kept: Expr, kept: CandidateSoA, kept_count: Expr, ctx: C
     return count
 
 
-def admits(tile: Tile, ctx: Context, block: Block) -> Expr:
+def _admits(tile: Tile, ctx: Context, block: Block) -> Expr:
     """Whether this thread has a candidate, which the source lets through."""
     is_admitted = Cell(0)
     with when(block.thread < tile.length):
@@ -183,7 +184,7 @@ class PerClassState:
         return is_final, length
 
 
-def suppress(plan: Greedy, kept: CandidateSoA, sorter: BlockSorter, ctx: Context, block: Block) -> Expr:
+def suppress_in_block(plan: Greedy, kept: CandidateSoA, sorter: BlockSorter, ctx: Context, block: Block) -> Expr:
     """Fills `kept`, best first, and returns its length. It stops at the limit, so it suits jobs that keep few boxes."""
     size, threshold, kept_count = ctx.knobs["tile"], Real(ctx.scalars["iou_threshold"]), Cell(0)
     candidates = ctx.shared_candidates(block, size)
@@ -202,11 +203,68 @@ def suppress(plan: Greedy, kept: CandidateSoA, sorter: BlockSorter, ctx: Context
                 word, own = divide(item, size)
                 with when(own < tile.length):
                     own_threshold = classes.threshold(candidates.group(own)) if classes else threshold
-                    compare(tile, own, word, kept, let(kept_count.value), own_threshold)
+                    _compare(tile, own, word, kept, let(kept_count.value), own_threshold)
             block.barrier()
-            is_admitted = admits(tile, ctx, block)
-            is_unsuppressed = resolve(tile, is_admitted & classes.has_place(tile) if classes else is_admitted, block)
+            is_admitted = _admits(tile, ctx, block)
+            if classes:
+                is_admitted &= classes.has_place(tile)
+            is_unsuppressed = _resolve(tile, is_admitted, block)
             is_kept, used = classes.accept(tile, is_unsuppressed) if classes else (is_unsuppressed, tile.length)
-            kept_count.value = keep(tile, is_kept, kept, let(kept_count.value), ctx, block)
+            kept_count.value = _keep(tile, is_kept, kept, let(kept_count.value), ctx, block)
             done.value += used
     return let(kept_count.value)
+
+
+def is_wide(ctx: Context) -> Expr:
+    """From the shapes and settings alone. It keeps no per-class state, so no class may have limits of its own."""
+    plan = ctx.plan.suppression
+    if not isinstance(plan, Greedy) or "wide_from" not in ctx.knobs:
+        return False
+    is_large = (ctx.limit > ctx.knobs["wide_from"]) & (ctx.images <= MOST_IMAGES)
+    return is_large & ClassLimits(ctx.frame).change_nothing(ctx.scores.capacity) if plan.per_class else is_large
+
+
+def suppress_wide(kept: PerImageSoA, ctx: Context) -> None:
+    knobs, size = ctx.knobs, ctx.knobs["wide_tile"]
+    most = choose(is_wide(ctx), T.min(ctx.scores.capacity, ctx.scalars["top_k"]), 0)
+    ranked, words = ctx.candidate_lists(most), Tile.mask_words(size)
+    masks = PerImage(ctx.frame, "uint32", choose(is_wide(ctx), ctx.images, 0) * words, lambda image: image * words)
+    _order_all(ranked, ctx)
+
+    def tile_of(block: Block, index: Expr) -> Tile:
+        left = T.min(ctx.found_counts[block.image], most) - index * size
+        length = choose(ctx.kept_counts[block.image] < ctx.limit, T.min(left, size), 0)
+        return Tile(ranked.of(block.image), index * size, let(length), size, masks.of(block.image))
+
+    with T.serial(blocks_for(most, size)) as index:
+        with launch_wide(knobs, ctx.images, words // 2) as block:
+            tile, kept_count = tile_of(block, index), let(ctx.kept_counts[block.image])
+            with block.image_group.strided(words // 2) as item:
+                word, own = divide(item, size)
+                with when(own < tile.length):
+                    _compare(tile, own, word, kept.of(block.image), kept_count, Real(ctx.scalars["iou_threshold"]))
+        with launch(ctx.images, 1, size) as block:
+            tile, kept_count = tile_of(block, index), let(ctx.kept_counts[block.image])
+            is_kept = _resolve(tile, _admits(tile, ctx, block), block)
+            kept_count = _keep(tile, is_kept, kept.of(block.image), kept_count, ctx, block)
+            with block.once():
+                ctx.kept_counts[block.image] = kept_count
+
+
+def _order_all(ranked: PerImageSoA, ctx: Context) -> None:
+    """Blocks sort segments of the list. A candidate's rank is then the sum of its places in all of them."""
+    knobs, room, team = ctx.knobs, ctx.knobs["room"], ctx.knobs["team"]
+    with launch(ctx.images, blocks_for(ctx.scores.capacity, room), knobs["image_threads"]) as block:
+        sort_segment(ctx.found.of(block.image), ctx.found_counts[block.image], room, block)
+    with launch_wide(knobs, ctx.images, ctx.scores.capacity * team) as block:
+        found, count = ctx.found.of(block.image), let(ctx.found_counts[block.image])
+        member, segments = block.lane & (team - 1), let(blocks_for(count, room))
+        with block.image_group.warps.strided((count * team + 31) >> 5) as group:
+            slot = let(T.truncdiv(group * 32 + block.lane, team))
+            code, better = let(found[T.min(slot, count - 1)]), Cell(0)
+            with loop(T.truncdiv(segments - member + (team - 1), team)) as turn:
+                start = let((turn * team + member) * room)
+                better.value += first_not_under(found, start, T.min(start + room, count), code) - start
+            rank = block.across_lanes(operator.add, better.value, team)
+            with when((slot < count) & (member < 1) & (rank < ctx.scalars["top_k"])):
+                ranked.of(block.image).store(rank, code, ctx.decode(block.image, code))

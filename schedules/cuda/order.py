@@ -8,13 +8,12 @@ from tvm_detops.kernels.candidates import Ranks, key_score, score_key
 from tvm_detops.kernels.control import loop, repeat_while, when
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Array, Cell, Expr, cast, choose, let
-from tvm_detops.kernels.ranks import Rounding, open_ranks, unranked
+from tvm_detops.kernels.ranks import unranked
 from tvm_detops.kernels.real import Real
 from tvm_detops.schedules.cuda.context import FIRST_CODE, LAST_CODE, key_of, number_of, pack
-from tvm_detops.schedules.cuda.threads import Block, blocks_for, launch, launch_wide
+from tvm_detops.schedules.cuda.threads import Block, blocks_for, launch, launch_each, launch_wide
 from tvm_detops.schedules.isa import cuda
 from tvm_detops.schedules.spaces import Knobs
-from tvm_detops.spec.plans.detection import DetectionPlan
 
 BIN_BITS = 8
 CodeAt = Callable[[Expr], Expr]
@@ -124,21 +123,11 @@ def first_not_under(codes: Array, start: Expr, end: Expr, code: Expr) -> Expr:
     return let(low.value)
 
 
-def narrow_scores(plan: DetectionPlan, frame: Frame, knobs: Knobs) -> None:
-    """Ranks or rounds float64 scores, before any other stage."""
-    if plan.sorts_rounded:
-        rounding = Rounding(frame)
-        with launch_wide(knobs, 1, rounding.count) as block, block.image_group.strided(rounding.count) as index:
-            rounding.round(index)
-    else:
-        _rank_scores(open_ranks(plan, frame), frame, knobs)
-
-
-def _rank_scores(ranks: Ranks, frame: Frame, knobs: Knobs) -> None:
-    """Blocks sort segments of their keys, and a rank is the sum of the places in those."""
+def rank_scores(ranks: Ranks, frame: Frame, knobs: Knobs) -> None:
+    """Of float64. Blocks sort segments of their keys, and a rank is the sum of the places in those."""
     (pictures, each), room = ranks.given.shape, knobs["room"]
     keys, counts = frame.scratch("int64", pictures, each), frame.scratch("int32", pictures)
-    with launch_wide(knobs, 1, pictures) as block, block.image_group.strided(pictures) as picture:
+    with launch_each(knobs, pictures) as picture:
         counts[picture] = 0
     with launch_wide(knobs, pictures, each) as block, block.image_group.strided(each) as number:
         score = Real(ranks.given[block.image, number])

@@ -25,10 +25,8 @@ def roi_align(plan: RoiAlignPlan, knobs: Knobs, frame: Frame) -> None:
     work = frame.size("boxes") * blocks_for(channels, each) * bins
     with launch(1, blocks_for(work, threads), threads) as block, when(block.image_group.rank < work):
         rest, place = divide(block.image_group.rank, bins)
-        (box, group), (bin_row, bin_column) = (
-            divide(rest, blocks_for(channels, each)),
-            divide(place, frame.size("bin_columns")),
-        )
+        box, group = divide(rest, blocks_for(channels, each))
+        bin_row, bin_column = divide(place, frame.size("bin_columns"))
         image, (down, across) = let(frame.arrays["image_of"][box]), box_axes(frame, plan.storage, box)
         is_defined = down.is_defined & across.is_defined & (image >= 0) & (image < images)
         rows, columns = (let(choose(is_defined, axis.samples, 0)) for axis in (down, across))

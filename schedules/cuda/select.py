@@ -35,7 +35,7 @@ def select(ctx: Context) -> None:
 
 def _append(ctx: Context, block: Block, key: Expr, number: Expr) -> None:
     """The CUDA compiler makes a warp's additions to one counter a single one."""
-    ctx.found.of(block.image)[cuda.increment(ctx.found_counts, block.image)] = pack(key, ctx.ties.place(number))
+    ctx.found.of(block.image)[cuda.increment(ctx.found_counts, block.image)] = pack(key, ctx.scores.tie_place(number))
 
 
 def _scan_flat(run: FlatScores, ctx: Context, block: Block) -> None:
@@ -68,9 +68,8 @@ class _AnchorScan:
     def scan(self) -> None:
         run, scoring, each, warps = self.run, self.scoring, WARP // self.team.size, self.block.image_group.warps
         # Runs start at different warps, so that short ones are read side by side.
-        warps = warps._replace(
-            rank=divide(warps.rank + warps.size - divide(run.first // each, warps.size)[1], warps.size)[1]
-        )
+        _, first_warp = divide(run.first // each, warps.size)
+        warps = warps._replace(rank=divide(warps.rank + warps.size - first_warp, warps.size)[1])
         class_bound = scoring.class_bound(self.lowest)
         with warps.strided(T.truncdiv(run.length + (each - 1), each)) as group:
             place = let(group * each + T.truncdiv(self.block.lane, self.team.size))

@@ -4,7 +4,7 @@ Every thread of a block must reach each barrier, and every thread of a warp each
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 from tvm.script.ir_builder import tirx as T
@@ -47,11 +47,9 @@ class Block:
         """Dirty memory that all the block's threads see."""
         return Array.local(dtype, count, "shared")
 
-    @contextmanager
-    def once(self) -> Iterator[None]:
+    def once(self) -> AbstractContextManager[None]:
         """For one of the image's threads."""
-        with when(self.image_group.rank < 1):
-            yield
+        return when(self.image_group.rank < 1)
 
     def across_lanes(self, combine: Callable[[Expr, Expr], Expr], value: Expr, lanes: int = WARP) -> Expr:
         """Each group of this many neighbouring threads combines its values, and all of them get the result."""
@@ -100,10 +98,15 @@ def launch(images: Expr, blocks_each: Expr, threads: int) -> Iterator[Block]:
         yield Block(*divide(block, blocks_each), blocks_each, ThreadGroup(thread, threads))
 
 
-@contextmanager
-def launch_wide(knobs: Knobs, images: Expr, work: Expr) -> Iterator[Block]:
+def launch_wide(knobs: Knobs, images: Expr, work: Expr) -> AbstractContextManager[Block]:
     """With a thread for each of an image's `work` items, as far as the knobs allow."""
     threads, most_blocks = knobs["threads"], knobs["most_blocks"]
     blocks = T.min(blocks_for(work, threads), T.truncdiv(most_blocks, T.max(images, 1)))
-    with launch(images, T.max(blocks, 1), threads) as block:
-        yield block
+    return launch(images, T.max(blocks, 1), threads)
+
+
+@contextmanager
+def launch_each(knobs: Knobs, count: Expr) -> Iterator[Expr]:
+    """A loop over [0, count) that the whole GPU shares."""
+    with launch_wide(knobs, 1, count) as block, block.image_group.strided(count) as index:
+        yield index

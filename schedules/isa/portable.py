@@ -94,9 +94,8 @@ class Primitives:
         """Starts to bring those cache lines in. They may lie outside the array, since a prefetch never faults."""
         size, how = np.dtype(array.dtype).itemsize, [*map(T.int32, (0, 3, 1))]  # to read, into every cache, as data
         for offset in range(bytes_on, bytes_on + at.count * size, CACHE_LINE):
-            T.evaluate(
-                T.call_llvm_intrin("void", "llvm.prefetch", T.address_of(array[at.start + offset // size]), *how)
-            )
+            address = T.address_of(array[at.start + offset // size])
+            T.evaluate(T.call_llvm_intrin("void", "llvm.prefetch", address, *how))
 
 
 def low_bits(count: Expr) -> Expr:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 
-from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.ir import Array, Expr, Lanes, cast, lane_count, let, spread
@@ -21,7 +20,7 @@ class X86Primitives(Primitives):
     def load_fours(self, array: Array, start: Expr, lanes: int) -> list[Expr]:
         """The loads put each four in the right 128 bits, so that no shuffle has to cross them."""
         fours = [let(array[Lanes(start, 4).at(4 * lane)]) for lane in range(lanes)]
-        a, b, c, d = (let(tirx.Shuffle(fours[row::4], list(range(lanes)))) for row in range(4))
+        a, b, c, d = (let(T.Shuffle(fours[row::4], list(range(lanes)))) for row in range(4))
         halves = [(_mixed(a, b, picks), _mixed(c, d, picks)) for picks in ((0, 4, 1, 5), (2, 6, 3, 7))]
         return [_mixed(*half, picks) for half in halves for picks in ((0, 1, 4, 5), (2, 3, 6, 7))]
 
@@ -55,7 +54,7 @@ def _mixed(first: Expr, second: Expr, picks: Sequence[int]) -> Expr:
     """The same picks in each 128 bits. Those from 4 on are of the second vector."""
     lanes = lane_count(first)
     indices = [base + pick % 4 + pick // 4 * lanes for base in range(0, lanes, 4) for pick in picks]
-    return let(tirx.Shuffle([first, second], indices))
+    return let(T.Shuffle([first, second], indices))
 
 
 def _call(intrinsic: str, vector: Expr, *others: Expr) -> Expr:

@@ -64,8 +64,6 @@ def test_tuning_resumes_after_a_kill_and_the_build_uses_its_best(command, tmp_pa
 
 
 def test_wrong_answers_are_not_logged_and_nothing_measured_is_a_failure(command, tmp_path, monkeypatch):
-    from tvm.s_tir.meta_schedule.builder import BuilderResult
-
     from tvm_detops.compiler.lowering import compile_variant
     from tvm_detops.compiler.tuning.tuner import Tuner
     from tvm_detops.kernels.boxes import Box
@@ -75,7 +73,7 @@ def test_wrong_answers_are_not_logged_and_nothing_measured_is_a_failure(command,
         link(
             compile_variant(SMALL, HOST, default_knobs(search_space(SMALL, HOST))), find_linker(HOST), tmp_path / "a.so"
         )
-    wrong = BuilderResult(str(tmp_path / "a.so"), None)
+    wrong = str(tmp_path / "a.so")
     monkeypatch.setattr(Tuner, "_build_all", lambda *call: [wrong] * len(call[-1]))
     output = command("tune", "--only", SMALL.name, "--trials", 2, status=1)
     assert "nothing was measured for nms.small" in output

@@ -26,7 +26,7 @@ from tvm_detops.spec.variants import Variant
 from tvm_detops.workloads.arguments import gpu_workloads, workloads
 
 if TYPE_CHECKING:
-    from tvm_detops.compiler.tuning.machines import Machine
+    from tvm_detops.compiler.tuning.tuner import Machine
 
 
 @click.command()
@@ -104,7 +104,7 @@ def _machine(board: BoardOptions, target: AnyTarget) -> Iterator["Machine"]:
 
 
 def _local(target: AnyTarget) -> "Machine":
-    from tvm_detops.compiler.tuning.machines import LocalMachine
+    from tvm_detops.compiler.tuning.tuner import LocalMachine
 
     if not isinstance(target, GpuTarget):
         return LocalMachine(host.cpu_name())

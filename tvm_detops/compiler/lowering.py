@@ -9,15 +9,14 @@ from tvm.target import codegen
 from tvm_detops.compiler.llvm_targets import llvm_target
 from tvm_detops.compiler.passes import compile_tir
 from tvm_detops.kernels.dense.blocks import dense_body
-from tvm_detops.kernels.dense.yolo_decode import decode_yolo
+from tvm_detops.kernels.dense.yolo_decode import ActiveCells, decode_yolo
 from tvm_detops.kernels.function import Frame, build_function
 from tvm_detops.kernels.ir import Expr
 from tvm_detops.kernels.real import rounding_by
-from tvm_detops.schedules.cpu import dense, detection, levels, order_check, roi_align
+from tvm_detops.schedules.cpu import dense, detection, roi_align
 from tvm_detops.schedules.cpu.context import CpuSchedule
 from tvm_detops.schedules.cuda import dense as cuda_dense
 from tvm_detops.schedules.cuda import detection as cuda_detection
-from tvm_detops.schedules.cuda import order_check as cuda_order_check
 from tvm_detops.schedules.cuda import roi_align as cuda_roi_align
 from tvm_detops.schedules.isa.arm import arm_primitives, with_normal_thresholds
 from tvm_detops.schedules.isa.cuda import rounded
@@ -60,9 +59,9 @@ def _cpu_tir(variant: Variant, target: Target, knobs: Knobs) -> Any:
             case RoiAlignPlan():
                 return build(lambda frame: roi_align.RoiAlign(plan, schedule, frame).emit())
             case LevelPlan():
-                return build(partial(levels.sort_by_level, schedule))
+                return build(partial(dense.sort_by_level, schedule))
             case OrderCheckPlan():
-                return build(partial(order_check.first_unordered, plan, schedule))
+                return build(partial(dense.first_unordered, plan, schedule))
             case YoloDecodePlan():
                 active = partial(dense.CompactedCells, schedule)
                 return build(partial(decode_yolo, plan, active), partial(dense.schedule_yolo_decode, knobs))
@@ -81,8 +80,8 @@ def _cuda_tir(variant: Variant, knobs: Knobs) -> Any:
             case RoiAlignPlan():
                 return build(partial(cuda_roi_align.roi_align, plan, knobs))
             case OrderCheckPlan():
-                return build(partial(cuda_order_check.first_unordered, plan, knobs))
+                return build(partial(cuda_dense.first_unordered, plan, knobs))
             case YoloDecodePlan():
-                return build(partial(decode_yolo, plan, cuda_dense.PredicatedCells), loops)
+                return build(partial(decode_yolo, plan, ActiveCells), loops)
             case _:
                 return build(partial(dense_body, plan), loops)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tvm_detops.kernels.ir import Array, Expr, pick
+from tvm_detops.kernels.ir import Expr, pick
 from tvm_detops.kernels.real import Real, exp, larger, smaller, where
 
 
@@ -34,15 +34,6 @@ class Box(NamedTuple):
             "opposite_corners": lambda: cls(smaller(third, x), smaller(fourth, y), larger(x, third), larger(y, fourth)),
         }
         return cls.pick(position, [forms[name]() for name in formats])
-
-    @classmethod
-    def load(cls, sides: Array, at: Expr, *outer: Expr) -> "Box":
-        """From an array of shape [..., 4, boxes]."""
-        return cls(*(Real(sides[(*outer, side, at)]) for side in range(4)))
-
-    def store(self, sides: Array, at: Expr, *outer: Expr) -> None:
-        for side, value in enumerate(self):
-            sides[(*outer, side, at)] = value.expr
 
     def width(self) -> Real:
         return self.x2 - self.x1

@@ -3,12 +3,16 @@
 Python's `if` and `for` act while a kernel is generated. `when`, `loop`, `vectors` and `repeat_while` act when it runs.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, TypeAlias
 
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.ir import Expr, Lanes, divide, let
+
+# Emits a loop over [0, count): the whole of it on a CPU, and this thread's part on a GPU.
+Loop: TypeAlias = Callable[[Expr], AbstractContextManager[Expr]]
 
 
 @contextmanager
@@ -32,17 +36,13 @@ def either(condition: Expr) -> Iterator[bool]:
             yield False
 
 
-@contextmanager
-def loop(count: Expr) -> Iterator[Expr]:
+def loop(count: Expr) -> Any:
     """From 0, always: TVM miscompiles nested loops that start elsewhere."""
-    with T.serial(let(count)) as index:
-        yield index
+    return T.serial(let(count))
 
 
-@contextmanager
-def repeat_while(condition: Expr) -> Iterator[None]:
-    with T.While(condition):
-        yield
+def repeat_while(condition: Expr) -> Any:
+    return T.While(condition)
 
 
 def break_if(condition: Expr) -> None:

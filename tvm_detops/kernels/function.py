@@ -9,7 +9,7 @@ from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.candidates import Ranks
-from tvm_detops.kernels.ir import Array, Expr, Lanes, cast, choose, let, variables_in
+from tvm_detops.kernels.ir import Array, Expr, Lanes, cast, choose, let, variable_scope
 from tvm_detops.spec.signature import SCRATCH, Signature, Tensor
 
 CACHE_LINE = 64
@@ -107,8 +107,8 @@ def build_function(
     is_for_gpu: bool = False,
 ) -> Any:
     """The kernel as a PrimFunc that returns what `body` does, or 0. A body of blocks comes with their `schedule`."""
-    scope = variables_in("local" if is_for_gpu else "global")
-    with scope, IRBuilder() as builder, T.prim_func(s_tir=schedule is not None):
+    variable_scope.set("local" if is_for_gpu else "global")
+    with IRBuilder() as builder, T.prim_func(s_tir=schedule is not None):
         T.func_attr({"global_symbol": name, "tirx.noalias": True})
         frame = Frame(signature, fixed, is_for_gpu)
         result = body(frame)
@@ -117,7 +117,6 @@ def build_function(
     statements = function.body
     if schedule:  # which refuses free variables, so it gets the prologue's as parameters
         offsets = [statement.var for statement in prologue[:-1]]
-        statements = schedule(
-            tirx.PrimFunc([*function.params, *offsets], statements, function.ret_type, attrs=function.attrs)
-        ).body
+        closed = tirx.PrimFunc([*function.params, *offsets], statements, function.ret_type, attrs=function.attrs)
+        statements = schedule(closed).body
     return function.with_body(tirx.SeqStmt([*prologue, statements]))

@@ -1,7 +1,6 @@
 """Values, vectors and memory: a thin layer over TVM's IR builder."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -12,18 +11,8 @@ from tvm.script.ir_builder import tirx as T
 
 Expr: TypeAlias = Any  # a TIR scalar or vector, or a Python number. TVM broadcasts where a scalar meets a vector.
 
-
-_variable_scope: ContextVar[str] = ContextVar("variable_scope")
-
-
-@contextmanager
-def variables_in(scope: str) -> Iterator[None]:
-    """TVM wants a CPU's stack called "global", and a GPU thread's registers "local"."""
-    token = _variable_scope.set(scope)
-    try:
-        yield
-    finally:
-        _variable_scope.reset(token)
+# TVM wants a CPU's stack called "global", and a GPU thread's registers "local". `build_function` sets it.
+variable_scope: ContextVar[str] = ContextVar("variable_scope")
 
 
 def lane_count(value: Expr) -> int:
@@ -148,7 +137,7 @@ class Array:
     @classmethod
     def local(cls, dtype: str, count: int, scope: str = "") -> "Array":
         """On the stack. A CPU kernel must keep it under 1 KiB, or TVM would call its own allocator."""
-        return cls(T.alloc_buffer((count,), dtype, scope=scope or _variable_scope.get(), layout=None), (count,))
+        return cls(T.alloc_buffer((count,), dtype, scope=scope or variable_scope.get(), layout=None), (count,))
 
     @property
     def address(self) -> Expr:

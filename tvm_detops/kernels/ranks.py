@@ -5,6 +5,7 @@ import math
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.candidates import Ranks
+from tvm_detops.kernels.control import Loop
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Expr
 from tvm_detops.kernels.real import Real, where
@@ -33,15 +34,11 @@ def only_positive_scores_pass(frame: Frame) -> Expr:
     return Real(frame.ranks.lowest if frame.ranks else frame.scalars["lowest_score"]) > 0.0
 
 
-class Rounding:
+def round_scores(frame: Frame, each: Loop) -> None:
     """For a plan that `sorts_rounded`, in place of ranks. A score that does not pass becomes NaN."""
-
-    def __init__(self, frame: Frame) -> None:
-        self._given = frame.unrounded = frame.arrays["scores"]
-        self._rounded = frame.arrays["scores"] = frame.scratch("float32", *self._given.shape)
-        self._lowest, frame.scalars["lowest_score"] = frame.scalars["lowest_score"], T.float32(-math.inf)
-        self.count = math.prod(self._given.shape)
-
-    def round(self, index: Expr) -> None:
-        score = Real(self._given[index])
-        self._rounded[index] = where(score >= Real(self._lowest), score.narrowed, math.nan).expr
+    given = frame.unrounded = frame.arrays["scores"]
+    rounded = frame.arrays["scores"] = frame.scratch("float32", *given.shape)
+    lowest, frame.scalars["lowest_score"] = frame.scalars["lowest_score"], T.float32(-math.inf)
+    with each(math.prod(given.shape)) as index:
+        score = Real(given[index])
+        rounded[index] = where(score >= Real(lowest), score.narrowed, math.nan).expr

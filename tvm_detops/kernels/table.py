@@ -1,15 +1,14 @@
 """The emit stage: how a kept candidate is written. Every back end writes alike."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from typing import NamedTuple, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.boxes import Box
 from tvm_detops.kernels.candidates import exact_score, score_key
-from tvm_detops.kernels.control import either, loop, when
+from tvm_detops.kernels.control import Loop, either, loop, when
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.ir import Cell, Expr, cast, choose, let
 from tvm_detops.kernels.overlaps import AnyBox
@@ -19,9 +18,6 @@ from tvm_detops.kernels.sources.head_codings import HeadBoxes
 from tvm_detops.kernels.sources.layouts import BestClass
 from tvm_detops.kernels.storage import open_stored
 from tvm_detops.spec.plans import detection as plans
-
-# Emits a loop over [0, count): the whole of it on a CPU, and this thread's part on a GPU.
-Loop: TypeAlias = Callable[[Expr], AbstractContextManager[Expr]]
 
 
 class Kept(NamedTuple):
@@ -38,9 +34,8 @@ class Table:
         self.rows_each = frame.scalars.get("rows_each", 1)
         # The most detections that one image can have.
         self.capacity = T.min(T.min(frame.scalars["limit"], frame.size("rows")), source.scores.capacity)
-        self.limit = (
-            self.capacity if plan.packed else T.min(self.capacity, T.truncdiv(frame.size("rows"), self.rows_each))
-        )
+        fitting = T.truncdiv(frame.size("rows"), self.rows_each)
+        self.limit = self.capacity if plan.packed else T.min(self.capacity, fitting)
 
     def write(self, row: Expr, image: Expr, kept: Kept) -> None:
         box = Box(*self._in_picture(image, kept.box)) if self._plan.maps_to_picture else kept.box

@@ -1,13 +1,12 @@
 """A board as the machine that the tuner measures on."""
 
-from tvm_detops.compiler.tuning.runner import Libraries, Measurement, Workloads, measure
+from tvm_detops.compiler.tuning.runner import Job, Measurement
 from tvm_detops.remote.addresses import Route
 from tvm_detops.remote.board import Board
 from tvm_detops.remote.cpus import Cpu
 from tvm_detops.spec.devices import Device
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.targets import AnyTarget, GpuTarget
-from tvm_detops.spec.variants import Variant
 
 
 class RemoteMachine:
@@ -25,16 +24,14 @@ class RemoteMachine:
             self.close()
             raise
 
-    def measure(
-        self, variant: Variant, workloads: Workloads, libraries: Libraries, seed: int, effort: int
-    ) -> Measurement:
+    def run(self, job: Job) -> Measurement:
         if self._board.connection.is_lost:  # the last candidate may have crashed it
             self._board = Board(self._route, self._board.cpu.architecture)
         if self._processor.name != self.name:
             raise DetopsError(f"the board now has another processor, {self._processor.name}, and times cannot be mixed")
         bind = self._board.bind_on_gpu if self._is_for_gpu else self._board.bind
         try:
-            return measure(variant, workloads, libraries, seed, effort, bind)
+            return job(bind)
         except DetopsError:
             if self._is_for_gpu:  # after a fault there, every later launch of that process fails too
                 self._board.close()

@@ -63,9 +63,8 @@ class FlatScan:
                 hits.value = self._passing_blocks(chunk.start, count) if has_maxima else hit_bits(count, has_some)
             with self.schedule.primitives.each_bit(hits.value) as block:
                 offset = let((chunk.start + block) * self.lanes)
-                self._append(
-                    offset, let(self._passing(Lanes(offset, self.lanes)) if tries_maxima else self.masks[block])
-                )
+                mask = self._passing(Lanes(offset, self.lanes)) if tries_maxima else self.masks[block]
+                self._append(offset, let(mask))
             with self.topk.tightened():
                 self.cut.value = self.run.scores.cut(self.topk.lowest).code
         bits = Cell(T.int64(0))

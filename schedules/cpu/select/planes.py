@@ -74,17 +74,14 @@ class PlaneScan(AnchorScan):
                 with vectors(count + skew, lanes) as block:
                     first = start + T.min(T.max(block.start - skew, 0), count - lanes)
                     at = Lanes(let(cast(first, "int64")), lanes)
-                    codes = [row.rough_codes(at, self.class_filter.flip) for row in rows]
+                    codes = [row.rough_codes(at, self.class_filter.flip.value) for row in rows]
                     self.maxima[at] = reduce(lambda so_far, new: highest(new, so_far), codes, let(self.maxima[at]))
 
     def _visit(self, start: Expr, blocks: Expr, lanes: int) -> None:
         """Scores those of these vectors of anchors in which some anchor passes its prefilter."""
         with vectors(blocks, MOST_HITS) as chunk:
-            first, count, passing = (
-                let(start + chunk.start * lanes),
-                T.min(blocks - chunk.start, MOST_HITS),
-                Cell(T.int64(0)),
-            )
+            first = let(start + chunk.start * lanes)
+            count, passing = T.min(blocks - chunk.start, MOST_HITS), Cell(T.int64(0))
             for may_pass in self._prefilters():
                 passing.value = hit_bits(count, partial(self._any_passes, may_pass, Lanes(first, lanes)))
             with self.primitives.each_bit(passing.value) as block:
@@ -134,12 +131,10 @@ class PlaneScan(AnchorScan):
         step = let(cast(choose(has_groups, classes.channel_step, 0), "int64"))
 
         def may_pass(first: Expr, is_rough: bool, group: Expr) -> Expr:
-            row = classes.at(
-                at, self.scoring.first_column + T.max(T.min(first + group * GROUP, self.labels - GROUP), 0)
-            )
-            read, highest = (
-                (self.class_filter.codes, self.primitives.highest) if is_rough else (classes.stored.codes, higher)
-            )
+            label = T.max(T.min(first + group * GROUP, self.labels - GROUP), 0)
+            row = classes.at(at, self.scoring.first_column + label)
+            read = self.class_filter.codes if is_rough else classes.stored.codes
+            highest = self.primitives.highest if is_rough else higher
             floor = classes.stored.lowest_code(at.count)
             top = reduce(lambda so_far, offset: highest(read(row.at(step * offset)), so_far), range(GROUP), floor)
             passes = self.class_filter.passes(top) if is_rough else classes.stored.value_of(top) >= bound
@@ -167,9 +162,8 @@ class PlaneScan(AnchorScan):
                 self._keys[slot, Lanes(0, at.count)] = score_key(score)
                 listed.value, anchors.value = slot + 1, anchors.value | passing
         with self.primitives.each_bit(anchors.value) as lane, loop(listed.value) as slot:
-            self.append(
-                self._keys[slot, lane], at.start + lane, let(self._listed[slot]), (self._passing[slot] >> lane) & 1
-            )
+            passes = (self._passing[slot] >> lane) & 1
+            self.append(self._keys[slot, lane], at.start + lane, let(self._listed[slot]), passes)
 
     def _append_best(self, at: Lanes, weight: Weight) -> None:
         """The first class that has the highest one's score wins."""

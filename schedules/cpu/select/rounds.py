@@ -8,7 +8,7 @@ from tvm.script.ir_builder import tirx as T
 from tvm_detops.kernels.control import break_if, either, repeat_while, when
 from tvm_detops.kernels.ir import Cell, Expr, let
 from tvm_detops.kernels.real import Real
-from tvm_detops.kernels.sources.base import FlatScores, TieOrder
+from tvm_detops.kernels.sources.base import FlatScores
 from tvm_detops.schedules.cpu.candidates import Batch, Candidates, sort_by_group
 from tvm_detops.schedules.cpu.context import Context
 from tvm_detops.schedules.cpu.order import order
@@ -27,12 +27,13 @@ Arrange: TypeAlias = Callable[[Candidates, Expr, Expr], Iterator[Batch]]
 
 def select(ctx: Context, wanted: Expr) -> TopKFilter:
     """At least the `wanted` best, in the order in which they win ties."""
-    ties, topk = TieOrder(ctx.source.scores), _filter(ctx, ctx.source.scores.capacity, wanted)
+    scores = ctx.source.scores
+    topk = _filter(ctx, scores.capacity, wanted)
     for scan in _scans(ctx, topk):
         scan.scan()
-    if ties.is_active is not None:
-        with when(ties.is_active):
-            sort_by_group(topk.found, ties.buckets, ties.bucket, ctx.frame, ctx.schedule.lanes)
+    if scores.class_wins_ties is not None:
+        with when(scores.class_wins_ties):
+            sort_by_label(topk.found, ctx)
     return topk
 
 

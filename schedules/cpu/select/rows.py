@@ -3,6 +3,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from tvm.script.ir_builder import tirx as T
 
@@ -44,7 +45,6 @@ class RowScan(AnchorScan):
 
     def _prefilters(self) -> Iterator[Callable[[Expr], Expr]]:
         """Emits a branch for each way to rule an anchor out."""
-        run = self.run
         for has_objectness in either(self.scoring.has_objectness):
             if has_objectness:
                 yield self.objectness_passes
@@ -52,15 +52,13 @@ class RowScan(AnchorScan):
             for is_softmax in either(self.scoring.is_softmax):
                 if is_softmax:
                     for lanes in self._widest((1, LANES)):
-                        floor = spread(-math.inf, lanes)
-                        yield (
-                            lambda anchor: (
-                                Real(self._highest(anchor, lambda at: run.classes.stored[at].expr, floor))
-                                >= self.softmax_bound(anchor)
-                            )
-                        )
+                        yield partial(self._passes_softmax, spread(-math.inf, lanes))
                 else:
                     yield from self._class_prefilters()
+
+    def _passes_softmax(self, floor: Expr, anchor: Expr) -> Expr:
+        highest = Real(self._highest(anchor, lambda at: self.run.classes.stored[at].expr, floor))
+        return highest >= self.softmax_bound(anchor)
 
     def _class_prefilters(self) -> Iterator[Callable[[Expr], Expr]]:
         prefilter = self.class_filter
@@ -107,9 +105,8 @@ class RowScan(AnchorScan):
     def _top(self, anchor: Expr) -> Real:
         stored, top = self.run.classes.stored, Cell(0.0)
         for lanes in self._widest(self._code_widths):
-            top.value = stored.value_of(
-                self.primitives.reduce("max", self._highest(anchor, stored.codes, stored.lowest_code(lanes)))
-            ).expr
+            codes = self._highest(anchor, stored.codes, stored.lowest_code(lanes))
+            top.value = stored.value_of(self.primitives.reduce("max", codes)).expr
         return Real(top.value)
 
     def _weight(self, anchor: Expr) -> Weight:
@@ -142,9 +139,8 @@ class RowScan(AnchorScan):
                 column = let(self.scoring.first_column + at.start)
                 values = self._values(anchor, column)
                 with self.when_any(values >= bound):
-                    winners = let(
-                        self.primitives.lane_bits((values >= bound) & (self.scoring.score(values, weight) >= score))
-                    )
+                    wins = (values >= bound) & (self.scoring.score(values, weight) >= score)
+                    winners = let(self.primitives.lane_bits(wins))
                     with when(winners > 0):
                         self.append(score_key(score), anchor, column + self.primitives.lowest_bit(winners))
                     break_if(winners > 0)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 from tvm.script.ir_builder import tirx as T
@@ -72,17 +72,13 @@ class Prefilter:
 
     def __init__(self, stored: Stored, primitives: Primitives) -> None:
         self._primitives = primitives
-        self.stored, self._flip, self._code = stored, Cell(stored.lowest_code(1)), Cell(stored.lowest_code(1))
+        self.stored, self.flip, self._code = stored, Cell(stored.lowest_code(1)), Cell(stored.lowest_code(1))
 
     def set_bound(self, bound: Real) -> None:
-        self._flip.value, self._code.value = self.stored.rough(self.stored.cut(bound))
-
-    @property
-    def flip(self) -> Expr:
-        return self._flip.value
+        self.flip.value, self._code.value = self.stored.rough(self.stored.cut(bound))
 
     def codes(self, index: Expr) -> Expr:
-        return self.stored.rough_codes(index, self._flip.value)
+        return self.stored.rough_codes(index, self.flip.value)
 
     def passes(self, codes: Expr) -> Expr:
         return self._primitives.may_reach(codes, spread(self._code.value, lane_count(codes)))
@@ -127,10 +123,10 @@ class AnchorScan:
     def tighten(self, on_flip: Callable[[], None] = lambda: None) -> None:
         """Codes that were read under one flip mean nothing under another."""
         with self.topk.tightened():
-            flip = let(self.class_filter.flip)
+            flip = let(self.class_filter.flip.value)
             self._set_bounds()
             if isinstance(self.class_filter.stored, Float16):
-                with when(T.NE(self.class_filter.flip, flip)):
+                with when(T.NE(self.class_filter.flip.value, flip)):
                     self.shared.discard()
                     on_flip()
 
@@ -145,10 +141,8 @@ class AnchorScan:
     def objectness(self, anchor: Expr) -> Real | None:
         return self.run.objectness_of(anchor, self.topk.threshold)
 
-    @contextmanager
-    def when_any(self, mask: Expr) -> Iterator[None]:
-        with when(self.primitives.any_lane(mask)):
-            yield
+    def when_any(self, mask: Expr) -> AbstractContextManager[None]:
+        return when(self.primitives.any_lane(mask))
 
     def append(self, key: Expr, anchor: Expr, column: Expr, passes: Expr = 1) -> None:
         """Appends a candidate if `passes` is 1 and its class is allowed."""

@@ -57,6 +57,7 @@ class BoundCall(Protocol):
 
 
 Bind: TypeAlias = Callable[[str, str, Workload], BoundCall]  # from a library and its function
+Job: TypeAlias = Callable[[Bind], Measurement]  # `measure`, which awaits only the machine's way to bind
 
 
 class LocalCall:
@@ -105,12 +106,7 @@ def are_same(right: Sequence[Any], given: Sequence[Any]) -> bool:
 
 
 def measure(
-    variant: Variant,
-    workloads: Workloads,
-    libraries: Libraries,
-    seed: int,
-    effort: int = 1,
-    bind: Bind = LocalCall,
+    variant: Variant, workloads: Workloads, libraries: Libraries, seed: int, effort: int, bind: Bind
 ) -> Measurement:
     times = []
     for workload in workloads(variant, seed):

@@ -35,12 +35,11 @@ def _sample(variant: Variant, space: Space, decided: Knobs | None, schedule: s_t
     schedule.annotate(block, VARIANT_NOTE, variant.name)
     for name, (_, options) in space.items():
         decision = None if decided is None else options.index(decided[name])
-        schedule.annotate(
-            block, name, schedule.sample_categorical(options, [1 / len(options)] * len(options), decision)
-        )
+        evenly = [1 / len(options)] * len(options)
+        schedule.annotate(block, name, schedule.sample_categorical(options, evenly, decision))
 
 
-def knobs_of(module: Any) -> Knobs:
+def _knobs_of(module: Any) -> Knobs:
     schedule = s_tir.Schedule(module)
     notes = schedule.get(schedule.get_sblock(BLOCK)).annotations
     return {str(name): int(notes[name]) for name in sorted(notes) if name != VARIANT_NOTE}
@@ -49,7 +48,7 @@ def knobs_of(module: Any) -> Knobs:
 @derived_object
 class _KnobFeatures(ms.feature_extractor.PyFeatureExtractor):  # type: ignore[misc]
     def extract_from(self, context: Any, candidates: Sequence[Any]) -> list[Any]:
-        rows = [list(knobs_of(candidate.sch.mod).values()) for candidate in candidates]
+        rows = [list(_knobs_of(candidate.sch.mod).values()) for candidate in candidates]
         return [tvm.runtime.tensor(np.array([row], "float64")) for row in rows]
 
 
@@ -102,7 +101,7 @@ class Search:
         )
         # A round is empty if the model's picks were all proposed before, and None once that keeps happening.
         while (candidates := self._context.generate_measure_candidates()) is not None:
-            yield from (knobs_of(candidate.sch.mod) for candidate in candidates)
+            yield from (_knobs_of(candidate.sch.mod) for candidate in candidates)
 
     def learn(self, trials: Sequence[tuple[Knobs, float]]) -> None:
         if trials:

@@ -5,20 +5,19 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
-from tvm.s_tir import meta_schedule as ms
+from tvm.support.popen_pool import PopenPoolExecutor
 
 from tvm_detops.compiler.build import WORK_PREFIX, locked
 from tvm_detops.compiler.link import Linker, find_linker, link
 from tvm_detops.compiler.logs import Trial, best_trial, read_trials
 from tvm_detops.compiler.lowering import compile_variant
 from tvm_detops.compiler.tuning.database import Database
-from tvm_detops.compiler.tuning.machines import TIMEOUT_SECONDS, Machine
-from tvm_detops.compiler.tuning.runner import Libraries, Measurement, Workloads
-from tvm_detops.compiler.tuning.search import TRIALS_PER_ROUND, Search, knobs_of
+from tvm_detops.compiler.tuning.runner import Bind, Job, Libraries, LocalCall, Measurement, Workloads, measure
+from tvm_detops.compiler.tuning.search import TRIALS_PER_ROUND, Search
 from tvm_detops.compiler.tuning.sweeps import Sweep, read_sweep
 from tvm_detops.runtime.quota import usable_cpus
 from tvm_detops.schedules import Space
@@ -28,8 +27,35 @@ from tvm_detops.spec.registry import KERNELS, all_variants
 from tvm_detops.spec.targets import AnyTarget
 from tvm_detops.spec.variants import Variant
 
+TIMEOUT_SECONDS = 120  # to build one candidate, or to check and time it
 CLOSE_LOOK = 4  # times as long as a trial
 SEARCH_INPUTS, REPORT_INPUTS = 1, 2  # seeds: the report is on inputs that the search never saw
+
+
+class Machine(Protocol):
+    """Where the tuner measures."""
+
+    name: str  # of its CPU, or of its GPU
+
+    def run(self, job: Job) -> Measurement: ...
+
+    def close(self) -> None: ...
+
+
+class LocalMachine:
+    def __init__(self, name: str, bind: Bind = LocalCall) -> None:
+        self.name, self._bind, self._worker = name, bind, PopenPoolExecutor(max_workers=1, timeout=TIMEOUT_SECONDS)
+
+    def run(self, job: Job) -> Measurement:
+        try:
+            return Measurement(*self._worker.submit(job, self._bind).result())
+        except RuntimeError:  # after a fault on a GPU, every later launch of that process fails too
+            self._worker.shutdown()
+            self._worker = PopenPoolExecutor(max_workers=1, timeout=TIMEOUT_SECONDS)
+            raise
+
+    def close(self) -> None:
+        self._worker.shutdown()
 
 
 class Outcome(NamedTuple):
@@ -44,9 +70,9 @@ class Tuner:
     def __init__(
         self, target: AnyTarget, machine: Machine, workloads: Workloads, database: Database, work: Path, seed: int
     ) -> None:
-        self._target, self._database, self._work, self._seed = target, database, work, seed
-        self._workloads, self._linker = workloads, find_linker(target)
-        self._machine = machine
+        self._target, self._machine, self._workloads = target, machine, workloads
+        self._database, self._seed = database, seed
+        self._library = partial(_library, target, find_linker(target), work)
 
     def tune(self, variant: Variant, budget: int, on_progress: Callable[[int], None]) -> Outcome:
         """Goes on until the log holds `budget` trials of the variant, or all that there are."""
@@ -57,23 +83,22 @@ class Tuner:
             for one in read_trials(self._database.folder)
             if one.variant == variant.name and fits(one.knobs, space)
         ]
-        general = KERNELS[variant.kernel].variants[0]
-        references = (
-            self._library(variant, default),
-            self._library(general, default_knobs(search_space(general, self._target))),
-        )
+        general, library = KERNELS[variant.kernel].variants[0], self._library(variant, default)
+        general_library = self._library(general, default_knobs(search_space(general, self._target)))
+        timed = partial(self._measure, variant, (library, general_library))
         search.learn([(trial.knobs, trial.seconds) for trial in trials])
         resumed, rejected = len(trials), list[str]()
         on_progress(min(resumed, budget))
         proposals = _near_the_best(search.proposals(), trials, default, random.Random(self._seed))
-        untried = _untried(
-            [default, *self._siblings_best(variant, space)], proposals, [trial.knobs for trial in trials]
-        )
+        first = [default, *self._siblings_best(variant, space)]
+        untried = _untried(chain(first, proposals), [one.knobs for one in trials])
         while batch := list(islice(untried, max(min(TRIALS_PER_ROUND, budget - len(trials) - len(rejected)), 0))):
             before = len(trials)
-            for knobs, built in zip(batch, self._build_all(variant, search, batch), strict=True):
+            for knobs, built in zip(batch, self._build_all(variant, batch), strict=True):
                 try:
-                    measurement = self._measure(variant, built, references, SEARCH_INPUTS)
+                    if isinstance(built, Exception):
+                        raise DetopsError(f"it did not build: {_last_line(built)}")
+                    measurement = timed(built, SEARCH_INPUTS)
                 except DetopsError as error:
                     rejected.append(f"{knobs}: {error}")
                 else:
@@ -84,12 +109,10 @@ class Tuner:
         if len(trials) == resumed and (rejected or not trials):
             raise DetopsError(f"nothing was measured for {variant.name}. {' '.join(rejected[:1])}")
         on_progress(max(budget - len(trials) - len(rejected), 0))
-        if len(trials) > resumed:
-            best, winner = self._confirm_best(variant, search, trials, default, references)
-        else:  # a run with nothing to add leaves the log as it is
-            best = best_trial(trials, default).knobs
-            winner = ms.builder.BuilderResult(self._library(variant, best), None)
-        report = self._measure(variant, winner, references, REPORT_INPUTS, effort=CLOSE_LOOK)
+        if len(trials) > resumed:  # a run with nothing to add leaves the log as it is
+            self._confirm_best(variant, search, trials, default, timed)
+        best = best_trial(trials, default).knobs
+        report = timed(library if best == default else self._library(variant, best), REPORT_INPUTS, CLOSE_LOOK)
         return Outcome(len(trials), len(trials) - resumed, rejected, best, report)
 
     def _siblings_best(self, variant: Variant, space: Space) -> list[Knobs]:
@@ -101,46 +124,32 @@ class Tuner:
         return [best_trial(trials, default_knobs(space)).knobs for trials in [*by_name.values()][-2:]]
 
     def _confirm_best(
-        self, variant: Variant, search: Search, trials: list[Trial], default: Knobs, references: tuple[str, str]
-    ) -> tuple[Knobs, Any]:
+        self, variant: Variant, search: Search, trials: list[Trial], default: Knobs, timed: Callable[..., Measurement]
+    ) -> None:
         """The best of many short timings is partly luck. So each leader is timed for longer, until one stays ahead."""
-        confirmed = [(default, ms.builder.BuilderResult(references[0], None))]
-        while True:
-            leader = best_trial(trials, default)
-            for knobs, built in confirmed:
-                if knobs == leader.knobs:
-                    return knobs, built
-            built = ms.builder.BuilderResult(self._library(variant, leader.knobs), None)
-            measurement = self._measure(variant, built, references, SEARCH_INPUTS, effort=CLOSE_LOOK)
+        confirmed = [default]
+        while (leader := best_trial(trials, default)).knobs not in confirmed:
+            measurement = timed(self._library(variant, leader.knobs), SEARCH_INPUTS, CLOSE_LOOK)
             seconds = _steady_seconds(measurement, leader.knobs, default, trials)
             trials[trials.index(leader)] = leader._replace(seconds=seconds)
             self._database.add(search, leader.knobs, seconds)
-            confirmed.append((leader.knobs, built))
+            confirmed.append(leader.knobs)
 
-    def _library(self, variant: Variant, knobs: Knobs) -> str:
-        return _export(self._linker, self._work, compile_variant(variant, self._target, knobs))
-
-    def _build_all(self, variant: Variant, search: Search, batch: list[Knobs]) -> Any:
-        builder = ms.builder.LocalBuilder(
-            max_workers=min(usable_cpus(), len(batch)),
-            timeout_sec=TIMEOUT_SECONDS,
-            f_build=partial(_build, variant, self._target),
-            f_export=partial(_export, self._linker, self._work),
-        )
-        return builder.build(
-            [ms.builder.BuilderInput(search.candidate(knobs).sch.mod, search.target) for knobs in batch]
-        )
+    def _build_all(self, variant: Variant, batch: list[Knobs]) -> list[str | Exception]:
+        """In fresh processes, which may crash or hang. All have ended on return, so that none disturbs a timing."""
+        pool = PopenPoolExecutor(max_workers=min(usable_cpus(), len(batch)), timeout=TIMEOUT_SECONDS)
+        builds = [one.value for one in pool.map_with_error_catching(partial(self._library, variant), batch)]
+        pool.shutdown()
+        return builds
 
     def _measure(
-        self, variant: Variant, built: Any, references: tuple[str, str], seed: int, effort: int = 1
+        self, variant: Variant, references: tuple[str, str], library: str, seed: int, effort: int = 1
     ) -> Measurement:
-        if built.error_msg:
-            raise DetopsError(f"it did not build: {str(built.error_msg).strip().splitlines()[-1]}")
-        libraries = Libraries(str(built.artifact_path), *references)
+        libraries = Libraries(library, *references)
         try:
-            return self._machine.measure(variant, self._workloads, libraries, seed, effort)
+            return self._machine.run(partial(measure, variant, self._workloads, libraries, seed, effort))
         except Exception as error:  # a wrong answer, a crash or a hang
-            raise DetopsError(str(error).strip().rpartition("\n")[2] or type(error).__name__) from None
+            raise DetopsError(_last_line(error)) from None
 
 
 @contextmanager
@@ -179,19 +188,16 @@ def _near_the_best(
     for knobs in proposals:
         best = best_trial(trials, default).knobs if trials else default
         changed = [name for name in knobs if knobs[name] != best[name]]
-        yield (
-            knobs
-            if len(knobs) <= 3
-            else best | {name: knobs[name] for name in rng.sample(changed, min(len(changed), 2))}
-        )
+        if len(knobs) > 3:
+            knobs = best | {name: knobs[name] for name in rng.sample(changed, min(len(changed), 2))}
+        yield knobs
 
 
-def _untried(first: list[Knobs], proposals: Iterator[Knobs], tried: list[Knobs]) -> Iterator[Knobs]:
-    for source in (first, proposals):
-        for knobs in source:
-            if knobs not in tried:
-                tried.append(knobs)
-                yield knobs
+def _untried(proposals: Iterator[Knobs], tried: list[Knobs]) -> Iterator[Knobs]:
+    for knobs in proposals:
+        if knobs not in tried:
+            tried.append(knobs)
+            yield knobs
 
 
 def _steady_seconds(measurement: Measurement, knobs: Knobs, default: Knobs, trials: list[Trial]) -> float:
@@ -203,11 +209,11 @@ def _steady_seconds(measurement: Measurement, knobs: Knobs, default: Knobs, tria
     return logged if knobs == default else logged * measurement.seconds / measurement.default_seconds
 
 
-def _build(variant: Variant, target: AnyTarget, stub: Any, _target: Any, _parameters: Any) -> Any:
-    return compile_variant(variant, target, knobs_of(stub))
-
-
-def _export(linker: Linker, work: Path, module: Any) -> str:
+def _library(target: AnyTarget, linker: Linker, work: Path, variant: Variant, knobs: Knobs) -> str:
     library = Path(tempfile.mkdtemp(dir=work), "candidate.so")
-    link(module, linker, library)
+    link(compile_variant(variant, target, knobs), linker, library)
     return str(library)
+
+
+def _last_line(error: Exception) -> str:
+    return str(error).strip().rpartition("\n")[2] or type(error).__name__

@@ -88,9 +88,14 @@ def iou(plan: IouPlan, frame: Frame) -> None:
         with stage(f"{name}_corners", count) as (index,):
             values = _four(frame.arrays[name], index)
             box = Box.in_format(values, box_format, BOX_FORMATS)
-            box.store(sides, index)
+            for side, value in enumerate(box):
+                sides[side, index] = value.expr
             sides[AREA, index] = where(box_format > BOX_FORMATS.index("xyxy"), values[2] * values[3], box.area()).expr
     for row, column in _each_pair(frame, *counts):
-        shared = Box.load(first, row).shared_area(Box.load(second, column))
+        shared = _box_at(first, row).shared_area(_box_at(second, column))
         union = Real(first[AREA, row]) + Real(second[AREA, column]) - shared
         frame.arrays["ious"][row, column] = (shared / union).expr
+
+
+def _box_at(sides: Array, index: Expr) -> Box:
+    return Box(*(Real(sides[side, index]) for side in range(4)))

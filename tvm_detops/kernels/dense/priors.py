@@ -39,14 +39,11 @@ def generate_priors(plan: PriorPlan, frame: Frame) -> None:
 
 
 def _steps(frame: Frame) -> list[Real]:
-    return [
-        where(
-            (step := Real(frame.scalars[f"step_{axis}"])) > 0.0,
-            step,
-            Real(frame.scalars[f"image_{size}"]) / Real(frame.size(size)),
-        )
-        for axis, size in (("x", "width"), ("y", "height"))
-    ]
+    steps = []
+    for axis, size in ("x", "width"), ("y", "height"):
+        given = Real(frame.scalars[f"step_{axis}"])
+        steps.append(where(given > 0.0, given, Real(frame.scalars[f"image_{size}"]) / Real(frame.size(size))))
+    return steps
 
 
 def _floor(value: Real) -> Real:

@@ -3,17 +3,45 @@
 One anchor's grid in one image is a plane.
 """
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeAlias
+
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.boxes import Box, yolo_centre
-from tvm_detops.kernels.dense.blocks import FindActiveCells, stage
+from tvm_detops.kernels.control import when
+from tvm_detops.kernels.dense.blocks import stage
 from tvm_detops.kernels.function import CACHE_LINE, Frame
-from tvm_detops.kernels.ir import Expr, cast, divide
+from tvm_detops.kernels.ir import Array, Expr, cast, divide
 from tvm_detops.kernels.real import Real, exp, larger, power, sigmoid, smaller, where
 from tvm_detops.spec.plans.dense import YoloDecodePlan
 
+IsDropped: TypeAlias = Callable[[Expr, Expr], Expr]  # of a plane and a cell
 
-def decode_yolo(plan: YoloDecodePlan, find_active: FindActiveCells, frame: Frame) -> None:
+
+class ActiveCells:
+    """The cells of some planes that a threshold does not drop. Here each is visited, and tests for itself."""
+
+    def __init__(self, frame: Frame, planes: Expr, room: Expr, cells: Expr, is_dropped: IsDropped) -> None:
+        self._planes, self._cells, self._is_dropped = planes, cells, is_dropped
+
+    @contextmanager
+    def stage(self, name: str, output: Array, *extents: Expr) -> Iterator[list[Expr]]:
+        """A block over the plane and the place of each active cell, and further axes.
+
+        It must write the active cells' rows of `output`, which is [planes, cells, values]. The other rows become zero.
+        """
+        with stage(name, self._planes, self._cells, *extents) as index:
+            is_dropped = self._is_dropped(*index[:2])
+            with when(is_dropped):
+                for rest in [[]] if extents else [[value] for value in range(output.shape[2])]:
+                    output[(*index, *rest)] = 0.0
+            with when(T.Not(is_dropped)):
+                yield index
+
+
+def decode_yolo(plan: YoloDecodePlan, find_active: Callable[..., ActiveCells], frame: Frame) -> None:
     images, anchors, classes, height, width = map(frame.size, ("images", "anchors", "classes", "height", "width"))
     # Known to be positive, `cells` can be a vector load's stride; otherwise each lane's address is computed apart.
     planes, cells, scalars = images * anchors, T.max(height * width, 1), frame.scalars

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from tvm_detops.kernels.function import Frame
 from tvm_detops.kernels.sources.base import Boxes, Scores
-from tvm_detops.kernels.sources.codings import open_boxes
+from tvm_detops.kernels.sources.codings import CODINGS
 from tvm_detops.kernels.sources.head_codings import HEAD_CODINGS
 from tvm_detops.kernels.sources.heads import Heads
-from tvm_detops.kernels.sources.layouts import open_scores
+from tvm_detops.kernels.sources.layouts import LAYOUTS
 from tvm_detops.spec.plans import sources as plans
 from tvm_detops.spec.plans.heads import HeadsPlan
 
@@ -21,5 +21,5 @@ def open_source(plan: plans.ScoresAndBoxes | HeadsPlan, frame: Frame) -> Source:
     if isinstance(plan, HeadsPlan):
         heads = Heads(plan, frame)
         return Source(heads, HEAD_CODINGS[type(plan.coding)](frame, heads))
-    scores = open_scores(plan.scores, frame)
-    return Source(scores, open_boxes(plan.boxes, frame, scores))
+    scores = LAYOUTS[type(plan.scores)](plan.scores, frame)
+    return Source(scores, CODINGS[type(plan.boxes)](plan.boxes, frame, scores))

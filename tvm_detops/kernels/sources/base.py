@@ -87,7 +87,7 @@ class Scores:
     classes: Expr
     group_dtype: str | None = "int32"  # None if any box may suppress any other
     is_anchor_major = False  # numbers are anchor * classes + class
-    class_wins_ties: Expr = None  # when it holds, that overrules anchor-major numbers
+    class_wins_ties: Expr = None  # while it holds, which None never does, that overrules anchor-major numbers
 
     @property
     def capacity(self) -> Expr:
@@ -118,6 +118,17 @@ class Scores:
         label, anchor = divide(number, self.anchors)
         return anchor, label
 
+    def tie_place(self, number: Expr) -> Expr:
+        """In the order in which candidates win ties, for a sort that is not stable."""
+        if self.class_wins_ties is None:
+            return number
+        anchor, label = self.split(number)
+        return choose(self.class_wins_ties, label * self.anchors + anchor, number)
+
+    def number_at(self, tie_place: Expr) -> Expr:
+        label, anchor = divide(tie_place, self.anchors)
+        return choose(self.class_wins_ties, anchor * self.classes + label, tie_place)
+
     def group(self, number: Expr) -> Expr:
         """Only candidates of one group suppress each other."""
         return self.split(number)[1]
@@ -143,27 +154,3 @@ class Boxes:
     def admits(self, image: Expr, box: Box) -> Expr:
         """A box that is not admitted uses up its place among the best, and is then dropped."""
         return True
-
-
-class TieOrder:
-    """Which of two equal scores comes first: the lower number or, where a source's `class_wins_ties`, the lower class.
-
-    While `is_active`, which None never is, candidates tie by their `bucket`, and within one by their anchors.
-    """
-
-    def __init__(self, scores: Scores) -> None:
-        self._scores, self.is_active, self.buckets = scores, scores.class_wins_ties, scores.classes
-
-    def bucket(self, number: Expr) -> Expr:
-        return self._scores.split(number)[1]
-
-    def place(self, number: Expr) -> Expr:
-        """In that order, for a sort that is not stable."""
-        if self.is_active is None:
-            return number
-        anchor, bucket = self._scores.split(number)
-        return choose(self.is_active, bucket * self._scores.anchors + anchor, number)
-
-    def number(self, place: Expr) -> Expr:
-        bucket, anchor = divide(place, self._scores.anchors)
-        return choose(self.is_active, anchor * self.buckets + bucket, place)

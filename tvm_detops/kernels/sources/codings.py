@@ -1,7 +1,8 @@
 """How a candidate's box follows from the inputs. `spec/plans/sources.py` describes each coding."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from tvm.script.ir_builder import tirx as T
 
@@ -45,7 +46,7 @@ class GivenBoxes(Boxes):
 class CaffeDeltas(Boxes):
     raw_values = 12
 
-    def __init__(self, frame: Frame, scores: Scores) -> None:
+    def __init__(self, plan: plans.CaffeDeltas, frame: Frame, scores: Scores) -> None:
         self._frame, self._scores = frame, scores
 
     def fetch(self, image: Expr, number: Expr) -> list[Expr]:
@@ -110,21 +111,13 @@ class NnapiProposals(_Proposals):
     def fetch(self, image: Expr, number: Expr) -> list[Expr]:
         cell, anchor = divide(number, self._map.per_cell)
         row, column = divide(cell, self._map.width)
-        return [
-            *self._fetch_deltas(image, number),
-            *(self._priors[anchor, side].expr for side in range(4)),
-            column,
-            row,
-        ]
+        deltas = self._fetch_deltas(image, number)
+        return [*deltas, *(self._priors[anchor, side].expr for side in range(4)), column, row]
 
     def decode(self, image: Expr, raw: Sequence[Real]) -> Box:
-        shift = [
-            position * Real(self._frame.scalars[f"stride_{axis}"]) for position, axis in zip(raw[8:], "xy", strict=True)
-        ]
-        box, size = (
-            moved(Box(*(raw[4 + side] + shift[side % 2] for side in range(4))), raw[:4]),
-            self._image_size(image),
-        )
+        shift = [raw[8 + axis] * Real(self._frame.scalars[f"stride_{name}"]) for axis, name in enumerate("xy")]
+        box = moved(Box(*(raw[4 + side] + shift[side % 2] for side in range(4))), raw[:4])
+        size = self._image_size(image)
         return Box(*(smaller(size[side % 2], larger(0.0, value)) for side, value in enumerate(box)))
 
     def admits(self, image: Expr, box: Box) -> Expr:
@@ -154,16 +147,10 @@ class PaddleProposals(_Proposals):
         return (width >= least) & (height >= least) & (is_inside | (offset < 1.0))
 
 
-def open_boxes(plan: plans.BoxCoding, frame: Frame, scores: Scores) -> Boxes:
-    match plan:
-        case plans.GivenBoxes():
-            return GivenBoxes(plan, frame, scores)
-        case plans.CaffeDeltas():
-            return CaffeDeltas(frame, scores)
-        case plans.CentreDeltas():
-            return CentreDeltas(plan, frame, scores)
-        case plans.NnapiProposals():
-            return NnapiProposals(frame, scores, plan.storage, plan.coordinates)
-        case plans.PaddleProposals():
-            return PaddleProposals(frame, scores, "float32", "float32")
-    raise NotImplementedError(f"no source decodes {plan}")
+CODINGS: dict[type[plans.BoxCoding], Callable[[Any, Frame, Scores], Boxes]] = {
+    plans.GivenBoxes: GivenBoxes,
+    plans.CaffeDeltas: CaffeDeltas,
+    plans.CentreDeltas: CentreDeltas,
+    plans.NnapiProposals: lambda plan, frame, scores: NnapiProposals(frame, scores, plan.storage, plan.coordinates),
+    plans.PaddleProposals: lambda _, frame, scores: PaddleProposals(frame, scores, "float32", "float32"),
+}

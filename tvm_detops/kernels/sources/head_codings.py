@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-from tvm import tirx
 from tvm.script.ir_builder import tirx as T
 
 from tvm_detops.kernels.boxes import Box, yolo_centre
@@ -37,15 +36,9 @@ class HeadBoxes(Boxes):
 
     def keypoint(self, anchor: Anchor, first: Real, second: Real) -> list[Real]:
         """x and y in the input's pixels. Here, for the codings that have a grid."""
-        gain, shift, stride = (
-            Real(self.scalars["point_gain"]),
-            Real(self.scalars["point_shift"]),
-            Real(anchor.geometry("stride")),
-        )
-        return [
-            (value * gain + shift + Real(cell)) * stride
-            for value, cell in zip((first, second), anchor.cell(), strict=True)
-        ]
+        gain, shift = Real(self.scalars["point_gain"]), Real(self.scalars["point_shift"])
+        stride, (column, row) = Real(anchor.geometry("stride")), anchor.cell()
+        return [(first * gain + shift + Real(column)) * stride, (second * gain + shift + Real(row)) * stride]
 
     def confidence(self, value: Real) -> Real:
         return self.heads.scoring.activated(value)
@@ -90,9 +83,8 @@ class SideDistances(HeadBoxes):
         for side in sides:
             distance = Cell(spread(0.0, lane_count(side)))
             for has_bins in either(bins > 1):
-                distance.value = (
-                    expect(anchor, channels, side) if has_bins else channels.read(anchor.place, side)
-                ).expr
+                value = expect(anchor, channels, side) if has_bins else channels.read(anchor.place, side)
+                distance.value = value.expr
             distances.append(distance.value)
         return [*distances, *anchor.cell(), anchor.geometry("stride")]
 
@@ -118,10 +110,10 @@ class SideDistances(HeadBoxes):
         offsets = let(((lane & 3) * bins + (lane >> 2)) * channels.channel_step)
         with loop(pairs) as pair:
             both = channels.stored.after(channels.at(anchor.place, T.min(pair * 2, bins - 2)))[offsets]
-            last_alone = Real(tirx.Shuffle([both.expr, spread(-math.inf, 8)], [*range(4, 12)]))
+            last_alone = Real(T.Shuffle([both.expr, spread(-math.inf, 8)], [*range(4, 12)]))
             logits[pair, Lanes(0, 8)] = (value := where(pair * 2 + 1 < bins, both, last_alone)).expr
             peak.value = larger(value, Real(peak.value)).expr
-        highest = larger(Real(peak.value), Real(tirx.Shuffle([peak.value], [4, 5, 6, 7, 0, 1, 2, 3])))
+        highest = larger(Real(peak.value), Real(T.Shuffle([peak.value], [4, 5, 6, 7, 0, 1, 2, 3])))
         total, moment = Cell(spread(0.0, 8)), Cell(spread(0.0, 8))
         with loop(pairs) as pair:
             weight = exp(Real(logits[pair, Lanes(0, 8)]) - highest)
@@ -136,7 +128,7 @@ class SideDistances(HeadBoxes):
 
 
 def _both_bins(sums: Expr) -> Real:
-    return Real(tirx.Shuffle([sums], [0, 1, 2, 3])) + Real(tirx.Shuffle([sums], [4, 5, 6, 7]))
+    return Real(T.Shuffle([sums], [0, 1, 2, 3])) + Real(T.Shuffle([sums], [4, 5, 6, 7]))
 
 
 class PriorDeltas(HeadBoxes):

@@ -59,9 +59,8 @@ class Heads(Scores):
         return element_type(self._stored(self._frame.arrays["tensor0"], 0).lowest_code(1))
 
     def channels(self, image: Expr, run: Expr, role: str) -> Channels:
-        slot, start, image_step, *steps = (
-            let(self.table[run, 1 + plans.ROLES.index(role), field]) for field in range(5)
-        )
+        row = 1 + plans.ROLES.index(role)
+        slot, start, image_step, *steps = (let(self.table[run, row, field]) for field in range(5))
         dtype = self._frame.arrays["tensor0"].dtype
         address = self._address_table[slot] if self._address_table else pick(slot, self._addresses)
         offset = cast(image * image_step + start, "uint64") * T.uint64(np.dtype(dtype).itemsize)

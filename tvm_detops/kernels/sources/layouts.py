@@ -1,6 +1,7 @@
 """How finished scores lie in a tensor. `spec/plans/sources.py` describes each layout."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from tvm.script.ir_builder import tirx as T
 
@@ -154,15 +155,9 @@ class Ragged(_Layout):
         yield FlatScores(self.stored, start, length, 0, self.classes, self.anchors, self._frame.scalars["background"])
 
     def describe(self, image: Expr, number: Expr) -> dict[str, Expr]:
-        anchor, label = self.split(number)
-        index = (self._spans[image, 0] + anchor) * self.classes + label
-        return {
-            "image": self._spans[image, 2],
-            "label": label,
-            "anchor": anchor,
-            "index": index,
-            "place_of_score": index,
-        }
+        fields = super().describe(image, number)
+        index = (self._spans[image, 0] + fields["anchor"]) * self.classes + fields["label"]
+        return fields | {"image": self._spans[image, 2], "index": index, "place_of_score": index}
 
 
 class FeatureMap(_OneClass):
@@ -180,20 +175,12 @@ class FeatureMap(_OneClass):
         yield FlatScores(self.stored, let(image * self.anchors), self.anchors, 0, columns, self.per_cell)
 
 
-def open_scores(plan: plans.ScoreLayout, frame: Frame) -> Scores:
-    match plan:
-        case plans.OneEach():
-            return OneEach(plan, frame)
-        case plans.LastFirst():
-            return LastFirst(plan, frame)
-        case plans.ClassesFirst():
-            return ClassesFirst(plan, frame)
-        case plans.ClassesApart():
-            return ClassesApart(plan, frame)
-        case plans.ClassesLast():
-            return (BestClass if plan.best_only else ClassesLast)(plan, frame)
-        case plans.Ragged():
-            return Ragged(plan, frame)
-        case plans.FeatureMap():
-            return FeatureMap(plan, frame)
-    raise NotImplementedError(f"no source reads the layout {plan}")
+LAYOUTS: dict[type[plans.ScoreLayout], Callable[[Any, Frame], Scores]] = {
+    plans.OneEach: OneEach,
+    plans.LastFirst: LastFirst,
+    plans.ClassesFirst: ClassesFirst,
+    plans.ClassesApart: ClassesApart,
+    plans.ClassesLast: lambda plan, frame: (BestClass if plan.best_only else ClassesLast)(plan, frame),
+    plans.Ragged: Ragged,
+    plans.FeatureMap: FeatureMap,
+}
