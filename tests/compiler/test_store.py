@@ -11,7 +11,7 @@ from support.copies import command_code, copy_package, edit
 
 from tvm_detops.compiler import objects, passes
 from tvm_detops.compiler.objects import Compiler, bare_code
-from tvm_detops.compiler.store import LEAST_ENTRY_BYTES, Store
+from tvm_detops.compiler.store import LEAST_ENTRY_BYTES, Store, digest
 from tvm_detops.runtime import places
 from tvm_detops.runtime.manifests import read_manifest
 from tvm_detops.runtime.targets import load_target
@@ -147,10 +147,16 @@ def test_an_entry_serves_only_its_own_key(store):
     assert [store.get(key) for key in ("one", "other", "empty")] == [None] * 3
 
 
-def test_the_entries_used_longest_ago_go_first(store):
-    for age, key in enumerate("abcd"):
-        store.put(key, {".so": bytes(2 * LEAST_ENTRY_BYTES if key == "a" else 1)})
+def test_the_entries_used_longest_ago_go_first_and_other_files_stay(store, command):
+    first, second, _, last = keys = [digest(age) for age in range(4)]
+    for age, key in enumerate(keys):
+        store.put(key, {".so": bytes(2 * LEAST_ENTRY_BYTES if key == first else 1)})
         os.utime(store.folder / key, (0, 100 - age))
-    store.get("d")
+    for name in "cat.png", f"{first}-killed.draft":
+        (store.folder / name).touch()
+        os.utime(store.folder / name, (0, 0))
+    store.get(last)
     store.trim(int(4.5 * LEAST_ENTRY_BYTES))
-    assert sorted(file.name for file in store.folder.iterdir()) == ["a", "b", "d"]
+    assert {file.name for file in store.folder.iterdir()} == {first, second, last, "cat.png"}
+    command("clean", "--cache")
+    assert [file.name for file in store.folder.iterdir()] == ["cat.png"]

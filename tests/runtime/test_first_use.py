@@ -33,8 +33,10 @@ def program(path, lines):
 
 def test_the_caller_imports_no_compiler_and_nobody_imports_torch(python, tmp_path):
     (tmp_path / "torch.py").write_text("import os; os._exit(9)")  # the folder is on the caller's path
-    code = BUILD + "import sys; print({'tvm', 'tvm_ffi', 'torch', 'tvm_detops.compiler'} & {*sys.modules})"
-    assert python(code, DETOPS_CACHE=tmp_path / "empty") == "set()"
+    code = (
+        f"import sys, tvm_detops; {CALL}" + "print({'tvm', 'tvm_ffi', 'torch', 'tvm_detops.compiler'} & {*sys.modules})"
+    )
+    assert python(code, DETOPS_CACHE=tmp_path / "empty") == "0.5\nset()"
     assert [library.name.partition(".")[0] for library in (tmp_path / "empty").rglob("*.so")] == ["box_iou"]
 
 

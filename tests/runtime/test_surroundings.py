@@ -42,10 +42,10 @@ print(os.waitstatus_to_exitcode(os.wait()[1]), call())
     "condition",
     [
         "event == 'import' and arguments[0] == 'tvm_detops.ops._roi_align'",
-        "event == 'import' and arguments[0] == 'tvm_ffi.registry'",
+        "event == 'open' and str(arguments[0]).endswith('manifest.json')",
         "event == 'subprocess.Popen' and '-c' in arguments[1]",
     ],
-    ids=["our import", "tvm_ffi's import", "a build"],
+    ids=["our import", "loading a bundle", "a build"],
 )
 def test_a_fork_during_another_threads_first_call(condition, python, tmp_path):
     given = {} if "Popen" in condition else {"DETOPS_BUNDLE": bundle(CPU_TARGETS[-1], "box_iou")}

@@ -25,10 +25,10 @@ def clean(goals: tuple[str, ...], out: Path, cache: bool, dry_run: bool) -> None
     roots = sorted(places.cache_root().glob("bundles/*")) if cache else [out]
     folders = [folder for root in roots for name in names for folder in sorted(root.glob(name))]
     removed = [folder for folder in folders if remove_bundle(folder, dry_run)]
-    if cache and names == ["*"] and (store := Store().folder) and any(store.glob("*")):
-        removed.append(store)
+    if cache and names == ["*"] and (entries := Store().entries()):
+        removed.append(entries[0].parent)
         if not dry_run:
-            for entry in store.iterdir():
+            for entry in entries:
                 entry.unlink(missing_ok=True)
     for folder in removed:
         click.echo(f"{'would remove' if dry_run else 'removed'} {folder}")

@@ -5,6 +5,7 @@ It only saves time. So an entry that is damaged or unreadable is absent, and one
 
 import hashlib
 import os
+import re
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -50,7 +51,7 @@ class Store:
             return
         with suppress(OSError):
             self.folder.mkdir(parents=True, exist_ok=True)
-            descriptor, name = tempfile.mkstemp(dir=self.folder)
+            descriptor, name = tempfile.mkstemp(".draft", f"{key}-", self.folder)
             try:
                 with os.fdopen(descriptor, "wb") as draft:
                     draft.write(_with_checksum(key, msgspec.msgpack.encode(files)))
@@ -58,11 +59,16 @@ class Store:
             finally:
                 Path(name).unlink(missing_ok=True)
 
+    def entries(self) -> list[Path]:
+        """With the drafts that killed builds left, but no file of the user's."""
+        files = self.folder.glob("*") if self.folder else ()
+        return [file for file in files if re.fullmatch(r"[0-9a-f]{32}(-\w+\.draft)?", file.name)]
+
     def trim(self, max_bytes: int = MAX_BYTES) -> None:
-        """Removes the entries that were used longest ago. A draft that a killed build left goes in its turn."""
+        """Removes the entries that were used longest ago."""
         entries, total = [], 0
         with suppress(OSError):
-            for file in self.folder.iterdir() if self.folder else ():
+            for file in self.entries():
                 with suppress(FileNotFoundError):
                     entries.append((file.stat(), file))
             for status, file in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):

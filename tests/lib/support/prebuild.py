@@ -6,6 +6,7 @@ from support.backends import CPU_TARGETS, bundle
 from support.replay import skip_reason
 
 if __name__ == "__main__":
-    for target in dict.fromkeys([*CPU_TARGETS, *["aarch64"] * (not skip_reason("aarch64"))]):
+    emulated = [target for target in ("aarch64", "armv7") if not skip_reason(target)]
+    for target in dict.fromkeys([*CPU_TARGETS, *emulated]):
         print(f"building the kernels for {target}", flush=True)
         bundle(target, workers=len(os.sched_getaffinity(0)))

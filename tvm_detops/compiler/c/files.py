@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from tvm_detops.compiler import store
 from tvm_detops.compiler.build import WORK_PREFIX, Builder, locked, object_file
 from tvm_detops.compiler.c.header import HEADER, library_header
 from tvm_detops.compiler.c.shim import EXPORTS, shim_source
@@ -92,7 +93,7 @@ class CFiles:
             *(str(object_file(Path(".."), variant)) for variant in variants),
             f"-Wl,--version-script=exports.map,-soname,{LIBRARY},-z,defs,-z,noexecstack",
         ]
-        key = digest(texts, arguments, [variant.object_sha256 for variant in variants], builder.linker.identity())
+        key = store.digest(texts, arguments, [variant.object_sha256 for variant in variants], builder.linker.identity())
         if always or not (files := builder.store.get(key)):
             with tempfile.TemporaryDirectory(prefix=WORK_PREFIX, dir=self._folder) as work:
                 for name, text in texts.items():
