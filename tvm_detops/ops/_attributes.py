@@ -1,16 +1,20 @@
-"""Checks that an operator makes once, when it is created. Each returns the value in its plain form."""
+"""Checks that an operator makes once, when it is created. Each returns the value in its plain form.
+
+A field of a `Checked` dataclass names its checks in its type, as in `Annotated[int, whole(0, 1)]`.
+"""
 
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from numbers import Real
-from typing import Any, TypeAlias, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin
 
 import numpy as np
 
 from tvm_detops.runtime.suggestions import suggestion
 from tvm_detops.runtime.tensors import Shape
+from tvm_detops.spec.limits import MAX_ELEMENTS
 from tvm_detops.spec.signature import Precision
 
 Made = TypeVar("Made")
@@ -92,7 +96,7 @@ def each(name: str, values: Any, check: Callable[[str, Any], Made], length: int 
 
 
 def fields(operator: object, **checks: Check) -> None:
-    """Checks these attributes, and sets them to their plain forms."""
+    """Checks attributes whose checks depend on others, and sets them to their plain forms."""
     settle(operator, **{name: check(name, getattr(operator, name)) for name, check in checks.items()})
 
 
@@ -125,8 +129,68 @@ def list_of(check: Check, length: int | None = None, may_be_empty: bool = True) 
     return check_list
 
 
+def one_or_two(check: Check) -> Check:
+    """A pair, where one number stands for both."""
+    return lambda name, value: (
+        each(name, value, check, 2) if isinstance(plain(value), tuple) else (check(name, value),) * 2
+    )
+
+
+def instance_of(kind: type) -> Check:
+    def checked(name: str, value: Any) -> Any:
+        if not isinstance(value, kind):
+            raise TypeError(f"{name} must be a {kind.__name__}, not {value!r}")
+        return value
+
+    return checked
+
+
+def lower_case(name: str, value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
 def shape(name: str, value: Any) -> Shape:
+    if type(value) is tuple and all(type(size) is int and 0 <= size <= MAX_ELEMENTS for size in value):
+        return value
     return each(f"the shape of {name}", value, integer)
+
+
+side = whole(1, MAX_ELEMENTS)  # in pixels or cells
+
+Finite: TypeAlias = Annotated[float, finite]
+Positive: TypeAlias = Annotated[float, positive]
+Fraction: TypeAlias = Annotated[float, within(0, 1)]
+Count: TypeAlias = Annotated[int, whole(0)]
+PositiveCount: TypeAlias = Annotated[int, whole(1)]
+Side: TypeAlias = Annotated[int, side]
+
+_PLAIN_TYPES: dict[Any, Check] = {bool: flag, int: whole(), float: number}
+
+
+class Checked:
+    """A frozen dataclass, whose public fields are checked by their types and then hold their plain forms.
+
+    `bool`, `int` and `float` need no annotation, and `| None` allows None. Other bare types are left to the class.
+    """
+
+    def __post_init__(self) -> None:
+        """A subclass goes on to check its fields against each other, and to derive what calls need from them."""
+        for name, check in _field_checks(type(self)):  # type: ignore[arg-type]
+            vars(self)[name] = check(name, getattr(self, name))
+
+
+@cache
+def _field_checks(kind: Any) -> list[tuple[str, Check]]:
+    public = [field for field in dataclasses.fields(kind) if not field.name.startswith("_")]
+    return [(field.name, check) for field in public for check in _checks_in(field.type)]
+
+
+def _checks_in(annotation: Any) -> Iterable[Check]:
+    if get_origin(annotation) is Annotated:
+        return get_args(annotation)[1:]
+    if get_args(annotation)[1:] == (type(None),):
+        return map(optional, _checks_in(get_args(annotation)[0]))
+    return [_PLAIN_TYPES[annotation]] if annotation in _PLAIN_TYPES else []
 
 
 def as_stored(value: float) -> float:
@@ -182,9 +246,3 @@ def remembered(create: Callable[..., Made]) -> Callable[..., Made]:
         return known(*simple) if _is_plain(simple := plain(values)) else create(*values)
 
     return lookup
-
-
-def cached(operator: type[Made]) -> Callable[..., Made]:
-    """An operator's class, remembered by its fields in order, so that a plain function checks them only once."""
-    names = [field.name for field in dataclasses.fields(operator)]  # type: ignore[arg-type]
-    return remembered(lambda *values: operator(**dict(zip(names, values, strict=False))))

@@ -1,6 +1,7 @@
 """Greedy non-maximum suppression, in this package's own conventions."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._indices import IndexOperator
@@ -12,25 +13,15 @@ from tvm_detops.spec.plans.sources import BOX_FORMATS
 class Nms(IndexOperator):
     """`nms` with its attributes checked once. Call it with boxes, scores and, optionally, classes."""
 
-    iou_threshold: float = 0.5
+    iou_threshold: check.Fraction = 0.5
     score_threshold: float | None = None
-    max_detections: int | None = None
-    box_format: str = "xyxy"
+    max_detections: check.Count | None = None
+    box_format: Annotated[str, check.among(*BOX_FORMATS)] = "xyxy"
     padded: bool = False
 
     def __post_init__(self) -> None:
-        check.fields(
-            self,
-            iou_threshold=check.within(0, 1),
-            score_threshold=check.optional(check.number),
-            max_detections=check.optional(check.integer),
-            box_format=check.among(*BOX_FORMATS),
-            padded=check.flag,
-        )
+        super().__post_init__()
         self._configure(self.iou_threshold, self.score_threshold, self.max_detections, self.box_format)
-
-
-_operator = check.cached(Nms)
 
 
 def nms(
@@ -56,4 +47,4 @@ def nms(
         box_format: "xyxy" (corners), "xywh" (top left and size) or "cxcywh" (centre and size).
         padded: return `(indices, count)`, with `max_detections` rows, or else N. Unused rows are zero.
     """
-    return _operator(iou_threshold, score_threshold, max_detections, box_format, padded)(boxes, scores, classes)
+    return Nms._cached(iou_threshold, score_threshold, max_detections, box_format, padded)(boxes, scores, classes)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import fields
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -20,14 +21,18 @@ from tvm_detops.spec.call import Call, Input, Rows, Total, leaves
 LARGE = 2**22  # elements; no limit on a tensor's size is lower
 
 
-class Configured:
+class Configured(check.Checked):
     """A frozen dataclass of attributes, which is called with tensors."""
 
     _BOX_LISTS: ClassVar[tuple[int, ...]] = ()  # positions of the tensors where an empty list stands for no boxes
+    _cached: ClassVar[Any]  # from its fields in order to a kept object, so that a plain function checks them once
     output_shapes: Any
 
-    def __post_init__(self) -> None:
-        """Checks the attributes, and derives what calls need from them."""
+    def __init_subclass__(cls) -> None:
+        def create(*values: Any) -> Configured:
+            return cls(**{field.name: value for field, value in zip(fields(cls), values, strict=False)})  # type: ignore[arg-type]
+
+        cls._cached = check.remembered(create)
 
     def __getstate__(self) -> dict[str, Any]:
         """The attributes alone, since what a call leaves behind cannot be pickled."""

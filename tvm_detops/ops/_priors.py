@@ -1,7 +1,7 @@
 """What prior generators share: they read only shapes, and are computed once for each."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Annotated, Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,7 +31,9 @@ MOST_RATIOS = 256  # each is compared with all before it
 
 positives = check.list_of(check.positive)
 some_positives = check.list_of(check.positive, may_be_empty=False)
-four_positives = check.list_of(check.positive, length=4)
+Positives: TypeAlias = Annotated[Sequence[float], positives]
+SomePositives: TypeAlias = Annotated[Sequence[float], some_positives]
+Variances: TypeAlias = Annotated[Sequence[float], check.list_of(check.positive, length=4)]
 
 
 class Grid(NamedTuple):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._binding import bind, free_axis, stored_like
@@ -26,12 +26,10 @@ from tvm_detops.spec.call import Call, Input
 from tvm_detops.spec.limits import MAX_ELEMENTS, MAX_SAMPLES, check_limit
 from tvm_detops.spec.registry import kernel_in
 
-bins = check.whole(1, MAX_SAMPLES)
-
-
-def output_size(name: str, value: Any) -> tuple[int, ...]:
-    """One number stands for both sides."""
-    return check.each(name, value, bins, 2) if isinstance(check.plain(value), tuple) else (bins(name, value),) * 2
+_bins = check.whole(1, MAX_SAMPLES)
+Bins: TypeAlias = Annotated[int, _bins]
+OutputSize: TypeAlias = Annotated[int | Sequence[int], check.one_or_two(_bins)]
+SamplingRatio: TypeAlias = Annotated[int, check.whole(highest=MAX_SAMPLES)]
 
 
 class RoiOperator(Operator):
@@ -42,7 +40,7 @@ class RoiOperator(Operator):
     _bins: Sequence[int]
     _settings: dict[str, Any]
 
-    def _configure(self, size: Sequence[int], pooling: str = "avg", **settings: Any) -> None:
+    def _configure(self, size: Any, pooling: str = "avg", **settings: Any) -> None:
         settings["samples"] = max(settings["samples"], 0)
         check.settle(self, _pooling=pooling, _bins=size, _settings={"paddle_rounding": False} | settings)
 

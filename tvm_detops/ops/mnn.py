@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated, TypeAlias
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _priors as priors
@@ -12,6 +13,8 @@ from tvm_detops.spec.limits import MAX_ELEMENTS
 
 __all__ = ["PriorBox", "prior_box"]
 
+_Pixels: TypeAlias = Annotated[int, check.whole(highest=MAX_ELEMENTS)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class PriorBox(PriorOperator):
@@ -19,32 +22,21 @@ class PriorBox(PriorOperator):
 
     _FEATURE = "feature"
 
-    min_sizes: Sequence[float]
-    variances: Sequence[float]
-    max_sizes: Sequence[float] = ()
-    aspect_ratios: Sequence[float] = ()
+    min_sizes: priors.SomePositives
+    variances: Annotated[Sequence[float], check.list_of(check.finite, length=4)]
+    max_sizes: priors.Positives = ()
+    aspect_ratios: priors.Positives = ()
     flip: bool = False
     clip: bool = False
-    image_width: int = 0
-    image_height: int = 0
-    step_width: int = 0
-    step_height: int = 0
-    offset: float = 0.0
+    image_width: _Pixels = 0
+    image_height: _Pixels = 0
+    step_width: _Pixels = 0
+    step_height: _Pixels = 0
+    offset: check.Finite = 0.0
     keep_duplicate_ratios: bool = False
 
     def __post_init__(self) -> None:
-        check.fields(
-            self,
-            min_sizes=priors.some_positives,
-            variances=check.list_of(check.finite, length=4),
-            max_sizes=priors.positives,
-            aspect_ratios=priors.positives,
-            offset=check.finite,
-            **dict.fromkeys(("flip", "clip", "keep_duplicate_ratios"), check.flag),
-            **dict.fromkeys(
-                ("image_width", "image_height", "step_width", "step_height"), check.whole(highest=MAX_ELEMENTS)
-            ),
-        )
+        super().__post_init__()
         priors.check_max_sizes(self, "min_sizes", "max_sizes", must_be_greater=False)
         recipes = priors.ssd_recipes(
             self.min_sizes, self.max_sizes, self.aspect_ratios, self.flip, keeps_duplicates=self.keep_duplicate_ratios
@@ -67,9 +59,6 @@ class PriorBox(PriorOperator):
         )
         both = self._priors(gpu_holding(feature), height_and_width(feature, "feature"), size)
         return like(feature, both.reshape(1, 2, both.size // 2, 1))
-
-
-_operator = check.cached(PriorBox)
 
 
 def prior_box(
@@ -106,6 +95,6 @@ def prior_box(
         keep_duplicate_ratios: drop no ratio, as MNN did before October 2019.
     """
     sizes = image_width, image_height, step_width, step_height
-    return _operator(min_sizes, variances, max_sizes, aspect_ratios, flip, clip, *sizes, offset, keep_duplicate_ratios)(
-        feature, image
-    )
+    return PriorBox._cached(
+        min_sizes, variances, max_sizes, aspect_ratios, flip, clip, *sizes, offset, keep_duplicate_ratios
+    )(feature, image)

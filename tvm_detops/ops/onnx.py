@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _binding as binding
@@ -10,7 +10,7 @@ from tvm_detops.ops._binding import bind
 from tvm_detops.ops._indices import PaddedIndices
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import held_boxes, held_scores
-from tvm_detops.ops._roi_align import RoiOperator, bins
+from tvm_detops.ops._roi_align import Bins, RoiOperator
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, check_image_indices
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import (
@@ -31,31 +31,16 @@ from tvm_detops.spec.signature import Precision
 __all__ = ["NonMaxSuppression", "RoiAlign", "non_max_suppression", "roi_align"]
 
 
-def _optional_input(inner: check.Check) -> check.Check:
-    """A number, or a tensor of one."""
-    return check.optional(lambda name, value: inner(name, check.lone(name, value)))
-
-
 @dataclass(frozen=True)
 class NonMaxSuppression(Operator):
     """`non_max_suppression` with its three optional inputs as attributes. Call it with `boxes` and `scores`."""
 
-    max_output_boxes_per_class: int | None = None
-    iou_threshold: float | None = None
-    score_threshold: float | None = None
-    center_point_box: int = 0
+    max_output_boxes_per_class: Annotated[int, check.lone, check.whole()] | None = None
+    iou_threshold: Annotated[float, check.lone, check.within(0, 1)] | None = None
+    score_threshold: Annotated[float, check.lone, check.number] | None = None
+    center_point_box: Annotated[int, check.whole(0, 1)] = 0
     padded: bool = False
     _INPUTS, _READERS = ("boxes", "scores"), (as_float32, as_real)
-
-    def __post_init__(self) -> None:
-        check.fields(
-            self,
-            max_output_boxes_per_class=_optional_input(check.whole()),
-            iou_threshold=_optional_input(check.within(0, 1)),
-            score_threshold=_optional_input(check.number),
-            center_point_box=check.whole(0, 1),
-            padded=check.flag,
-        )
 
     def output_shapes(self, boxes: Shape, scores: Shape) -> tuple[Shape, ...]:
         """Without `padded`, the number of rows is an upper bound."""
@@ -101,23 +86,15 @@ class RoiAlign(RoiOperator):
     """`roi_align` with its attributes checked once. Call it with `X`, `rois` and `batch_indices`."""
 
     _INPUTS = ("X", "rois", "batch_indices")
-    mode: str = "avg"
-    output_height: int = 1
-    output_width: int = 1
-    sampling_ratio: int = 0
-    spatial_scale: float = 1.0
-    coordinate_transformation_mode: str = "half_pixel"
+    mode: Annotated[str, check.among("avg", "max")] = "avg"
+    output_height: Bins = 1
+    output_width: Bins = 1
+    sampling_ratio: Annotated[int, check.whole(0, MAX_SAMPLES)] = 0
+    spatial_scale: check.Finite = 1.0
+    coordinate_transformation_mode: Annotated[str, check.among("half_pixel", "output_half_pixel")] = "half_pixel"
 
     def __post_init__(self) -> None:
-        check.fields(
-            self,
-            mode=check.among("avg", "max"),
-            output_height=bins,
-            output_width=bins,
-            sampling_ratio=check.whole(0, MAX_SAMPLES),
-            spatial_scale=check.finite,
-            coordinate_transformation_mode=check.among("half_pixel", "output_half_pixel"),
-        )
+        super().__post_init__()
         size, aligned = (self.output_height, self.output_width), self.coordinate_transformation_mode == "half_pixel"
         self._configure(size, self.mode, scale=self.spatial_scale, samples=self.sampling_ratio, aligned=aligned)
 
@@ -136,9 +113,6 @@ class RoiAlign(RoiOperator):
         self._check_shapes(features.shape, boxes.shape, image_of.shape)
         check_image_indices(image_of, "batch_indices", len(features))
         return self._pool(gpu, X, features, boxes, image_of)
-
-
-_nms, _roi_align = check.cached(NonMaxSuppression), check.cached(RoiAlign)
 
 
 def non_max_suppression(
@@ -164,7 +138,9 @@ def non_max_suppression(
         center_point_box: 0 for any two opposite corners (y1, x1, y2, x2); 1 for centre x, centre y, width, height.
         padded: return `(indices, count)`, with as many rows as there could be. Unused rows are zero.
     """
-    return _nms(max_output_boxes_per_class, iou_threshold, score_threshold, center_point_box, padded)(boxes, scores)
+    return NonMaxSuppression._cached(
+        max_output_boxes_per_class, iou_threshold, score_threshold, center_point_box, padded
+    )(boxes, scores)
 
 
 def roi_align(
@@ -191,7 +167,7 @@ def roi_align(
         spatial_scale: multiplies the rois.
         coordinate_transformation_mode: "half_pixel", or "output_half_pixel", which is how opset 10 acts.
     """
-    operator = _roi_align(
+    operator = RoiAlign._cached(
         mode, output_height, output_width, sampling_ratio, spatial_scale, coordinate_transformation_mode
     )
     return operator(X, rois, batch_indices)

@@ -1,7 +1,7 @@
 """TFLite's detection operator, TFLite_Detection_PostProcess."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -31,16 +31,16 @@ class DetectionPostprocess(Operator):
     """`detection_postprocess` with its options checked once. Call it with its three tensors."""
 
     _INPUTS = ("box_encodings", "class_predictions", "anchors")
-    num_classes: int
-    max_detections: int
+    num_classes: check.PositiveCount
+    max_detections: check.Count
     nms_score_threshold: float
-    nms_iou_threshold: float
-    y_scale: float
-    x_scale: float
-    h_scale: float
-    w_scale: float
+    nms_iou_threshold: Annotated[float, check.within(0, 1), check.positive]
+    y_scale: check.Positive
+    x_scale: check.Positive
+    h_scale: check.Positive
+    w_scale: check.Positive
     use_regular_nms: bool = False
-    max_classes_per_detection: int = 1
+    max_classes_per_detection: check.PositiveCount = 1
     detections_per_class: int = 100
     _output_quantized: bool = field(default=False, compare=False)
     _support_output_type_float_in_quantized_op: bool = field(default=False, compare=False)
@@ -48,18 +48,9 @@ class DetectionPostprocess(Operator):
     _output_shapes: object = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        check.fields(self, use_regular_nms=check.flag)
-        check.fields(
-            self,
-            num_classes=check.whole(1),
-            max_detections=check.whole(0),
-            nms_score_threshold=check.number,
-            nms_iou_threshold=check.within(0, 1),
-            max_classes_per_detection=check.whole(1),
-            detections_per_class=check.whole(1) if self.use_regular_nms else check.whole(),
-            **dict.fromkeys(("y_scale", "x_scale", "h_scale", "w_scale"), check.positive),
-        )
-        check.positive("nms_iou_threshold", self.nms_iou_threshold)
+        super().__post_init__()
+        if self.use_regular_nms:
+            check.integer("detections_per_class", self.detections_per_class, 1)
 
     def output_shapes(self, box_encodings: Shape, class_predictions: Shape, anchors: Shape) -> tuple[Shape, ...]:
         return self._result_shapes(box_encodings, class_predictions, anchors)
@@ -116,9 +107,6 @@ class DetectionPostprocess(Operator):
         return call._replace(conditions=(Within(anchors.slot, anchors.zero_point, highest),) if may_be_negative else ())
 
 
-_operator = check.cached(DetectionPostprocess)
-
-
 def detection_postprocess(
     box_encodings: Tensor,
     class_predictions: Tensor,
@@ -160,7 +148,7 @@ def detection_postprocess(
         _output_quantized, _support_output_type_float_in_quantized_op, _output_types, _output_shapes: ignored, as in
             TFLite. They are meant for the converter, which leaves them among a model's options.
     """
-    operator = _operator(
+    operator = DetectionPostprocess._cached(
         num_classes,
         max_detections,
         nms_score_threshold,

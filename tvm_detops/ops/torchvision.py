@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from tvm_detops.ops._devices import gpu_of, image_of_each_row, joined
 from tvm_detops.ops._indices import IndexOperator
 from tvm_detops.ops._operator import Operator, results_like
 from tvm_detops.ops._precision import held_boxes, holds_exactly, in_precision, is_float64, result_in
-from tvm_detops.ops._roi_align import RoiOperator, output_size
+from tvm_detops.ops._roi_align import OutputSize, RoiOperator, SamplingRatio
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, check_image_indices, refuse_gradients
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import (
@@ -30,7 +30,7 @@ from tvm_detops.runtime.tensors import (
     shape_of,
 )
 from tvm_detops.spec.call import Call, Input
-from tvm_detops.spec.limits import MAX_BOXES, MAX_ELEMENTS, MAX_SAMPLES, check_limit
+from tvm_detops.spec.limits import MAX_BOXES, MAX_ELEMENTS, check_limit
 from tvm_detops.spec.plans.sources import BOX_FORMATS
 from tvm_detops.spec.registry import kernel_in
 from tvm_detops.spec.signature import Precision
@@ -42,12 +42,11 @@ __all__ = ["BatchedNms", "BoxIou", "Nms", "RoiAlign", "batched_nms", "box_iou", 
 class Nms(IndexOperator):
     """`nms` with its threshold checked once. Call it with `boxes` and `scores`."""
 
-    iou_threshold: float
+    iou_threshold: Annotated[float, check.lone, check.number]
     padded: bool = False
 
     def __post_init__(self) -> None:
-        check.fields(self, iou_threshold=check.lone)
-        check.fields(self, iou_threshold=check.number, padded=check.flag)
+        super().__post_init__()
         self._configure(self.iou_threshold, keeps_nan=True)
 
     def _iou_for_float32(self, threshold: float) -> float:
@@ -71,9 +70,6 @@ class BatchedNms(Nms):
         return super().__call__(boxes, scores, idxs)
 
 
-_nms, _batched = check.cached(Nms), check.cached(BatchedNms)
-
-
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, *, padded: bool = False) -> Tensor:
     """The int64 indices of the boxes kept, best first.
 
@@ -83,12 +79,12 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, *, padded: bool = F
         iou_threshold: a box is dropped if its IoU with a kept box is greater than this.
         padded: return `(indices, count)`, with N rows. Unused rows are zero.
     """
-    return _nms(iou_threshold, padded)(boxes, scores)
+    return Nms._cached(iou_threshold, padded)(boxes, scores)
 
 
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float, *, padded: bool = False) -> Tensor:
     """As `nms`, but only boxes with the same integer in `idxs` [N] suppress each other."""
-    return _batched(iou_threshold, padded)(boxes, scores, idxs)
+    return BatchedNms._cached(iou_threshold, padded)(boxes, scores, idxs)
 
 
 @dataclass(frozen=True)
@@ -96,10 +92,7 @@ class BoxIou(Operator):
     """`box_iou` with its format checked once. Call it with `boxes1` and `boxes2`."""
 
     _INPUTS, _BOX_LISTS = ("boxes1", "boxes2"), (0, 1)
-    fmt: str = "xyxy"
-
-    def __post_init__(self) -> None:
-        check.fields(self, fmt=check.among(*BOX_FORMATS))
+    fmt: Annotated[str, check.among(*BOX_FORMATS)] = "xyxy"
 
     def output_shapes(self, boxes1: Shape, boxes2: Shape) -> tuple[Shape, ...]:
         boxes1, boxes2 = check.shape("boxes1", boxes1), check.shape("boxes2", boxes2)
@@ -158,9 +151,6 @@ def _broadcast_item(batch: Array, index: Shape) -> Array:
     return batch[tuple(place % size for place, size in zip(index[len(index) - len(leading) :], leading, strict=True))]
 
 
-_box_iou = check.cached(BoxIou)
-
-
 def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
     """The IoU of every pair, [..., N, M], in float64 if either is and otherwise in float32. Two empty boxes give NaN.
 
@@ -169,7 +159,7 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
         boxes2: [..., M, 4].
         fmt: "xyxy", "xywh" or "cxcywh".
     """
-    return _box_iou(fmt)(boxes1, boxes2)
+    return BoxIou._cached(fmt)(boxes1, boxes2)
 
 
 @dataclass(frozen=True)
@@ -177,17 +167,14 @@ class RoiAlign(RoiOperator):
     """`roi_align` with its attributes checked once. Call it with `input` and `boxes`."""
 
     _INPUTS = ("input", "boxes")
-    output_size: int | Sequence[int]
-    spatial_scale: float = 1.0
-    sampling_ratio: int = -1
+    output_size: OutputSize
+    spatial_scale: check.Finite = 1.0
+    sampling_ratio: SamplingRatio = -1
     aligned: bool = False
 
     def __post_init__(self) -> None:
-        check.fields(
-            self, spatial_scale=check.finite, sampling_ratio=check.whole(highest=MAX_SAMPLES), aligned=check.flag
-        )
-        check.settle(self, output_size=(size := output_size("output_size", self.output_size)))
-        self._configure(size, scale=self.spatial_scale, samples=self.sampling_ratio, aligned=self.aligned)
+        super().__post_init__()
+        self._configure(self.output_size, scale=self.spatial_scale, samples=self.sampling_ratio, aligned=self.aligned)
 
     def output_shapes(self, input: Shape, boxes: Any) -> tuple[Shape, ...]:
         """`boxes` is the shape (K, 5), or a list of shapes (L, 4)."""
@@ -226,9 +213,6 @@ def _is_list_of_images(boxes: Any) -> bool:
     return isinstance(boxes, list | tuple) and not (boxes and shape_of(boxes[0], "boxes[0]") == (5,))
 
 
-_roi_align = check.cached(RoiAlign)
-
-
 def roi_align(
     input: Tensor,
     boxes: Tensor | Sequence[Tensor],
@@ -247,4 +231,4 @@ def roi_align(
         sampling_ratio: samples along a side of a bin; 0 or negative for about one a pixel.
         aligned: shift the boxes by half a pixel. If not, a box is at least one pixel wide and high.
     """
-    return _roi_align(output_size, spatial_scale, sampling_ratio, aligned)(input, boxes)
+    return RoiAlign._cached(output_size, spatial_scale, sampling_ratio, aligned)(input, boxes)

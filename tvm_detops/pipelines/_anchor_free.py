@@ -4,11 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Annotated, Any
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.pipelines._grids import GridPipeline
-from tvm_detops.pipelines._options import positive_integer
 from tvm_detops.pipelines._runs import Expected, MisfitError, Place, Run, View, check_grids, in_sequence, view
 from tvm_detops.runtime.tensors import Shape
 from tvm_detops.spec.limits import MAX_BINS
@@ -22,21 +21,15 @@ WHOLE, IGNORED = "whole", "ignored"
 class _AnchorFree(GridPipeline):
     _RANKS = (4, 3)
 
-    strides: Sequence[int] = (8, 16, 32)
+    strides: Annotated[Sequence[int], check.list_of(check.side, may_be_empty=False)] = (8, 16, 32)
     activated: bool = False
     parts: Sequence[str] | None = None
-    grouped_by: str = "head"
+    grouped_by: Annotated[str, check.among("head", "part")] = "head"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         needed = [role for role, channels in self._channels().items() if channels]
-        check.fields(
-            self,
-            strides=check.list_of(positive_integer, may_be_empty=False),
-            activated=check.flag,
-            parts=check.optional(check.list_of(check.among(*self._channels(), IGNORED))),
-            grouped_by=check.among("head", "part"),
-        )
+        check.fields(self, parts=check.optional(check.list_of(check.among(*self._channels(), IGNORED))))
         if self.parts is not None and sorted(part for part in self.parts if part != IGNORED) != sorted(needed):
             raise ValueError(f"parts must name each of {', '.join(needed)} once, not {list(self.parts)}")
         if len(self.strides) > MAX_TENSORS:
@@ -136,11 +129,7 @@ class DflPipeline(_AnchorFree):
 
     _NAME, _FAMILY, _CHECKS = "yolo_dfl", families.DFL, "grids.DFL"
 
-    bins: int = 16
-
-    def __post_init__(self) -> None:
-        check.fields(self, bins=check.whole(1, MAX_BINS))
-        super().__post_init__()
+    bins: Annotated[int, check.whole(1, MAX_BINS)] = 16
 
     def _channels(self) -> dict[str, int]:
         return {"boxes": 4 * self.bins, "classes": self._classes, "extras": self._extra_width}

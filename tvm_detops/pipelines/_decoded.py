@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.pipelines._pipeline import Pipeline
@@ -29,19 +29,12 @@ class DecodedPipeline(Pipeline):
     _NAME, _FAMILY, _CHECKS = "yolo_decoded", families.DECODED, "decoded.CHECKS"
 
     objectness: bool = False
-    box_units: str = "pixels"
-    box_format: str = "cxcywh"
+    box_units: Annotated[str, check.among("pixels", "fractions")] = "pixels"
+    box_format: Annotated[str, check.among(*BOX_FORMATS)] = "cxcywh"
     ignores_lone_class: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check.fields(
-            self,
-            objectness=check.flag,
-            box_units=check.among("pixels", "fractions"),
-            box_format=check.among(*BOX_FORMATS),
-            ignores_lone_class=check.flag,
-        )
         self._units()
 
     @property

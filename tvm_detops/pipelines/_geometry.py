@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,24 +12,23 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.runtime.tensors import FLOAT32
 
 
+def pair(name: str, values: Any) -> tuple[float, ...]:
+    return check.each(name, values, check.positive, length=2)
+
+
 @dataclass(frozen=True)
-class Geometry:
+class Geometry(check.Checked):
     """A point of the picture lies at `point * scale + padding` in the network's input. Pairs are (x, y).
 
     Give the padding that was really applied: half a pixel more or less moves every box.
     """
 
-    picture_size: Sequence[float]
-    scale: Sequence[float]
-    padding: Sequence[float] = (0.0, 0.0)
+    picture_size: Annotated[Sequence[float], pair]
+    scale: Annotated[Sequence[float], pair]
+    padding: Annotated[Sequence[float], partial(check.each, check=check.finite, length=2)] = (0.0, 0.0)
 
     def __post_init__(self) -> None:
-        check.settle(
-            self,
-            picture_size=pair("picture_size", self.picture_size),
-            scale=pair("scale", self.scale),
-            padding=check.each("padding", self.padding, check.finite, length=2),
-        )
+        super().__post_init__()
         self._table: NDArray[np.float32]
         self._input_size: tuple[float, ...] | None  # if it was made for one
         check.settle(self, _table=np.array([self.padding, self.scale, self.picture_size], FLOAT32), _input_size=None)
@@ -61,7 +61,7 @@ class Geometry:
 @check.remembered
 def _fitted(kind: type[Geometry], picture_size: Any, input_size: Any, keeps_aspect: bool, centred: bool) -> Geometry:
     """A video asks for the same one with each frame."""
-    picture, room = pair("picture_size", picture_size), _sides("input_size", input_size)
+    picture, room = pair("picture_size", picture_size), check.one_or_two(check.positive)("input_size", input_size)
     ratio = min(room[0] / picture[0], room[1] / picture[1])
     resized = (_whole(picture[0] * ratio), _whole(picture[1] * ratio)) if keeps_aspect else room
     padding = ((room[0] - resized[0]) // 2, (room[1] - resized[1]) // 2) if check.flag("centred", centred) else (0, 0)
@@ -72,15 +72,6 @@ def _fitted(kind: type[Geometry], picture_size: Any, input_size: Any, keeps_aspe
 
 def _whole(side: float) -> int:
     return max(round(side), 1)
-
-
-def pair(name: str, values: Any) -> tuple[float, ...]:
-    return check.each(name, values, check.positive, length=2)
-
-
-def _sides(name: str, value: Any) -> tuple[float, ...]:
-    """One number stands for both."""
-    return pair(name, value if isinstance(check.plain(value), tuple) else (value, value))
 
 
 def picture_table(geometry: Geometry | Sequence[Geometry] | None) -> tuple[NDArray[np.float32] | None, frozenset[Any]]:

@@ -2,18 +2,33 @@
 
 from collections.abc import Iterator, KeysView, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 
 from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._operator import Configured
 from tvm_detops.pipelines._names import class_names, numbers_as_names
 from tvm_detops.runtime.suggestions import suggestion
-from tvm_detops.spec.limits import MAX_CLASSES, MAX_ELEMENTS
+from tvm_detops.spec.limits import MAX_CLASSES
 
-positive_integer = check.whole(1, MAX_ELEMENTS)
+width_and_height = check.one_or_two(check.side)
+Resize: TypeAlias = Annotated[str, check.among("letterbox", "letterbox_top_left", "stretch")]
+
+
+def _scale_and_zero_point(name: str, value: Any) -> tuple[float, int]:
+    keys = ("scale", "zero_point")
+    if isinstance(value, Mapping):
+        for key in value:
+            if key not in keys:
+                raise ValueError(f"{name} has the unknown key {key!r}; {suggestion(str(key), keys)}")
+        if missing := [key for key in keys if key not in value]:
+            raise ValueError(f"{name} lacks the key {missing[0]!r}")
+        value = [value[key] for key in keys]
+    scale, zero_point = check.each(name, value, lambda _, item: item, length=2)
+    return check.positive(f"{name}.scale", scale), check.integer(f"{name}.zero_point", zero_point, -128, 255)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Configured):
     """
     Attributes:
         num_classes: may be left out if `class_names` is given.
@@ -37,45 +52,29 @@ class Options:
         padded: return one `PaddedDetections` for the batch, and not a list of `Detections`.
     """
 
-    num_classes: int | None = None
+    num_classes: Annotated[int, check.whole(1, MAX_CLASSES)] | None = None
     class_names: Any = field(default=None, repr=False)  # a tuple of str or None, once the pipeline is made
-    input_size: Sequence[int] | None = None
-    resize: str = "letterbox"
-    layout: str = "auto"
-    quantization: Sequence[Any] | None = None
-    keypoints: int = 0
-    keypoint_values: int = 3
-    extra_channels: int = 0
-    score_threshold: float = 0.25
-    iou_threshold: float = 0.45
-    max_detections: int | None = 300
+    input_size: Annotated[Sequence[int], width_and_height] | None = None
+    resize: Resize = "letterbox"
+    layout: Annotated[str, check.lower_case, check.among("auto", "nchw", "nhwc")] = "auto"
+    quantization: Annotated[Sequence[Any], check.list_of(_scale_and_zero_point)] | None = None
+    keypoints: Annotated[int, check.whole(0, MAX_CLASSES)] = 0
+    keypoint_values: Annotated[int, check.whole(2, 3)] = 3
+    extra_channels: Annotated[int, check.whole(0, MAX_CLASSES)] = 0
+    score_threshold: check.Fraction = 0.25
+    iou_threshold: check.Fraction = 0.45
+    max_detections: check.Count | None = 300
     multi_label: bool = False
     class_agnostic: bool = False
     classes: Sequence[int | str] | None = None
-    pre_nms_top_k: int | None = None
-    soft_nms: str | None = None
-    soft_sigma: float = 0.5
+    pre_nms_top_k: check.Count | None = None
+    soft_nms: Annotated[str, check.among("linear", "gaussian")] | None = None
+    soft_sigma: check.Positive = 0.5
     check: bool = True
     padded: bool = False
 
     def __post_init__(self) -> None:
-        if isinstance(self.layout, str):
-            check.settle(self, layout=self.layout.lower())
-        check.fields(
-            self,
-            num_classes=check.optional(check.whole(1, MAX_CLASSES)),
-            input_size=check.optional(width_and_height),
-            resize=check.among("letterbox", "letterbox_top_left", "stretch"),
-            layout=check.among("auto", "nchw", "nhwc"),
-            quantization=check.optional(check.list_of(_scale_and_zero_point)),
-            keypoint_values=check.whole(2, 3),
-            soft_nms=check.optional(check.among("linear", "gaussian")),
-            soft_sigma=check.positive,
-            **dict.fromkeys(("keypoints", "extra_channels"), check.whole(0, MAX_CLASSES)),
-            **dict.fromkeys(("score_threshold", "iou_threshold"), check.within(0, 1)),
-            **dict.fromkeys(("max_detections", "pre_nms_top_k"), check.optional(check.integer)),
-            **dict.fromkeys(("multi_label", "class_agnostic", "check", "padded"), check.flag),
-        )
+        super().__post_init__()
         given = self.class_names
         if isinstance(given, KeysView | ValuesView | Iterator):
             given = tuple(given)
@@ -124,34 +123,3 @@ class Options:
         if self.input_size is None:
             raise ValueError(f"input_size must be given, {why}")
         return self.input_size
-
-
-def width_and_height(name: str, value: Any) -> tuple[int, ...]:
-    """One number stands for both."""
-    return (
-        check.each(name, value, positive_integer, 2)
-        if isinstance(check.plain(value), tuple)
-        else (positive_integer(name, value),) * 2
-    )
-
-
-def instance_of(kind: type) -> check.Check:
-    def checked(name: str, value: Any) -> Any:
-        if not isinstance(value, kind):
-            raise TypeError(f"{name} must be a {kind.__name__}, not {value!r}")
-        return value
-
-    return checked
-
-
-def _scale_and_zero_point(name: str, value: Any) -> tuple[float, int]:
-    keys = ("scale", "zero_point")
-    if isinstance(value, Mapping):
-        for key in value:
-            if key not in keys:
-                raise ValueError(f"{name} has the unknown key {key!r}; {suggestion(str(key), keys)}")
-        if missing := [key for key in keys if key not in value]:
-            raise ValueError(f"{name} lacks the key {missing[0]!r}")
-        value = [value[key] for key in keys]
-    scale, zero_point = check.each(name, value, lambda _, item: item, length=2)
-    return check.positive(f"{name}.scale", scale), check.integer(f"{name}.zero_point", zero_point, -128, 255)

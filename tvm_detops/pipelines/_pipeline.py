@@ -10,7 +10,6 @@ import numpy as np
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._binding import NO_LIMIT, bind
 from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._operator import Configured
 from tvm_detops.ops._quantized import Quantized, unwrapped
 from tvm_detops.pipelines._axes import Axes, in_memory, memory_order
 from tvm_detops.pipelines._first_outputs import Examiner
@@ -35,7 +34,7 @@ _KINDS = {"float32": "float32", "float16": "float16", "q8": "8-bit", "q16": "int
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pipeline(Examiner, Configured):
+class Pipeline(Examiner):
     __doc__ = f"The base of the families, and the options that they all take.\n{Options.__doc__}"
 
     _NAME: ClassVar[str]  # the `family` of a pipeline file

@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._priors import Variances
 from tvm_detops.ops._quantized import in_storage
-from tvm_detops.pipelines._options import instance_of
+from tvm_detops.pipelines._options import Resize
 from tvm_detops.pipelines._pipeline import Pipeline
 from tvm_detops.pipelines._reading import Reading
 from tvm_detops.pipelines._runs import Expected, MisfitError, Run, in_sequence, view
@@ -42,31 +43,19 @@ class SsdPipeline(Pipeline):
 
     _NAME, _FAMILY, _CHECKS = "ssd", families.SSD, "ssd.CHECKS"
 
-    resize: str = "stretch"
-    activation: str = "softmax"
-    background: str = "class_0"
-    axis_order: str = "xy"
-    variances: Sequence[float] = (0.1, 0.1, 0.2, 0.2)
-    size_coding: str = "exp"
-    priors: Priors | None = None
-    prior_format: str = "centres"
+    resize: Resize = "stretch"
+    activation: Annotated[str, check.among(*ACTIVATIONS)] = "softmax"
+    background: Annotated[str, check.among("class_0", "extra", "none")] = "class_0"
+    axis_order: Annotated[str, check.among("xy", "yx")] = "xy"
+    variances: Variances = (0.1, 0.1, 0.2, 0.2)
+    size_coding: Annotated[str, check.among("exp", "linear")] = "exp"
+    priors: Annotated[Priors, check.instance_of(Priors)] | None = None
+    prior_format: Annotated[str, check.among("centres", "corners")] = "centres"
     tflite_rules: bool = False
     rounds_uint8_priors: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check.fields(
-            self,
-            activation=check.among(*ACTIVATIONS),
-            background=check.among("class_0", "extra", "none"),
-            axis_order=check.among("xy", "yx"),
-            variances=check.list_of(check.positive, length=4),
-            size_coding=check.among("exp", "linear"),
-            priors=check.optional(instance_of(Priors)),
-            prior_format=check.among("centres", "corners"),
-            tflite_rules=check.flag,
-            rounds_uint8_priors=check.flag,
-        )
         self._size: Sequence[int]
         self._prior_count: int | None
         self._generated: dict[bool, Any]  # by whether they are rounded

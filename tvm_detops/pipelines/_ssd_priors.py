@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +13,12 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _priors as priors
 from tvm_detops.ops._devices import joined
 from tvm_detops.ops._priors import Grid, PriorOperator, Recipe
-from tvm_detops.pipelines._options import positive_integer, width_and_height
+from tvm_detops.pipelines._options import width_and_height
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import Array
 from tvm_detops.spec.limits import MAX_CANDIDATES, check_limit
 
-_maps = check.list_of(width_and_height, may_be_empty=False)
+_Maps: TypeAlias = Annotated[Sequence[Any], check.list_of(width_and_height, may_be_empty=False)]
 
 
 class _Layer(NamedTuple):
@@ -28,7 +28,7 @@ class _Layer(NamedTuple):
     grid: Grid
 
 
-class Priors:
+class Priors(check.Checked):
     def _layers(self, input_size: Sequence[int]) -> Iterator[_Layer]:
         raise NotImplementedError
 
@@ -68,17 +68,17 @@ class CaffePriors(Priors):
         steps: a cell's side in pixels, for each map; by default input / map.
     """
 
-    feature_maps: Sequence[Any]
+    feature_maps: _Maps
     min_sizes: Sequence[Any]
     max_sizes: Sequence[Any] | None = None
     aspect_ratios: Sequence[Any] | None = None
     steps: Sequence[float] | None = None
     flip: bool = True
     clip: bool = False
-    offset: float = 0.5
+    offset: check.Finite = 0.5
 
     def __post_init__(self) -> None:
-        check.fields(self, feature_maps=_maps, flip=check.flag, clip=check.flag, offset=check.finite)
+        super().__post_init__()
         count = len(self.feature_maps)
         check.fields(
             self,
@@ -104,21 +104,11 @@ class CaffePriors(Priors):
 class _ScaledPriors(Priors):
     """Scales run evenly from the first layer to the last, as fractions of the input."""
 
-    min_scale: float
-    max_scale: float
-    aspect_ratios: Sequence[float]
+    min_scale: check.Positive
+    max_scale: check.Positive
+    aspect_ratios: priors.SomePositives
     reduce_boxes_in_lowest_layer: bool
-    interpolated_scale_aspect_ratio: float = 1.0
-
-    def __post_init__(self) -> None:
-        check.fields(
-            self,
-            min_scale=check.positive,
-            max_scale=check.positive,
-            aspect_ratios=priors.some_positives,
-            reduce_boxes_in_lowest_layer=check.flag,
-            interpolated_scale_aspect_ratio=check.finite,
-        )
+    interpolated_scale_aspect_ratio: check.Finite = 1.0
 
     def _recipes(self, layer: int, layers: int, unit: float = 1.0) -> list[Recipe]:
         shares = [index / (layers - 1) for index in range(layers)] if layers > 1 else [0.5]
@@ -136,15 +126,14 @@ class _ScaledPriors(Priors):
 class TensorflowPriors(_ScaledPriors):
     """As the Object Detection API's `ssd_anchor_generator`. Each of `feature_maps` is a side, or (width, height)."""
 
-    feature_maps: Sequence[Any]
-    min_scale: float = 0.2
-    max_scale: float = 0.95
-    aspect_ratios: Sequence[float] = (1.0, 2.0, 0.5, 3.0, 1 / 3)
+    feature_maps: _Maps
+    min_scale: check.Positive = 0.2
+    max_scale: check.Positive = 0.95
+    aspect_ratios: priors.SomePositives = (1.0, 2.0, 0.5, 3.0, 1 / 3)
     reduce_boxes_in_lowest_layer: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check.fields(self, feature_maps=_maps)
         if len(self.feature_maps) < 2:
             raise ValueError("feature_maps must have at least two maps, for min_scale and max_scale")
 
@@ -162,20 +151,11 @@ class MediapipePriors(_ScaledPriors):
     With `fixed_anchor_size`, every prior is as large as the input, and only their number and centres matter.
     """
 
-    strides: Sequence[int]
-    aspect_ratios: Sequence[float] = (1.0,)
+    strides: Annotated[Sequence[int], check.list_of(check.side, may_be_empty=False)]
+    aspect_ratios: priors.SomePositives = (1.0,)
     fixed_anchor_size: bool = True
     reduce_boxes_in_lowest_layer: bool = False
-    offset: float = 0.5
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check.fields(
-            self,
-            strides=check.list_of(positive_integer, may_be_empty=False),
-            fixed_anchor_size=check.flag,
-            offset=check.finite,
-        )
+    offset: check.Finite = 0.5
 
     def _layers(self, input_size: Sequence[int]) -> Iterator[_Layer]:
         for stride, layers in groupby(range(len(self.strides)), self.strides.__getitem__):

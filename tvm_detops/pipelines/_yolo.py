@@ -3,40 +3,34 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.pipelines._geometry import pair
 from tvm_detops.pipelines._grids import GridPipeline
-from tvm_detops.pipelines._options import instance_of, positive_integer
 from tvm_detops.pipelines._runs import Expected, MisfitError, Place, Run, check_grids, in_sequence, view
 from tvm_detops.runtime.tensors import Shape
 from tvm_detops.spec.plans import families
 from tvm_detops.spec.plans.heads import ACTIVATIONS, MAX_TENSORS
 
 
+def _in_pairs(name: str, value: Any) -> tuple[Any, ...]:
+    anchors = check.each(name, value, lambda _, anchor: anchor)
+    if any(isinstance(anchor, tuple) for anchor in anchors):
+        return anchors
+    return tuple(anchors[start : start + 2] for start in range(0, len(anchors), 2))  # Darknet writes one flat list
+
+
 @dataclass(frozen=True)
-class YoloHead:
+class YoloHead(check.Checked):
     """One head: its stride, and its anchors as (width, height) pairs, both in the network's input pixels.
 
     `scale_x_y` is how far a centre may move, in cells. By default it is 1, and 2 for YOLOv5's coding.
     """
 
-    stride: int
-    anchors: Sequence[Sequence[float]]
-    scale_x_y: float | None = None
-
-    def __post_init__(self) -> None:
-        anchors = check.each("anchors", self.anchors, lambda _, anchor: anchor)
-        if not any(isinstance(anchor, tuple) for anchor in anchors):  # one flat list, as Darknet writes them
-            anchors = tuple(anchors[start : start + 2] for start in range(0, len(anchors), 2))
-        check.settle(self, anchors=anchors)
-        check.fields(
-            self,
-            stride=positive_integer,
-            anchors=check.list_of(pair, may_be_empty=False),
-            scale_x_y=check.optional(check.positive),
-        )
+    stride: check.Side
+    anchors: Annotated[Sequence[Sequence[float]], _in_pairs, check.list_of(pair, may_be_empty=False)]
+    scale_x_y: check.Positive | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,22 +50,14 @@ class YoloPipeline(GridPipeline):
     _NAME, _FAMILY, _CHECKS = "yolo_anchors", families.YOLO, "grids.YOLO"
     _RANKS = (4, 5)
 
-    heads: Sequence[YoloHead]
-    box_coding: str = "yolov3"
+    heads: Annotated[Sequence[YoloHead], check.list_of(check.instance_of(YoloHead))]
+    box_coding: Annotated[str, check.among("yolov3", "yolov5")] = "yolov3"
     activated: bool = False
-    iou_aware_factor: float | None = None
+    iou_aware_factor: check.Fraction | None = None
     ignores_lone_class: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check.fields(
-            self,
-            heads=check.list_of(instance_of(YoloHead)),
-            box_coding=check.among("yolov3", "yolov5"),
-            activated=check.flag,
-            iou_aware_factor=check.optional(check.within(0, 1)),
-            ignores_lone_class=check.flag,
-        )
         if self.ignores_lone_class and self.iou_aware_factor is not None:
             raise ValueError("ignores_lone_class is for YOLOv7 and iou_aware_factor for PP-YOLO; give only one")
         if not 1 <= len(self.heads) <= MAX_TENSORS:

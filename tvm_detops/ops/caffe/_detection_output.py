@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -29,33 +29,18 @@ class PaddedRows(NamedTuple):
 class DetectionOutput(Operator):
     """`detection_output` with its attributes checked once. Call it with `loc`, `conf` and `priors`."""
 
-    num_classes: int
+    num_classes: check.PositiveCount
     share_location: bool = True
     background_label_id: int = 0
-    code_type: str = "corner"
+    code_type: Annotated[str, check.lower_case, check.among(*CAFFE_CODE_TYPES)] = "corner"  # a prototxt has capitals
     variance_encoded_in_target: bool = False
-    nms_threshold: float = 0.3
-    eta: float = 1.0
+    nms_threshold: Annotated[float, check.within(0)] = 0.3
+    eta: Annotated[float, check.within(0, 1), check.positive] = 1.0
     top_k: int = -1
     keep_top_k: int = -1
     confidence_threshold: float = LOWEST_FLOAT32
     padded: bool = False
     _INPUTS = ("loc", "conf", "priors")
-
-    def __post_init__(self) -> None:
-        if isinstance(self.code_type, str):
-            check.settle(self, code_type=self.code_type.lower())  # a prototxt has it in capitals
-        check.fields(
-            self,
-            num_classes=check.whole(1),
-            code_type=check.among(*CAFFE_CODE_TYPES),
-            nms_threshold=check.within(0),
-            eta=check.within(0, 1),
-            confidence_threshold=check.number,
-            **dict.fromkeys(("background_label_id", "top_k", "keep_top_k"), check.whole()),
-            **dict.fromkeys(("share_location", "variance_encoded_in_target", "padded"), check.flag),
-        )
-        check.positive("eta", self.eta)
 
     def output_shapes(self, loc: Shape, conf: Shape, priors: Shape) -> tuple[Shape, ...]:
         """Without `padded`, the number of rows is an upper bound."""
@@ -112,9 +97,6 @@ class DetectionOutput(Operator):
         return Call(steps, Record(PaddedRows, results) if self.padded else results[0])
 
 
-_operator = check.cached(DetectionOutput)
-
-
 def detection_output(
     loc: Tensor,
     conf: Tensor,
@@ -153,4 +135,6 @@ def detection_output(
         padded: return `(detections, count)`, with as many rows as there could be. Unused rows are zero.
     """
     coding = num_classes, share_location, background_label_id, code_type, variance_encoded_in_target
-    return _operator(*coding, nms_threshold, eta, top_k, keep_top_k, confidence_threshold, padded)(loc, conf, priors)
+    return DetectionOutput._cached(*coding, nms_threshold, eta, top_k, keep_top_k, confidence_threshold, padded)(
+        loc, conf, priors
+    )

@@ -10,7 +10,6 @@ from tvm_detops.ops import _priors as priors
 from tvm_detops.ops._priors import Grid, PriorOperator, height_and_width
 from tvm_detops.runtime.gpu.libraries import gpu_holding
 from tvm_detops.runtime.tensors import Shape, Tensor, like
-from tvm_detops.spec.limits import MAX_ELEMENTS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,31 +18,22 @@ class PriorBox(PriorOperator):
 
     _FEATURE = "feature"
 
-    min_size: Sequence[float]
-    max_size: Sequence[float] = ()
-    aspect_ratio: Sequence[float] = ()
+    min_size: priors.SomePositives
+    max_size: priors.Positives = ()
+    aspect_ratio: priors.Positives = ()
     flip: bool = True
     clip: bool = False
-    variance: Sequence[float] = ()
-    img_size: int | None = None
-    img_h: int | None = None
-    img_w: int | None = None
-    step: float | None = None
-    step_h: float | None = None
-    step_w: float | None = None
-    offset: float = 0.5
+    variance: priors.Positives = ()
+    img_size: check.Side | None = None
+    img_h: check.Side | None = None
+    img_w: check.Side | None = None
+    step: check.Positive | None = None
+    step_h: check.Positive | None = None
+    step_w: check.Positive | None = None
+    offset: check.Finite = 0.5
 
     def __post_init__(self) -> None:
-        check.fields(
-            self,
-            min_size=priors.some_positives,
-            flip=check.flag,
-            clip=check.flag,
-            offset=check.finite,
-            **dict.fromkeys(("max_size", "aspect_ratio", "variance"), priors.positives),
-            **dict.fromkeys(("img_size", "img_h", "img_w"), check.optional(check.whole(1, MAX_ELEMENTS))),
-            **dict.fromkeys(("step", "step_h", "step_w"), check.optional(check.positive)),
-        )
+        super().__post_init__()
         priors.check_max_sizes(self, "min_size", "max_size")
         if len(self.variance) not in (0, 1, 4):
             raise ValueError(f"variance must have 0, 1 or 4 values, not {len(self.variance)}")
@@ -73,9 +63,6 @@ class PriorBox(PriorOperator):
         size = height_and_width(image, "image")
         both = self._priors(gpu_holding(feature), height_and_width(feature, "feature"), self._image or size)
         return like(feature, both.reshape(1, 2, both.size // 2))
-
-
-_operator = check.cached(PriorBox)
 
 
 def prior_box(
@@ -112,4 +99,4 @@ def prior_box(
         offset: where the centre lies in a cell; 0.5 is its middle.
     """
     sizes = img_size, img_h, img_w, step, step_h, step_w
-    return _operator(min_size, max_size, aspect_ratio, flip, clip, variance, *sizes, offset)(feature, image)
+    return PriorBox._cached(min_size, max_size, aspect_ratio, flip, clip, variance, *sizes, offset)(feature, image)

@@ -1,7 +1,7 @@
 """BOX_WITH_NMS_LIMIT."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,10 @@ class PaddedKeptBoxes(NamedTuple):
     count: Tensor  # int32 []
 
 
+def _decay(name: str, value: Any) -> str:
+    return value if isinstance(value, str) else SOFT_DECAYS[check.integer(name, value, 0, 2)]
+
+
 @dataclass(frozen=True, kw_only=True)
 class BoxWithNmsLimit(Operator):
     """`box_with_nms_limit` with its attributes checked once. Call it with `scores`, `rois` and `batch_index`."""
@@ -51,21 +55,14 @@ class BoxWithNmsLimit(Operator):
     iou_threshold: float
     nms_score_threshold: float
     max_detections: int = -1
-    kernel: str | int = "hard"
+    kernel: Annotated[str | int, _decay, check.among(*SOFT_DECAYS)] = "hard"
     sigma: float = 1.0
     padded: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.kernel, str):
-            check.settle(self, kernel=SOFT_DECAYS[check.integer("kernel", self.kernel, 0, 2)])
-        check.fields(
-            self,
-            kernel=check.among(*SOFT_DECAYS),
-            max_detections=check.whole(),
-            sigma=check.positive if self.kernel == "gaussian" else check.number,
-            padded=check.flag,
-            **dict.fromkeys(("score_threshold", "iou_threshold", "nms_score_threshold"), check.number),
-        )
+        super().__post_init__()
+        if self.kernel == "gaussian":
+            check.positive("sigma", self.sigma)
 
     def output_shapes(self, scores: Shape, rois: Shape, batch_index: Shape) -> tuple[Shape, ...]:
         """Without `padded`, the number of rows is an upper bound."""
@@ -128,9 +125,6 @@ def _count_runs(labels: Array, waits: bool) -> int:
     return int(np.count_nonzero(labels[1:] != labels[:-1])) + bool(len(labels))
 
 
-_operator = check.cached(BoxWithNmsLimit)
-
-
 def box_with_nms_limit(
     scores: Tensor,
     rois: Tensor,
@@ -160,5 +154,7 @@ def box_with_nms_limit(
         sigma: of "gaussian".
         padded: return R * (C - 1) rows at most, since each roi could be an image, and then the `count` of those used.
     """
-    operator = _operator(score_threshold, iou_threshold, nms_score_threshold, max_detections, kernel, sigma, padded)
+    operator = BoxWithNmsLimit._cached(
+        score_threshold, iou_threshold, nms_score_threshold, max_detections, kernel, sigma, padded
+    )
     return operator(scores, rois, batch_index)

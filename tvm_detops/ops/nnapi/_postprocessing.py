@@ -1,7 +1,7 @@
 """DETECTION_POSTPROCESSING."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._binding import stored_like
@@ -35,28 +35,22 @@ class DetectionPostprocessing(Operator):
     """`detection_postprocessing` with its attributes checked once. Call it with `scores`, `deltas` and `anchors`."""
 
     _INPUTS = ("scores", "deltas", "anchors")
-    scale_y: float
-    scale_x: float
-    scale_h: float
-    scale_w: float
-    max_detections: int
-    score_threshold: float
-    iou_threshold: float
+    scale_y: check.Positive
+    scale_x: check.Positive
+    scale_h: check.Positive
+    scale_w: check.Positive
+    max_detections: check.PositiveCount
+    score_threshold: Annotated[float, check.within(0)]
+    iou_threshold: Annotated[float, check.within(0)]
     use_regular_nms: bool = False
     max_classes_per_detection: int = 1
     max_detections_per_class: int = 100
     background_in_label: bool = False
 
     def __post_init__(self) -> None:
-        check.fields(self, use_regular_nms=check.flag, background_in_label=check.flag)
-        check.fields(
-            self,
-            max_detections=check.whole(1),
-            max_classes_per_detection=check.whole() if self.use_regular_nms else check.whole(1),
-            max_detections_per_class=check.whole(1) if self.use_regular_nms else check.whole(),
-            **dict.fromkeys(("scale_y", "scale_x", "scale_h", "scale_w"), check.positive),
-            **dict.fromkeys(("score_threshold", "iou_threshold"), check.within(0)),
-        )
+        super().__post_init__()
+        used = "max_detections_per_class" if self.use_regular_nms else "max_classes_per_detection"
+        check.integer(used, getattr(self, used), 1)
 
     def output_shapes(self, scores: Shape, deltas: Shape, anchors: Shape) -> tuple[Shape, ...]:
         return self._result_shapes(scores, deltas, anchors)
@@ -106,9 +100,6 @@ class DetectionPostprocessing(Operator):
         )
 
 
-_operator = check.cached(DetectionPostprocessing)
-
-
 def detection_postprocessing(
     scores: Tensor,
     deltas: Tensor,
@@ -144,6 +135,6 @@ def detection_postprocessing(
         background_in_label: number the classes from 1, and not from 0.
     """
     common = scale_y, scale_x, scale_h, scale_w, max_detections, score_threshold, iou_threshold, use_regular_nms
-    return _operator(*common, max_classes_per_detection, max_detections_per_class, background_in_label)(
-        scores, deltas, anchors
-    )
+    return DetectionPostprocessing._cached(
+        *common, max_classes_per_detection, max_detections_per_class, background_in_label
+    )(scores, deltas, anchors)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _binding as binding
@@ -37,31 +37,23 @@ class PaddedProposals(NamedTuple):
     count: Tensor  # int32 []
 
 
+def _layout(name: str, value: Any) -> Any:
+    return ("nchw" if value else "nhwc") if check.plain(value) in (False, True) else value
+
+
 @dataclass(frozen=True, kw_only=True)
 class GenerateProposals(Operator):
     """`generate_proposals` with its attributes checked once. Call it with its four tensors."""
 
     _INPUTS = ("scores", "deltas", "anchors", "image_size")
-    stride_h: float
-    stride_w: float
+    stride_h: check.Finite
+    stride_w: check.Finite
     iou_threshold: float
     pre_nms_top_n: int = -1
     post_nms_top_n: int = -1
     min_size: float = 0.0
-    layout: str | bool = "nhwc"
+    layout: Annotated[str | bool, _layout, check.among("nhwc", "nchw")] = "nhwc"
     padded: bool = False
-
-    def __post_init__(self) -> None:
-        if check.plain(self.layout) in (False, True):
-            check.settle(self, layout="nchw" if self.layout else "nhwc")
-        check.fields(
-            self,
-            layout=check.among("nhwc", "nchw"),
-            padded=check.flag,
-            **dict.fromkeys(("stride_h", "stride_w"), check.finite),
-            **dict.fromkeys(("iou_threshold", "min_size"), check.number),
-            **dict.fromkeys(("pre_nms_top_n", "post_nms_top_n"), check.whole()),
-        )
 
     def output_shapes(self, scores: Shape, deltas: Shape, anchors: Shape, image_size: Shape) -> tuple[Shape, ...]:
         """Without `padded`, the number of rows is an upper bound."""
@@ -115,9 +107,6 @@ class GenerateProposals(Operator):
         return Call((*order_check(anchors, "anchors", not self.padded), *steps), result)
 
 
-_operator = check.cached(GenerateProposals)
-
-
 def generate_proposals(
     scores: Tensor,
     deltas: Tensor,
@@ -148,5 +137,7 @@ def generate_proposals(
         layout: "nhwc" or "nchw"; or False or True.
         padded: return as many rows as there could be, and then their `count`. Unused rows are zero.
     """
-    operator = _operator(stride_h, stride_w, iou_threshold, pre_nms_top_n, post_nms_top_n, min_size, layout, padded)
+    operator = GenerateProposals._cached(
+        stride_h, stride_w, iou_threshold, pre_nms_top_n, post_nms_top_n, min_size, layout, padded
+    )
     return operator(scores, deltas, anchors, image_size)

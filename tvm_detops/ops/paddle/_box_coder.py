@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._binding import bind
@@ -20,17 +21,9 @@ class BoxCoder(Operator):
     """`box_coder` with its attributes checked once. Call it with `prior_box`, `prior_box_var` and `target_box`."""
 
     _INPUTS, _BOX_LISTS, _LIKE = ("prior_box", "prior_box_var", "target_box"), (0, 2), 2
-    code_type: str = "encode_center_size"
+    code_type: Annotated[str, check.among("encode_center_size", "decode_center_size")] = "encode_center_size"
     box_normalized: bool = True
-    axis: int = 0
-
-    def __post_init__(self) -> None:
-        check.fields(
-            self,
-            code_type=check.among("encode_center_size", "decode_center_size"),
-            box_normalized=check.flag,
-            axis=check.whole(0, 1),
-        )
+    axis: Annotated[int, check.whole(0, 1)] = 0
 
     def output_shapes(self, prior_box: Shape, prior_box_var: Shape, target_box: Shape) -> tuple[Shape, ...]:
         return self._result_shapes(prior_box, prior_box_var, target_box)
@@ -70,9 +63,6 @@ class BoxCoder(Operator):
         ).call()
 
 
-_operator = check.cached(BoxCoder)
-
-
 def box_coder(
     prior_box: Tensor,
     prior_box_var: Tensor | Sequence[float],
@@ -93,4 +83,4 @@ def box_coder(
         axis: which shape the deltas have.
         name: ignored; it keeps Paddle's argument positions.
     """
-    return _operator(code_type, box_normalized, axis)(prior_box, prior_box_var, target_box)
+    return BoxCoder._cached(code_type, box_normalized, axis)(prior_box, prior_box_var, target_box)

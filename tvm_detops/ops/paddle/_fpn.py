@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -41,21 +41,15 @@ class DistributeFpnProposals(Operator):
     """`distribute_fpn_proposals` with its attributes checked once. Call it with `fpn_rois` and, if any, `rois_num`."""
 
     _INPUTS, _BOX_LISTS = ("fpn_rois", "rois_num"), (0,)
-    min_level: int
+    min_level: Annotated[int, check.whole(1, 1 << 20)]
     max_level: int
-    refer_level: int
-    refer_scale: int
+    refer_level: Annotated[int, check.whole(-(1 << 20), 1 << 20)]
+    refer_scale: check.PositiveCount
     pixel_offset: bool = False
 
     def __post_init__(self) -> None:
-        check.fields(
-            self,
-            min_level=check.whole(1, 1 << 20),
-            refer_level=check.whole(-(1 << 20), 1 << 20),
-            refer_scale=check.whole(1),
-            pixel_offset=check.flag,
-        )
-        check.fields(self, max_level=check.whole(self.min_level + 1, self.min_level + MOST_LEVELS - 1))
+        super().__post_init__()
+        check.integer("max_level", self.max_level, self.min_level + 1, self.min_level + MOST_LEVELS - 1)
 
     def output_shapes(self, fpn_rois: Shape, rois_num: Shape | None = None) -> tuple[Any, ...]:
         """A list with an upper bound for each level, the shape of `restore_ind`, and a list for the counts."""
@@ -91,11 +85,8 @@ class DistributeFpnProposals(Operator):
 class CollectFpnProposals(Operator):
     """`collect_fpn_proposals` with its limit checked once. Call it with the three lists."""
 
-    post_nms_top_n: int
+    post_nms_top_n: check.Count
     padded: bool = False
-
-    def __post_init__(self) -> None:
-        check.fields(self, post_nms_top_n=check.whole(0), padded=check.flag)
 
     def output_shapes(
         self, multi_rois: Sequence[Shape], multi_scores: Sequence[Shape], rois_num_per_level: Sequence[Shape]
@@ -163,9 +154,6 @@ def _levels(*lists: Sequence[Any]) -> list[tuple[Any, Any, Any]]:
     return list(zip(*lists, strict=True))
 
 
-_distribute, _collect = check.cached(DistributeFpnProposals), check.cached(CollectFpnProposals)
-
-
 def distribute_fpn_proposals(
     fpn_rois: Tensor,
     min_level: int,
@@ -189,7 +177,9 @@ def distribute_fpn_proposals(
         rois_num: integers [N], the rois of each image.
         name: ignored; it keeps Paddle's argument positions.
     """
-    return _distribute(min_level, max_level, refer_level, refer_scale, pixel_offset)(fpn_rois, rois_num)
+    return DistributeFpnProposals._cached(min_level, max_level, refer_level, refer_scale, pixel_offset)(
+        fpn_rois, rois_num
+    )
 
 
 def collect_fpn_proposals(
@@ -209,4 +199,4 @@ def collect_fpn_proposals(
         post_nms_top_n: how many to take from the whole batch, and not from each image.
         padded: return as many rows as there could be. Unused rows are zero.
     """
-    return _collect(post_nms_top_n, padded)(multi_rois, multi_scores, rois_num_per_level)
+    return CollectFpnProposals._cached(post_nms_top_n, padded)(multi_rois, multi_scores, rois_num_per_level)

@@ -37,23 +37,13 @@ class MatrixNms(Operator):
     nms_top_k: int
     keep_top_k: int
     use_gaussian: bool = False
-    gaussian_sigma: float = 2.0
+    gaussian_sigma: check.Finite = 2.0
     background_label: int = 0
     normalized: bool = True
     return_index: bool = False
     return_rois_num: bool = True
     padded: bool = False
     _INPUTS, _READERS = ("bboxes", "scores"), (as_float32, as_real)
-
-    def __post_init__(self) -> None:
-        check.fields(
-            self,
-            score_threshold=check.number,
-            post_threshold=check.number,
-            gaussian_sigma=check.finite,
-            **dict.fromkeys(("nms_top_k", "keep_top_k", "background_label"), check.whole()),
-            **dict.fromkeys(("use_gaussian", "normalized", "return_index", "return_rois_num", "padded"), check.flag),
-        )
 
     def output_shapes(self, bboxes: Shape, scores: Shape) -> tuple[Shape, ...]:
         """Of `out`, `num` and `index`, asked for or not. Without `padded`, the number of rows is an upper bound."""
@@ -91,9 +81,6 @@ class MatrixNms(Operator):
         )
         asked = out, num if self.return_rois_num or self.padded else None, index if self.return_index else None
         return Call(steps, Record(MatrixNmsResult, asked))
-
-
-_operator = check.cached(MatrixNms)
 
 
 def matrix_nms(
@@ -134,6 +121,6 @@ def matrix_nms(
         padded: return as many rows as there could be, and always `num`. Unused rows are zero.
     """
     limits, decay = (score_threshold, post_threshold, nms_top_k, keep_top_k), (use_gaussian, gaussian_sigma)
-    return _operator(*limits, *decay, background_label, normalized, return_index, return_rois_num, padded)(
+    return MatrixNms._cached(*limits, *decay, background_label, normalized, return_index, return_rois_num, padded)(
         bboxes, scores
     )

@@ -39,23 +39,12 @@ class MulticlassNms(Operator):
     score_threshold: float = 0.0
     nms_top_k: int = -1
     keep_top_k: int = -1
-    nms_threshold: float = 0.3
+    nms_threshold: check.Finite = 0.3
     normalized: bool = True
-    nms_eta: float = 1.0
+    nms_eta: check.Finite = 1.0
     background_label: int = 0
     padded: bool = False
     _INPUTS, _READERS = ("bboxes", "scores", "rois_num"), (as_float32, as_real)
-
-    def __post_init__(self) -> None:
-        check.fields(
-            self,
-            score_threshold=check.number,
-            nms_threshold=check.finite,
-            nms_eta=check.finite,
-            normalized=check.flag,
-            padded=check.flag,
-            **dict.fromkeys(("nms_top_k", "keep_top_k", "background_label"), check.whole()),
-        )
 
     def output_shapes(self, bboxes: Shape, scores: Shape, rois_num: Shape | None = None) -> tuple[Shape, ...]:
         """Without `padded`, the number of rows is an upper bound."""
@@ -108,9 +97,6 @@ class MulticlassNms(Operator):
         ).call(MulticlassNmsResult)
 
 
-_operator = check.cached(MulticlassNms)
-
-
 def multiclass_nms(
     bboxes: Tensor,
     scores: Tensor,
@@ -142,7 +128,7 @@ def multiclass_nms(
         background_label: a class to leave out; -1 for none.
         padded: return as many rows as there could be. Unused rows are zero.
     """
-    operator = _operator(
+    operator = MulticlassNms._cached(
         score_threshold, nms_top_k, keep_top_k, nms_threshold, normalized, nms_eta, background_label, padded
     )
     return operator(bboxes, scores, rois_num)

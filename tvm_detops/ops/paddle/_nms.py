@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
@@ -31,19 +32,9 @@ class Nms(Configured):
     """`nms` with its attributes checked once. Call it with `boxes` and, if any, `scores` and `category_idxs`."""
 
     iou_threshold: float = 0.3
-    categories: Sequence[int] | None = None
-    top_k: int | None = None
+    categories: Annotated[Sequence[int], check.list_of(check.whole(-(2**63), 2**63 - 1))] | None = None
+    top_k: check.Count | None = None
     padded: bool = False
-
-    def __post_init__(self) -> None:
-        categories = check.optional(check.list_of(check.whole(-(2**63), 2**63 - 1)))
-        check.fields(
-            self,
-            iou_threshold=check.number,
-            categories=categories,
-            top_k=check.optional(check.integer),
-            padded=check.flag,
-        )
 
     @cached_property
     def _passes(self) -> tuple[_Pass, _Pass]:
@@ -78,9 +69,6 @@ class Nms(Configured):
         return self._passes[1](boxes, values, category_idxs if gpu else labels)
 
 
-_operator = check.cached(Nms)
-
-
 def nms(
     boxes: Tensor,
     iou_threshold: float = 0.3,
@@ -102,4 +90,4 @@ def nms(
         top_k: the most boxes to keep, at most N. As in Paddle, it is ignored without `category_idxs`.
         padded: return `(indices, count)`, with as many rows as there could be. Unused rows are zero.
     """
-    return _operator(iou_threshold, categories, top_k, padded)(boxes, scores, category_idxs)
+    return Nms._cached(iou_threshold, categories, top_k, padded)(boxes, scores, category_idxs)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _priors as priors
@@ -23,29 +23,18 @@ class Anchors(NamedTuple):
 class DensityPriorBox(PriorOperator):
     """`density_prior_box` with its attributes checked once. Call it with the feature map and the image."""
 
-    densities: Sequence[int]
-    fixed_sizes: Sequence[float]
-    fixed_ratios: Sequence[float]
-    variances: Sequence[float] = (0.1, 0.1, 0.2, 0.2)
+    densities: Annotated[Sequence[int], check.list_of(check.whole(1), may_be_empty=False)]
+    fixed_sizes: priors.SomePositives
+    fixed_ratios: priors.SomePositives
+    variances: priors.Variances = (0.1, 0.1, 0.2, 0.2)
     clip: bool = False
-    step_w: float = 0.0
-    step_h: float = 0.0
-    offset: float = 0.5
+    step_w: Annotated[float, partial(check.finite, lowest=0)] = 0.0
+    step_h: Annotated[float, partial(check.finite, lowest=0)] = 0.0
+    offset: check.Finite = 0.5
     flatten_to_2d: bool = False
 
     def __post_init__(self) -> None:
-        check.fields(
-            self,
-            densities=check.list_of(check.whole(1), may_be_empty=False),
-            fixed_sizes=priors.some_positives,
-            fixed_ratios=priors.some_positives,
-            variances=priors.four_positives,
-            clip=check.flag,
-            step_w=partial(check.finite, lowest=0),
-            step_h=partial(check.finite, lowest=0),
-            offset=check.finite,
-            flatten_to_2d=check.flag,
-        )
+        super().__post_init__()
         if len(self.densities) != len(self.fixed_sizes):
             raise ValueError(
                 f"densities must be as long as fixed_sizes ({len(self.fixed_sizes)}), not {len(self.densities)}"
@@ -82,21 +71,14 @@ class DensityPriorBox(PriorOperator):
 class AnchorGenerator(PriorOperator):
     """`anchor_generator` with its attributes checked once. Call it with the feature map, or its shape."""
 
-    anchor_sizes: Sequence[float]
-    aspect_ratios: Sequence[float]
-    variances: Sequence[float] = (0.1, 0.1, 0.2, 0.2)
-    stride: Sequence[float] = (16.0, 16.0)
-    offset: float = 0.5
+    anchor_sizes: priors.SomePositives
+    aspect_ratios: priors.SomePositives
+    variances: priors.Variances = (0.1, 0.1, 0.2, 0.2)
+    stride: Annotated[Sequence[float], check.list_of(check.positive, length=2)] = (16.0, 16.0)
+    offset: check.Finite = 0.5
 
     def __post_init__(self) -> None:
-        check.fields(
-            self,
-            anchor_sizes=priors.some_positives,
-            aspect_ratios=priors.some_positives,
-            variances=priors.four_positives,
-            stride=check.list_of(check.positive, length=2),
-            offset=check.finite,
-        )
+        super().__post_init__()
         priors.check_cell(len(self.aspect_ratios) * len(self.anchor_sizes), "anchor_sizes and aspect_ratios")
         recipes = [(size, ratio) for ratio in self.aspect_ratios for size in self.anchor_sizes]
         self._configure(
@@ -109,9 +91,6 @@ class AnchorGenerator(PriorOperator):
 
     def __call__(self, input: Tensor | Shape) -> Anchors:
         return Anchors(*priors_like(input, self._priors(gpu_holding(input), height_and_width(input, "input"), (1, 1))))
-
-
-_density, _anchors = check.cached(DensityPriorBox), check.cached(AnchorGenerator)
 
 
 def density_prior_box(
@@ -141,9 +120,9 @@ def density_prior_box(
         offset: where the centre lies in a cell; 0.5 is its middle.
         flatten_to_2d: return [H * W * P, 4].
     """
-    return _density(densities, fixed_sizes, fixed_ratios, variances, clip, step_w, step_h, offset, flatten_to_2d)(
-        input, image
-    )
+    return DensityPriorBox._cached(
+        densities, fixed_sizes, fixed_ratios, variances, clip, step_w, step_h, offset, flatten_to_2d
+    )(input, image)
 
 
 def anchor_generator(
@@ -164,4 +143,4 @@ def anchor_generator(
         stride: (width, height) of a cell in pixels.
         offset: where the centre lies in a cell; 0.5 is its middle.
     """
-    return _anchors(anchor_sizes, aspect_ratios, variances, stride, offset)(input)
+    return AnchorGenerator._cached(anchor_sizes, aspect_ratios, variances, stride, offset)(input)

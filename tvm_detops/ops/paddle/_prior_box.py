@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -26,42 +26,32 @@ def priors_like(given: Tensor, both: Array) -> Priors:
     return Priors(like(given, both[0]), like(given, both[1]))
 
 
+def _steps(name: str, values: Sequence[float]) -> tuple[float, float]:
+    width, height = check.each(name, values, lambda _, step: step, length=2)
+    return check.finite("steps[0], the width step,", width, 0), check.finite("steps[1], the height step,", height, 0)
+
+
 @dataclass(frozen=True)
 class PriorBox(PriorOperator):
     """`prior_box` with its attributes checked once. Call it with the feature map and the image, or their shapes."""
 
-    min_sizes: Sequence[float]
-    max_sizes: Sequence[float] | None = None
-    aspect_ratios: Sequence[float] = (1.0,)
-    variance: Sequence[float] = (0.1, 0.1, 0.2, 0.2)
+    min_sizes: priors.SomePositives
+    max_sizes: Annotated[Sequence[float] | None, priors.positives] = None
+    aspect_ratios: priors.Positives = (1.0,)
+    variance: priors.Variances = (0.1, 0.1, 0.2, 0.2)
     flip: bool = False
     clip: bool = False
-    steps: Sequence[float] = (0.0, 0.0)
-    offset: float = 0.5
+    steps: Annotated[Sequence[float], _steps] = (0.0, 0.0)
+    offset: check.Finite = 0.5
     min_max_aspect_ratios_order: bool = False
 
     def __post_init__(self) -> None:
-        step_width, step_height = check.each("steps", self.steps, lambda _, step: step, length=2)
-        steps = (
-            check.finite("steps[0], the width step,", step_width, 0),
-            check.finite("steps[1], the height step,", step_height, 0),
-        )
-        check.settle(self, steps=steps)
-        check.fields(
-            self,
-            min_sizes=priors.some_positives,
-            max_sizes=priors.positives,
-            aspect_ratios=priors.positives,
-            variance=priors.four_positives,
-            flip=check.flag,
-            clip=check.flag,
-            offset=check.finite,
-            min_max_aspect_ratios_order=check.flag,
-        )
+        super().__post_init__()
         priors.check_max_sizes(self, "min_sizes", "max_sizes")
         sizes = self.min_sizes, self.max_sizes or ()
         recipes = priors.ssd_recipes(*sizes, self.aspect_ratios, self.flip, self.min_max_aspect_ratios_order)
-        self._configure("prior_box", recipes, self.variance, Grid(*both_or_neither(*steps), self.offset, self.clip))
+        grid = Grid(*both_or_neither(*self.steps), self.offset, self.clip)
+        self._configure("prior_box", recipes, self.variance, grid)
 
     def output_shapes(self, input: Shape, image: Shape | None = None) -> tuple[Shape, ...]:
         """The shapes of the boxes and of the variances."""
@@ -78,9 +68,6 @@ class PriorBox(PriorOperator):
 def both_or_neither(step_x: float, step_y: float) -> tuple[float, float]:
     """If either step is 0, Paddle works out both."""
     return (step_x, step_y) if check.as_stored(min(step_x, step_y)) else (0.0, 0.0)
-
-
-_operator = check.cached(PriorBox)
 
 
 def prior_box(
@@ -115,7 +102,7 @@ def prior_box(
         min_max_aspect_ratios_order: put the max square second, as Caffe does, and not last.
         name: ignored; it keeps Paddle's argument positions.
     """
-    operator = _operator(
+    operator = PriorBox._cached(
         tuple(min_sizes) if type(min_sizes) is list else min_sizes,
         tuple(max_sizes) if type(max_sizes) is list else max_sizes,
         tuple(aspect_ratios) if type(aspect_ratios) is list else aspect_ratios,

@@ -37,22 +37,14 @@ class GenerateProposals(Operator):
 
     pre_nms_top_n: int = 6000
     post_nms_top_n: int = 1000
-    nms_thresh: float = 0.5
-    min_size: float = 0.1
-    eta: float = 1.0
+    nms_thresh: check.Finite = 0.5
+    min_size: check.Finite = 0.1
+    eta: check.Finite = 1.0
     pixel_offset: bool = False
     return_rois_num: bool = False
     padded: bool = False
     _INPUTS = ("scores", "bbox_deltas", "img_size", "anchors", "variances")
     _READERS = (as_real, as_real, as_float32, as_float32, as_float32)
-
-    def __post_init__(self) -> None:
-        check.fields(
-            self,
-            **dict.fromkeys(("pre_nms_top_n", "post_nms_top_n"), check.whole()),
-            **dict.fromkeys(("nms_thresh", "min_size", "eta"), check.finite),
-            **dict.fromkeys(("pixel_offset", "return_rois_num", "padded"), check.flag),
-        )
 
     def output_shapes(
         self, scores: Shape, bbox_deltas: Shape, img_size: Shape, anchors: Shape, variances: Shape
@@ -113,9 +105,6 @@ class GenerateProposals(Operator):
         return Call(steps, Record(Proposals, (rois, probs, num if self.return_rois_num or self.padded else None)))
 
 
-_operator = check.cached(GenerateProposals)
-
-
 def generate_proposals(
     scores: Tensor,
     bbox_deltas: Tensor,
@@ -153,7 +142,7 @@ def generate_proposals(
         name: ignored; it keeps Paddle's argument positions.
         padded: return as many rows as there could be, and always `num`. Unused rows are zero.
     """
-    operator = _operator(
+    operator = GenerateProposals._cached(
         pre_nms_top_n, post_nms_top_n, nms_thresh, min_size, eta, pixel_offset, return_rois_num, padded
     )
     return operator(scores, bbox_deltas, img_size, anchors, variances)

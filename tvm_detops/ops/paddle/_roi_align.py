@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import image_of_each_row
-from tvm_detops.ops._roi_align import RoiOperator, output_size
+from tvm_detops.ops._roi_align import OutputSize, RoiOperator, SamplingRatio
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, counts_of
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, as_real
-from tvm_detops.spec.limits import MAX_SAMPLES
 
 
 @dataclass(frozen=True)
@@ -17,18 +16,15 @@ class RoiAlign(RoiOperator):
     """`roi_align` with its attributes checked once. Call it with `x`, `boxes` and `boxes_num`."""
 
     _INPUTS = ("x", "boxes", "boxes_num")
-    output_size: int | Sequence[int]
-    spatial_scale: float = 1.0
-    sampling_ratio: int = -1
+    output_size: OutputSize
+    spatial_scale: check.Positive = 1.0
+    sampling_ratio: SamplingRatio = -1
     aligned: bool = True
 
     def __post_init__(self) -> None:
-        check.fields(
-            self, spatial_scale=check.positive, sampling_ratio=check.whole(highest=MAX_SAMPLES), aligned=check.flag
-        )
-        check.settle(self, output_size=(size := output_size("output_size", self.output_size)))
+        super().__post_init__()
         settings = {"scale": self.spatial_scale, "samples": self.sampling_ratio, "aligned": self.aligned}
-        self._configure(size, "avg", **settings, paddle_rounding=True)
+        self._configure(self.output_size, "avg", **settings, paddle_rounding=True)
 
     def output_shapes(self, x: Shape, boxes: Shape, boxes_num: Shape | None = None) -> tuple[Shape, ...]:
         shapes = (self._pooled_shape(x, boxes),)
@@ -48,9 +44,6 @@ class RoiAlign(RoiOperator):
                 f"boxes_num must have a count for each of the {len(features)} images of x, not {len(counts)}"
             )
         return self._pool(gpu, x, features, corners, image_of_each_row(gpu, counts, len(corners)))
-
-
-_operator = check.cached(RoiAlign)
 
 
 def roi_align(
@@ -75,4 +68,4 @@ def roi_align(
         aligned: shift the boxes by half a pixel. If not, a box is at least one pixel wide and high.
         name: ignored; it keeps Paddle's argument positions.
     """
-    return _operator(output_size, spatial_scale, sampling_ratio, aligned)(x, boxes, boxes_num)
+    return RoiAlign._cached(output_size, spatial_scale, sampling_ratio, aligned)(x, boxes, boxes_num)

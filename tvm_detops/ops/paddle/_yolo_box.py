@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -27,31 +27,19 @@ class YoloBox(Operator):
     """`yolo_box` with its attributes checked once. Call it with `x` and `img_size`."""
 
     _INPUTS = ("x", "img_size")
-    anchors: Sequence[int]
-    class_num: int
+    anchors: Annotated[Sequence[int], partial(check.each, check=check.side)]
+    class_num: Annotated[int, check.whole(1, MAX_ELEMENTS)]
     conf_thresh: float
-    downsample_ratio: int
+    downsample_ratio: check.Side
     clip_bbox: bool = True
-    scale_x_y: float = 1.0
+    scale_x_y: check.Finite = 1.0
     iou_aware: bool = False
     iou_aware_factor: float = 0.5
 
     def __post_init__(self) -> None:
-        whole, iou_aware = (
-            partial(check.integer, lowest=1, highest=MAX_ELEMENTS),
-            check.flag("iou_aware", self.iou_aware),
-        )
-        check.settle(
-            self,
-            anchors=check.each("anchors", self.anchors, whole),
-            class_num=whole("class_num", self.class_num),
-            conf_thresh=check.number("conf_thresh", self.conf_thresh),
-            downsample_ratio=whole("downsample_ratio", self.downsample_ratio),
-            clip_bbox=check.flag("clip_bbox", self.clip_bbox),
-            scale_x_y=check.finite("scale_x_y", self.scale_x_y),
-            iou_aware=iou_aware,
-            iou_aware_factor=check.number("iou_aware_factor", self.iou_aware_factor, *((0, 1) if iou_aware else ())),
-        )
+        super().__post_init__()
+        if self.iou_aware:
+            check.number("iou_aware_factor", self.iou_aware_factor, 0, 1)
         if not self.anchors or len(self.anchors) % 2:
             raise ValueError(f"anchors must be (width, height) pairs in one flat list, not {len(self.anchors)} values")
 
@@ -96,9 +84,6 @@ class YoloBox(Operator):
         ).call(BoxesAndScores)
 
 
-_operator = check.cached(YoloBox)
-
-
 def yolo_box(
     x: Tensor,
     img_size: Tensor,
@@ -128,7 +113,7 @@ def yolo_box(
         iou_aware_factor: their weight, from 0 to 1.
     """
     anchors = tuple(anchors) if type(anchors) is list else anchors
-    operator = _operator(
+    operator = YoloBox._cached(
         anchors, class_num, conf_thresh, downsample_ratio, clip_bbox, scale_x_y, iou_aware, iou_aware_factor
     )
     return operator(x, img_size)
