@@ -9,6 +9,7 @@ import numpy as np
 
 from tvm_detops.ops._quantized import Quantized
 from tvm_detops.ops._rules import check_rules
+from tvm_detops.runtime.tensors import FLOAT64
 from tvm_detops.spec.call import Buffer, Call, FreeAxis, Input, Record, Refusal, Rows, Step
 from tvm_detops.spec.limits import MAX_ELEMENTS, MAX_IMAGES, check_limit
 from tvm_detops.spec.plans.dense import OrderCheckPlan
@@ -16,7 +17,7 @@ from tvm_detops.spec.plans.detection import DetectionPlan
 from tvm_detops.spec.registry import KERNELS, kernel_for
 from tvm_detops.spec.rules import size_name
 from tvm_detops.spec.settings import Scalar
-from tvm_detops.spec.signature import SPLIT, WHOLE, Signature, Tensor
+from tvm_detops.spec.signature import SPLIT, WHOLE, Precision, Signature, Tensor
 
 NO_LIMIT = MAX_ELEMENTS
 # Limits and the like need not be given, since these values of them change nothing.
@@ -119,6 +120,10 @@ def stored_like(given: Input, output: Rows) -> Rows | Record:
     """In the input's type, and with its quantisation."""
     output = output._replace(dtype=given.dtype)
     return Record(Quantized, (output, given.scale, given.zero_point)) if given.scale else output
+
+
+def precision_of(tensor: Input) -> Precision:
+    return "float64" if tensor.dtype == FLOAT64 else "float32"
 
 
 def batch_size(images: int) -> int:

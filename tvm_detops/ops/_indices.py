@@ -1,16 +1,17 @@
 """What the operators share that take one image's boxes and return the indices of those kept."""
 
-from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
+from tvm_detops.ops import _operands as operands
 from tvm_detops.ops._binding import bind, free_axis
+from tvm_detops.ops._operands import Operand
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import IOU_ERROR, compares_exactly, held_boxes, held_scores
 from tvm_detops.ops._rules import check_rules
-from tvm_detops.ops._tensor_checks import box_rows
 from tvm_detops.runtime.executor.kernels import is_built
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import (
@@ -20,9 +21,7 @@ from tvm_detops.runtime.tensors import (
     Shape,
     Tensor,
     as_float64,
-    as_floats,
     as_integers,
-    as_real,
     contiguous,
 )
 from tvm_detops.spec.call import Call, Input, Record, Total
@@ -43,9 +42,11 @@ class _Rules(NamedTuple):
     keeps_nan: bool
 
 
+as_labels = partial(as_integers, dtype=INT64, whole_floats=True)
+
+
 class IndexOperator(Operator):
-    _INPUTS: ClassVar[Sequence[str]] = ("boxes", "scores", "classes")
-    _BOX_LISTS = (0,)
+    _CLASSES: ClassVar[str] = "classes"  # what the framework calls that argument
     padded: bool
     _limit: int | None
     _rules: _Rules
@@ -60,6 +61,9 @@ class IndexOperator(Operator):
     ) -> None:
         if self.padded:
             check_limit("with padded=True, max_detections or top_k", limit or 0, MAX_BOXES)
+        labels = Operand(self._CLASSES, as_labels, is_optional=True)
+        boxes = operands.boxes("boxes", is_box_list=True, has_sides=box_format != "xyxy")
+        check.settle(self, _operands=(boxes, operands.scores("scores"), labels))
         check.settle(self, _limit=limit, _rules=_Rules(iou_threshold, score_threshold, box_format, keeps_nan))
 
     def _iou_for_float32(self, threshold: float) -> float:
@@ -80,9 +84,7 @@ class IndexOperator(Operator):
         return self._run_converted(boxes, scores, classes) if found is None else found
 
     def _convert(self, gpu: Gpu | None, boxes: Tensor, scores: Tensor, classes: Tensor | None) -> Any:
-        corners = box_rows(as_floats(boxes, "boxes", has_sides=self._rules.box_format != "xyxy"))
-        values = as_floats(scores, "scores", as_real)
-        labels = None if classes is None else as_integers(classes, self._INPUTS[2], INT64, whole_floats=True)
+        corners, values, labels = self._read((boxes, scores, classes))
         if corners.dtype is values.dtype is FLOAT32:
             return self._runner(gpu, (corners, values, labels))(corners, values, labels)
         count = self._count(corners.shape, values.shape, None if labels is None else labels.shape)
@@ -155,7 +157,7 @@ class IndexOperator(Operator):
         if (len(boxes) != 2 or boxes[1] != 4) and boxes != (0,):
             raise ValueError(f"boxes must have the shape (N, 4), not {boxes}")
         count = boxes[0]
-        for name, shape in zip(self._INPUTS[1:], (scores, classes), strict=True):
+        for name, shape in zip(self._names[1:], (scores, classes), strict=True):
             if shape not in (None, (count,)):
                 raise ValueError(f"{name} must have the shape {(count,)}, one for each box, not {shape}")
         check_rules("nms", {"n_boxes": count}, only_limits=True)

@@ -1,7 +1,7 @@
 """The bases of the operators' classes."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import fields
 from functools import cached_property
 from typing import Any, ClassVar
@@ -10,12 +10,23 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of
+from tvm_detops.ops._operands import Operand
 from tvm_detops.ops._precision import in_precision
 from tvm_detops.ops._quantized import Quantized, unwrapped
+from tvm_detops.ops._tensor_checks import box_rows
 from tvm_detops.runtime.calls import Calls, Runner, inputs_of
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.memo import Memo
-from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, as_float64, as_floats, is_torch, like, shape_of
+from tvm_detops.runtime.tensors import (
+    FLOAT32,
+    FLOAT64,
+    Array,
+    Shape,
+    Tensor,
+    is_torch,
+    like,
+    shape_of,
+)
 from tvm_detops.spec.call import Call, Input, Rows, Total, leaves
 
 LARGE = 2**22  # elements; no limit on a tensor's size is lower
@@ -24,7 +35,7 @@ LARGE = 2**22  # elements; no limit on a tensor's size is lower
 class Configured(check.Checked):
     """A frozen dataclass of attributes, which is called with tensors."""
 
-    _BOX_LISTS: ClassVar[tuple[int, ...]] = ()  # positions of the tensors where an empty list stands for no boxes
+    _operands: Sequence[Operand] = ()  # set in `__post_init__` if they depend on the attributes
     _cached: ClassVar[Any]  # from its fields in order to a kept object, so that a plain function checks them once
     output_shapes: Any
 
@@ -71,7 +82,8 @@ class Configured(check.Checked):
 
     def _shape(self, position: int, tensor: Tensor) -> Shape | None:
         shape = None if tensor is None else tuple(getattr(tensor, "shape", None) or shape_of(tensor, ""))
-        return (0, 4) if shape == (0,) and position in self._BOX_LISTS else shape
+        is_box_list = position < len(self._operands) and self._operands[position].is_box_list
+        return (0, 4) if shape == (0,) and is_box_list else shape
 
 
 def _elements(tensor: Tensor) -> int:
@@ -83,13 +95,22 @@ def _elements(tensor: Tensor) -> int:
 class Operator(Configured):
     """It binds its inputs' shapes and types to a `Call`, once for each. Tensors that no call takes are converted."""
 
-    _INPUTS: ClassVar[Sequence[str]] = ()  # their names
-    _READERS: ClassVar[Sequence[Callable[[Tensor, str], Array]]]  # of each, unless it is wider than float32
     _LIKE: ClassVar[int] = 0  # the results are of the same library as this input
 
     def _bind(self, *inputs_and_options: Any) -> Call:
-        """Checks the shapes. It takes an `Input` or None for each input, and then any options that `_convert` gives."""
+        """Checks the shapes. It takes an `Input` or None for each input, and then any `_options`."""
         raise NotImplementedError
+
+    def _options(self, /, *arrays: Any, **_: Any) -> tuple[Hashable, ...]:
+        """What the call depends on besides the inputs' shapes and types, from the arrays as they were read."""
+        return ()
+
+    def _check_values(self, /, *arrays: Any, **_: Any) -> None:
+        """Those that the bound call's conditions stand for. The shapes have been checked."""
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return [operand.name for operand in self._operands]
 
     def _run(self, *tensors: Tensor) -> Any:
         found = self._calls.run_known((), *tensors)
@@ -97,24 +118,37 @@ class Operator(Configured):
 
     def _run_converted(self, *tensors: Tensor) -> Any:
         self._check_if_large(*tensors)
-        gpu = gpu_of(**dict(zip(self._INPUTS, tensors, strict=True)))
+        gpu = gpu_of(**dict(zip(self._names, tensors, strict=True)))
         found = self._convert(gpu, *tensors)
         return found if gpu or not is_torch(given := unwrapped(tensors[self._LIKE])) else results_like(given, found)
 
     def _convert(self, gpu: Gpu | None, /, *tensors: Any, **_: Any) -> Any:
-        """Makes the call on arrays that the kernels take. By default those are all float32, or all float64."""
-        named = zip(tensors, self._INPUTS, self._READERS, strict=False)
-        arrays, options = [as_floats(tensor, name, read) for tensor, name, read in named], tuple[Hashable, ...]()
-        if any(array.dtype != FLOAT32 for array in arrays):
-            self._check_shapes(*(array.shape for array in arrays))
-            options = self._options_in_float64(tensors, arrays)
-            arrays = [as_float64(array) if options else in_precision("float32", array) for array in arrays]
-        arrays += tensors[len(arrays) :]
-        return self._runner(gpu, arrays, *options)(*arrays)
+        """Makes the call on arrays that the kernels take."""
+        arrays = self._read(tensors)
+        options, arrays = self._options(*arrays), self._in_one_precision(tensors, arrays)
+        run = self._runner(gpu, arrays, *options)
+        for operand, tensor, array in zip(self._operands, tensors, arrays, strict=True):
+            if operand.check_rounding and array is not tensor:
+                operand.check_rounding(tensor, operand.name)
+        self._check_values(*arrays)
+        return run(*arrays)
 
-    def _options_in_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[Hashable, ...]:
-        """What `_bind` takes after the inputs if these need float64, and otherwise nothing."""
-        return ()
+    def _read(self, tensors: Sequence[Tensor]) -> list[Array]:
+        arrays = []
+        for operand, tensor in zip(self._operands, tensors, strict=True):
+            array = None if tensor is None and operand.is_optional else operand.read(tensor, operand.name)
+            arrays.append(box_rows(array) if operand.is_box_list else array)
+        return arrays
+
+    def _in_one_precision(self, tensors: Sequence[Tensor], arrays: list[Array]) -> list[Array]:
+        if FLOAT64 not in [getattr(array, "dtype", FLOAT32) for array in arrays]:
+            return arrays
+        self._check_shapes(*(getattr(array, "shape", None) for array in arrays))
+        return in_precision(self._needs_float64(tensors, arrays), arrays)
+
+    def _needs_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> bool:
+        read = zip(self._operands, tensors, arrays, strict=True)
+        return any(operand.needs_float64(tensor, array) for operand, tensor, array in read)
 
     def _runner(self, gpu: Gpu | None, arrays: Sequence[Any], *options: Hashable) -> Runner:
         """A call with no options goes on to serve `_run` for arrays like these, whose values meet its conditions."""
@@ -130,7 +164,7 @@ class Operator(Configured):
 
 def bind_shapes(operator: Operator, *shapes: Any) -> Call:
     """The call for float32 inputs of these shapes."""
-    named = enumerate(zip(operator._INPUTS, shapes, strict=True))
+    named = enumerate(zip(operator._names, shapes, strict=True))
     return operator._bind(
         *(None if one is None else Input(slot, check.shape(name, one)) for slot, (name, one) in named)
     )

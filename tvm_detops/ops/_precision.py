@@ -1,7 +1,8 @@
 """Whether a call computes in float32 or in float64. Values on a GPU are not looked at, since that means waiting."""
 
+from collections.abc import Iterable
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,6 @@ from tvm_detops.runtime.tensors import (
     is_wide,
     like,
 )
-from tvm_detops.spec.signature import Precision
 
 IOU_ERROR = 2.0**-19  # twice the relative error of a float32 IoU, of `held_boxes`
 SMALLEST, LARGEST = 2.0**-20, 2.0**24  # of corners whose IoU neither underflows nor overflows in float32
@@ -45,8 +45,10 @@ def result_in(dtype: np.dtype[Any], result: Tensor) -> Tensor:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def in_precision(precision: Precision, array: Array) -> Array:
-    return contiguous(array, FLOAT32 if precision == "float32" else FLOAT64)
+def in_precision(in_float64: bool, arrays: Iterable[Array | None]) -> list[Array]:
+    """With those of real numbers all in float64, or all in float32."""
+    dtype = FLOAT64 if in_float64 else FLOAT32
+    return [contiguous(one, dtype) if one is not None and one.dtype.kind == "f" else one for one in arrays]
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -117,9 +119,9 @@ def _denominator(threshold: float) -> float:
     return np.inf
 
 
-def precision_for(boxes: Array, *given: Tensor) -> Precision:
+def needs_float64(boxes: Array, *given: Tensor) -> bool:
     """For an operator that answers in the type of the `given` tensors. Lists and integers have no such type."""
-    return "float64" if any(map(is_float64, given)) or not holds_exactly(boxes) else "float32"
+    return any(map(is_float64, given)) or not holds_exactly(boxes)
 
 
 def refuse_rounding(given: Tensor, name: str, has_sides: bool = False) -> None:
@@ -141,3 +143,6 @@ def refuse_rounding(given: Tensor, name: str, has_sides: bool = False) -> None:
             f"{name} has the box {boxes[moved[0]].tolist()}, which would change shape in float32, the widest type "
             "that this operator has; measure the boxes from an origin that is near to them"
         )
+
+
+refuse_rounded_centres = partial(refuse_rounding, has_sides=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, Any, TypeAlias
 
 from tvm_detops.ops import _attributes as check
@@ -16,8 +17,8 @@ from tvm_detops.runtime.tensors import (
     Array,
     Shape,
     Tensor,
-    as_array,
     as_float32,
+    as_real,
     contiguous,
     is_torch,
     like,
@@ -32,10 +33,12 @@ OutputSize: TypeAlias = Annotated[int | Sequence[int], check.one_or_two(_bins)]
 SamplingRatio: TypeAlias = Annotated[int, check.whole(highest=MAX_SAMPLES)]
 
 
+as_features = partial(as_real, keeps_float16=True)
+
+
 class RoiOperator(Operator):
     """Its calls take the features, the boxes' corners and the image of each box, whatever the framework takes."""
 
-    _BOX_LISTS = (1,)
     _pooling: str
     _bins: Sequence[int]
     _settings: dict[str, Any]
@@ -44,10 +47,9 @@ class RoiOperator(Operator):
         settings["samples"] = max(settings["samples"], 0)
         check.settle(self, _pooling=pooling, _bins=size, _settings={"paddle_rounding": False} | settings)
 
-    def _read_boxes(self, features: Array, boxes: Tensor) -> Array:
+    def _like_features(self, features: Array, boxes: Array) -> Array:
         """In float32, unless both they and the features are float16."""
-        array = as_array(boxes, self._INPUTS[1])
-        return contiguous(array, array.dtype) if array.dtype == features.dtype else as_float32(array, self._INPUTS[1])
+        return contiguous(boxes, boxes.dtype) if boxes.dtype == features.dtype else as_float32(boxes, self._names[1])
 
     def _pool(self, gpu: Gpu | None, given: Tensor, features: Array, boxes: Array, image_of: Array) -> Tensor:
         """As under torch's autocast, float32 boxes widen float16 features, and the result is float16 again."""
@@ -60,10 +62,10 @@ class RoiOperator(Operator):
         return widened_like(given, pooled)
 
     def _pooled_shape(self, features: Shape, boxes: Shape) -> Shape:
-        sizes, name = Sizes(), self._INPUTS[0]
+        sizes, name = Sizes(), self._names[0]
         _, channels, height, width = sizes.match(name, features, "N", "C", "H", "W")
         check_rules("roi_align_avg_float32", {"n_height": height, "n_width": width}, {"features": name})
-        shape = sizes.match(self._INPUTS[1], boxes, "R", 4)[0], channels, *self._bins
+        shape = sizes.match(self._names[1], boxes, "R", 4)[0], channels, *self._bins
         check_limit(f"the number of elements in a result of the shape {shape}", math.prod(shape), MAX_ELEMENTS)
         return shape
 

@@ -6,22 +6,21 @@ from typing import Annotated, Any
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _binding as binding
-from tvm_detops.ops._binding import bind
+from tvm_detops.ops import _operands as operands
+from tvm_detops.ops._binding import bind, precision_of
 from tvm_detops.ops._indices import PaddedIndices
+from tvm_detops.ops._operands import Operand
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import held_boxes, held_scores
-from tvm_detops.ops._roi_align import Bins, RoiOperator
-from tvm_detops.ops._tensor_checks import Sizes, box_rows, check_image_indices
+from tvm_detops.ops._roi_align import Bins, RoiOperator, as_features
+from tvm_detops.ops._tensor_checks import Sizes, check_image_indices
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import (
-    INT32,
+    FLOAT32,
     Array,
     Shape,
     Tensor,
-    as_float32,
-    as_floats,
-    as_integers,
-    as_real,
+    as_array,
 )
 from tvm_detops.spec.call import Call, Input, Record, Total
 from tvm_detops.spec.limits import MAX_BOXES, MAX_SAMPLES, check_limit
@@ -40,7 +39,11 @@ class NonMaxSuppression(Operator):
     score_threshold: Annotated[float, check.lone, check.number] | None = None
     center_point_box: Annotated[int, check.whole(0, 1)] = 0
     padded: bool = False
-    _INPUTS, _READERS = ("boxes", "scores"), (as_float32, as_real)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        boxes = operands.boxes("boxes", has_sides=bool(self.center_point_box))
+        check.settle(self, _operands=(boxes, operands.scores("scores")))
 
     def output_shapes(self, boxes: Shape, scores: Shape) -> tuple[Shape, ...]:
         """Without `padded`, the number of rows is an upper bound."""
@@ -49,19 +52,18 @@ class NonMaxSuppression(Operator):
     def __call__(self, boxes: Tensor, scores: Tensor) -> Tensor:
         return self._run(boxes, scores)
 
-    def _options_in_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[Hashable, ...]:
+    def _options(self, boxes: Array, scores: Array) -> tuple[Hashable, ...]:
+        """Scores meet their threshold in their own type."""
+        return () if boxes.dtype == scores.dtype == FLOAT32 else (precision_of(scores),)
+
+    def _needs_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> bool:
         """ONNX has only float32, so what that holds gets ONNX's answer, and the rest that of float64."""
         (boxes, scores), box_format = arrays, "cxcywh" if self.center_point_box else "xyxy"
-        if self.center_point_box:
-            as_floats(tensors[0], "boxes", has_sides=True)  # refuses integers whose corners would be rounded
-        if held_boxes(boxes, box_format) is not None and held_scores(scores, self.score_threshold) is not None:
-            return ()
-        return "float64", scores.dtype.name  # scores meet their threshold in their own type
+        return held_boxes(boxes, box_format) is None or held_scores(scores, self.score_threshold) is None
 
-    def _bind(
-        self, boxes: Input, scores: Input, precision: Precision = "float32", of_scores: Precision = "float32"
-    ) -> Call:
-        sizes = Sizes()
+    def _bind(self, boxes: Input, scores: Input, of_scores: Precision = "float32") -> Call:
+        sizes, precision = Sizes(), precision_of(boxes)
+        of_scores = "float32" if precision == "float32" else of_scores
         sizes.match("boxes", boxes.shape, "B", "N", 4)
         images, classes, count = sizes.match("scores", scores.shape, "B", "C", "N")
         check_limit("the number of images times classes", binding.batch_size(images) * classes, MAX_BOXES)
@@ -72,7 +74,9 @@ class NonMaxSuppression(Operator):
             boxes=boxes,
             scores=scores,
             box_format=self.center_point_box,
-            lowest_score=check.lowest_score_above(self.score_threshold, of_scores),
+            lowest_score=check.lowest_score_above(
+                self.score_threshold, of_scores if precision == "float64" else "float32"
+            ),
             iou_threshold=self.iou_threshold or 0.0,
             top_k=binding.NO_LIMIT,
             limit=limit,
@@ -85,7 +89,11 @@ class NonMaxSuppression(Operator):
 class RoiAlign(RoiOperator):
     """`roi_align` with its attributes checked once. Call it with `X`, `rois` and `batch_indices`."""
 
-    _INPUTS = ("X", "rois", "batch_indices")
+    _operands = (
+        Operand("X", as_features),
+        Operand("rois", as_array, is_box_list=True),
+        operands.integers("batch_indices"),
+    )
     mode: Annotated[str, check.among("avg", "max")] = "avg"
     output_height: Bins = 1
     output_width: Bins = 1
@@ -108,11 +116,10 @@ class RoiAlign(RoiOperator):
         return self._run(X, rois, batch_indices)
 
     def _convert(self, gpu: Gpu | None, X: Tensor, rois: Tensor, batch_indices: Tensor) -> Tensor:
-        features, image_of = as_real(X, "X", keeps_float16=True), as_integers(batch_indices, "batch_indices", INT32)
-        boxes = box_rows(self._read_boxes(features, rois))
+        features, boxes, image_of = self._read((X, rois, batch_indices))
         self._check_shapes(features.shape, boxes.shape, image_of.shape)
         check_image_indices(image_of, "batch_indices", len(features))
-        return self._pool(gpu, X, features, boxes, image_of)
+        return self._pool(gpu, X, features, self._like_features(features, boxes), image_of)
 
 
 def non_max_suppression(

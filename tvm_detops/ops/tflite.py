@@ -1,22 +1,25 @@
 """TFLite's detection operator, TFLite_Detection_PostProcess."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._operands import Operand
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._postprocess import bind_postprocess
-from tvm_detops.ops._precision import refuse_rounding
+from tvm_detops.ops._precision import refuse_rounded_centres
 from tvm_detops.ops._quantized import in_storage, unwrapped
 from tvm_detops.ops._tensor_checks import Sizes
-from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import Shape, Tensor
 from tvm_detops.spec.call import Call, Input, Within
 from tvm_detops.spec.registry import kernel_in
 
 __all__ = ["DetectionPostprocess", "Postprocessed", "detection_postprocess"]
+
+_float32_or_quantized = partial(in_storage, keeps_float16=False)
 
 
 class Postprocessed(NamedTuple):
@@ -30,7 +33,11 @@ class Postprocessed(NamedTuple):
 class DetectionPostprocess(Operator):
     """`detection_postprocess` with its options checked once. Call it with its three tensors."""
 
-    _INPUTS = ("box_encodings", "class_predictions", "anchors")
+    _operands = (
+        Operand("box_encodings", _float32_or_quantized),
+        Operand("class_predictions", _float32_or_quantized),
+        Operand("anchors", _float32_or_quantized, check_rounding=refuse_rounded_centres),
+    )
     num_classes: check.PositiveCount
     max_detections: check.Count
     nms_score_threshold: float
@@ -58,18 +65,13 @@ class DetectionPostprocess(Operator):
     def __call__(self, box_encodings: Tensor, class_predictions: Tensor, anchors: Tensor) -> Postprocessed:
         return self._run(box_encodings, class_predictions, anchors)
 
-    def _convert(self, gpu: Gpu | None, *tensors: Tensor) -> Any:
-        arrays = [in_storage(one, name, keeps_float16=False) for one, name in zip(tensors, self._INPUTS, strict=True)]
-        run, priors = self._runner(gpu, arrays), arrays[2]
-        if priors is not tensors[2]:
-            refuse_rounding(tensors[2], "anchors", has_sides=True)
-        sides = unwrapped(priors)
-        if type(sides) is np.ndarray and (wrong := (sides[:, 2:] < getattr(priors, "zero_point", 0)).nonzero()[0]).size:
+    def _check_values(self, deltas: Any, scores: Any, anchors: Any) -> None:
+        sides, zero = unwrapped(anchors), getattr(anchors, "zero_point", 0)
+        if type(sides) is np.ndarray and (wrong := (sides[:, 2:] < zero).nonzero()[0]).size:
             raise ValueError(f"anchors must not have a negative height or width, but row {wrong[0]} has")
-        return run(*arrays)
 
     def _bind(self, deltas: Input, scores: Input, anchors: Input) -> Call:
-        for name, tensor in zip(self._INPUTS, (deltas, scores, anchors), strict=True):
+        for name, tensor in zip(self._names, (deltas, scores, anchors), strict=True):
             if tensor.storage == "q16":
                 raise TypeError(f"{name} must be float32, or quantised to 8 bits")
         sizes = Sizes()

@@ -3,17 +3,20 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._binding import bind, free_axis
+from tvm_detops.ops import _operands as operands
+from tvm_detops.ops._binding import bind, free_axis, precision_of
 from tvm_detops.ops._devices import gpu_of, image_of_each_row, joined
 from tvm_detops.ops._indices import IndexOperator
+from tvm_detops.ops._operands import Operand
 from tvm_detops.ops._operator import Operator, results_like
 from tvm_detops.ops._precision import held_boxes, holds_exactly, in_precision, is_float64, result_in
-from tvm_detops.ops._roi_align import OutputSize, RoiOperator, SamplingRatio
+from tvm_detops.ops._roi_align import OutputSize, RoiOperator, SamplingRatio, as_features
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, check_image_indices, refuse_gradients
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import (
@@ -23,9 +26,7 @@ from tvm_detops.runtime.tensors import (
     Shape,
     Tensor,
     as_array,
-    as_floats,
     as_integers,
-    as_real,
     like,
     shape_of,
 )
@@ -33,7 +34,6 @@ from tvm_detops.spec.call import Call, Input
 from tvm_detops.spec.limits import MAX_BOXES, MAX_ELEMENTS, check_limit
 from tvm_detops.spec.plans.sources import BOX_FORMATS
 from tvm_detops.spec.registry import kernel_in
-from tvm_detops.spec.signature import Precision
 
 __all__ = ["BatchedNms", "BoxIou", "Nms", "RoiAlign", "batched_nms", "box_iou", "nms", "roi_align"]
 
@@ -59,7 +59,7 @@ class Nms(IndexOperator):
 class BatchedNms(Nms):
     """`batched_nms` with its threshold checked once. Call it with `boxes`, `scores` and `idxs`."""
 
-    _INPUTS = ("boxes", "scores", "idxs")
+    _CLASSES = "idxs"
 
     def output_shapes(self, boxes: Shape, scores: Shape | None = None, idxs: Shape | None = None) -> tuple[Shape, ...]:
         return super().output_shapes(boxes, scores, idxs)
@@ -91,8 +91,12 @@ def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: floa
 class BoxIou(Operator):
     """`box_iou` with its format checked once. Call it with `boxes1` and `boxes2`."""
 
-    _INPUTS, _BOX_LISTS = ("boxes1", "boxes2"), (0, 1)
     fmt: Annotated[str, check.among(*BOX_FORMATS)] = "xyxy"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        boxes = partial(operands.boxes, is_box_list=True, has_sides=self.fmt != "xyxy")
+        check.settle(self, _operands=(boxes("boxes1"), boxes("boxes2")))
 
     def output_shapes(self, boxes1: Shape, boxes2: Shape) -> tuple[Shape, ...]:
         boxes1, boxes2 = check.shape("boxes1", boxes1), check.shape("boxes2", boxes2)
@@ -110,30 +114,28 @@ class BoxIou(Operator):
 
     def _convert(self, gpu: Gpu | None, boxes1: Tensor, boxes2: Tensor) -> Tensor:
         refuse_gradients("box_iou", boxes1=boxes1, boxes2=boxes2)
-        first = box_rows(as_floats(boxes1, "boxes1", has_sides=self.fmt != "xyxy"))
-        second = box_rows(as_floats(boxes2, "boxes2", has_sides=self.fmt != "xyxy"))
+        first, second = self._read((boxes1, boxes2))
         if first.dtype is second.dtype is FLOAT32:
             return self._run_each(gpu, first, second)
         self._check_shapes(first.shape, second.shape)
         gives_float64 = _gives_float64(boxes1, first) or _gives_float64(boxes2, second)
-        if not gives_float64 and all(held_boxes(one, self.fmt) is not None for one in (first, second)):
-            return self._run_each(gpu, in_precision("float32", first), in_precision("float32", second))
-        ious = self._run_each(gpu, in_precision("float64", first), in_precision("float64", second), "float64")
-        return ious if gives_float64 else result_in(FLOAT32, ious)
+        in_float64 = gives_float64 or any(held_boxes(one, self.fmt) is None for one in (first, second))
+        ious = self._run_each(gpu, *in_precision(in_float64, (first, second)))
+        return result_in(FLOAT32, ious) if in_float64 and not gives_float64 else ious
 
-    def _run_each(self, gpu: Gpu | None, first: Array, second: Array, *precision: Precision) -> Tensor:
+    def _run_each(self, gpu: Gpu | None, first: Array, second: Array) -> Tensor:
         if first.ndim <= 2 and second.ndim <= 2:
-            return self._runner(gpu, (first, second), *precision)(first, second)
+            return self._runner(gpu, (first, second))(first, second)
         (shape,) = self.output_shapes(first.shape, second.shape)
         ious = like(None, (gpu or np).empty(shape, first.dtype))
         for index in np.ndindex(shape[:-2]) if math.prod(shape) else ():
-            ious[index] = self._run_each(gpu, _broadcast_item(first, index), _broadcast_item(second, index), *precision)
+            ious[index] = self._run_each(gpu, _broadcast_item(first, index), _broadcast_item(second, index))
         return ious
 
-    def _bind(self, boxes1: Input, boxes2: Input, precision: Precision = "float32") -> Call:
+    def _bind(self, boxes1: Input, boxes2: Input) -> Call:
         Sizes().match("boxes1", boxes1.shape, "rows", 4)
         Sizes().match("boxes2", boxes2.shape, "columns", 4)
-        kernel = kernel_in(precision, "box_iou")
+        kernel = kernel_in(precision_of(boxes1), "box_iou")
         call = bind(kernel, {}, first=boxes1, second=boxes2, box_format=BOX_FORMATS.index(self.fmt)).call()
         few = range(1, 1025)  # a tracker has other numbers of boxes in each frame, and one thread serves so few
         if boxes1.shape[0] not in few or boxes2.shape[0] not in few:
@@ -166,7 +168,7 @@ def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
 class RoiAlign(RoiOperator):
     """`roi_align` with its attributes checked once. Call it with `input` and `boxes`."""
 
-    _INPUTS = ("input", "boxes")
+    _operands = Operand("input", as_features), Operand("boxes", as_array)
     output_size: OutputSize
     spatial_scale: check.Finite = 1.0
     sampling_ratio: SamplingRatio = -1
@@ -190,7 +192,7 @@ class RoiAlign(RoiOperator):
         array, is_list = as_array(input, "input"), _is_list_of_images(boxes)
         rois = [as_array(one, "boxes") for one in (boxes if is_list else [boxes])]
         self._check_shapes(array.shape, (sum(one.shape[0] for one in rois if one.ndim == 2), 5))
-        features = as_real(array, "input", keeps_float16=True)
+        features = as_features(array, "input")
         corners, image_of = self._split(gpu, features, rois if is_list else rois[0])
         check_image_indices(image_of, "the image of each of the boxes", len(features))
         return results_like(input, self._pool(gpu, input, features, corners, image_of))
@@ -198,11 +200,11 @@ class RoiAlign(RoiOperator):
     def _split(self, gpu: Gpu | None, features: Array, boxes: Any) -> tuple[Array, Array]:
         """The corners, and the image of each box."""
         if isinstance(boxes, list):
-            arrays = [box_rows(self._read_boxes(features, one)) for one in boxes]
+            arrays = [box_rows(self._like_features(features, one)) for one in boxes]
             counts = [Sizes().match(f"boxes[{index}]", one.shape, "L", 4)[0] for index, one in enumerate(arrays)]
             corners = joined(gpu, arrays) if arrays else np.empty((0, 4), features.dtype)
             return corners, image_of_each_row(gpu, np.array(counts, INT32), len(corners))
-        rows = box_rows(self._read_boxes(features, boxes), 5)
+        rows = box_rows(self._like_features(features, boxes), 5)
         if rows.shape[1:] != (5,):
             Sizes().match("boxes", rows.shape, "K", 5)
         return rows[:, 1:].copy(), as_integers(rows[:, 0], "the first column of boxes", INT32, whole_floats=True)

@@ -9,11 +9,11 @@ import numpy as np
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _binding as binding
 from tvm_detops.ops._binding import bind, order_check
+from tvm_detops.ops._operands import Operand, as_network_floats
 from tvm_detops.ops._operator import Operator
-from tvm_detops.ops._precision import in_precision, refuse_rounding
+from tvm_detops.ops._precision import refuse_rounding
 from tvm_detops.ops._tensor_checks import Sizes
-from tvm_detops.runtime.gpu.libraries import Gpu
-from tvm_detops.runtime.tensors import Shape, Tensor, as_array, as_floats, as_real
+from tvm_detops.runtime.tensors import Shape, Tensor, as_array
 from tvm_detops.spec.call import Call, Input, Record, Total
 from tvm_detops.spec.plans.sources import CAFFE_CODE_TYPES
 
@@ -23,6 +23,10 @@ LOWEST_FLOAT32 = float(np.finfo(np.float32).min)
 class PaddedRows(NamedTuple):
     detections: Tensor
     count: Tensor  # int32 []
+
+
+def _refuse_rounded_priors(priors: Tensor, name: str) -> None:
+    refuse_rounding(as_array(priors, name)[0, 0], name)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +44,11 @@ class DetectionOutput(Operator):
     keep_top_k: int = -1
     confidence_threshold: float = LOWEST_FLOAT32
     padded: bool = False
-    _INPUTS = ("loc", "conf", "priors")
+    _operands = (
+        Operand("loc", as_network_floats),
+        Operand("conf", as_network_floats),
+        Operand("priors", as_network_floats, check_rounding=_refuse_rounded_priors),
+    )
 
     def output_shapes(self, loc: Shape, conf: Shape, priors: Shape) -> tuple[Shape, ...]:
         """Without `padded`, the number of rows is an upper bound."""
@@ -48,14 +56,6 @@ class DetectionOutput(Operator):
 
     def __call__(self, loc: Tensor, conf: Tensor, priors: Tensor) -> Tensor:
         return self._run(loc, conf, priors)
-
-    def _convert(self, gpu: Gpu | None, loc: Tensor, conf: Tensor, priors: Tensor) -> Tensor:
-        named = zip((loc, conf, priors), self._INPUTS, strict=True)
-        arrays = [in_precision("float32", as_floats(tensor, name, as_real)) for tensor, name in named]
-        run = self._runner(gpu, arrays)
-        if arrays[2] is not priors:
-            refuse_rounding(as_array(priors, "priors")[0, 0], "priors")
-        return run(*arrays)
 
     def _bind(self, loc: Input, conf: Input, boxes: Input) -> Call:
         sizes, priors, sets = Sizes(), boxes.shape, 1 if self.share_location else self.num_classes

@@ -7,10 +7,10 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _binding as binding
+from tvm_detops.ops import _operands as operands
 from tvm_detops.ops._binding import bind, order_check, stored_like
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import refuse_rounding
-from tvm_detops.ops._quantized import in_storage
 from tvm_detops.ops._tensor_checks import Sizes
 from tvm_detops.ops.nnapi._signatures import (
     check_classes,
@@ -20,8 +20,7 @@ from tvm_detops.ops.nnapi._signatures import (
     positive_in_signature,
 )
 from tvm_detops.runtime.gpu.arrays import GpuArray
-from tvm_detops.runtime.gpu.libraries import Gpu
-from tvm_detops.runtime.tensors import INT32, Array, Shape, Tensor, as_integers
+from tvm_detops.runtime.tensors import Array, Shape, Tensor
 from tvm_detops.spec.call import Call, Input, Record, Total
 from tvm_detops.spec.plans.detection import SOFT_DECAYS
 from tvm_detops.spec.registry import kernel_in
@@ -50,7 +49,11 @@ def _decay(name: str, value: Any) -> str:
 class BoxWithNmsLimit(Operator):
     """`box_with_nms_limit` with its attributes checked once. Call it with `scores`, `rois` and `batch_index`."""
 
-    _INPUTS = ("scores", "rois", "batch_index")
+    _operands = (
+        operands.stored("scores"),
+        operands.stored("rois", refuse_rounding),
+        operands.integers("batch_index"),
+    )
     score_threshold: float
     iou_threshold: float
     nms_score_threshold: float
@@ -71,12 +74,16 @@ class BoxWithNmsLimit(Operator):
     def __call__(self, scores: Tensor, rois: Tensor, batch_index: Tensor) -> Any:
         return self._run_converted(scores, rois, batch_index)
 
-    def _convert(self, gpu: Gpu | None, scores: Tensor, rois: Tensor, batch_index: Tensor) -> Any:
-        arrays = in_storage(scores, "scores"), in_storage(rois, "rois"), as_integers(batch_index, "batch_index", INT32)
-        run = self._runner(gpu, arrays, _count_runs(arrays[2].ravel(), waits=not self.padded))
-        if arrays[1] is not rois:
-            refuse_rounding(rois, "rois")
-        return run(*arrays)
+    def _options(self, scores: Any, rois: Any, batch_index: Array) -> tuple[int]:
+        """The number of images, each a run of equal labels. Where those cannot be read, each row may be one."""
+        labels = batch_index.ravel()
+        if isinstance(labels, GpuArray):
+            if self.padded:
+                return (len(labels),)
+            labels = np.array(labels.tolist())
+        if len(labels) and (lowest := labels.min()) < 0:
+            raise ValueError(f"batch_index must not be negative, but holds {lowest}")
+        return (int(np.count_nonzero(labels[1:] != labels[:-1])) + bool(len(labels)),)
 
     def _bind(self, scores: Input, rois: Input, batch_index: Input, images: int = 1) -> Call:
         check_leading(scores, "scores")
@@ -112,17 +119,6 @@ class BoxWithNmsLimit(Operator):
         kept = stored_like(scores, kept_scores), stored_like(rois, boxes), labels, image_of
         result = Record(PaddedKeptBoxes, (*kept, Total())) if self.padded else Record(KeptBoxes, kept)
         return Call((*order_check(rois, "rois", not self.padded), *steps), result)
-
-
-def _count_runs(labels: Array, waits: bool) -> int:
-    """Of equal labels. Where they cannot be read, each row may be one."""
-    if isinstance(labels, GpuArray):
-        if not waits:
-            return len(labels)
-        labels = np.array(labels.tolist())
-    if len(labels) and (lowest := labels.min()) < 0:
-        raise ValueError(f"batch_index must not be negative, but holds {lowest}")
-    return int(np.count_nonzero(labels[1:] != labels[:-1])) + bool(len(labels))
 
 
 def box_with_nms_limit(

@@ -1,14 +1,14 @@
 """DETECTION_POSTPROCESSING."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 from tvm_detops.ops import _attributes as check
+from tvm_detops.ops import _operands as operands
 from tvm_detops.ops._binding import stored_like
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._postprocess import bind_postprocess
-from tvm_detops.ops._precision import refuse_rounding
-from tvm_detops.ops._quantized import in_storage
+from tvm_detops.ops._precision import refuse_rounded_centres
 from tvm_detops.ops._tensor_checks import Sizes
 from tvm_detops.ops.nnapi._signatures import (
     check_classes,
@@ -17,7 +17,6 @@ from tvm_detops.ops.nnapi._signatures import (
     positive_in_signature,
     refuse_empty,
 )
-from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import Shape, Tensor
 from tvm_detops.spec.call import Call, Input, Record
 from tvm_detops.spec.registry import kernel_in
@@ -34,7 +33,11 @@ class Postprocessed(NamedTuple):
 class DetectionPostprocessing(Operator):
     """`detection_postprocessing` with its attributes checked once. Call it with `scores`, `deltas` and `anchors`."""
 
-    _INPUTS = ("scores", "deltas", "anchors")
+    _operands = (
+        operands.stored("scores"),
+        operands.stored("deltas"),
+        operands.stored("anchors", refuse_rounded_centres),
+    )
     scale_y: check.Positive
     scale_x: check.Positive
     scale_h: check.Positive
@@ -57,12 +60,6 @@ class DetectionPostprocessing(Operator):
 
     def __call__(self, scores: Tensor, deltas: Tensor, anchors: Tensor) -> Postprocessed:
         return self._run(scores, deltas, anchors)
-
-    def _convert(self, gpu: Gpu | None, *tensors: Tensor) -> Any:
-        run = self._runner(gpu, arrays := [*map(in_storage, tensors, self._INPUTS)])
-        if arrays[2] is not tensors[2]:
-            refuse_rounding(tensors[2], "anchors", has_sides=True)
-        return run(*arrays)
 
     def _bind(self, scores: Input, deltas: Input, anchors: Input) -> Call:
         if scores.scale:

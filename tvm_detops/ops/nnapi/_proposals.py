@@ -6,10 +6,10 @@ from typing import Annotated, Any, NamedTuple
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _binding as binding
+from tvm_detops.ops import _operands as operands
 from tvm_detops.ops._binding import bind, order_check, stored_like
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import refuse_rounding
-from tvm_detops.ops._quantized import in_storage
 from tvm_detops.ops._tensor_checks import Sizes
 from tvm_detops.ops.nnapi._signatures import (
     check_coordinates,
@@ -18,7 +18,6 @@ from tvm_detops.ops.nnapi._signatures import (
     in_signature,
     refuse_empty,
 )
-from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import Shape, Tensor
 from tvm_detops.spec.call import Call, Input, Record, Total
 from tvm_detops.spec.registry import kernel_in
@@ -45,7 +44,12 @@ def _layout(name: str, value: Any) -> Any:
 class GenerateProposals(Operator):
     """`generate_proposals` with its attributes checked once. Call it with its four tensors."""
 
-    _INPUTS = ("scores", "deltas", "anchors", "image_size")
+    _operands = (
+        operands.stored("scores"),
+        operands.stored("deltas"),
+        operands.stored("anchors", refuse_rounding),
+        operands.stored("image_size"),
+    )
     stride_h: check.Finite
     stride_w: check.Finite
     iou_threshold: float
@@ -61,12 +65,6 @@ class GenerateProposals(Operator):
 
     def __call__(self, scores: Tensor, deltas: Tensor, anchors: Tensor, image_size: Tensor) -> Any:
         return self._run(scores, deltas, anchors, image_size)
-
-    def _convert(self, gpu: Gpu | None, *tensors: Tensor) -> Any:
-        run = self._runner(gpu, arrays := [*map(in_storage, tensors, self._INPUTS)])
-        if arrays[2] is not tensors[2]:
-            refuse_rounding(tensors[2], "anchors")
-        return run(*arrays)
 
     def _bind(self, scores: Input, deltas: Input, anchors: Input, image_size: Input) -> Call:
         check_leading(scores, "scores")

@@ -1,15 +1,15 @@
 """AXIS_ALIGNED_BBOX_TRANSFORM."""
 
 from dataclasses import dataclass
+from typing import Any
 
+from tvm_detops.ops import _operands as operands
 from tvm_detops.ops._binding import bind, order_check, stored_like
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import refuse_rounding
-from tvm_detops.ops._quantized import in_storage
 from tvm_detops.ops._tensor_checks import Sizes, check_image_indices, image_indices_within
 from tvm_detops.ops.nnapi._signatures import check_coordinates, check_leading, refuse_empty
-from tvm_detops.runtime.gpu.libraries import Gpu
-from tvm_detops.runtime.tensors import INT32, Shape, Tensor, as_integers
+from tvm_detops.runtime.tensors import Shape, Tensor
 from tvm_detops.spec.call import Call, Input
 from tvm_detops.spec.registry import kernel_in
 
@@ -18,7 +18,12 @@ from tvm_detops.spec.registry import kernel_in
 class AxisAlignedBboxTransform(Operator):
     """`axis_aligned_bbox_transform` as an object. It has no attributes."""
 
-    _INPUTS = ("rois", "deltas", "batch_index", "image_size")
+    _operands = (
+        operands.stored("rois", refuse_rounding),
+        operands.stored("deltas"),
+        operands.integers("batch_index"),
+        operands.stored("image_size"),
+    )
 
     def output_shapes(self, rois: Shape, deltas: Shape, batch_index: Shape, image_size: Shape) -> tuple[Shape, ...]:
         return self._result_shapes(rois, deltas, batch_index, image_size)
@@ -26,15 +31,8 @@ class AxisAlignedBboxTransform(Operator):
     def __call__(self, rois: Tensor, deltas: Tensor, batch_index: Tensor, image_size: Tensor) -> Tensor:
         return self._run(rois, deltas, batch_index, image_size)
 
-    def _convert(
-        self, gpu: Gpu | None, rois: Tensor, deltas: Tensor, batch_index: Tensor, image_size: Tensor
-    ) -> Tensor:
-        images, sizes = as_integers(batch_index, "batch_index", INT32), in_storage(image_size, "image_size")
-        run = self._runner(gpu, arrays := (in_storage(rois, "rois"), in_storage(deltas, "deltas"), images, sizes))
-        check_image_indices(images, "batch_index", sizes.shape[0])
-        if arrays[0] is not rois:
-            refuse_rounding(rois, "rois")
-        return run(*arrays)
+    def _check_values(self, rois: Any, deltas: Any, batch_index: Any, image_size: Any) -> None:
+        check_image_indices(batch_index, "batch_index", image_size.shape[0])
 
     def _bind(self, rois: Input, deltas: Input, batch_index: Input, image_size: Input) -> Call:
         check_leading(deltas, "deltas")
@@ -52,9 +50,6 @@ class AxisAlignedBboxTransform(Operator):
         return Call(steps, stored_like(rois, moved), conditions=image_indices_within(batch_index, sizes["B"]))
 
 
-_operator = AxisAlignedBboxTransform()
-
-
 def axis_aligned_bbox_transform(rois: Tensor, deltas: Tensor, batch_index: Tensor, image_size: Tensor) -> Tensor:
     """Each roi moved by each class's deltas and clipped to its image: [R, 4 * C], in the type of `rois`.
 
@@ -64,4 +59,4 @@ def axis_aligned_bbox_transform(rois: Tensor, deltas: Tensor, batch_index: Tenso
         batch_index: integers [R], each a row of `image_size`, in any order.
         image_size: [B, 2]: height, width.
     """
-    return _operator(rois, deltas, batch_index, image_size)
+    return AxisAlignedBboxTransform._cached()(rois, deltas, batch_index, image_size)

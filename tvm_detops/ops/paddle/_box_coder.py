@@ -5,25 +5,36 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._binding import bind
+from tvm_detops.ops import _operands as operands
+from tvm_detops.ops._binding import bind, precision_of
+from tvm_detops.ops._operands import Operand
 from tvm_detops.ops._operator import Operator
-from tvm_detops.ops._precision import holds_exactly, in_precision, is_float64, precision_for
-from tvm_detops.ops._tensor_checks import Sizes, box_rows
-from tvm_detops.runtime.gpu.libraries import Gpu
-from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor, as_float32, as_floats, as_real
+from tvm_detops.ops._precision import is_float64
+from tvm_detops.ops._tensor_checks import Sizes
+from tvm_detops.runtime.tensors import Array, Shape, Tensor, as_float32, as_floats
 from tvm_detops.spec.call import Call, Input
 from tvm_detops.spec.registry import kernel_in
-from tvm_detops.spec.signature import Precision
+
+
+def _as_variances(value: Tensor, name: str) -> Array:
+    """A list of them is float32 in Paddle, like its other attributes."""
+    return as_floats(value, name) if is_float64(value) else as_float32(value, name)
 
 
 @dataclass(frozen=True)
 class BoxCoder(Operator):
     """`box_coder` with its attributes checked once. Call it with `prior_box`, `prior_box_var` and `target_box`."""
 
-    _INPUTS, _BOX_LISTS, _LIKE = ("prior_box", "prior_box_var", "target_box"), (0, 2), 2
+    _LIKE = 2
     code_type: Annotated[str, check.among("encode_center_size", "decode_center_size")] = "encode_center_size"
     box_normalized: bool = True
     axis: Annotated[int, check.whole(0, 1)] = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        kind = operands.boxes if self.code_type == "encode_center_size" else operands.scores
+        priors, targets = operands.boxes("prior_box", is_box_list=True), kind("target_box", is_box_list=True)
+        check.settle(self, _operands=(priors, Operand("prior_box_var", _as_variances), targets))
 
     def output_shapes(self, prior_box: Shape, prior_box_var: Shape, target_box: Shape) -> tuple[Shape, ...]:
         return self._result_shapes(prior_box, prior_box_var, target_box)
@@ -31,29 +42,14 @@ class BoxCoder(Operator):
     def __call__(self, prior_box: Tensor, prior_box_var: Tensor | Sequence[float], target_box: Tensor) -> Tensor:
         return self._run(prior_box, prior_box_var, target_box)
 
-    def _convert(self, gpu: Gpu | None, prior_box: Tensor, prior_box_var: Tensor, target_box: Tensor) -> Tensor:
-        encodes = self.code_type.startswith("encode")
-        priors, variances = box_rows(as_floats(prior_box, "prior_box")), as_float32(prior_box_var, "prior_box_var")
-        targets = box_rows(as_floats(target_box, "target_box", as_float32 if encodes else as_real))
-        precision: Precision = "float32"
-        if not priors.dtype is targets.dtype is FLOAT32:
-            precision = (
-                "float64" if encodes and not holds_exactly(targets) else precision_for(priors, prior_box, target_box)
-            )
-            if is_float64(prior_box_var):  # a list of them is float32 in Paddle, like its other attributes
-                variances = as_floats(prior_box_var, "prior_box_var")
-            priors, variances, targets = (in_precision(precision, one) for one in (priors, variances, targets))
-        arrays, options = (priors, variances, targets), () if precision == "float32" else (precision,)
-        return self._runner(gpu, arrays, *options)(*arrays)
-
-    def _bind(self, priors: Input, variances: Input, targets: Input, precision: Precision = "float32") -> Call:
+    def _bind(self, priors: Input, variances: Input, targets: Input) -> Call:
         sizes, encodes = Sizes(), self.code_type == "encode_center_size"
         sizes.match("prior_box", priors.shape, "M", 4)
         if variances.shape != (4,):
             sizes.match("prior_box_var, unless it is four numbers,", variances.shape, "M", 4)
         sizes.match("target_box", targets.shape, *("N" if encodes else "MN" if self.axis else "NM"), 4)
         return bind(
-            kernel_in(precision, "box_encode" if encodes else "box_decode"),
+            kernel_in(precision_of(priors), "box_encode" if encodes else "box_decode"),
             {"columns": sizes["M"]},
             priors=priors,
             variances=variances.reshaped(variances.size // 4, 4),

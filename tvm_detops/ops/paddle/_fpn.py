@@ -10,17 +10,18 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _binding as binding
-from tvm_detops.ops._binding import bind
+from tvm_detops.ops import _operands as operands
+from tvm_detops.ops._binding import bind, precision_of
 from tvm_detops.ops._devices import image_of_each_row, refuse_gpu
+from tvm_detops.ops._operands import as_network_floats
 from tvm_detops.ops._operator import Operator, results_like
-from tvm_detops.ops._precision import in_precision, precision_for
+from tvm_detops.ops._precision import in_precision, needs_float64
 from tvm_detops.ops._rules import check_rules
 from tvm_detops.ops._tensor_checks import Sizes, box_rows, counts_of
 from tvm_detops.runtime.gpu.libraries import Gpu
-from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_array, as_floats, as_real, shape_of
+from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_array, as_floats
 from tvm_detops.spec.call import Call, Input
 from tvm_detops.spec.registry import kernel_in
-from tvm_detops.spec.signature import Precision
 
 MOST_LEVELS = 99
 
@@ -40,7 +41,7 @@ class Collected(NamedTuple):
 class DistributeFpnProposals(Operator):
     """`distribute_fpn_proposals` with its attributes checked once. Call it with `fpn_rois` and, if any, `rois_num`."""
 
-    _INPUTS, _BOX_LISTS = ("fpn_rois", "rois_num"), (0,)
+    _operands = operands.boxes("fpn_rois", is_box_list=True), operands.integers("rois_num", is_optional=True)
     min_level: Annotated[int, check.whole(1, 1 << 20)]
     max_level: int
     refer_level: Annotated[int, check.whole(-(1 << 20), 1 << 20)]
@@ -63,21 +64,18 @@ class DistributeFpnProposals(Operator):
 
     def _convert(self, gpu: Gpu | None, fpn_rois: Tensor, rois_num: Tensor | None) -> Distributed:
         refuse_gpu("distribute_fpn_proposals", fpn_rois=fpn_rois, rois_num=rois_num)
-        boxes = box_rows(as_floats(fpn_rois, "fpn_rois"))
-        precision: Precision = "float32"
-        if boxes.dtype is not FLOAT32:
-            boxes = in_precision(precision := precision_for(boxes, fpn_rois), boxes)
-        self._check_shapes(boxes.shape, None if rois_num is None else shape_of(rois_num, "rois_num"))
-        counts = counts_of([len(boxes)] if rois_num is None else rois_num, "rois_num", len(boxes), "fpn_rois")
+        boxes, counts = self._in_one_precision((fpn_rois, rois_num), self._read((fpn_rois, rois_num)))
+        self._check_shapes(boxes.shape, None if counts is None else counts.shape)
+        counts = counts_of([len(boxes)] if counts is None else counts, "rois_num", len(boxes), "fpn_rois")
         arrays = boxes, image_of_each_row(None, counts, len(boxes))
-        in_order, places, per_level = self._runner(None, arrays, len(counts), precision)(*arrays)
+        in_order, places, per_level = self._runner(None, arrays, len(counts))(*arrays)
         bounds = pairwise(accumulate(map(sum, per_level.tolist()), initial=0))
         levels = [in_order[start:end] for start, end in bounds]
         return Distributed(levels, places, None if rois_num is None else list(per_level))
 
-    def _bind(self, boxes: Input, image_of: Input, images: int, precision: Precision) -> Call:
+    def _bind(self, boxes: Input, image_of: Input, images: int) -> Call:
         sizes = {"images": images, "levels": self.max_level - self.min_level + 1}
-        kernel = kernel_in(precision, "distribute_fpn")
+        kernel = kernel_in(precision_of(boxes), "distribute_fpn")
         return bind(kernel, sizes, boxes=boxes, image_of=image_of, **self.__getstate__()).call(Distributed)
 
 
@@ -118,23 +116,21 @@ class CollectFpnProposals(Operator):
         boxes, scores, images = [], [], []
         for level, (rois, values, counts) in enumerate(levels):
             boxes.append(as_floats(rois, f"multi_rois[{level}]"))
-            scores.append(as_floats(values, f"multi_scores[{level}]", as_real))
+            scores.append(as_network_floats(values, f"multi_scores[{level}]"))
             counts = counts_of(counts, f"rois_num_per_level[{level}]", len(rois), f"multi_rois[{level}]")
             images.append(image_of_each_row(None, counts, len(rois)))
         last_first = np.concatenate([level.ravel()[::-1] for level in reversed(scores)])
         joined = np.concatenate(boxes)
-        precision: Precision = "float32"
         if not joined.dtype is last_first.dtype is FLOAT32:
-            precision = precision_for(joined, *multi_rois, *multi_scores)
-            joined, last_first = in_precision(precision, joined), in_precision(precision, last_first)
+            joined, last_first = in_precision(needs_float64(joined, *multi_rois, *multi_scores), (joined, last_first))
         arrays = last_first, np.concatenate(images, dtype=INT32), joined
-        found: Collected = results_like(multi_rois[0], self._runner(None, arrays, len(counts), precision)(*arrays))
+        found: Collected = results_like(multi_rois[0], self._runner(None, arrays, len(counts))(*arrays))
         return found
 
-    def _bind(self, scores: Input, image_of: Input, boxes: Input, images: int, precision: Precision) -> Call:
+    def _bind(self, scores: Input, image_of: Input, boxes: Input, images: int) -> Call:
         limit = min(scores.size, self.post_nms_top_n)
         return bind(
-            kernel_in(precision, "collect_fpn"),
+            kernel_in(precision_of(boxes), "collect_fpn"),
             {"rows": limit, "classes": images},
             scores=scores,
             labels=image_of,

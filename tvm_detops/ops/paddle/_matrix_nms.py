@@ -1,25 +1,20 @@
 """Paddle's matrix_nms."""
 
-from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _binding as binding
-from tvm_detops.ops._binding import bind
+from tvm_detops.ops import _operands as operands
+from tvm_detops.ops._binding import bind, precision_of
 from tvm_detops.ops._operator import Operator
-from tvm_detops.ops._precision import precision_for
 from tvm_detops.ops._tensor_checks import Sizes
 from tvm_detops.runtime.tensors import (
-    Array,
     Shape,
     Tensor,
-    as_float32,
-    as_real,
 )
 from tvm_detops.spec.call import Call, Input, Record
 from tvm_detops.spec.registry import kernel_in
-from tvm_detops.spec.signature import Precision
 
 
 class MatrixNmsResult(NamedTuple):
@@ -43,7 +38,7 @@ class MatrixNms(Operator):
     return_index: bool = False
     return_rois_num: bool = True
     padded: bool = False
-    _INPUTS, _READERS = ("bboxes", "scores"), (as_float32, as_real)
+    _operands = operands.boxes("bboxes"), operands.scores("scores")
 
     def output_shapes(self, bboxes: Shape, scores: Shape) -> tuple[Shape, ...]:
         """Of `out`, `num` and `index`, asked for or not. Without `padded`, the number of rows is an upper bound."""
@@ -52,11 +47,8 @@ class MatrixNms(Operator):
     def __call__(self, bboxes: Tensor, scores: Tensor) -> MatrixNmsResult:
         return self._run(bboxes, scores)
 
-    def _options_in_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[Hashable, ...]:
-        return ("float64",) if precision_for(arrays[0], *tensors) == "float64" else ()
-
-    def _bind(self, bboxes: Input, scores: Input, precision: Precision = "float32") -> Call:
-        sizes, top_k = Sizes(), binding.unless_negative(self.nms_top_k)
+    def _bind(self, bboxes: Input, scores: Input) -> Call:
+        sizes, precision, top_k = Sizes(), precision_of(bboxes), binding.unless_negative(self.nms_top_k)
         sizes.match("bboxes", bboxes.shape, "N", "M", 4)
         images, classes, count = sizes.match("scores", scores.shape, "N", "K", "M")
         limit = min(classes * count, binding.unless_negative(self.keep_top_k), top_k * classes)

@@ -1,29 +1,22 @@
 """Paddle's multiclass_nms3."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _binding as binding
-from tvm_detops.ops._binding import bind
+from tvm_detops.ops import _operands as operands
+from tvm_detops.ops._binding import bind, precision_of
 from tvm_detops.ops._operator import Operator
-from tvm_detops.ops._precision import in_precision, precision_for
 from tvm_detops.ops._tensor_checks import Sizes, counts_of
-from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import (
-    FLOAT32,
     Array,
     Shape,
     Tensor,
-    as_float32,
-    as_floats,
-    as_real,
-    shape_of,
 )
 from tvm_detops.spec.call import Call, Input
 from tvm_detops.spec.registry import kernel_in
-from tvm_detops.spec.signature import Precision
 
 
 class MulticlassNmsResult(NamedTuple):
@@ -44,7 +37,7 @@ class MulticlassNms(Operator):
     nms_eta: check.Finite = 1.0
     background_label: int = 0
     padded: bool = False
-    _INPUTS, _READERS = ("bboxes", "scores", "rois_num"), (as_float32, as_real)
+    _operands = operands.boxes("bboxes"), operands.scores("scores"), operands.integers("rois_num", is_optional=True)
 
     def output_shapes(self, bboxes: Shape, scores: Shape, rois_num: Shape | None = None) -> tuple[Shape, ...]:
         """Without `padded`, the number of rows is an upper bound."""
@@ -53,23 +46,15 @@ class MulticlassNms(Operator):
     def __call__(self, bboxes: Tensor, scores: Tensor, rois_num: Tensor | None = None) -> MulticlassNmsResult:
         return self._run(bboxes, scores, rois_num)
 
-    def _convert(self, gpu: Gpu | None, bboxes: Tensor, scores: Tensor, rois_num: Tensor | None) -> Any:
-        if rois_num is None:
-            return super()._convert(gpu, bboxes, scores, None)
-        boxes, values = as_floats(bboxes, "bboxes"), as_floats(scores, "scores", as_real)
-        precision: Precision = "float32"
-        if not boxes.dtype is values.dtype is FLOAT32:
-            precision = precision_for(boxes, bboxes, scores)
-            boxes, values = in_precision(precision, boxes), in_precision(precision, values)
-        self._check_shapes(boxes.shape, values.shape, shape_of(rois_num, "rois_num"))
-        counts = counts_of(rois_num, "rois_num", len(values), "scores", waits=not self.padded)
-        return self._runner(gpu, (boxes, values, counts), precision)(boxes, values, counts)
+    def _options(self, bboxes: Array, scores: Array, rois_num: Array | None) -> tuple[Hashable, ...]:
+        return () if rois_num is None else ("counted",)  # so that each call's counts are checked
 
-    def _options_in_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[Hashable, ...]:
-        return ("float64",) if precision_for(arrays[0], *tensors) == "float64" else ()
+    def _check_values(self, bboxes: Array, scores: Array, rois_num: Array | None) -> None:
+        if rois_num is not None:
+            counts_of(rois_num, "rois_num", len(scores), "scores", waits=not self.padded)
 
-    def _bind(self, bboxes: Input, scores: Input, rois_num: Input | None, precision: Precision = "float32") -> Call:
-        sizes, top_k = Sizes(), binding.unless_negative(self.nms_top_k)
+    def _bind(self, bboxes: Input, scores: Input, rois_num: Input | None, *_: Hashable) -> Call:
+        sizes, precision, top_k = Sizes(), precision_of(bboxes), binding.unless_negative(self.nms_top_k)
         if rois_num is None:
             sizes.match("scores, without rois_num,", scores.shape, "N", "K", "M")
             sizes.match("bboxes", bboxes.shape, "N", "M", 4)

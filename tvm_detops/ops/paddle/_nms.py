@@ -9,14 +9,15 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._devices import gpu_of, kept_where_listed
-from tvm_detops.ops._indices import IndexOperator
+from tvm_detops.ops._indices import IndexOperator, as_labels
+from tvm_detops.ops._operands import as_network_floats
 from tvm_detops.ops._operator import Configured
 from tvm_detops.ops._precision import is_float64
-from tvm_detops.runtime.tensors import FLOAT32, INT64, Shape, Tensor, as_floats, as_integers, as_real, shape_of
+from tvm_detops.runtime.tensors import FLOAT32, Shape, Tensor, shape_of
 
 
 class _Pass(IndexOperator):
-    _INPUTS = ("boxes", "scores", "category_idxs")
+    _CLASSES = "category_idxs"
 
     def __init__(self, iou_threshold: float, limit: int | None, padded: bool) -> None:
         self.padded = padded
@@ -58,10 +59,7 @@ class Nms(Configured):
             return self._passes[0](boxes, (gpu or np).zeros(shape_of(boxes, "boxes")[:1], FLOAT32))
         if self.categories is None:
             raise ValueError("categories must list the categories to keep, since category_idxs is given")
-        values, labels = (
-            as_floats(scores, "scores", as_real),
-            as_integers(category_idxs, "category_idxs", INT64, whole_floats=True),
-        )
+        values, labels = as_network_floats(scores, "scores"), as_labels(category_idxs, "category_idxs")
         if self.top_k is not None and self.top_k > values.size:
             raise ValueError(f"top_k must not exceed the number of boxes, {values.size}, but is {self.top_k}")
         if labels.shape == values.shape:

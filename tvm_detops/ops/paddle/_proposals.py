@@ -1,7 +1,6 @@
 """Paddle's generate_proposals."""
 
 import math
-from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,20 +8,17 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _binding as binding
-from tvm_detops.ops._binding import bind
+from tvm_detops.ops import _operands as operands
+from tvm_detops.ops._binding import bind, precision_of
+from tvm_detops.ops._operands import Operand
 from tvm_detops.ops._operator import Operator
-from tvm_detops.ops._precision import precision_for
 from tvm_detops.ops._tensor_checks import Sizes
 from tvm_detops.runtime.tensors import (
-    Array,
     Shape,
     Tensor,
-    as_float32,
-    as_real,
 )
 from tvm_detops.spec.call import Call, Input, Record
 from tvm_detops.spec.registry import kernel_in
-from tvm_detops.spec.signature import Precision
 
 
 class Proposals(NamedTuple):
@@ -43,8 +39,13 @@ class GenerateProposals(Operator):
     pixel_offset: bool = False
     return_rois_num: bool = False
     padded: bool = False
-    _INPUTS = ("scores", "bbox_deltas", "img_size", "anchors", "variances")
-    _READERS = (as_real, as_real, as_float32, as_float32, as_float32)
+    _operands = (
+        operands.scores("scores"),
+        operands.scores("bbox_deltas"),
+        Operand("img_size"),
+        operands.boxes("anchors"),
+        Operand("variances"),
+    )
 
     def output_shapes(
         self, scores: Shape, bbox_deltas: Shape, img_size: Shape, anchors: Shape, variances: Shape
@@ -57,18 +58,7 @@ class GenerateProposals(Operator):
     ) -> Proposals:
         return self._run(scores, bbox_deltas, img_size, anchors, variances)
 
-    def _options_in_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> tuple[Hashable, ...]:
-        return ("float64",) if precision_for(arrays[3], *tensors[:2], tensors[3]) == "float64" else ()
-
-    def _bind(
-        self,
-        scores: Input,
-        bbox_deltas: Input,
-        img_size: Input,
-        anchors: Input,
-        variances: Input,
-        precision: Precision = "float32",
-    ) -> Call:
+    def _bind(self, scores: Input, bbox_deltas: Input, img_size: Input, anchors: Input, variances: Input) -> Call:
         sizes = Sizes()
         images, *axes = sizes.match("scores", scores.shape, "N", "A", "H", "W")
         sizes |= {"4A": 4 * sizes["A"], "HWA": math.prod(axes)}
@@ -81,7 +71,7 @@ class GenerateProposals(Operator):
         limit = self.post_nms_top_n if suppresses and self.post_nms_top_n > 0 else binding.NO_LIMIT
         limit = min(sizes["HWA"], top_k, limit)
         steps, (rois, probs, counts) = bind(
-            kernel_in(precision, "generate_proposals"),
+            kernel_in(precision_of(scores), "generate_proposals"),
             {"rows": binding.batch_size(images) * max(limit, 1)},
             is_empty=not limit,
             scores=scores,

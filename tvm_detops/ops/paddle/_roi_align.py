@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tvm_detops.ops import _attributes as check
+from tvm_detops.ops import _operands as operands
 from tvm_detops.ops._devices import image_of_each_row
+from tvm_detops.ops._operands import Operand
 from tvm_detops.ops._roi_align import OutputSize, RoiOperator, SamplingRatio
-from tvm_detops.ops._tensor_checks import Sizes, box_rows, counts_of
+from tvm_detops.ops._tensor_checks import Sizes, counts_of
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, as_real
 
@@ -15,7 +17,7 @@ from tvm_detops.runtime.tensors import Shape, Tensor, as_float32, as_real
 class RoiAlign(RoiOperator):
     """`roi_align` with its attributes checked once. Call it with `x`, `boxes` and `boxes_num`."""
 
-    _INPUTS = ("x", "boxes", "boxes_num")
+    _operands = Operand("x", as_real), Operand("boxes", as_float32, is_box_list=True), operands.integers("boxes_num")
     output_size: OutputSize
     spatial_scale: check.Positive = 1.0
     sampling_ratio: SamplingRatio = -1
@@ -36,9 +38,9 @@ class RoiAlign(RoiOperator):
         return self._run_converted(x, boxes, boxes_num)
 
     def _convert(self, gpu: Gpu | None, x: Tensor, boxes: Tensor, boxes_num: Tensor) -> Tensor:
-        features, corners = as_real(x, "x"), box_rows(as_float32(boxes, "boxes"))
+        features, corners, counts = self._read((x, boxes, boxes_num))
         self._check_shapes(features.shape, corners.shape)
-        counts = counts_of(boxes_num, "boxes_num", len(corners), "boxes")
+        counts = counts_of(counts, "boxes_num", len(corners), "boxes")
         if len(counts) != len(features):
             raise ValueError(
                 f"boxes_num must have a count for each of the {len(features)} images of x, not {len(counts)}"

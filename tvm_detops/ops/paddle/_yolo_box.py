@@ -8,11 +8,13 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
+from tvm_detops.ops import _operands as operands
 from tvm_detops.ops._binding import bind
+from tvm_detops.ops._operands import Operand
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import widened_like
 from tvm_detops.runtime.gpu.libraries import Gpu
-from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_integers, as_real
+from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_real
 from tvm_detops.spec.call import Call, Input
 from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
 
@@ -26,7 +28,7 @@ class BoxesAndScores(NamedTuple):
 class YoloBox(Operator):
     """`yolo_box` with its attributes checked once. Call it with `x` and `img_size`."""
 
-    _INPUTS = ("x", "img_size")
+    _operands = Operand("x", as_real), operands.integers("img_size")
     anchors: Annotated[Sequence[int], partial(check.each, check=check.side)]
     class_num: Annotated[int, check.whole(1, MAX_ELEMENTS)]
     conf_thresh: float
@@ -51,7 +53,7 @@ class YoloBox(Operator):
         return self._run(x, img_size)
 
     def _convert(self, gpu: Gpu | None, x: Tensor, img_size: Tensor) -> BoxesAndScores:
-        arrays = as_real(x, "x"), as_integers(img_size, "img_size", INT32)
+        arrays = self._read((x, img_size))
         return BoxesAndScores(*(widened_like(x, one) for one in self._runner(gpu, arrays)(*arrays)))
 
     def _bind(self, head: Input, img_size: Input | None) -> Call:
