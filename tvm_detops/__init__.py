@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from tvm_detops import pipelines
-from tvm_detops.ops._indices import PaddedIndices as PaddedIndices
 from tvm_detops.ops._nms import Nms as Nms
+from tvm_detops.ops._nms import PaddedIndices as PaddedIndices
 from tvm_detops.ops._nms import nms as nms
 from tvm_detops.ops._quantized import Quantized as Quantized
 from tvm_detops.runtime.lazy import lazy_names

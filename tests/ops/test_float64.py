@@ -56,7 +56,7 @@ WIDE_BOXES = {
 
 def _as_if(is_built):
     """Whether the float64 kernel is built decides which kernel plain NMS tries."""
-    return mock.patch("tvm_detops.ops._indices.is_built", return_value=is_built)
+    return mock.patch("tvm_detops.ops._nms.is_built", return_value=is_built)
 
 
 @pytest.fixture(autouse=True)

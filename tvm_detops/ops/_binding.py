@@ -1,21 +1,22 @@
-"""From a kernel and its arguments by name to the steps and the results of a call."""
+"""From a kernel and its arguments by name to the steps and the results of a call, checked by its plan's rules."""
 
 import math
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tvm_detops.ops._quantized import Quantized
-from tvm_detops.ops._rules import check_rules
 from tvm_detops.runtime.tensors import FLOAT64
 from tvm_detops.spec.call import Buffer, Call, FreeAxis, Input, Record, Refusal, Rows, Step
 from tvm_detops.spec.limits import MAX_ELEMENTS, MAX_IMAGES, check_limit
 from tvm_detops.spec.plans.dense import OrderCheckPlan
 from tvm_detops.spec.plans.detection import DetectionPlan
 from tvm_detops.spec.registry import KERNELS, kernel_for
-from tvm_detops.spec.rules import size_name
+from tvm_detops.spec.rules import Limit, Rule, Rules, names_in, size_name
 from tvm_detops.spec.settings import Scalar
 from tvm_detops.spec.signature import SPLIT, WHOLE, Precision, Signature, Tensor
 
@@ -28,6 +29,7 @@ _NEUTRAL: dict[str, Any] = {
     "later_score": -math.inf,
     "eta": 1.0,
 }
+_FUNCTIONS = {"isnan": math.isnan, "isfinite": math.isfinite, "is_whole": float.is_integer}
 _WHOLE = {one.name: value for one, value in zip(SPLIT, WHOLE, strict=True)}
 
 
@@ -139,3 +141,44 @@ def unless_negative(limit: int) -> int:
 def background_column(label: int, classes: int) -> int:
     """As a kernel takes it: the number of classes stands for none."""
     return label if 0 <= label < classes else classes
+
+
+@cache
+def _checked(kernel: str, known: tuple[str, ...], only_limits: bool) -> tuple[list[Rule | Limit], CodeType]:
+    """The rules that name nothing else, and one expression for them all."""
+    words = {*known, *_FUNCTIONS, "and", "or", "not", "if", "else"}
+    plan = KERNELS[kernel].plan
+    stated: Rules = [rule for rule in plan.rules if isinstance(rule, Limit)] if only_limits else plan.all_rules
+    rules = [rule for rule in stated if names_in(rule.condition) <= words]
+    return rules, compile(" and ".join(f"({rule.condition})" for rule in rules) or "True", kernel, "eval")
+
+
+def check_rules(
+    kernel: str, values: Mapping[str, Any], names: Mapping[str, str] = {}, only_limits: bool = False
+) -> None:
+    """Those on these settings and sizes. `names` has the caller's name for each argument, where it is another.
+
+    A call that runs no kernel need only keep within the limits.
+    """
+    rules, all_hold = _checked(kernel, tuple(values), only_limits)
+    if eval(all_hold, _FUNCTIONS, values):
+        return
+    rule = next(rule for rule in rules if not eval(rule.condition, _FUNCTIONS, values))
+    text = rule.what if isinstance(rule, Limit) else rule.meaning or f"the kernel {kernel} needs {rule.condition}"
+    text = re.sub(r"`(\w+)`", lambda quoted: names.get(quoted[1], quoted[1]), text)
+    if isinstance(rule, Limit):
+        check_limit(text, eval(rule.size, _FUNCTIONS, values), rule.most)
+    found = (f"{names.get(name, name)} is {values[name]}" for name in values if name in names_in(rule.condition))
+    raise ValueError(f"{text}, but {' and '.join(found)}")
+
+
+def bind_postprocess(
+    kernel: str, rows: int, scales: Sequence[float], class_limit: int, *, scores: Input, **values: Any
+) -> Binding:
+    """SSD's post-processing, in NNAPI and in TFLite. `scales` are those of y, x, h and w."""
+    images, anchors, _ = scores.shape
+    batch_size(images)
+    values |= {f"scale_{axis}": scale for axis, scale in zip("yxhw", scales, strict=True)}
+    return bind(
+        kernel, {"rows": rows}, is_empty=not anchors, scores=scores, class_limit=class_limit, padded=True, **values
+    )

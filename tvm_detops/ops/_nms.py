@@ -1,12 +1,158 @@
-"""Greedy non-maximum suppression, in this package's own conventions."""
+"""Operators that take one image's boxes and return the indices of those kept: their base, and this package's own."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._indices import IndexOperator
-from tvm_detops.runtime.tensors import Tensor
+from tvm_detops.ops import _operands as operands
+from tvm_detops.ops._binding import bind, check_rules, free_axis
+from tvm_detops.ops._operands import Operand
+from tvm_detops.ops._operator import Operator
+from tvm_detops.ops._precision import IOU_ERROR, compares_exactly, held_boxes, held_scores
+from tvm_detops.runtime.executor.kernels import is_built
+from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.tensors import FLOAT32, INT64, Array, Shape, Tensor, as_float64, as_integers, contiguous
+from tvm_detops.spec.call import Call, Input, Record, Total
+from tvm_detops.spec.limits import MAX_BOXES, check_limit
 from tvm_detops.spec.plans.sources import BOX_FORMATS
+from tvm_detops.spec.signature import Precision
+
+
+class PaddedIndices(NamedTuple):
+    indices: Tensor  # int64; zero from row `count` on
+    count: Tensor  # int32 []
+
+
+class _Rules(NamedTuple):
+    iou_threshold: float
+    score_threshold: float | None
+    box_format: str
+    keeps_nan: bool
+
+
+as_labels = partial(as_integers, dtype=INT64, whole_floats=True)
+
+
+class IndexOperator(Operator):
+    _CLASSES: ClassVar[str] = "classes"  # what the framework calls that argument
+    padded: bool
+    _limit: int | None
+    _rules: _Rules
+
+    def _configure(
+        self,
+        iou_threshold: float,
+        score_threshold: float | None = None,
+        limit: int | None = None,
+        box_format: str = "xyxy",
+        keeps_nan: bool = False,
+    ) -> None:
+        if self.padded:
+            check_limit("with padded=True, max_detections or top_k", limit or 0, MAX_BOXES)
+        labels = Operand(self._CLASSES, as_labels, is_optional=True)
+        boxes = operands.boxes("boxes", is_box_list=True, has_sides=box_format != "xyxy")
+        check.settle(self, _operands=(boxes, operands.scores("scores"), labels))
+        check.settle(self, _limit=limit, _rules=_Rules(iou_threshold, score_threshold, box_format, keeps_nan))
+
+    def _iou_for_float32(self, threshold: float) -> float:
+        return threshold
+
+    def _iou_for_float64(self, threshold: float, boxes: Tensor) -> float:
+        return threshold
+
+    def output_shapes(
+        self, boxes: Shape, scores: Shape | None = None, classes: Shape | None = None
+    ) -> tuple[Shape, ...]:
+        """The shape of each output. Without `padded`, the number of indices is an upper bound."""
+        boxes = check.shape("boxes", boxes)
+        return self._result_shapes(boxes, boxes[:1] if scores is None else scores, classes)
+
+    def __call__(self, boxes: Tensor, scores: Tensor, classes: Tensor | None = None) -> Tensor:
+        found = self._calls.run_known((), boxes, scores, classes)
+        return self._run_converted(boxes, scores, classes) if found is None else found
+
+    def _convert(self, gpu: Gpu | None, boxes: Tensor, scores: Tensor, classes: Tensor | None) -> Any:
+        corners, values, labels = self._read((boxes, scores, classes))
+        if corners.dtype is values.dtype is FLOAT32:
+            return self._runner(gpu, (corners, values, labels))(corners, values, labels)
+        count = self._count(corners.shape, values.shape, None if labels is None else labels.shape)
+        iou = self._iou_for_float64(self._rules.iou_threshold, boxes)
+        # Proving float32 right for 64-bit boxes takes longer than the wide kernel does. float32 boxes need no proof.
+        tries_float32 = not count or (not gpu and (corners.dtype is FLOAT32 or not is_built("nms_float64")))
+        if tries_float32 and (found := self._run_if_float32_is_right(gpu, corners, values, labels, iou)) is not None:
+            return found
+        arrays = (
+            as_float64(corners),
+            as_float64(values),
+            (gpu or np).zeros((count,), INT64) if labels is None else labels,
+        )
+        return self._runner(gpu, arrays, iou, "float32" if values.dtype is FLOAT32 else "float64")(*arrays)
+
+    def _run_if_float32_is_right(self, gpu: Gpu | None, boxes: Array, scores: Array, labels: Array, iou: float) -> Any:
+        """A bundle may have only the float32 kernels, which answer for all the 64-bit input that they can."""
+        _, score_threshold, box_format, _ = self._rules
+        if not len(boxes):
+            corners, values = contiguous(boxes, FLOAT32), contiguous(scores, FLOAT32)
+        else:
+            corners = held_boxes(boxes, box_format)
+            if corners is None or (values := held_scores(scores, score_threshold)) is None:
+                return None
+
+        def run_at(*threshold: float) -> Any:
+            return self._runner(gpu, (corners, values, labels), *threshold)(corners, values, labels)
+
+        if boxes.dtype == FLOAT32 or not len(boxes):
+            return run_at()
+        if compares_exactly(boxes, box_format, iou):
+            return run_at(iou)
+        # If the same boxes are kept on both sides of the threshold, no rounding has decided anything.
+        under, over = (run_at(iou * (1 + side * IOU_ERROR)) for side in (-1, 1))
+        agree = all(map(np.array_equal, under, over)) if self.padded else np.array_equal(under, over)
+        return over if agree else None
+
+    def _bind(
+        self,
+        boxes: Input,
+        scores: Input,
+        labels: Input | None,
+        iou: float | None = None,
+        of_scores: Precision = "float32",
+    ) -> Call:
+        """Scores meet their threshold in the precision that they were given in."""
+        count = self._count(boxes.shape, scores.shape, labels and labels.shape)
+        limit = MAX_BOXES if self._limit is None else min(self._limit, MAX_BOXES)
+        has_fixed_rows = self.padded and self._limit is not None
+        steps, (kept, _) = bind(
+            "nms_float64" if boxes.dtype != FLOAT32 else "nms_classes" if labels else "nms",
+            {"rows": limit if has_fixed_rows else min(limit, count)},
+            is_empty=not count,
+            boxes=boxes.reshaped(count, 4),
+            scores=scores,
+            labels=labels,
+            keeps_nan=self._rules.keeps_nan,
+            box_format=BOX_FORMATS.index(self._rules.box_format),
+            lowest_score=check.lowest_score_above(self._rules.score_threshold, of_scores),
+            iou_threshold=self._iou_for_float32(self._rules.iou_threshold) if iou is None else iou,
+            top_k=MAX_BOXES,
+            limit=limit,
+            padded=self.padded,
+        )
+        rows = {} if has_fixed_rows else {kept.buffer.name: (0, limit)}
+        free = tuple(free_axis(step, "boxes", range(1, MAX_BOXES + 1))._replace(buffers=rows) for step in steps)
+        return Call(steps, Record(PaddedIndices, (kept, Total())) if self.padded else kept, free_axes=free)
+
+    def _count(self, boxes: Shape, scores: Shape, classes: Shape | None) -> int:
+        if (len(boxes) != 2 or boxes[1] != 4) and boxes != (0,):
+            raise ValueError(f"boxes must have the shape (N, 4), not {boxes}")
+        count = boxes[0]
+        for name, shape in zip(self._names[1:], (scores, classes), strict=True):
+            if shape not in (None, (count,)):
+                raise ValueError(f"{name} must have the shape {(count,)}, one for each box, not {shape}")
+        check_rules("nms", {"n_boxes": count}, only_limits=True)
+        return count
 
 
 @dataclass(frozen=True)

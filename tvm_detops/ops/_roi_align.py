@@ -6,10 +6,9 @@ from functools import partial
 from typing import Annotated, Any, TypeAlias
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._binding import bind, free_axis, stored_like
+from tvm_detops.ops._binding import bind, check_rules, free_axis, stored_like
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import result_in, widened_like
-from tvm_detops.ops._rules import check_rules
 from tvm_detops.ops._tensor_checks import Sizes, image_indices_within
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import (

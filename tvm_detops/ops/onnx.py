@@ -8,7 +8,7 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _binding as binding
 from tvm_detops.ops import _operands as operands
 from tvm_detops.ops._binding import bind, precision_of
-from tvm_detops.ops._indices import PaddedIndices
+from tvm_detops.ops._nms import PaddedIndices
 from tvm_detops.ops._operands import Operand
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import held_boxes, held_scores

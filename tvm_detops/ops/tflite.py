@@ -7,9 +7,9 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
+from tvm_detops.ops._binding import bind_postprocess
 from tvm_detops.ops._operands import Operand
 from tvm_detops.ops._operator import Operator
-from tvm_detops.ops._postprocess import bind_postprocess
 from tvm_detops.ops._precision import refuse_rounded_centres
 from tvm_detops.ops._quantized import in_storage, unwrapped
 from tvm_detops.ops._tensor_checks import Sizes

@@ -12,7 +12,7 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _operands as operands
 from tvm_detops.ops._binding import bind, free_axis, precision_of
 from tvm_detops.ops._devices import gpu_of, image_of_each_row, joined
-from tvm_detops.ops._indices import IndexOperator
+from tvm_detops.ops._nms import IndexOperator
 from tvm_detops.ops._operands import Operand
 from tvm_detops.ops._operator import Operator, results_like
 from tvm_detops.ops._precision import held_boxes, holds_exactly, in_precision, is_float64, result_in

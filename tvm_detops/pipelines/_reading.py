@@ -4,9 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from tvm_detops.ops._binding import batch_size
+from tvm_detops.ops._binding import batch_size, check_rules
 from tvm_detops.ops._quantized import Quantized, in_storage
-from tvm_detops.ops._rules import check_rules
 from tvm_detops.pipelines._axes import spellings
 from tvm_detops.pipelines._options import Options
 from tvm_detops.pipelines._outputs import OutputSize

@@ -5,9 +5,8 @@ from typing import Annotated, NamedTuple
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _operands as operands
-from tvm_detops.ops._binding import stored_like
+from tvm_detops.ops._binding import bind_postprocess, stored_like
 from tvm_detops.ops._operator import Operator
-from tvm_detops.ops._postprocess import bind_postprocess
 from tvm_detops.ops._precision import refuse_rounded_centres
 from tvm_detops.ops._tensor_checks import Sizes
 from tvm_detops.ops.nnapi._signatures import (
@@ -20,6 +19,8 @@ from tvm_detops.ops.nnapi._signatures import (
 from tvm_detops.runtime.tensors import Shape, Tensor
 from tvm_detops.spec.call import Call, Input, Record
 from tvm_detops.spec.registry import kernel_in
+
+__all__ = ["DetectionPostprocessing", "Postprocessed", "detection_postprocessing"]
 
 
 class Postprocessed(NamedTuple):
