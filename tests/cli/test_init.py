@@ -10,7 +10,7 @@ import pytest
 from presets.scenes import outputs
 
 import tvm_detops as detops
-from tvm_detops.pipelines._presets import presets
+from tvm_detops.pipelines._files import presets
 
 each_preset = pytest.mark.parametrize("preset", list(presets().values()), ids=lambda path: path.stem)
 

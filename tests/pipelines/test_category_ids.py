@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tvm_detops as detops
-from tvm_detops.pipelines._presets import presets
+from tvm_detops.pipelines._files import presets
 
 IDS = sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83})
 COCO, COCO90 = (list(detops.DecodedPipeline(class_names=key).class_names) for key in ("coco", "coco90"))

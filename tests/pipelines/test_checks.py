@@ -14,7 +14,7 @@ from references.stages import sigmoid
 
 import tvm_detops as detops
 from tvm_detops import Geometry, Quantized
-from tvm_detops.pipelines._presets import presets
+from tvm_detops.pipelines._files import presets
 from tvm_detops.runtime.gpu.libraries import gpu_holding
 
 FRACTIONS, V5 = {"box_units": "fractions"}, {"objectness": True, "per_cell": 3}

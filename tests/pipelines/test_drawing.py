@@ -11,8 +11,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 import tvm_detops as detops
-from tvm_detops.pipelines._fonts import legible
-from tvm_detops.pipelines._pictures import draw_detections, open_picture, save_picture
+from tvm_detops.pipelines._pictures import draw_detections, legible, open_picture, save_picture
 
 RAMP = np.tile(np.arange(256), (4, 1))
 PLAIN = Image.new("RGB", (64, 64), "grey")
@@ -99,7 +98,7 @@ def test_a_name_is_respelt_only_if_no_font_has_its_letters(monkeypatch):
 
 def test_looking_for_a_font_is_quiet_without_a_home():
     keep = {name: value for name, value in os.environ.items() if not name.startswith(("XDG_", "MPL"))}
-    code = "from tvm_detops.pipelines._fonts import legible; legible(['\\u732b'], 14)"
+    code = "from tvm_detops.pipelines._pictures import legible; legible(['\\u732b'], 14)"
     done = subprocess.run([sys.executable, "-c", code], env=keep | {"HOME": os.devnull}, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
 

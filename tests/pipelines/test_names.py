@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import tvm_detops as detops
 from tvm_detops.cli.models import ModelHeaders, named_models
-from tvm_detops.pipelines._presets import presets
+from tvm_detops.pipelines._files import presets
 
 ANIMALS = ("cat", "sea lion", "кот")
 

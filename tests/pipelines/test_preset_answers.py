@@ -11,8 +11,8 @@ from presets.upstreams import module_of
 
 import tvm_detops as detops
 from tvm_detops.ops.torchvision import box_iou
+from tvm_detops.pipelines._files import presets
 from tvm_detops.pipelines._pipeline import picture_geometry
-from tvm_detops.pipelines._presets import presets
 
 outputs = lru_cache(1)(outputs)
 

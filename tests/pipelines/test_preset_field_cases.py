@@ -8,8 +8,8 @@ import pytest
 from presets.scenes import outputs
 
 import tvm_detops as detops
+from tvm_detops.pipelines._files import presets
 from tvm_detops.pipelines._fixed_call import fixed_call
-from tvm_detops.pipelines._presets import presets
 from tvm_detops.spec.fixed_call import Head
 
 CAR, TRUCK = 2, 7

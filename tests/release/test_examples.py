@@ -10,7 +10,7 @@ from cases.pipelines.samples import Sample
 from support.backends import ROOT
 
 import tvm_detops as detops
-from tvm_detops.pipelines._presets import presets
+from tvm_detops.pipelines._files import presets
 
 EXAMPLES = ROOT / "examples"
 FACE = EXAMPLES / "face"

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from tvm_detops.cli.console import FILE, print_table
-from tvm_detops.pipelines._presets import presets
+from tvm_detops.pipelines._files import presets
 from tvm_detops.runtime.suggestions import suggestion
 
 # Models that share a preset with another: every size of one version, and YOLO11 with YOLOv8.

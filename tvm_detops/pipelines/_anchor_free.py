@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Annotated, Any
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.pipelines._grids import GridPipeline
+from tvm_detops.pipelines._pipeline import GridPipeline
 from tvm_detops.pipelines._runs import Expected, MisfitError, Place, Run, View, check_grids, in_sequence, view
 from tvm_detops.runtime.tensors import Shape
 from tvm_detops.spec.limits import MAX_BINS
@@ -152,9 +152,6 @@ class YoloxPipeline(_AnchorFree):
     _NAME, _FAMILY, _CHECKS = "yolox", families.YOLO, "grids.YOLOX"
 
     activated: bool = True
-
-    def _channels(self) -> dict[str, int]:
-        return {"boxes": 4, "objectness": 1, "classes": self._classes, "extras": self._extra_width}
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {

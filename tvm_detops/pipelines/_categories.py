@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.pipelines._coco import CATEGORY_IDS, NAME_LISTS
+from tvm_detops.pipelines._names import CATEGORY_IDS, NAME_LISTS
 from tvm_detops.runtime.suggestions import suggestion
 
 WORDS = (*CATEGORY_IDS, "numbers")

@@ -1,4 +1,4 @@
-"""Pipeline files."""
+"""Pipeline files, and those that come with the package."""
 
 import os
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from typing import Any
 
 from tvm_detops import pipelines
 from tvm_detops.ops import _attributes as check
-from tvm_detops.pipelines._coco import NAME_LISTS
+from tvm_detops.pipelines._names import NAME_LISTS
 from tvm_detops.pipelines._pipeline import Pipeline
 from tvm_detops.pipelines._ssd_priors import CaffePriors, MediapipePriors, TensorflowPriors
 from tvm_detops.pipelines._yolo import YoloHead
@@ -116,3 +116,7 @@ def _create(kind: Any, table: dict[str, Any]) -> Any:
         if one.default is MISSING and one.name not in table:
             raise ValueError(f"the key {one.name!r} is missing")
     return kind(**table)
+
+
+def presets() -> dict[str, Path]:
+    return dict(sorted((path.stem, path) for path in Path(__file__).with_name("presets").glob("*.toml")))

@@ -1,6 +1,6 @@
 """What every family of pipelines shares: from a call's tensors to its kernel's arguments, and back."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -11,18 +11,17 @@ from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._binding import NO_LIMIT, bind
 from tvm_detops.ops._devices import gpu_of
 from tvm_detops.ops._quantized import Quantized, unwrapped
-from tvm_detops.pipelines._axes import Axes, in_memory, memory_order
-from tvm_detops.pipelines._first_outputs import Examiner
+from tvm_detops.pipelines._detections import detections_like
 from tvm_detops.pipelines._geometry import Geometry, picture_table
 from tvm_detops.pipelines._options import Options
-from tvm_detops.pipelines._outputs import detections_like
-from tvm_detops.pipelines._reading import Reading
-from tvm_detops.pipelines._runs import run_table
+from tvm_detops.pipelines._reading import Reader, Reading, is_capturing, is_constant, on_host
+from tvm_detops.pipelines._runs import Axes, in_memory, memory_order, run_table
 from tvm_detops.runtime.calls import inputs_of
+from tvm_detops.runtime.forks import delaying_forks
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_array, is_torch
-from tvm_detops.spec.call import Call, Input
+from tvm_detops.spec.call import Call, Filled, Input
 from tvm_detops.spec.limits import MAX_BOXES
 from tvm_detops.spec.plans.detection import SOFT_DECAYS
 from tvm_detops.spec.plans.heads import MAX_TENSORS
@@ -34,7 +33,7 @@ _KINDS = {"float32": "float32", "float16": "float16", "q8": "8-bit", "q16": "int
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pipeline(Examiner):
+class Pipeline(Reader):
     __doc__ = f"The base of the families, and the options that they all take.\n{Options.__doc__}"
 
     _NAME: ClassVar[str]  # the `family` of a pipeline file
@@ -91,11 +90,43 @@ class Pipeline(Examiner):
         if not (run := self._calls.find(gpu, tag, arrays, meets=True)):
             inputs = inputs_of(arrays)
             call = self._bind(inputs, self._reading_of(tensors, arrays[:-1], axes), gpu)
-            conditions = self._examine_once(tensors, arrays[:-1], input_sizes) if call.steps else ()
+            conditions = self._examine_once(tensors, arrays[:-1], input_sizes, gpu) if call.steps else ()
             call = call._replace(inputs=inputs, conditions=conditions or ())
             run = self._calls.ready(gpu, tag, call, keeps=conditions is not None)
         found = run(*arrays)
         return found if gpu or not is_torch(given := unwrapped(tensors[0])) else detections_like(given, found)
+
+    @cached_property
+    def _examined(self) -> Memo[Hashable, set[Any]]:
+        """For each shape whose outputs have passed: None, and each input size that a geometry passed with."""
+        return Memo(4096)
+
+    def _examine_once(
+        self, tensors: Sequence[Tensor], converted: Sequence[Any], input_sizes: Set[Any], gpu: Gpu | None
+    ) -> tuple[Filled, ...] | None:
+        """Once for each shape, on the first outputs that are not a constant warm-up.
+
+        Returns the conditions on which later calls like this one need no examination, or None if they all do.
+        """
+        # Scales are no part of the key, since a stream's may change with each frame.
+        key, sizes = tuple((one.shape, unwrapped(one).dtype) for one in converted), {None, *input_sizes}
+        if not self.check or sizes <= (examined := self._examined.get(key, set())):
+            return ()
+        if is_capturing(tensors):
+            return None
+        arrays = on_host(tensors)
+        heads = [unwrapped(one) for one in converted[: len(arrays) - self._other_tensors]]
+        if all(map(is_constant, arrays[: len(heads)])):
+            filled = (Filled(slot, head.ravel()[:1].tobytes()) for slot, head in enumerate(heads) if head.size)
+            return None if gpu else tuple(filled)
+        unseen = sorted(size for size in sizes - examined if size)
+        with delaying_forks():
+            from tvm_detops.pipelines._checks.examination import examine  # a program's start should not wait for it
+
+            if not examine(self, tensors, arrays, unseen, only_sizes=bool(examined)) and not examined:
+                return None
+        self._examined.keep(key, examined | sizes)
+        return ()
 
     def _in_place(self, tensors: Sequence[Tensor]) -> tuple[list[Any], tuple[Axes | None, ...]]:
         """Transposed views as they lie in memory, and their axes, if a scan can read them so. Others are copied."""
@@ -199,8 +230,30 @@ class Pipeline(Examiner):
             "decay": SOFT_DECAYS.index(self.soft_nms or "hard"),
         }
 
+    def _input_size_for(self, shapes: Sequence[Shape]) -> Sequence[int] | None:
+        return self.input_size
+
+
+class GridPipeline(Pipeline):
+    """A family whose heads are grids of cells, and so tell the input's size."""
+
+    def _channels(self) -> dict[str, int]:
+        return {"boxes": 4, "objectness": 1, "classes": self._classes, "extras": self._extra_width}
+
+    def _usual_grid(self, stride: int) -> Shape:
+        if not self.input_size:
+            raise ValueError("it does not give input_size")
+        width, height = self.input_size
+        return -(-height // stride), -(-width // stride)
+
     def _input_size_for(self, shapes: Sequence[Shape]) -> Sequence[int]:
-        return self._needed_input_size("to map boxes to the picture")
+        grids = sorted(
+            (int(run.geometry[2]), (run.anchors // max(run.width, 1), run.width)) for run in self._read(shapes).runs
+        )
+        if self.input_size and all(grid == self._usual_grid(stride) for stride, grid in grids):
+            return self.input_size
+        stride, (height, width) = grids[0]
+        return width * stride, height * stride
 
 
 def model_variant(pipeline: Pipeline, *heads: Shape) -> Variant:
@@ -214,7 +267,7 @@ def model_variant(pipeline: Pipeline, *heads: Shape) -> Variant:
 
 def picture_geometry(pipeline: Pipeline, picture_size: Sequence[int], shapes: Sequence[Shape]) -> Geometry:
     """For a picture that was fitted, as `resize` says, to the input that gave heads of these shapes."""
-    input_size = pipeline._input_size_for(shapes)
+    input_size = pipeline._input_size_for(shapes) or pipeline._needed_input_size("to map boxes to the picture")
     if pipeline.resize == "stretch":
         return Geometry.stretch(picture_size, input_size)
     return Geometry.letterbox(picture_size, input_size, centred=pipeline.resize == "letterbox")

@@ -1,23 +1,61 @@
-"""How a pipeline reads a call's tensors: their layout, their storage, and the limits on their sizes."""
+"""How a pipeline reads a call's tensors: their layout, their storage, and the sizes of the results that they give."""
 
 import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from tvm_detops.ops._binding import batch_size, check_rules
-from tvm_detops.ops._quantized import Quantized, in_storage
-from tvm_detops.pipelines._axes import spellings
+from tvm_detops.ops._quantized import Quantized, in_storage, unwrapped
+from tvm_detops.pipelines._detections import Detections, PaddedDetections
 from tvm_detops.pipelines._options import Options
-from tvm_detops.pipelines._outputs import OutputSize
-from tvm_detops.pipelines._runs import MisfitError, Run
+from tvm_detops.pipelines._runs import MisfitError, Run, spellings
+from tvm_detops.runtime.forks import delaying_forks
+from tvm_detops.runtime.gpu.libraries import gpu_holding
 from tvm_detops.runtime.tensors import Shape, Tensor, as_array, contiguous
-from tvm_detops.spec.call import Input
+from tvm_detops.spec.call import EachImage, Input, Record, Rows
 from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
 from tvm_detops.spec.plans.detection import Greedy, Soft, Suppression
 from tvm_detops.spec.plans.families import Family
 from tvm_detops.spec.plans.heads import MAX_TENSORS
 from tvm_detops.spec.registry import kernel_for
 from tvm_detops.spec.signature import Storage
+
+
+class OutputSize(NamedTuple):
+    images: int
+    rows: int
+    keypoints: int
+    keypoint_values: int
+    extra_channels: int
+
+    @property
+    def extra_width(self) -> int:
+        return self.keypoints * self.keypoint_values + self.extra_channels
+
+    def shapes(self, padded: bool) -> tuple[Shape, ...]:
+        each = (self.images, self.rows) if padded else (self.rows,)
+        shapes = [(*each, 4), each, each, each]
+        if padded:
+            shapes.append((self.images,))
+        if self.keypoints:
+            shapes.append((*each, self.keypoints, self.keypoint_values))
+        if self.extra_channels:
+            shapes.append((*each, self.extra_channels))
+        return tuple(shapes)
+
+    def result(self, outputs: Sequence[Rows], padded: bool, names: Sequence[str] | None, classes: int) -> Any:
+        *columns, extras = (one._replace(is_cut=not padded) for one in outputs[:-1])
+        extras, counts = extras._replace(shape=(self.images, self.rows, self.extra_width)), outputs[-1]
+        points, others = (self.keypoints, self.keypoint_values), (self.extra_channels,)
+        optional = (
+            extras._replace(columns=(0, points)) if self.keypoints else None,
+            extras._replace(columns=(self.keypoints * self.keypoint_values, others)) if self.extra_channels else None,
+        )
+        if padded:
+            return Record(PaddedDetections, (*columns, counts, *optional))
+        return EachImage(Record(Detections, (*columns, *optional, names, classes)), counts.buffer)
 
 
 class Reading(NamedTuple):
@@ -36,6 +74,7 @@ class Reading(NamedTuple):
 
 class Reader(Options):
     _FAMILY: ClassVar[Family]  # whose kernels it runs
+    _CHECKS: ClassVar[str]  # a module of `_checks`, and a `Checks` in it
     _RANKS: ClassVar[tuple[int, ...]] = (3,)  # that a head may have, with its batch axis
 
     def _channels(self) -> dict[str, int]:
@@ -49,9 +88,6 @@ class Reader(Options):
     def _alternatives(self) -> list[dict[str, Any]]:
         """Other values of options that are often set wrongly, to try when the heads do not fit."""
         return []
-
-    def _advice(self, misfit: MisfitError, shapes: Sequence[Shape], heads: Sequence[Tensor]) -> str:
-        raise NotImplementedError
 
     @property
     def _columns(self) -> int:
@@ -109,7 +145,10 @@ class Reader(Options):
         try:
             return self._fit(shapes)
         except MisfitError as misfit:
-            raise ValueError(f"{misfit}{self._advice(misfit, shapes, heads)}") from None
+            with delaying_forks():
+                from tvm_detops.pipelines._checks.misfits import misfit_advice
+
+                raise ValueError(f"{misfit}{misfit_advice(self, misfit, shapes, heads)}") from None
 
     def _fit(self, given: Sequence[Shape]) -> Reading:
         misfits: list[MisfitError] = []
@@ -150,6 +189,25 @@ class Reader(Options):
         check_rules(self._kernel("float32"), sizes, only_limits=True)
         check_limit("the batch size times max_detections", images * rows, MAX_ELEMENTS // max(self._extra_width, 4))
         return OutputSize(batch_size(images), rows, self.keypoints, self.keypoint_values, self.extra_channels)
+
+
+def is_capturing(tensors: Sequence[Tensor]) -> bool:
+    """Whether they are on a GPU that is capturing a graph, so that their values cannot be read."""
+    return bool(tensors and (gpu := gpu_holding(unwrapped(tensors[0]))) and gpu.is_capturing())
+
+
+def on_host(tensors: Sequence[Tensor]) -> list[Any]:
+    arrays = [as_array(unwrapped(tensor), f"head {index}") for index, tensor in enumerate(tensors)]
+    return [array if isinstance(array, np.ndarray) else array.gpu.download(array.tensor) for array in arrays]
+
+
+def is_constant(array: Any) -> bool:
+    """Not if it is NaN. Bits are compared, since NumPy is slow in float16."""
+    if not array.size:
+        return True
+    values = array.ravel("K")
+    bits = values.view(f"u{values.itemsize}") if values.itemsize <= 8 else values
+    return bool(values[0] == values[-1] and bits.min() == bits.max())
 
 
 def _is_thin(runs: Sequence[Run]) -> bool:

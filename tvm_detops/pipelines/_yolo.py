@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.pipelines._geometry import pair
-from tvm_detops.pipelines._grids import GridPipeline
+from tvm_detops.pipelines._pipeline import GridPipeline
 from tvm_detops.pipelines._runs import Expected, MisfitError, Place, Run, check_grids, in_sequence, view
 from tvm_detops.runtime.tensors import Shape
 from tvm_detops.spec.plans import families
@@ -66,9 +66,6 @@ class YoloPipeline(GridPipeline):
     @property
     def _objectness_is_score(self) -> bool:
         return self.ignores_lone_class and self._classes == 1
-
-    def _channels(self) -> dict[str, int]:
-        return {"boxes": 4, "objectness": 1, "classes": self._classes, "extras": self._extra_width}
 
     def _runs(self, shapes: Sequence[Shape], channels_first: bool) -> list[Run]:
         strides = [head.stride for head in self.heads]

@@ -9,7 +9,7 @@ import click
 from tvm_detops import ops
 from tvm_detops.cli import main
 from tvm_detops.compiler.c.text import fixed_source
-from tvm_detops.pipelines._presets import presets
+from tvm_detops.pipelines._files import presets
 from tvm_detops.runtime import places
 from tvm_detops.runtime.targets import target_names
 from tvm_detops.spec.manifest import signature_digest

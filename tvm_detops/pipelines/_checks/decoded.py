@@ -1,6 +1,6 @@
 """What the outputs of an export that decodes its own boxes must look like."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -13,24 +13,26 @@ from tvm_detops.pipelines._checks.evidence import (
     Checks,
     Contradiction,
     Evidence,
+    Output,
     Size,
     correlation,
     quantile,
     spelt,
 )
-from tvm_detops.pipelines._checks.finished_rows import finished_rows
-from tvm_detops.pipelines._checks.pyramids import (
+from tvm_detops.pipelines._checks.scores import ready_scores
+from tvm_detops.pipelines._checks.sizes import (
+    GEOMETRY,
     NEAR,
+    SMALLEST_INPUT,
     USUAL_STRIDES,
     Pyramid,
+    against_fractions,
     are_near,
     centres_of,
     pyramids_at,
     pyramids_with,
 )
-from tvm_detops.pipelines._checks.scores import ready_scores
-from tvm_detops.pipelines._checks.sizes import GEOMETRY, SMALLEST_INPUT, against_fractions, wrong_size
-from tvm_detops.runtime.tensors import is_wide
+from tvm_detops.runtime.tensors import Shape, is_wide
 from tvm_detops.spec.plans.sources import BOX_FORMATS
 
 if TYPE_CHECKING:
@@ -40,6 +42,11 @@ LARGEST_FRACTION = 2.0
 SMALLEST_IN_PIXELS = 4.0
 FEWEST_OF_A_GRID = 1000  # anchors; a shorter list that has a pyramid's length may well have been filtered
 LONGEST_LIST = 8000  # of filtered boxes
+# An end-to-end export gives a few hundred rows of box, score and class, best first.
+USUAL_ROWS = range(100, 1001)
+USUAL_COLUMNS = (6, 7, 38, 57)  # alone, or with an angle, mask coefficients or 17 keypoints
+REMEDY = "no pipeline reads those, and they need none: keep the rows whose score is high enough"
+WHAT = "end-to-end rows (box, score, class), as YOLO26, YOLOv10 and exports with NMS give"
 
 
 def contradictions(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Contradiction]:
@@ -234,7 +241,35 @@ def _size(pipeline: "DecodedPipeline", evidence: Evidence, size: Size, subject: 
             )
     if found:
         cause = f"{subject} {spelt(size)}, but the {evidence.anchors} anchors are those of {spelt(found[0])}"
-        yield wrong_size(cause, size, found[0])
+        hint = "; sizes are width first" if tuple(found[0]) == turned else ""
+        yield Contradiction(cause + hint, [{"input_size": [*map(int, found[0])]}])
+
+
+def may_be_finished(shapes: Sequence[Shape]) -> bool:
+    return len(shapes) == 1 and len(shape := shapes[0]) > 1 and shape[-2] in USUAL_ROWS and shape[-1] in USUAL_COLUMNS
+
+
+def finished_rows(outputs: Sequence[Output], reads_corners: bool) -> Iterator[Contradiction]:
+    """If all are of class 0, such rows are what two classes' scores would be. Corners then tell them apart."""
+    output = outputs[0]
+    shape = [side for side in output.array.shape if side != 1]
+    if len(outputs) != 1 or len(shape) < 2 or shape[-1] < 6 or shape[-2] > max(USUAL_ROWS):
+        return
+    images = output.array.reshape(-1, *shape[-2:])
+    rows = output.real(next((image for image in images if image.any()), images[0])[:, :6])
+    is_used = np.count_nonzero(rows, axis=1) > 0
+    boxes, scores, classes = rows[is_used, :4], rows[is_used, 4], rows[is_used, 5]
+    if not len(scores) or not is_used[: len(scores)].all() or (np.diff(scores) > 0).any():
+        return
+    if scores.max() > 1 or scores.max() <= 0 or scores.min() < 0 or classes.min() < 0:
+        return
+    if (np.abs(classes - np.round(classes)) > min((output.scale or 0) / 2, 0.25)).any():
+        return
+    # With only the classes 0 and 1, rows that were made by hand could be anything. A network's corners are not whole.
+    are_corners = (boxes[:, 2:] >= boxes[:, :2]).all() and (boxes != np.round(boxes)).any()
+    is_misread = classes.max() > 0.5 or not reads_corners
+    if classes.max() > 1.5 or (may_be_finished([tuple(shape)]) and are_corners and is_misread):
+        yield Contradiction(f"these are {WHAT}", otherwise=REMEDY)
 
 
 CHECKS = Checks(contradictions, geometry_contradictions, seems_trained, lambda evidence: len(evidence.live) > 0)

@@ -10,37 +10,55 @@ from typing import Any
 
 import numpy as np
 
+from tvm_detops.ops._quantized import Quantized, unwrapped
 from tvm_detops.pipelines._checks.evidence import Checks, Contradiction, Evidence, Keys, Output, Size
 from tvm_detops.pipelines._checks.scores import not_a_number
-from tvm_detops.pipelines._first_outputs import Examiner, is_constant
-from tvm_detops.runtime.tensors import Shape
+from tvm_detops.pipelines._reading import Reader, is_constant
+from tvm_detops.runtime.calls import inputs_of
+from tvm_detops.runtime.tensors import Shape, Tensor
 
 MOST_IMAGES = 4  # of a batch
 MOST_STEPS = 4  # from one mend to the next
 
 
-def checks_of(pipeline: Examiner) -> Checks:
+def checks_of(pipeline: Reader) -> Checks:
     module, name = pipeline._CHECKS.split(".")
     checks: Checks = getattr(import_module(f"{__package__}.{module}"), name)
     return checks
 
 
-def seems_trained(pipeline: Examiner, outputs: Sequence[Output]) -> bool:
-    return any(checks_of(pipeline).seems_trained(pipeline, evidence) for evidence in images_of(pipeline, outputs))
+def seems_trained(pipeline: Reader, images: Sequence[Evidence]) -> bool:
+    return any(checks_of(pipeline).seems_trained(pipeline, evidence) for evidence in images)
 
 
 @np.errstate(all="ignore")
-def examine(pipeline: Examiner, outputs: Sequence[Output], sizes: Sequence[Size], only_sizes: bool = False) -> bool:
+def examine(
+    pipeline: Reader, tensors: Sequence[Tensor], arrays: Sequence[Any], sizes: Sequence[Size], only_sizes: bool
+) -> bool:
     """Raises `ValueError` if the outputs contradict the pipeline, or one of the geometries' input sizes.
 
     Returns whether they had anything to tell.
     """
-    if found := first_contradiction(pipeline, outputs, sizes, only_sizes):
+    images = images_of(pipeline, outputs := outputs_of(pipeline, tensors, arrays))
+    if found := first_contradiction(pipeline, images, sizes, only_sizes):
         raise ValueError(f"the outputs contradict the pipeline: {_explained(pipeline, outputs, sizes, found)}")
-    return any(map(checks_of(pipeline).is_telling, images_of(pipeline, outputs)))
+    return any(map(checks_of(pipeline).is_telling, images))
 
 
-def images_of(pipeline: Examiner, outputs: Sequence[Output]) -> list[Evidence]:
+def outputs_of(pipeline: Reader, tensors: Sequence[Tensor], arrays: Sequence[Any]) -> list[Output]:
+    """`arrays` are the tensors' values on the host."""
+    read = [
+        pipeline._converted(Quantized(array, one.scale, one.zero_point) if isinstance(one, Quantized) else array, index)
+        for index, (one, array) in enumerate(zip(tensors, arrays, strict=True))
+    ]
+    types = [pipeline._with_scale(one) for one in inputs_of(read) if one]
+    return [
+        Output(unwrapped(one), given, known.scale or None, known.zero_point)
+        for one, given, known in zip(read, arrays, types, strict=True)
+    ]
+
+
+def images_of(pipeline: Reader, outputs: Sequence[Output]) -> list[Evidence]:
     """The first few that are not constant, or else the first."""
     reading = pipeline._fit([head.array.shape for head in outputs[: len(outputs) - pipeline._other_tensors]])
     images = reading.output_size.images
@@ -51,11 +69,11 @@ def images_of(pipeline: Examiner, outputs: Sequence[Output]) -> list[Evidence]:
 
 
 def first_contradiction(
-    pipeline: Examiner, outputs: Sequence[Output], sizes: Sequence[Size], only_sizes: bool = False
+    pipeline: Reader, images: Sequence[Evidence], sizes: Sequence[Size], only_sizes: bool = False
 ) -> Contradiction | None:
     found: list[Iterator[Contradiction]] = []
     checks, faults = checks_of(pipeline), []
-    for evidence in images_of(pipeline, outputs):
+    for evidence in images:
         if not only_sizes and (fault := next(not_a_number(evidence), None)):
             faults.append(fault)
             continue
@@ -67,7 +85,7 @@ def first_contradiction(
     return next(chain(*found), None)
 
 
-def _reshaped(pipeline: Examiner, evidence: Evidence) -> Iterator[Contradiction]:
+def _reshaped(pipeline: Reader, evidence: Evidence) -> Iterator[Contradiction]:
     """Memory that reads as a trained network's only with the channels at the other end."""
     checks = checks_of(pipeline)
     if not evidence.is_dense("classes") or checks.seems_trained(pipeline, evidence):
@@ -97,7 +115,7 @@ def _other_layout(shape: Shape, channels_first: bool) -> Shape:
     return (*shape[:1], *shape[2:], *shape[1:2]) if channels_first else (*shape[:1], *shape[1:][-1:], *shape[1:-1])
 
 
-def _explained(pipeline: Examiner, outputs: Sequence[Output], sizes: Sequence[Size], found: Contradiction) -> str:
+def _explained(pipeline: Reader, outputs: Sequence[Output], sizes: Sequence[Size], found: Contradiction) -> str:
     keys, remaining = mended(pipeline, outputs, sizes, found.mends)
     if keys is not None:
         return f"{found.cause}. {advice_for(keys, bool(sizes))}"
@@ -123,13 +141,13 @@ def advice_for(keys: Keys, is_mapped: bool = False) -> str:
     return f"Set {stated}{names}{geometry}" if stated else f"Leave out {gone}"
 
 
-def with_keys(pipeline: Examiner, keys: Keys) -> Examiner:
+def with_keys(pipeline: Reader, keys: Keys) -> Reader:
     changes: dict[str, Any] = {"class_names": None, "classes": None, **keys}
     return replace(pipeline, **changes)
 
 
 def mended(
-    pipeline: Examiner, outputs: Sequence[Output], sizes: Sequence[Size], mends: Sequence[Keys], is_guess: bool = False
+    pipeline: Reader, outputs: Sequence[Output], sizes: Sequence[Size], mends: Sequence[Keys], is_guess: bool = False
 ) -> tuple[Keys | None, Contradiction | None]:
     """The first of the mends that the outputs agree with, joined with any that it leads to; or else why not.
 
@@ -140,10 +158,11 @@ def mended(
         keys, steps = waiting.pop(0)
         try:
             new_sizes = [keys["input_size"]] if sizes and "input_size" in keys else sizes
-            found = first_contradiction(changed_pipeline := with_keys(pipeline, keys), outputs, new_sizes)
+            images = images_of(changed_pipeline := with_keys(pipeline, keys), outputs)
+            found = first_contradiction(changed_pipeline, images, new_sizes)
         except ValueError:
             continue
-        if not found and is_guess and not seems_trained(changed_pipeline, outputs):
+        if not found and is_guess and not seems_trained(changed_pipeline, images):
             continue
         if not found:
             changed = {name: value for name, value in keys.items() if value != getattr(pipeline, name)}

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tvm_detops.pipelines._checks.evidence import QUIET, Checks, Contradiction, Evidence, Size, Values, quantile, spelt
-from tvm_detops.pipelines._checks.pyramids import are_near, centres_of
 from tvm_detops.pipelines._checks.scores import SLACK, logits, ready_scores
-from tvm_detops.pipelines._checks.sizes import GEOMETRY
+from tvm_detops.pipelines._checks.sizes import GEOMETRY, are_near, centres_of
 from tvm_detops.pipelines._runs import Run
 from tvm_detops.spec.plans.sources import BOX_FORMATS
 

@@ -4,29 +4,24 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tvm_detops.pipelines._checks import examination
+from tvm_detops.pipelines._checks.decoded import REMEDY, WHAT, finished_rows, may_be_finished
 from tvm_detops.pipelines._checks.evidence import Keys, Output
-from tvm_detops.pipelines._checks.examination import (
-    advice_for,
-    first_contradiction,
-    in_words,
-    mended,
-    seems_trained,
-    with_keys,
-)
-from tvm_detops.pipelines._checks.finished_rows import REMEDY, WHAT, finished_rows, may_be_finished
+from tvm_detops.pipelines._checks.examination import advice_for, in_words, mended, with_keys
 from tvm_detops.pipelines._checks.scores import MASK_COEFFICIENTS, ROTATED
-from tvm_detops.pipelines._files import load_pipeline
-from tvm_detops.pipelines._first_outputs import Examiner
-from tvm_detops.pipelines._presets import presets
+from tvm_detops.pipelines._files import load_pipeline, presets
+from tvm_detops.pipelines._reading import Reader, is_capturing, is_constant, on_host
 from tvm_detops.pipelines._runs import MisfitError
-from tvm_detops.runtime.tensors import Shape
+from tvm_detops.runtime.tensors import Shape, Tensor
 
 POSE_KEYPOINTS = 17
 
 
 @np.errstate(all="ignore")
-def misfit_advice(pipeline: Examiner, misfit: MisfitError, shapes: Sequence[Shape], outputs: Sequence[Output]) -> str:
-    """What to add to the message about shapes that do not fit. The `outputs` are none, or real."""
+def misfit_advice(pipeline: Reader, misfit: MisfitError, shapes: Sequence[Shape], heads: Sequence[Tensor]) -> str:
+    """What to add to the message about shapes that do not fit. Any `heads` count only if they are not constant."""
+    arrays = [] if pipeline._other_tensors or is_capturing(heads) else on_host(heads)
+    outputs = [] if all(map(is_constant, arrays)) else examination.outputs_of(pipeline, heads, arrays)
     if outputs and (found := next(finished_rows(outputs, False), None)):
         return f". But {in_words(found)}"
     is_dense = bool(outputs) and _are_dense(outputs)
@@ -56,7 +51,7 @@ def _are_dense(outputs: Sequence[Output]) -> bool:
     return bool(np.count_nonzero(flat[1:] != flat[:-1]) > max(flat.size // 100, 500))
 
 
-def _misfit_mends(pipeline: Examiner, classes: int | None) -> Iterator[Keys]:
+def _misfit_mends(pipeline: Reader, classes: int | None) -> Iterator[Keys]:
     """Those that keep the number of classes come first. `classes` would fit if nothing else changed."""
     yield from pipeline._alternatives()
     if classes is None:
@@ -74,7 +69,7 @@ def _misfit_mends(pipeline: Examiner, classes: int | None) -> Iterator[Keys]:
 
 
 def _takes(
-    pipeline: Examiner,
+    pipeline: Reader,
     shapes: Sequence[Shape],
     outputs: Sequence[Output] = (),
     is_dense: bool = False,
@@ -86,5 +81,6 @@ def _takes(
         return False
     if not outputs:
         return True
-    is_plausible = not is_dense or seems_trained(pipeline, outputs)
-    return is_plausible and not first_contradiction(pipeline, outputs, ())
+    images = examination.images_of(pipeline, outputs)
+    is_plausible = not is_dense or examination.seems_trained(pipeline, images)
+    return is_plausible and not examination.first_contradiction(pipeline, images, ())
