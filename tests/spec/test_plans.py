@@ -2,7 +2,7 @@
 
 import pytest
 
-from tvm_detops.compiler.c.conditions import in_c
+from tvm_detops.compiler.c.text import in_c
 from tvm_detops.spec.plans.dense import IouPlan
 from tvm_detops.spec.plans.detection import Greedy
 from tvm_detops.spec.plans.families import DFL

@@ -26,6 +26,7 @@ _NEUTRAL: dict[str, Any] = {
     "top_k": NO_LIMIT,
     "class_top_k": NO_LIMIT,
     "class_limit": NO_LIMIT,
+    "lowest_score": -math.inf,
     "later_score": -math.inf,
     "eta": 1.0,
 }

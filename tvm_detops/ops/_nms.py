@@ -7,10 +7,8 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops import _operands as operands
 from tvm_detops.ops._binding import bind, check_rules, free_axis
-from tvm_detops.ops._operands import Operand
-from tvm_detops.ops._operator import Operator
+from tvm_detops.ops._operator import Operand, Operator
 from tvm_detops.ops._precision import IOU_ERROR, compares_exactly, held_boxes, held_scores
 from tvm_detops.runtime.executor.kernels import is_built
 from tvm_detops.runtime.gpu.libraries import Gpu
@@ -26,42 +24,33 @@ class PaddedIndices(NamedTuple):
     count: Tensor  # int32 []
 
 
-class _Rules(NamedTuple):
-    iou_threshold: float
-    score_threshold: float | None
-    box_format: str
-    keeps_nan: bool
-
-
 as_labels = partial(as_integers, dtype=INT64, whole_floats=True)
 
 
 class IndexOperator(Operator):
     _CLASSES: ClassVar[str] = "classes"  # what the framework calls that argument
+    _KEEPS_NAN: ClassVar[bool] = False  # as the best score
+    iou_threshold: float
     padded: bool
     _limit: int | None
-    _rules: _Rules
+    _score_threshold: float | None
+    _box_format: str
 
     def _configure(
-        self,
-        iou_threshold: float,
-        score_threshold: float | None = None,
-        limit: int | None = None,
-        box_format: str = "xyxy",
-        keeps_nan: bool = False,
+        self, limit: int | None = None, score_threshold: float | None = None, box_format: str = "xyxy"
     ) -> None:
         if self.padded:
             check_limit("with padded=True, max_detections or top_k", limit or 0, MAX_BOXES)
         labels = Operand(self._CLASSES, as_labels, is_optional=True)
-        boxes = operands.boxes("boxes", is_box_list=True, has_sides=box_format != "xyxy")
-        check.settle(self, _operands=(boxes, operands.scores("scores"), labels))
-        check.settle(self, _limit=limit, _rules=_Rules(iou_threshold, score_threshold, box_format, keeps_nan))
+        boxes = Operand.boxes("boxes", is_box_list=True, has_sides=box_format != "xyxy")
+        check.settle(self, _operands=(boxes, Operand.scores("scores"), labels))
+        check.settle(self, _limit=limit, _score_threshold=score_threshold, _box_format=box_format)
 
-    def _iou_for_float32(self, threshold: float) -> float:
-        return threshold
+    def _iou_for_float32(self) -> float:
+        return self.iou_threshold
 
-    def _iou_for_float64(self, threshold: float, boxes: Tensor) -> float:
-        return threshold
+    def _iou_for_float64(self, boxes: Tensor) -> float:
+        return self.iou_threshold
 
     def output_shapes(
         self, boxes: Shape, scores: Shape | None = None, classes: Shape | None = None
@@ -79,26 +68,22 @@ class IndexOperator(Operator):
         if corners.dtype is values.dtype is FLOAT32:
             return self._runner(gpu, (corners, values, labels))(corners, values, labels)
         count = self._count(corners.shape, values.shape, None if labels is None else labels.shape)
-        iou = self._iou_for_float64(self._rules.iou_threshold, boxes)
+        iou = self._iou_for_float64(boxes)
         # Proving float32 right for 64-bit boxes takes longer than the wide kernel does. float32 boxes need no proof.
         tries_float32 = not count or (not gpu and (corners.dtype is FLOAT32 or not is_built("nms_float64")))
         if tries_float32 and (found := self._run_if_float32_is_right(gpu, corners, values, labels, iou)) is not None:
             return found
-        arrays = (
-            as_float64(corners),
-            as_float64(values),
-            (gpu or np).zeros((count,), INT64) if labels is None else labels,
-        )
+        labels = (gpu or np).zeros((count,), INT64) if labels is None else labels
+        arrays = as_float64(corners), as_float64(values), labels
         return self._runner(gpu, arrays, iou, "float32" if values.dtype is FLOAT32 else "float64")(*arrays)
 
     def _run_if_float32_is_right(self, gpu: Gpu | None, boxes: Array, scores: Array, labels: Array, iou: float) -> Any:
         """A bundle may have only the float32 kernels, which answer for all the 64-bit input that they can."""
-        _, score_threshold, box_format, _ = self._rules
         if not len(boxes):
             corners, values = contiguous(boxes, FLOAT32), contiguous(scores, FLOAT32)
         else:
-            corners = held_boxes(boxes, box_format)
-            if corners is None or (values := held_scores(scores, score_threshold)) is None:
+            corners = held_boxes(boxes, self._box_format)
+            if corners is None or (values := held_scores(scores, self._score_threshold)) is None:
                 return None
 
         def run_at(*threshold: float) -> Any:
@@ -106,7 +91,7 @@ class IndexOperator(Operator):
 
         if boxes.dtype == FLOAT32 or not len(boxes):
             return run_at()
-        if compares_exactly(boxes, box_format, iou):
+        if compares_exactly(boxes, self._box_format, iou):
             return run_at(iou)
         # If the same boxes are kept on both sides of the threshold, no rounding has decided anything.
         under, over = (run_at(iou * (1 + side * IOU_ERROR)) for side in (-1, 1))
@@ -132,10 +117,10 @@ class IndexOperator(Operator):
             boxes=boxes.reshaped(count, 4),
             scores=scores,
             labels=labels,
-            keeps_nan=self._rules.keeps_nan,
-            box_format=BOX_FORMATS.index(self._rules.box_format),
-            lowest_score=check.lowest_score_above(self._rules.score_threshold, of_scores),
-            iou_threshold=self._iou_for_float32(self._rules.iou_threshold) if iou is None else iou,
+            keeps_nan=self._KEEPS_NAN,
+            box_format=BOX_FORMATS.index(self._box_format),
+            lowest_score=check.lowest_score_above(self._score_threshold, of_scores),
+            iou_threshold=self._iou_for_float32() if iou is None else iou,
             top_k=MAX_BOXES,
             limit=limit,
             padded=self.padded,
@@ -167,7 +152,7 @@ class Nms(IndexOperator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._configure(self.iou_threshold, self.score_threshold, self.max_detections, self.box_format)
+        self._configure(self.max_detections, self.score_threshold, self.box_format)
 
 
 def nms(

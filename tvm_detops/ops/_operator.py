@@ -1,28 +1,30 @@
-"""The bases of the operators' classes."""
+"""The bases of the operators' classes, and what they declare of their tensors."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import fields
-from functools import cached_property
-from typing import Any, ClassVar
+from functools import cached_property, partial
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._devices import gpu_of
-from tvm_detops.ops._operands import Operand
-from tvm_detops.ops._precision import in_precision
-from tvm_detops.ops._quantized import Quantized, unwrapped
-from tvm_detops.ops._tensor_checks import box_rows
+from tvm_detops.ops._inputs import box_rows, gpu_of
+from tvm_detops.ops._precision import in_precision, is_float64, needs_float64
+from tvm_detops.ops._quantized import Quantized, in_storage, unwrapped
 from tvm_detops.runtime.calls import Calls, Runner, inputs_of
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.tensors import (
     FLOAT32,
     FLOAT64,
+    INT32,
     Array,
     Shape,
     Tensor,
+    as_floats,
+    as_integers,
+    as_real,
     is_torch,
     like,
     shape_of,
@@ -30,6 +32,42 @@ from tvm_detops.runtime.tensors import (
 from tvm_detops.spec.call import Call, Input, Rows, Total, leaves
 
 LARGE = 2**22  # elements; no limit on a tensor's size is lower
+
+
+def as_network_floats(value: Tensor, name: str) -> Array:
+    """As `as_floats`, but 8- and 16-bit integers are refused, since they lack their scale."""
+    return as_floats(value, name, as_real)
+
+
+class Operand(NamedTuple):
+    """How to read an input that no bound call takes as it is. Floats become float32, unless one `needs_float64`."""
+
+    name: str
+    read: Callable[[Tensor, str], Array] = as_floats
+    is_box_list: bool = False  # an empty list stands for no boxes
+    is_optional: bool = False
+    needs_float64: Callable[[Tensor, Array], bool] = lambda given, array: False
+    check_rounding: Callable[[Tensor, str], None] | None = None  # of the given tensor, if it had to be converted
+
+    @classmethod
+    def boxes(cls, name: str, is_box_list: bool = False, has_sides: bool = False) -> "Operand":
+        """The call is in float64 if they are, or if float32 does not hold them."""
+        read = partial(as_floats, has_sides=True) if has_sides else as_floats
+        return cls(name, read, is_box_list, needs_float64=lambda given, array: needs_float64(array, given))
+
+    @classmethod
+    def scores(cls, name: str, is_box_list: bool = False) -> "Operand":
+        """Or deltas. The call is in float64 if they are."""
+        return cls(name, as_network_floats, is_box_list, needs_float64=lambda given, _: is_float64(given))
+
+    @classmethod
+    def integers(cls, name: str, is_optional: bool = False) -> "Operand":
+        return cls(name, partial(as_integers, dtype=INT32), is_optional=is_optional)
+
+    @classmethod
+    def stored(cls, name: str, check_rounding: Callable[[Tensor, str], None] | None = None) -> "Operand":
+        """In float32, in float16 or quantised, as it is given."""
+        return cls(name, in_storage, check_rounding=check_rounding)
 
 
 class Configured(check.Checked):

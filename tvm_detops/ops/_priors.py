@@ -1,5 +1,6 @@
 """What prior generators share: they read only shapes, and are computed once for each."""
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeAlias
 
@@ -9,16 +10,9 @@ from numpy.typing import NDArray
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._binding import bind
 from tvm_detops.ops._operator import Operator
-from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.gpu.libraries import Gpu, gpu_holding
 from tvm_detops.runtime.memo import Memo
-from tvm_detops.runtime.tensors import (
-    FLOAT32,
-    Array,
-    Shape,
-    Tensor,
-    as_array,
-    shape_of,
-)
+from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, as_array, like, shape_of
 from tvm_detops.spec.call import Call
 from tvm_detops.spec.limits import MAX_CELL_PRIORS, MAX_ELEMENTS, check_limit
 
@@ -57,6 +51,12 @@ class PriorOperator(Operator):
         call = kernel, variance, grid
         check.settle(self, _recipes=np.array(recipes, FLOAT32), _identity=repr((call, recipes)), _call=call)
 
+    def _grid_shape(self, feature: Shape, image: Shape | None = None) -> Shape:
+        """The height, the width, and the priors of a cell."""
+        if image is not None:
+            height_and_width(image, "image")
+        return *height_and_width(feature, self._FEATURE), len(self._recipes)
+
     def _priors(self, gpu: Gpu | None, feature: Size, image: Size) -> Array:
         """Boxes and variances, [2, H, W, P, 4]. A GPU generates them as quickly as it would copy them."""
         if gpu:
@@ -81,6 +81,23 @@ class PriorOperator(Operator):
         values = {"recipes": self._recipes, "variance": np.array(variance, FLOAT32), **grid._asdict()}
         sizes = {"height": int(feature[0]), "width": int(feature[1])}
         return bind(kernel, sizes, image_height=image[0], image_width=image[1], **values).call()
+
+
+class FlatPriorOperator(PriorOperator):
+    """Caffe's layer, and MNN's copy of it. They give all the corners in one row, and the variances in another."""
+
+    _FEATURE = "feature"
+    _LAST_AXES: ClassVar[Shape] = ()
+    _image: Size  # each side that is not 0 replaces the image's
+
+    def output_shapes(self, feature: Shape, image: Shape | None = None) -> tuple[Shape, ...]:
+        return ((1, 2, 4 * math.prod(self._grid_shape(feature, image)), *self._LAST_AXES),)
+
+    def __call__(self, feature: Tensor | Shape, image: Tensor | Shape) -> Tensor:
+        height, width = height_and_width(image, "image")
+        size = self._image[0] or height, self._image[1] or width
+        both = self._priors(gpu_holding(feature), height_and_width(feature, "feature"), size)
+        return like(feature, both.reshape(1, 2, both.size // 2, *self._LAST_AXES))
 
 
 def check_cell(priors: int, attributes: str) -> None:

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, ClassVar, TypeAlias
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._binding import bind, check_rules, free_axis, stored_like
+from tvm_detops.ops._inputs import Sizes, image_indices_within
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import result_in, widened_like
-from tvm_detops.ops._tensor_checks import Sizes, image_indices_within
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import (
     FLOAT32,
@@ -38,13 +38,13 @@ as_features = partial(as_real, keeps_float16=True)
 class RoiOperator(Operator):
     """Its calls take the features, the boxes' corners and the image of each box, whatever the framework takes."""
 
-    _pooling: str
-    _bins: Sequence[int]
-    _settings: dict[str, Any]
+    _ROUNDS_AS_PADDLE: ClassVar[bool] = False
+    spatial_scale: float
+    sampling_ratio: int
 
-    def _configure(self, size: Any, pooling: str = "avg", **settings: Any) -> None:
-        settings["samples"] = max(settings["samples"], 0)
-        check.settle(self, _pooling=pooling, _bins=size, _settings={"paddle_rounding": False} | settings)
+    def _pooling(self: Any) -> tuple[str, Any, bool]:
+        """The mode, the rows and columns of bins, and whether boxes are shifted by half a pixel."""
+        return "avg", self.output_size, self.aligned
 
     def _like_features(self, features: Array, boxes: Array) -> Array:
         """In float32, unless both they and the features are float16."""
@@ -64,20 +64,24 @@ class RoiOperator(Operator):
         sizes, name = Sizes(), self._names[0]
         _, channels, height, width = sizes.match(name, features, "N", "C", "H", "W")
         check_rules("roi_align_avg_float32", {"n_height": height, "n_width": width}, {"features": name})
-        shape = sizes.match(self._names[1], boxes, "R", 4)[0], channels, *self._bins
+        shape = sizes.match(self._names[1], boxes, "R", 4)[0], channels, *self._pooling()[1]
         check_limit(f"the number of elements in a result of the shape {shape}", math.prod(shape), MAX_ELEMENTS)
         return shape
 
     def _bind(self, features: Input, boxes: Input, image_of: Input) -> Call:
-        _, _, bin_rows, bin_columns = self._pooled_shape(features.shape, boxes.shape)
+        mode, (bin_rows, bin_columns), aligned = self._pooling()
+        self._pooled_shape(features.shape, boxes.shape)
         steps, (pooled,) = bind(
-            kernel_in(features.storage, "roi_align_max" if self._pooling == "max" else "roi_align_avg"),
+            kernel_in(features.storage, "roi_align_max" if mode == "max" else "roi_align_avg"),
             {"bin_rows": bin_rows, "bin_columns": bin_columns},
             is_empty=not features.size,
             features=features,
             boxes=boxes,
             image_of=image_of,
-            **self._settings,
+            scale=self.spatial_scale,
+            samples=max(self.sampling_ratio, 0),
+            aligned=aligned,
+            paddle_rounding=self._ROUNDS_AS_PADDLE,
         )
         # Up to twice as many boxes, or half as many, are worth about as many threads.
         least = 1 << max(boxes.shape[0].bit_length() - 1, 0)

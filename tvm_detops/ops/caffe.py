@@ -8,16 +8,13 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops import _binding as binding
 from tvm_detops.ops import _priors as priors
-from tvm_detops.ops._binding import bind, order_check
-from tvm_detops.ops._operands import Operand, as_network_floats
-from tvm_detops.ops._operator import Operator
+from tvm_detops.ops._binding import background_column, batch_size, bind, order_check, unless_negative
+from tvm_detops.ops._inputs import Sizes
+from tvm_detops.ops._operator import Operand, Operator, as_network_floats
 from tvm_detops.ops._precision import refuse_rounding
-from tvm_detops.ops._priors import Grid, PriorOperator, height_and_width
-from tvm_detops.ops._tensor_checks import Sizes
-from tvm_detops.runtime.gpu.libraries import gpu_holding
-from tvm_detops.runtime.tensors import Shape, Tensor, as_array, like
+from tvm_detops.ops._priors import FlatPriorOperator, Grid
+from tvm_detops.runtime.tensors import Shape, Tensor, as_array
 from tvm_detops.spec.call import Call, Input, Record, Total
 from tvm_detops.spec.plans.sources import CAFFE_CODE_TYPES
 
@@ -25,10 +22,8 @@ __all__ = ["DetectionOutput", "PaddedRows", "PriorBox", "detection_output", "pri
 
 
 @dataclass(frozen=True, kw_only=True)
-class PriorBox(PriorOperator):
+class PriorBox(FlatPriorOperator):
     """`prior_box` with its attributes checked once. Call it with the feature map and the image, or their shapes."""
-
-    _FEATURE = "feature"
 
     min_size: priors.SomePositives
     max_size: priors.Positives = ()
@@ -49,32 +44,21 @@ class PriorBox(PriorOperator):
         priors.check_max_sizes(self, "min_size", "max_size")
         if len(self.variance) not in (0, 1, 4):
             raise ValueError(f"variance must have 0, 1 or 4 values, not {len(self.variance)}")
-        self._image: priors.Size | None
         check.settle(self, _image=self._pair("img_size", "img_h", "img_w"))
-        step_y, step_x = self._pair("step", "step_h", "step_w") or (0.0, 0.0)
+        step_y, step_x = self._pair("step", "step_h", "step_w")
         least, most = map(priors.whole_pixels, (self.min_size, self.max_size))
         variance = self.variance if len(self.variance) == 4 else tuple(self.variance or [0.1]) * 4
         recipes = priors.ssd_recipes(least, most, self.aspect_ratio, self.flip)
         self._configure("prior_box", recipes, variance, Grid(step_x, step_y, self.offset, self.clip))
 
     def _pair(self, both: str, height: str, width: str) -> Any:
-        """The height and width that one attribute or the other two give, or None."""
+        """The height and width that one attribute or the other two give, or zeros."""
         common, pair = getattr(self, both), (getattr(self, height), getattr(self, width))
         if common and any(pair):
             raise ValueError(f"give either {both}, or {height} and {width}, but not both")
         if any(pair) and not all(pair):
             raise ValueError(f"{height} and {width} must be given together")
-        return (common, common) if common else pair if all(pair) else None
-
-    def output_shapes(self, feature: Shape, image: Shape | None = None) -> tuple[Shape, ...]:
-        if image is not None:
-            height_and_width(image, "image")
-        return ((1, 2, 4 * math.prod(height_and_width(feature, "feature")) * len(self._recipes)),)
-
-    def __call__(self, feature: Tensor | Shape, image: Tensor | Shape) -> Tensor:
-        size = height_and_width(image, "image")
-        both = self._priors(gpu_holding(feature), height_and_width(feature, "feature"), self._image or size)
-        return like(feature, both.reshape(1, 2, both.size // 2))
+        return (common, common) if common else pair if all(pair) else (0, 0)
 
 
 def prior_box(
@@ -163,9 +147,9 @@ class DetectionOutput(Operator):
         for name, shape, each in (("loc", loc.shape, 4 * sets), ("conf", conf.shape, self.num_classes)):
             flat = (shape[0], math.prod(shape[1:])) if len(shape) > 2 else shape
             sizes.match(f"{name}, for {count} priors and num_classes={self.num_classes},", flat, "N", count * each)
-        top_k, limit = binding.unless_negative(self.top_k), binding.unless_negative(self.keep_top_k)
+        top_k, limit = unless_negative(self.top_k), unless_negative(self.keep_top_k)
         limit = min(count * self.num_classes, limit, top_k * self.num_classes)
-        images = binding.batch_size(sizes["N"])
+        images = batch_size(sizes["N"])
         steps, (rows, _) = bind(
             "detection_output",
             {"rows": images * max(limit, 1)},
@@ -176,7 +160,7 @@ class DetectionOutput(Operator):
             priors=boxes.reshaped(planes, count, 4),
             class_top_k=top_k,
             eta=self.eta,
-            background=binding.background_column(self.background_label_id, self.num_classes),
+            background=background_column(self.background_label_id, self.num_classes),
             first_label=0,
             code_type=CAFFE_CODE_TYPES.index(self.code_type),
             has_variances=not self.variance_encoded_in_target,

@@ -6,9 +6,8 @@ from typing import Annotated, TypeAlias
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _priors as priors
-from tvm_detops.ops._priors import Grid, PriorOperator, height_and_width
-from tvm_detops.runtime.gpu.libraries import gpu_holding
-from tvm_detops.runtime.tensors import Shape, Tensor, like
+from tvm_detops.ops._priors import FlatPriorOperator, Grid
+from tvm_detops.runtime.tensors import Shape, Tensor
 from tvm_detops.spec.limits import MAX_ELEMENTS
 
 __all__ = ["PriorBox", "prior_box"]
@@ -17,11 +16,10 @@ _Pixels: TypeAlias = Annotated[int, check.whole(highest=MAX_ELEMENTS)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class PriorBox(PriorOperator):
+class PriorBox(FlatPriorOperator):
     """`prior_box` with its attributes checked once. Call it with the feature map and the image, or their shapes."""
 
-    _FEATURE = "feature"
-
+    _LAST_AXES = (1,)
     min_sizes: priors.SomePositives
     variances: Annotated[Sequence[float], check.list_of(check.finite, length=4)]
     max_sizes: priors.Positives = ()
@@ -41,24 +39,9 @@ class PriorBox(PriorOperator):
         recipes = priors.ssd_recipes(
             self.min_sizes, self.max_sizes, self.aspect_ratios, self.flip, keeps_duplicates=self.keep_duplicate_ratios
         )
+        check.settle(self, _image=(max(self.image_height, 0), max(self.image_width, 0)))
         grid = Grid(max(self.step_width, 0), max(self.step_height, 0), self.offset, self.clip)
         self._configure("prior_box", recipes, self.variances, grid)
-
-    def output_shapes(self, feature: Shape, image: Shape | None = None) -> tuple[Shape, ...]:
-        """MNN's shape rule. No kernel runs."""
-        if image is not None:
-            height_and_width(image, "image")
-        height, width = height_and_width(feature, "feature")
-        return ((1, 2, 4 * height * width * len(self._recipes), 1),)
-
-    def __call__(self, feature: Tensor | Shape, image: Tensor | Shape) -> Tensor:
-        height, width = height_and_width(image, "image")
-        size = (
-            self.image_height if self.image_height > 0 else height,
-            self.image_width if self.image_width > 0 else width,
-        )
-        both = self._priors(gpu_holding(feature), height_and_width(feature, "feature"), size)
-        return like(feature, both.reshape(1, 2, both.size // 2, 1))
 
 
 def prior_box(

@@ -5,15 +5,12 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops import _binding as binding
-from tvm_detops.ops import _operands as operands
-from tvm_detops.ops._binding import bind, precision_of
+from tvm_detops.ops._binding import batch_size, bind, precision_of
+from tvm_detops.ops._inputs import Sizes, check_image_indices
 from tvm_detops.ops._nms import PaddedIndices
-from tvm_detops.ops._operands import Operand
-from tvm_detops.ops._operator import Operator
+from tvm_detops.ops._operator import Operand, Operator
 from tvm_detops.ops._precision import held_boxes, held_scores
 from tvm_detops.ops._roi_align import Bins, RoiOperator, as_features
-from tvm_detops.ops._tensor_checks import Sizes, check_image_indices
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import (
     FLOAT32,
@@ -42,8 +39,8 @@ class NonMaxSuppression(Operator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        boxes = operands.boxes("boxes", has_sides=bool(self.center_point_box))
-        check.settle(self, _operands=(boxes, operands.scores("scores")))
+        boxes = Operand.boxes("boxes", has_sides=bool(self.center_point_box))
+        check.settle(self, _operands=(boxes, Operand.scores("scores")))
 
     def output_shapes(self, boxes: Shape, scores: Shape) -> tuple[Shape, ...]:
         """Without `padded`, the number of rows is an upper bound."""
@@ -66,7 +63,7 @@ class NonMaxSuppression(Operator):
         of_scores = "float32" if precision == "float32" else of_scores
         sizes.match("boxes", boxes.shape, "B", "N", 4)
         images, classes, count = sizes.match("scores", scores.shape, "B", "C", "N")
-        check_limit("the number of images times classes", binding.batch_size(images) * classes, MAX_BOXES)
+        check_limit("the number of images times classes", batch_size(images) * classes, MAX_BOXES)
         limit = min(count, max(self.max_output_boxes_per_class or 0, 0))
         steps, (kept, _) = bind(
             kernel_in(precision, "onnx_nms"),
@@ -74,11 +71,8 @@ class NonMaxSuppression(Operator):
             boxes=boxes,
             scores=scores,
             box_format=self.center_point_box,
-            lowest_score=check.lowest_score_above(
-                self.score_threshold, of_scores if precision == "float64" else "float32"
-            ),
+            lowest_score=check.lowest_score_above(self.score_threshold, of_scores),
             iou_threshold=self.iou_threshold or 0.0,
-            top_k=binding.NO_LIMIT,
             limit=limit,
             padded=self.padded,
         )
@@ -92,7 +86,7 @@ class RoiAlign(RoiOperator):
     _operands = (
         Operand("X", as_features),
         Operand("rois", as_array, is_box_list=True),
-        operands.integers("batch_indices"),
+        Operand.integers("batch_indices"),
     )
     mode: Annotated[str, check.among("avg", "max")] = "avg"
     output_height: Bins = 1
@@ -101,10 +95,8 @@ class RoiAlign(RoiOperator):
     spatial_scale: check.Finite = 1.0
     coordinate_transformation_mode: Annotated[str, check.among("half_pixel", "output_half_pixel")] = "half_pixel"
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        size, aligned = (self.output_height, self.output_width), self.coordinate_transformation_mode == "half_pixel"
-        self._configure(size, self.mode, scale=self.spatial_scale, samples=self.sampling_ratio, aligned=aligned)
+    def _pooling(self) -> tuple[str, Any, bool]:
+        return self.mode, (self.output_height, self.output_width), self.coordinate_transformation_mode == "half_pixel"
 
     def output_shapes(self, X: Shape, rois: Shape, batch_indices: Shape | None = None) -> tuple[Shape, ...]:
         shape = self._pooled_shape(X, rois)

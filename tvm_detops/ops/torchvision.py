@@ -9,15 +9,20 @@ from typing import Annotated, Any
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops import _operands as operands
 from tvm_detops.ops._binding import bind, free_axis, precision_of
-from tvm_detops.ops._devices import gpu_of, image_of_each_row, joined
+from tvm_detops.ops._inputs import (
+    Sizes,
+    box_rows,
+    check_image_indices,
+    gpu_of,
+    image_of_each_row,
+    joined,
+    refuse_gradients,
+)
 from tvm_detops.ops._nms import IndexOperator
-from tvm_detops.ops._operands import Operand
-from tvm_detops.ops._operator import Operator, results_like
+from tvm_detops.ops._operator import Operand, Operator, results_like
 from tvm_detops.ops._precision import held_boxes, holds_exactly, in_precision, is_float64, result_in
 from tvm_detops.ops._roi_align import OutputSize, RoiOperator, SamplingRatio, as_features
-from tvm_detops.ops._tensor_checks import Sizes, box_rows, check_image_indices, refuse_gradients
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import (
     FLOAT32,
@@ -42,16 +47,17 @@ __all__ = ["BatchedNms", "BoxIou", "Nms", "RoiAlign", "batched_nms", "box_iou", 
 class Nms(IndexOperator):
     """`nms` with its threshold checked once. Call it with `boxes` and `scores`."""
 
+    _KEEPS_NAN = True
     iou_threshold: Annotated[float, check.lone, check.number]
     padded: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._configure(self.iou_threshold, keeps_nan=True)
+        self._configure()
 
-    def _iou_for_float32(self, threshold: float) -> float:
+    def _iou_for_float32(self) -> float:
         """torchvision compares a float32 IoU with the double. So it is rounded down, and not to the nearest."""
-        stored = check.as_stored(threshold)
+        stored = check.as_stored(threshold := self.iou_threshold)
         return float(np.nextafter(np.float32(stored), np.float32(-math.inf))) if stored > threshold else stored
 
 
@@ -95,7 +101,7 @@ class BoxIou(Operator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        boxes = partial(operands.boxes, is_box_list=True, has_sides=self.fmt != "xyxy")
+        boxes = partial(Operand.boxes, is_box_list=True, has_sides=self.fmt != "xyxy")
         check.settle(self, _operands=(boxes("boxes1"), boxes("boxes2")))
 
     def output_shapes(self, boxes1: Shape, boxes2: Shape) -> tuple[Shape, ...]:
@@ -173,10 +179,6 @@ class RoiAlign(RoiOperator):
     spatial_scale: check.Finite = 1.0
     sampling_ratio: SamplingRatio = -1
     aligned: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._configure(self.output_size, scale=self.spatial_scale, samples=self.sampling_ratio, aligned=self.aligned)
 
     def output_shapes(self, input: Shape, boxes: Any) -> tuple[Shape, ...]:
         """`boxes` is the shape (K, 5), or a list of shapes (L, 4)."""

@@ -6,10 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tvm_detops.pipelines._checks.examination import examine
 from tvm_detops.pipelines._pipeline import Pipeline
-from tvm_detops.pipelines._reading import is_constant, on_host
-from tvm_detops.runtime.forks import delaying_forks
 from tvm_detops.runtime.tensors import Tensor
 from tvm_detops.spec.call import Input
 from tvm_detops.spec.fixed_call import FixedCall, Head
@@ -34,18 +31,15 @@ def fixed_call(pipeline: Pipeline, heads: Sequence[Head], sample: Sequence[Tenso
     if generate := pipeline._prior_maker(inputs[0]):
         inputs.append(Input(count, (reading.anchors, 4)))
     # With no rows a call would have no step.
-    bound = replace(pipeline, padded=False, max_detections=max(reading.output_size.rows, 1))
+    bound = replace(pipeline, padded=False, max_detections=max(reading.rows, 1))
     shapes = [head.shape for head in heads[:count]]
     try:
         (step,) = bound._bind([*inputs, Input(len(inputs), (3, 2))], bound._read(shapes)).steps
     except TypeError as error:
         raise ValueError(str(error)) from None
-    size = pipeline._input_size_for(shapes)
-    if sample and pipeline.check:  # even constant tensors tell by their shapes
-        arrays = on_host(sample)
-        with delaying_forks():
-            examine(pipeline, sample, arrays, [size] if size else [], only_sizes=all(map(is_constant, arrays[:count])))
-    rows = reading.output_size.rows
+    if sample:
+        pipeline._examine_sample(sample)
+    rows, size = reading.rows, pipeline._input_size_for(shapes)
     return FixedCall(step, heads, generate, rows, pipeline._classes, pipeline.class_names, size, pipeline.resize)
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._binding import NO_LIMIT, bind
-from tvm_detops.ops._devices import gpu_of
+from tvm_detops.ops._inputs import gpu_of
 from tvm_detops.ops._quantized import Quantized, unwrapped
-from tvm_detops.pipelines._detections import detections_like
+from tvm_detops.pipelines._detections import Detections, PaddedDetections, detections_like
 from tvm_detops.pipelines._geometry import Geometry, picture_table
 from tvm_detops.pipelines._options import Options
 from tvm_detops.pipelines._reading import Reader, Reading, is_capturing, is_constant, on_host
@@ -21,7 +21,7 @@ from tvm_detops.runtime.forks import delaying_forks
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_array, is_torch
-from tvm_detops.spec.call import Call, Filled, Input
+from tvm_detops.spec.call import Call, EachImage, Filled, Input, Record
 from tvm_detops.spec.limits import MAX_BOXES
 from tvm_detops.spec.plans.detection import SOFT_DECAYS
 from tvm_detops.spec.plans.heads import MAX_TENSORS
@@ -60,7 +60,10 @@ class Pipeline(Reader):
         With `padded` they are exact and for the whole batch, and the shape of the counts follows that of the indices.
         """
         shapes = [check.shape(self._name_of(index), shape) for index, shape in enumerate(heads)]
-        return self._read_all(shapes).output_size.shapes(self.padded)
+        reading = self._read_all(shapes)
+        each = (reading.images, reading.rows) if self.padded else (reading.rows,)
+        counts = [(reading.images,)] if self.padded else []
+        return (*each, 4), each, each, each, *counts, *((*each, *shape) for _, shape in filter(None, self._extras()))
 
     def __call__(self, *heads: Tensor, geometry: Geometry | Sequence[Geometry] | None = None) -> Any:
         """A list with one `Detections` for each image or, with `padded`, one `PaddedDetections`.
@@ -120,13 +123,25 @@ class Pipeline(Reader):
             filled = (Filled(slot, head.ravel()[:1].tobytes()) for slot, head in enumerate(heads) if head.size)
             return None if gpu else tuple(filled)
         unseen = sorted(size for size in sizes - examined if size)
-        with delaying_forks():
-            from tvm_detops.pipelines._checks.examination import examine  # a program's start should not wait for it
-
-            if not examine(self, tensors, arrays, unseen, only_sizes=bool(examined)) and not examined:
-                return None
+        if not self._examine(tensors, arrays, unseen, only_sizes=bool(examined)) and not examined:
+            return None
         self._examined.keep(key, examined | sizes)
         return ()
+
+    def _examine_sample(self, tensors: Sequence[Tensor]) -> None:
+        """For a header, whose geometries are made for `input_size`. Even constant tensors tell by their shapes."""
+        if self.check:
+            arrays, size = on_host(tensors), self._input_size_for([unwrapped(one).shape for one in tensors])
+            is_blank = all(map(is_constant, arrays[: len(arrays) - self._other_tensors]))
+            self._examine(tensors, arrays, [size] if size else [], only_sizes=is_blank)
+
+    @delaying_forks()
+    def _examine(
+        self, tensors: Sequence[Tensor], arrays: Sequence[Any], sizes: Sequence[Any], only_sizes: bool
+    ) -> bool:
+        from tvm_detops.pipelines._checks.examination import examine  # a program's start should not wait for it
+
+        return examine(self, tensors, arrays, sizes, only_sizes)
 
     def _in_place(self, tensors: Sequence[Tensor]) -> tuple[list[Any], tuple[Axes | None, ...]]:
         """Transposed views as they lie in memory, and their axes, if a scan can read them so. Others are copied."""
@@ -166,11 +181,9 @@ class Pipeline(Reader):
     def _bind(self, inputs: Sequence[Input | None], reading: Reading, gpu: Gpu | None = None) -> Call:
         """The inputs are the heads, any other tensors, and the table of pictures or None."""
         tensors, pictures = [self._with_scale(one) for one in inputs[:-1] if one], inputs[-1]
-        heads, size = tensors[: len(reading.shapes)], reading.output_size
-        if pictures and pictures.shape[:-2] not in ((), (size.images,)):
-            raise ValueError(
-                f"geometry must have one entry for each of the {size.images} images, not {pictures.shape[0]}"
-            )
+        heads, images, rows = tensors[: len(reading.shapes)], reading.images, reading.rows
+        if pictures and pictures.shape[:-2] not in ((), (images,)):
+            raise ValueError(f"geometry must have one entry for each of the {images} images, not {pictures.shape[0]}")
         unused = max(heads, key=lambda head: head.size).reshaped(1)
         slots = [head.reshaped(head.size) if head.size else unused for head in heads] + [unused] * MAX_TENSORS
         quantisation = np.zeros((MAX_TENSORS, 3), FLOAT32)
@@ -191,11 +204,23 @@ class Pipeline(Reader):
         }
         steps, outputs = bind(
             self._kernel(self._storage(heads)),
-            {"images": size.images, "rows": size.rows, "extra_values": size.images * size.rows * size.extra_width or 1},
+            {"images": images, "rows": rows, "extra_values": images * rows * self._extra_width or 1},
             is_empty=not all((reading.anchors, *(heads[index].size for index in reading.tensors))),
             **values,
         )
-        return Call(steps, size.result(outputs, self.padded, self.class_names, self._classes))
+        *columns, extras = (one._replace(is_cut=not self.padded) for one in outputs[:-1])
+        extras, counts = extras._replace(shape=(images, rows, self._extra_width)), outputs[-1]
+        optional = [part and extras._replace(columns=part) for part in self._extras()]
+        if self.padded:
+            return Call(steps, Record(PaddedDetections, (*columns, counts, *optional)))
+        detections = Record(Detections, (*columns, *optional, self.class_names, self._classes))
+        return Call(steps, EachImage(detections, counts.buffer))
+
+    def _extras(self) -> tuple[tuple[int, Shape] | None, ...]:
+        """Of any keypoints, and of any extra channels: where they start among a detection's extras, and their shape."""
+        points = (0, (self.keypoints, self.keypoint_values)) if self.keypoints else None
+        others = (self.keypoints * self.keypoint_values, (self.extra_channels,)) if self.extra_channels else None
+        return points, others
 
     def _other_inputs(self, heads: Sequence[Input], others: Sequence[Input], gpu: Gpu | None) -> dict[str, Any]:
         """Those of the family's kernels, beside the heads."""

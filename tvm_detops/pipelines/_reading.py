@@ -1,4 +1,4 @@
-"""How a pipeline reads a call's tensors: their layout, their storage, and the sizes of the results that they give."""
+"""How a pipeline reads a call's tensors: their layout, their storage, and the limits on their sizes."""
 
 import math
 from collections.abc import Sequence
@@ -8,54 +8,18 @@ import numpy as np
 
 from tvm_detops.ops._binding import batch_size, check_rules
 from tvm_detops.ops._quantized import Quantized, in_storage, unwrapped
-from tvm_detops.pipelines._detections import Detections, PaddedDetections
 from tvm_detops.pipelines._options import Options
 from tvm_detops.pipelines._runs import MisfitError, Run, spellings
 from tvm_detops.runtime.forks import delaying_forks
 from tvm_detops.runtime.gpu.libraries import gpu_holding
 from tvm_detops.runtime.tensors import Shape, Tensor, as_array, contiguous
-from tvm_detops.spec.call import EachImage, Input, Record, Rows
+from tvm_detops.spec.call import Input
 from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
-from tvm_detops.spec.plans.detection import Greedy, Soft, Suppression
+from tvm_detops.spec.plans.detection import Greedy, Soft
 from tvm_detops.spec.plans.families import Family
 from tvm_detops.spec.plans.heads import MAX_TENSORS
 from tvm_detops.spec.registry import kernel_for
 from tvm_detops.spec.signature import Storage
-
-
-class OutputSize(NamedTuple):
-    images: int
-    rows: int
-    keypoints: int
-    keypoint_values: int
-    extra_channels: int
-
-    @property
-    def extra_width(self) -> int:
-        return self.keypoints * self.keypoint_values + self.extra_channels
-
-    def shapes(self, padded: bool) -> tuple[Shape, ...]:
-        each = (self.images, self.rows) if padded else (self.rows,)
-        shapes = [(*each, 4), each, each, each]
-        if padded:
-            shapes.append((self.images,))
-        if self.keypoints:
-            shapes.append((*each, self.keypoints, self.keypoint_values))
-        if self.extra_channels:
-            shapes.append((*each, self.extra_channels))
-        return tuple(shapes)
-
-    def result(self, outputs: Sequence[Rows], padded: bool, names: Sequence[str] | None, classes: int) -> Any:
-        *columns, extras = (one._replace(is_cut=not padded) for one in outputs[:-1])
-        extras, counts = extras._replace(shape=(self.images, self.rows, self.extra_width)), outputs[-1]
-        points, others = (self.keypoints, self.keypoint_values), (self.extra_channels,)
-        optional = (
-            extras._replace(columns=(0, points)) if self.keypoints else None,
-            extras._replace(columns=(self.keypoints * self.keypoint_values, others)) if self.extra_channels else None,
-        )
-        if padded:
-            return Record(PaddedDetections, (*columns, counts, *optional))
-        return EachImage(Record(Detections, (*columns, *optional, names, classes)), counts.buffer)
 
 
 class Reading(NamedTuple):
@@ -64,12 +28,10 @@ class Reading(NamedTuple):
     runs: list[Run]
     channels_first: bool
     anchors: int
-    output_size: OutputSize
+    images: int
+    rows: int  # of results, for each image
+    tensors: list[int]  # those that are read
     shapes: Sequence[Shape]  # with a batch axis, and no spare one
-
-    @property
-    def tensors(self) -> list[int]:
-        return _used(self.runs)
 
 
 class Reader(Options):
@@ -91,7 +53,7 @@ class Reader(Options):
 
     @property
     def _columns(self) -> int:
-        return self._classes
+        return self._classes + self._has_extra_background
 
     @property
     def _other_tensors(self) -> int:
@@ -99,10 +61,7 @@ class Reader(Options):
         return 0
 
     def _kernel(self, storage: Storage) -> str:
-        return kernel_for(self._FAMILY.plan(self._suppression(), storage))
-
-    def _suppression(self) -> Suppression:
-        return Soft() if self.soft_nms else Greedy()
+        return kernel_for(self._FAMILY.plan(Soft() if self.soft_nms else Greedy(), storage))
 
     def _name_of(self, index: int) -> str:
         return f"head {index}"
@@ -146,7 +105,7 @@ class Reader(Options):
             return self._fit(shapes)
         except MisfitError as misfit:
             with delaying_forks():
-                from tvm_detops.pipelines._checks.misfits import misfit_advice
+                from tvm_detops.pipelines._checks.examination import misfit_advice
 
                 raise ValueError(f"{misfit}{misfit_advice(self, misfit, shapes, heads)}") from None
 
@@ -172,13 +131,10 @@ class Reader(Options):
         (channels_first, runs), *others = fitting.items()
         if others and others[0][1] != runs and all(map(math.prod, shapes)):
             raise ValueError(f'heads of the shapes {list(shapes)} fit both layouts; set layout to "nchw" or "nhwc"')
-        used = _used(runs)
+        used = sorted({place.tensor for run in runs for place in run.places.values()})
         if len({shapes[index][0] for index in used}) > 1:
             raise ValueError(f"all heads must have the same batch size, not {[shapes[index][0] for index in used]}")
-        anchors = sum(run.anchors for run in runs)
-        return Reading(runs, channels_first, anchors, self._output_size(shapes, shapes[used[0]][0], anchors), shapes)
-
-    def _output_size(self, shapes: Sequence[Shape], images: int, anchors: int) -> OutputSize:
+        images, anchors = shapes[used[0]][0], sum(run.anchors for run in runs)
         check_limit("the number of heads", len(shapes), MAX_TENSORS)
         for index, shape in enumerate(shapes):
             check_limit(f"the number of elements in head {index}", math.prod(shape), MAX_ELEMENTS)
@@ -188,7 +144,7 @@ class Reader(Options):
         sizes = {"anchors": anchors, "classes": self._columns, "multi_label": self.multi_label, "n_rows": rows}
         check_rules(self._kernel("float32"), sizes, only_limits=True)
         check_limit("the batch size times max_detections", images * rows, MAX_ELEMENTS // max(self._extra_width, 4))
-        return OutputSize(batch_size(images), rows, self.keypoints, self.keypoint_values, self.extra_channels)
+        return Reading(runs, channels_first, anchors, batch_size(images), rows, used, shapes)
 
 
 def is_capturing(tensors: Sequence[Tensor]) -> bool:
@@ -212,8 +168,3 @@ def is_constant(array: Any) -> bool:
 
 def _is_thin(runs: Sequence[Run]) -> bool:
     return any(run.width**2 > 16 * max(run.anchors, 1) for run in runs)
-
-
-def _used(runs: Sequence[Run]) -> list[int]:
-    """The tensors that are read."""
-    return sorted({place.tensor for run in runs for place in run.places.values()})

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import asdict
 
 from tvm_detops.compiler.c import text
-from tvm_detops.compiler.c.conditions import in_c
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.rules import Rule, names_in, size_name
 from tvm_detops.spec.settings import Scalar
@@ -82,7 +81,7 @@ def _checked(plan: Plan) -> Iterator[str]:
         if isinstance(rule, Rule) and tensors & names_in(rule.condition):
             lines.append(rule.meaning)
         else:
-            lines.append(in_c(rule.condition, {}))
+            lines.append(text.in_c(rule.condition, {}))
     if lines:
         yield "\n  ".join(["Checked:", *lines])
 

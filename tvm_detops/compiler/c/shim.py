@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tvm_detops.compiler.c import text
-from tvm_detops.compiler.c.conditions import in_c
 from tvm_detops.compiler.c.header import entry, members, size_members
 from tvm_detops.spec.limits import MAX_BOXES
 from tvm_detops.spec.plans.heads import MAX_TENSORS, ROLES
@@ -79,7 +78,7 @@ def _checks(kernel: str, first_line: str) -> Iterator[str]:
         for rule in plan.all_rules:
             if bool(late & names_in(rule.condition)) == is_on_values:
                 error = "DETOPS_ERROR_SIZE" if rule.is_size else "DETOPS_ERROR_ARGUMENT"
-                yield f"  if (!({in_c(rule.condition, spelled)})) return {error};"
+                yield f"  if (!({text.in_c(rule.condition, spelled)})) return {error};"
         yield "  return 0;\n}"
 
 

@@ -9,17 +9,14 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops import _binding as binding
-from tvm_detops.ops import _operands as operands
-from tvm_detops.ops._binding import bind, precision_of
-from tvm_detops.ops._operands import Operand
-from tvm_detops.ops._operator import Operator
+from tvm_detops.ops._binding import NO_LIMIT, batch_size, bind, precision_of
+from tvm_detops.ops._inputs import Sizes
+from tvm_detops.ops._operator import Operand, Operator
 from tvm_detops.ops._precision import is_float64, widened_like
-from tvm_detops.ops._tensor_checks import Sizes
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import FLOAT32, INT32, Array, Shape, Tensor, as_float32, as_floats, as_real
 from tvm_detops.spec.call import Call, Input, Record
-from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
+from tvm_detops.spec.limits import MAX_ELEMENTS
 from tvm_detops.spec.registry import kernel_in
 
 __all__ = [
@@ -50,8 +47,8 @@ class BoxCoder(Operator):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        kind = operands.boxes if self.code_type == "encode_center_size" else operands.scores
-        priors, targets = operands.boxes("prior_box", is_box_list=True), kind("target_box", is_box_list=True)
+        kind = Operand.boxes if self.code_type == "encode_center_size" else Operand.scores
+        priors, targets = Operand.boxes("prior_box", is_box_list=True), kind("target_box", is_box_list=True)
         check.settle(self, _operands=(priors, Operand("prior_box_var", _as_variances), targets))
 
     def output_shapes(self, prior_box: Shape, prior_box_var: Shape, target_box: Shape) -> tuple[Shape, ...]:
@@ -109,7 +106,7 @@ class BoxesAndScores(NamedTuple):
 class YoloBox(Operator):
     """`yolo_box` with its attributes checked once. Call it with `x` and `img_size`."""
 
-    _operands = Operand("x", as_real), operands.integers("img_size")
+    _operands = Operand("x", as_real), Operand.integers("img_size")
     anchors: Annotated[Sequence[int], partial(check.each, check=check.side)]
     class_num: Annotated[int, check.whole(1, MAX_ELEMENTS)]
     conf_thresh: float
@@ -138,20 +135,17 @@ class YoloBox(Operator):
         return BoxesAndScores(*(widened_like(x, one) for one in self._runner(gpu, arrays)(*arrays)))
 
     def _bind(self, head: Input, img_size: Input | None) -> Call:
-        if len(x := head.shape) != 4:
-            raise ValueError(f"x must have the shape (N, C, H, W), not {x}")
-        images, channels, height, width = x
+        images, channels, height, width = Sizes().match("x", head.shape, "N", "C", "H", "W")
         anchors, fields = len(self.anchors) // 2, 5 + self.iou_aware
         if channels != anchors * (fields + self.class_num):
             raise ValueError(
-                f"x has the shape {x}, but {anchors} anchors and class_num={self.class_num} need "
+                f"x has the shape {head.shape}, but {anchors} anchors and class_num={self.class_num} need "
                 f"{anchors} * ({fields} + {self.class_num}) = {anchors * (fields + self.class_num)} channels"
             )
         if (img_size := img_size or Input(1, (images, 2), INT32)).shape != (images, 2):
             raise ValueError(
                 f"img_size must have the shape {(images, 2)}, a (height, width) an image, not {img_size.shape}"
             )
-        check_limit("the number of elements in x", head.size, MAX_ELEMENTS)
         return bind(
             "yolo_box_iou_aware" if self.iou_aware else "yolo_box",
             {"rows": anchors * height * width, "classes": self.class_num},
@@ -221,10 +215,10 @@ class GenerateProposals(Operator):
     return_rois_num: bool = False
     padded: bool = False
     _operands = (
-        operands.scores("scores"),
-        operands.scores("bbox_deltas"),
+        Operand.scores("scores"),
+        Operand.scores("bbox_deltas"),
         Operand("img_size"),
-        operands.boxes("anchors"),
+        Operand.boxes("anchors"),
         Operand("variances"),
     )
 
@@ -248,12 +242,12 @@ class GenerateProposals(Operator):
         for name, shape in (("anchors", anchors.shape), ("variances", variances.shape)):
             sizes.match(name, shape, *(["HWA"] if len(shape) == 2 else "HWA"), 4)
         suppresses = check.as_stored(self.nms_thresh) > 0
-        top_k = self.pre_nms_top_n if self.pre_nms_top_n > 0 else binding.NO_LIMIT
-        limit = self.post_nms_top_n if suppresses and self.post_nms_top_n > 0 else binding.NO_LIMIT
+        top_k = self.pre_nms_top_n if self.pre_nms_top_n > 0 else NO_LIMIT
+        limit = self.post_nms_top_n if suppresses and self.post_nms_top_n > 0 else NO_LIMIT
         limit = min(sizes["HWA"], top_k, limit)
         steps, (rois, probs, counts) = bind(
             kernel_in(precision_of(scores), "generate_proposals"),
-            {"rows": binding.batch_size(images) * max(limit, 1)},
+            {"rows": batch_size(images) * max(limit, 1)},
             is_empty=not limit,
             scores=scores,
             deltas=bbox_deltas,
@@ -265,7 +259,6 @@ class GenerateProposals(Operator):
             channels_first=True,
             min_size=max(check.as_stored(self.min_size), 1.0),
             pixel_offset=self.pixel_offset,
-            lowest_score=-math.inf,
             iou_threshold=check.as_stored(self.nms_thresh) if suppresses else math.inf,
             limit=limit,
             padded=self.padded,

@@ -8,15 +8,11 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops import _binding as binding
-from tvm_detops.ops import _operands as operands
-from tvm_detops.ops._binding import bind, precision_of
-from tvm_detops.ops._devices import gpu_of, kept_where_listed
+from tvm_detops.ops._binding import background_column, batch_size, bind, precision_of, unless_negative
+from tvm_detops.ops._inputs import Sizes, counts_of, gpu_of, kept_where_listed
 from tvm_detops.ops._nms import IndexOperator, as_labels
-from tvm_detops.ops._operands import as_network_floats
-from tvm_detops.ops._operator import Configured, Operator
+from tvm_detops.ops._operator import Configured, Operand, Operator, as_network_floats
 from tvm_detops.ops._precision import is_float64
-from tvm_detops.ops._tensor_checks import Sizes, counts_of
 from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, shape_of
 from tvm_detops.spec.call import Call, Input, Record
 from tvm_detops.spec.registry import kernel_in
@@ -37,12 +33,12 @@ class _Pass(IndexOperator):
     _CLASSES = "category_idxs"
 
     def __init__(self, iou_threshold: float, limit: int | None, padded: bool) -> None:
-        self.padded = padded
-        self._configure(iou_threshold, limit=limit)
+        self.iou_threshold, self.padded = iou_threshold, padded
+        self._configure(limit)
 
-    def _iou_for_float64(self, threshold: float, boxes: Tensor) -> float:
+    def _iou_for_float64(self, boxes: Tensor) -> float:
         """Paddle's attributes are float32, even beside float64 tensors."""
-        return check.as_stored(threshold) if is_float64(boxes) else threshold
+        return check.as_stored(self.iou_threshold) if is_float64(boxes) else self.iou_threshold
 
 
 @dataclass(frozen=True)
@@ -126,7 +122,7 @@ class MulticlassNms(Operator):
     nms_eta: check.Finite = 1.0
     background_label: int = 0
     padded: bool = False
-    _operands = operands.boxes("bboxes"), operands.scores("scores"), operands.integers("rois_num", is_optional=True)
+    _operands = Operand.boxes("bboxes"), Operand.scores("scores"), Operand.integers("rois_num", is_optional=True)
 
     def output_shapes(self, bboxes: Shape, scores: Shape, rois_num: Shape | None = None) -> tuple[Shape, ...]:
         """Without `padded`, the number of rows is an upper bound."""
@@ -143,7 +139,7 @@ class MulticlassNms(Operator):
             counts_of(rois_num, "rois_num", len(scores), "scores", waits=not self.padded)
 
     def _bind(self, bboxes: Input, scores: Input, rois_num: Input | None, *_: Hashable) -> Call:
-        sizes, precision, top_k = Sizes(), precision_of(bboxes), binding.unless_negative(self.nms_top_k)
+        sizes, precision, top_k = Sizes(), precision_of(bboxes), unless_negative(self.nms_top_k)
         if rois_num is None:
             sizes.match("scores, without rois_num,", scores.shape, "N", "K", "M")
             sizes.match("bboxes", bboxes.shape, "N", "M", 4)
@@ -152,8 +148,8 @@ class MulticlassNms(Operator):
             sizes.match("bboxes", bboxes.shape, "R", "K", 4)
             sizes.match("rois_num", rois_num.shape, "N")
         count = sizes["K"] * sizes["M"]
-        limit = min(count, binding.unless_negative(self.keep_top_k), top_k * sizes["K"])
-        rows = binding.batch_size(sizes["N"]) * limit
+        limit = min(count, unless_negative(self.keep_top_k), top_k * sizes["K"])
+        rows = batch_size(sizes["N"]) * limit
         return bind(
             kernel_in(precision, "multiclass_nms" if rois_num is None else "multiclass_nms_per_class"),
             {"rows": rows if rois_num is None else min(rows, count)},
@@ -162,7 +158,7 @@ class MulticlassNms(Operator):
             rows_each_image=rois_num,
             class_top_k=top_k,
             eta=check.as_stored(self.nms_eta),
-            background=binding.background_column(self.background_label, sizes["K"]),
+            background=background_column(self.background_label, sizes["K"]),
             lowest_score=check.lowest_score_above(check.as_stored(self.score_threshold), precision),
             iou_threshold=check.as_stored(self.nms_threshold),
             pixel_offset=not self.normalized,
@@ -229,7 +225,7 @@ class MatrixNms(Operator):
     return_index: bool = False
     return_rois_num: bool = True
     padded: bool = False
-    _operands = operands.boxes("bboxes"), operands.scores("scores")
+    _operands = Operand.boxes("bboxes"), Operand.scores("scores")
 
     def output_shapes(self, bboxes: Shape, scores: Shape) -> tuple[Shape, ...]:
         """Of `out`, `num` and `index`, asked for or not. Without `padded`, the number of rows is an upper bound."""
@@ -239,20 +235,20 @@ class MatrixNms(Operator):
         return self._run(bboxes, scores)
 
     def _bind(self, bboxes: Input, scores: Input) -> Call:
-        sizes, precision, top_k = Sizes(), precision_of(bboxes), binding.unless_negative(self.nms_top_k)
+        sizes, precision, top_k = Sizes(), precision_of(bboxes), unless_negative(self.nms_top_k)
         sizes.match("bboxes", bboxes.shape, "N", "M", 4)
         images, classes, count = sizes.match("scores", scores.shape, "N", "K", "M")
-        limit = min(classes * count, binding.unless_negative(self.keep_top_k), top_k * classes)
+        limit = min(classes * count, unless_negative(self.keep_top_k), top_k * classes)
         # A positive score never rises, so one that is not over post_threshold need not be looked at.
         threshold = (
             max(self.score_threshold, self.post_threshold) if self.score_threshold >= 0 else self.score_threshold
         )
         steps, (out, index, num) = bind(
             kernel_in(precision, "matrix_nms"),
-            {"rows": binding.batch_size(images) * limit},
+            {"rows": batch_size(images) * limit},
             boxes=bboxes,
             scores=scores,
-            background=binding.background_column(self.background_label, classes),
+            background=background_column(self.background_label, classes),
             lowest_score=check.lowest_score_above(check.as_stored(threshold), precision),
             later_score=check.lowest_score_above(check.as_stored(self.post_threshold), precision),
             pixel_offset=not self.normalized,

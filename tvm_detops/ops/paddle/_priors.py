@@ -68,9 +68,7 @@ class PriorBox(PriorOperator):
 
     def output_shapes(self, input: Shape, image: Shape | None = None) -> tuple[Shape, ...]:
         """The shapes of the boxes and of the variances."""
-        if image is not None:
-            height_and_width(image, "image")
-        return ((*height_and_width(input, "input"), len(self._recipes), 4),) * 2
+        return ((*self._grid_shape(input, image), 4),) * 2
 
     def __call__(self, input: Tensor | Shape, image: Tensor | Shape) -> Priors:
         return priors_like(
@@ -202,7 +200,7 @@ class AnchorGenerator(PriorOperator):
 
     def output_shapes(self, input: Shape) -> tuple[Shape, ...]:
         """The shapes of the anchors and of the variances."""
-        return ((*height_and_width(input, "input"), len(self._recipes), 4),) * 2
+        return ((*self._grid_shape(input), 4),) * 2
 
     def __call__(self, input: Tensor | Shape) -> Anchors:
         return Anchors(*priors_like(input, self._priors(gpu_holding(input), height_and_width(input, "input"), (1, 1))))

@@ -1,6 +1,5 @@
 """Paddle's operators on rois: dealing them out to a feature pyramid's levels, gathering them, and pooling them."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -9,15 +8,11 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops import _binding as binding
-from tvm_detops.ops import _operands as operands
-from tvm_detops.ops._binding import bind, check_rules, precision_of
-from tvm_detops.ops._devices import image_of_each_row, refuse_gpu
-from tvm_detops.ops._operands import Operand, as_network_floats
-from tvm_detops.ops._operator import Operator, results_like
+from tvm_detops.ops._binding import batch_size, bind, check_rules, precision_of
+from tvm_detops.ops._inputs import Sizes, box_rows, counts_of, image_of_each_row, refuse_gpu
+from tvm_detops.ops._operator import Operand, Operator, as_network_floats, results_like
 from tvm_detops.ops._precision import in_precision, needs_float64
 from tvm_detops.ops._roi_align import OutputSize, RoiOperator, SamplingRatio
-from tvm_detops.ops._tensor_checks import Sizes, box_rows, counts_of
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_array, as_float32, as_floats, as_real
 from tvm_detops.spec.call import Call, Input
@@ -52,7 +47,7 @@ class Collected(NamedTuple):
 class DistributeFpnProposals(Operator):
     """`distribute_fpn_proposals` with its attributes checked once. Call it with `fpn_rois` and, if any, `rois_num`."""
 
-    _operands = operands.boxes("fpn_rois", is_box_list=True), operands.integers("rois_num", is_optional=True)
+    _operands = Operand.boxes("fpn_rois", is_box_list=True), Operand.integers("rois_num", is_optional=True)
     min_level: Annotated[int, check.whole(1, 1 << 20)]
     max_level: int
     refer_level: Annotated[int, check.whole(-(1 << 20), 1 << 20)]
@@ -67,7 +62,7 @@ class DistributeFpnProposals(Operator):
         """A list with an upper bound for each level, the shape of `restore_ind`, and a list for the counts."""
         sizes, levels = Sizes(), self.max_level - self.min_level + 1
         check_rules("distribute_fpn", {"n_boxes": sizes.match("fpn_rois", fpn_rois, "R", 4)[0]}, {"boxes": "fpn_rois"})
-        images = binding.batch_size(sizes.match("rois_num", (1,) if rois_num is None else rois_num, "N")[0])
+        images = batch_size(sizes.match("rois_num", (1,) if rois_num is None else rois_num, "N")[0])
         return [(sizes["R"], 4)] * levels, (sizes["R"], 1), [(images,)] * levels
 
     def __call__(self, fpn_rois: Tensor, rois_num: Tensor | None = None) -> Distributed:
@@ -146,7 +141,6 @@ class CollectFpnProposals(Operator):
             scores=scores,
             labels=image_of,
             boxes=boxes,
-            lowest_score=-math.inf,
             limit=limit,
             padded=self.padded,
         ).call(Collected)
@@ -213,16 +207,12 @@ def collect_fpn_proposals(
 class RoiAlign(RoiOperator):
     """`roi_align` with its attributes checked once. Call it with `x`, `boxes` and `boxes_num`."""
 
-    _operands = Operand("x", as_real), Operand("boxes", as_float32, is_box_list=True), operands.integers("boxes_num")
+    _operands = Operand("x", as_real), Operand("boxes", as_float32, is_box_list=True), Operand.integers("boxes_num")
+    _ROUNDS_AS_PADDLE = True
     output_size: OutputSize
     spatial_scale: check.Positive = 1.0
     sampling_ratio: SamplingRatio = -1
     aligned: bool = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        settings = {"scale": self.spatial_scale, "samples": self.sampling_ratio, "aligned": self.aligned}
-        self._configure(self.output_size, "avg", **settings, paddle_rounding=True)
 
     def output_shapes(self, x: Shape, boxes: Shape, boxes_num: Shape | None = None) -> tuple[Shape, ...]:
         shapes = (self._pooled_shape(x, boxes),)

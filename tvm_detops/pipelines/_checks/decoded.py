@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -32,11 +31,9 @@ from tvm_detops.pipelines._checks.sizes import (
     pyramids_at,
     pyramids_with,
 )
+from tvm_detops.pipelines._decoded import DecodedPipeline
 from tvm_detops.runtime.tensors import Shape, is_wide
 from tvm_detops.spec.plans.sources import BOX_FORMATS
-
-if TYPE_CHECKING:
-    from tvm_detops.pipelines._decoded import DecodedPipeline
 
 LARGEST_FRACTION = 2.0
 SMALLEST_IN_PIXELS = 4.0
@@ -49,7 +46,7 @@ REMEDY = "no pipeline reads those, and they need none: keep the rows whose score
 WHAT = "end-to-end rows (box, score, class), as YOLO26, YOLOv10 and exports with NMS give"
 
 
-def contradictions(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Contradiction]:
+def contradictions(pipeline: DecodedPipeline, evidence: Evidence) -> Iterator[Contradiction]:
     yield from finished_rows(evidence.outputs, pipeline.box_format == "xyxy")
     yield from _undecoded(pipeline, evidence)
     yield from ready_scores(pipeline, evidence, [])
@@ -64,7 +61,7 @@ def contradictions(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[
         yield from _size(pipeline, evidence, pipeline._units(), "input_size is")
 
 
-def seems_trained(pipeline: "DecodedPipeline", evidence: Evidence) -> bool:
+def seems_trained(pipeline: DecodedPipeline, evidence: Evidence) -> bool:
     """Its objectness is no class, with an angle for the last."""
     classes = evidence.sample("classes")
     has_objectness = quantile(classes[:, :-1].sum(axis=1)) > 0.1 if classes.shape[1] > 1 else quantile(classes) > 0.6
@@ -72,7 +69,7 @@ def seems_trained(pipeline: "DecodedPipeline", evidence: Evidence) -> bool:
     return are_scores and evidence.passing("none") < QUIET and bool(has_objectness or not pipeline.objectness)
 
 
-def _undecoded(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Contradiction]:
+def _undecoded(pipeline: DecodedPipeline, evidence: Evidence) -> Iterator[Contradiction]:
     """As fractions, many such boxes would lie outside the input, and most would fill it."""
     boxes = evidence.sample("boxes")
     are_small = evidence.is_dense("boxes") and quantile(np.abs(boxes).max(axis=1)) < 2 * SMALLEST_IN_PIXELS
@@ -84,7 +81,7 @@ def _undecoded(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Cont
         )
 
 
-def _objectness(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Contradiction]:
+def _objectness(pipeline: DecodedPipeline, evidence: Evidence) -> Iterator[Contradiction]:
     """Beside an objectness, the classes say what an object would be, and so add up to about 1 even where none is."""
     scores = evidence.scores
     if not evidence.is_dense("classes") or scores.shape[1] < 2:
@@ -113,7 +110,7 @@ def _are_conditional(evidence: Evidence) -> bool:
     return bool(0.3 < quantile(classes.sum(axis=1)) < 3 and quantile(classes.ravel()) > 1e-4)
 
 
-def _rounding(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Contradiction]:
+def _rounding(pipeline: DecodedPipeline, evidence: Evidence) -> Iterator[Contradiction]:
     try:
         if is_wide(evidence.outputs[0].given.dtype):
             refuse_rounding(evidence.as_given("boxes"), "head 0", has_sides=pipeline.box_format != "xyxy")
@@ -121,7 +118,7 @@ def _rounding(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Contr
         yield Contradiction(str(error))
 
 
-def _units(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Contradiction]:
+def _units(pipeline: DecodedPipeline, evidence: Evidence) -> Iterator[Contradiction]:
     boxes = evidence.boxes[evidence.live]
     reach = quantile(np.abs(boxes).max(axis=1))
     if pipeline.box_units == "fractions":
@@ -138,7 +135,7 @@ def _units(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Contradi
         )
 
 
-def _own_pyramid(pipeline: "DecodedPipeline", evidence: Evidence, in_fractions: bool, order: int = 1) -> Pyramid | None:
+def _own_pyramid(pipeline: DecodedPipeline, evidence: Evidence, in_fractions: bool, order: int = 1) -> Pyramid | None:
     """The one on whose cells the boxes lie, in any format. An `order` of -1 takes y first."""
     formats = dict.fromkeys((pipeline.box_format, *BOX_FORMATS))
     centres = [centres_of(evidence.sample("boxes"), name)[:, ::order] for name in formats]
@@ -149,7 +146,7 @@ def _own_pyramid(pipeline: "DecodedPipeline", evidence: Evidence, in_fractions: 
     return None
 
 
-def _format(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Contradiction]:
+def _format(pipeline: DecodedPipeline, evidence: Evidence) -> Iterator[Contradiction]:
     in_fractions, own = pipeline.box_units == "fractions", pipeline.box_format
     if evidence.is_dense("boxes") and (pyramid := _own_pyramid(pipeline, evidence, in_fractions)):
         boxes = evidence.sample("boxes")
@@ -175,7 +172,7 @@ def _format(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Contrad
             )
 
 
-def _keypoint_units(pipeline: "DecodedPipeline", evidence: Evidence) -> Iterator[Contradiction]:
+def _keypoint_units(pipeline: DecodedPipeline, evidence: Evidence) -> Iterator[Contradiction]:
     if not pipeline.keypoints:
         return
     points = np.abs(evidence.first("extras", 2)[evidence.live])
@@ -198,13 +195,13 @@ def _follow_the_boxes(evidence: Evidence) -> bool:
     return evidence.is_dense("extras") and quantile(boxes) > SMALLEST_IN_PIXELS and correlation(points, boxes) > 0.9
 
 
-def geometry_contradictions(pipeline: "DecodedPipeline", evidence: Evidence, size: Size) -> Iterator[Contradiction]:
+def geometry_contradictions(pipeline: DecodedPipeline, evidence: Evidence, size: Size) -> Iterator[Contradiction]:
     yield from _size(pipeline, evidence, size, GEOMETRY)
     if pipeline.box_units == "fractions":
         yield from against_fractions(pipeline._units(), size)
 
 
-def _size(pipeline: "DecodedPipeline", evidence: Evidence, size: Size, subject: str) -> Iterator[Contradiction]:
+def _size(pipeline: DecodedPipeline, evidence: Evidence, size: Size, subject: str) -> Iterator[Contradiction]:
     """Boxes that were filtered, or come from grids that we do not know, contradict no size."""
     if evidence.anchors < MANY or max(size) < SMALLEST_INPUT:
         return

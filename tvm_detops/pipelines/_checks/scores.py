@@ -23,6 +23,7 @@ COARSEST_SCALE = 0.2
 MASK_COEFFICIENTS = 32
 FEWEST_ANCHORS = 32  # whose logits would not all lie in 0 to 1 by chance
 GIVE_SCALE = "give each tensor's scale and zero point from the model, in `quantization` or a Quantized"
+AS_EIGHT_BITS = f"pass them as int8 or uint8, and {GIVE_SCALE}"
 CHECK_SCALE = (
     "check each tensor's scale and zero point against the model's, in `quantization` or its Quantized, and "
     "whether it is int8 or uint8"
@@ -50,7 +51,7 @@ def ready_scores(options: Options, evidence: Evidence, as_logits: Sequence[Keys]
     least, greatest = _overall_range(evidence)
     found = f"the scores run from {least:.3g} to {greatest:.3g}, and not from 0 to 1"
     if any(one.had_integers for one in evidence.tensors("classes")):
-        yield Contradiction(f"{found}: they are integers with no scale", otherwise=_as_eight_bits())
+        yield Contradiction(f"{found}: they are integers with no scale", otherwise=AS_EIGHT_BITS)
     yield from _codes(evidence)
     if quantile(evidence.scores.ravel()) < -2 or (least < -2 and not scale):
         remedy = "" if as_logits else "apply the sigmoid to them first, or export the model with it"
@@ -80,16 +81,12 @@ def _raised_background(evidence: Evidence, scale: float) -> Iterator[Contradicti
         yield Contradiction("the scores run from 0.5 up, so they have had the sigmoid twice", (), "apply it only once")
 
 
-def _as_eight_bits() -> str:
-    return f"pass them as int8 or uint8, and {GIVE_SCALE}"
-
-
 def _codes(evidence: Evidence) -> Iterator[Contradiction]:
     values = evidence.scores[np.isfinite(evidence.scores)]
     if evidence.tensors("classes")[0].scale is None and evidence.is_dense("boxes"):
         boxes = evidence.sample("boxes")
         if (values == np.round(values)).all() and (boxes == np.round(boxes)).all() and np.ptp(boxes) > 40:
-            yield Contradiction("all values are whole numbers, so they are codes with no scale", (), _as_eight_bits())
+            yield Contradiction("all values are whole numbers, so they are codes with no scale", (), AS_EIGHT_BITS)
 
 
 def _trailing_channels(options: Options, evidence: Evidence, is_wrong: Values) -> Iterator[Contradiction]:

@@ -1,21 +1,18 @@
 """What an SSD's scores, deltas and priors must look like."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tvm_detops.pipelines._checks.evidence import QUIET, Checks, Contradiction, Evidence, Values, correlation, quantile
 from tvm_detops.pipelines._checks.scores import CHECK_SCALE, adds_up_to_one, holds_no_negative, logits, ready_scores
 from tvm_detops.pipelines._checks.sizes import SMALLEST_INPUT, against_fractions
-
-if TYPE_CHECKING:
-    from tvm_detops.pipelines._ssd import SsdPipeline
+from tvm_detops.pipelines._ssd import SsdPipeline
 
 FEWEST_PRIORS = 32
 
 
-def contradictions(pipeline: "SsdPipeline", evidence: Evidence) -> Iterator[Contradiction]:
+def contradictions(pipeline: SsdPipeline, evidence: Evidence) -> Iterator[Contradiction]:
     yield from _order(pipeline, evidence)
     if evidence.is_dense("boxes") and pipeline.size_coding == "exp" and holds_no_negative(evidence.outputs[0]):
         yield Contradiction("the deltas' quantisation can hold no negative value", otherwise=CHECK_SCALE)
@@ -26,7 +23,7 @@ def contradictions(pipeline: "SsdPipeline", evidence: Evidence) -> Iterator[Cont
         yield from _priors(pipeline, evidence, priors.real(priors.array.reshape(-1, 4)))
 
 
-def _order(pipeline: "SsdPipeline", evidence: Evidence) -> Iterator[Contradiction]:
+def _order(pipeline: SsdPipeline, evidence: Evidence) -> Iterator[Contradiction]:
     """Where both tensors have one shape. Deltas lie around 0, and a softmax's background does not."""
     deltas, scores = evidence.sample("boxes"), evidence.sample("classes")
     if deltas.shape != scores.shape or pipeline.size_coding != "exp" or not evidence.is_dense("classes"):
@@ -37,7 +34,7 @@ def _order(pipeline: "SsdPipeline", evidence: Evidence) -> Iterator[Contradictio
         yield Contradiction("the first tensor holds the scores", otherwise="pass the deltas first, and then the scores")
 
 
-def _scores(pipeline: "SsdPipeline", evidence: Evidence) -> Iterator[Contradiction]:
+def _scores(pipeline: SsdPipeline, evidence: Evidence) -> Iterator[Contradiction]:
     scores, is_dense = evidence.sample("classes"), evidence.is_dense("classes") and evidence.is_dense("boxes")
     first_leads = scores.shape[1] > 1 and (scores.argmax(axis=1) == 0).mean() > 0.8
     if pipeline.activation == "none":
@@ -66,11 +63,11 @@ def _scores(pipeline: "SsdPipeline", evidence: Evidence) -> Iterator[Contradicti
             )
 
 
-def seems_trained(pipeline: "SsdPipeline", evidence: Evidence) -> bool:
+def seems_trained(pipeline: SsdPipeline, evidence: Evidence) -> bool:
     return evidence.passing(pipeline.activation, int(pipeline.background != "none")) < QUIET
 
 
-def _deltas(pipeline: "SsdPipeline", evidence: Evidence) -> Iterator[Contradiction]:
+def _deltas(pipeline: SsdPipeline, evidence: Evidence) -> Iterator[Contradiction]:
     """A trained network moves most priors by a fraction of their size. Random weights may do anything."""
     if not (evidence.is_dense("boxes") and evidence.is_dense("classes") and seems_trained(pipeline, evidence)):
         return
@@ -97,7 +94,7 @@ def _are_corners(boxes: Values) -> bool:
     return bool((boxes[:, 2:] > boxes[:, :2]).mean() > 0.99) and correlation(boxes[:, 0], boxes[:, 2]) > 0.5
 
 
-def _priors(pipeline: "SsdPipeline", evidence: Evidence, priors: Values) -> Iterator[Contradiction]:
+def _priors(pipeline: SsdPipeline, evidence: Evidence, priors: Values) -> Iterator[Contradiction]:
     if quantile(np.abs(priors).max(axis=1)) > 4 and max(pipeline._size) >= SMALLEST_INPUT:
         yield Contradiction(
             "the priors are in pixels", otherwise="divide them by the input's width and height, or give their scale"

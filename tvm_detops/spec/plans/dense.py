@@ -276,7 +276,8 @@ def _nnapi(storage: Storage, coordinates: Storage, *also_checked: str) -> Iterat
 
 
 def _roi_align(plan: RoiAlignPlan, *also_served: str) -> Kernel:
-    return Kernel(f"roi_align_{plan.pooling}", ("onnx.roi_align", *also_served), plan, element=plan.storage)
+    stem = "roi_align_max" if plan.pooling == "max" else "roi_align_avg"
+    return Kernel(stem, ("onnx.roi_align", *also_served), plan, element=plan.storage)
 
 
 KERNELS = (

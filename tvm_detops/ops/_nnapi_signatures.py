@@ -1,4 +1,4 @@
-"""Which types may come together in one call."""
+"""NNAPI's signatures: which types and sizes may come together in one call."""
 
 import math
 
@@ -32,18 +32,18 @@ def check_coordinates(tensor: Input, name: str, leader: Input, leader_name: str,
         )
 
 
-def in_signature(storage: str, *attributes: float) -> list[float]:
+def rounded(storage: str, *attributes: float) -> list[float]:
     """In the float16 signature, real attributes are float16 too."""
     with np.errstate(over="ignore"):
         return [float(np.float16(value)) if storage == "float16" else check.as_stored(value) for value in attributes]
 
 
-def positive_in_signature(storage: str, **attributes: float) -> list[float]:
-    rounded = in_signature(storage, *attributes.values())
-    for (name, value), stored_value in zip(attributes.items(), rounded, strict=True):
+def rounded_positive(storage: str, **attributes: float) -> list[float]:
+    results = rounded(storage, *attributes.values())
+    for (name, value), stored_value in zip(attributes.items(), results, strict=True):
         if not 0 < stored_value < math.inf:
             raise ValueError(f"{name} must be positive and finite in {storage}, the tensors' type, not {value}")
-    return rounded
+    return results
 
 
 def refuse_empty(**shapes: Shape) -> None:

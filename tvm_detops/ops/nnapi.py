@@ -1,4 +1,8 @@
-"""The operators of two-stage detectors: GENERATE_PROPOSALS, AXIS_ALIGNED_BBOX_TRANSFORM and BOX_WITH_NMS_LIMIT."""
+"""Android's NNAPI detection operators, as its CPU kernels compute them.
+
+A call's tensors are all float32, all float16, or all `Quantized`, and its results are of the same kind. Quantised
+scores and deltas are uint8 or int8; quantised coordinates are 16-bit, with the scale 0.125 and the zero point 0.
+"""
 
 import math
 from dataclasses import dataclass
@@ -7,21 +11,19 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops import _binding as binding
-from tvm_detops.ops import _operands as operands
-from tvm_detops.ops._binding import bind, order_check, stored_like
-from tvm_detops.ops._operator import Operator
-from tvm_detops.ops._precision import refuse_rounding
-from tvm_detops.ops._tensor_checks import Sizes, check_image_indices, image_indices_within
-from tvm_detops.ops.nnapi._signatures import (
-    check_classes,
-    check_coordinates,
-    check_leading,
-    check_same_type,
-    in_signature,
-    positive_in_signature,
-    refuse_empty,
+from tvm_detops.ops import _nnapi_signatures as signatures
+from tvm_detops.ops._binding import (
+    NO_LIMIT,
+    batch_size,
+    bind,
+    bind_postprocess,
+    order_check,
+    stored_like,
+    unless_negative,
 )
+from tvm_detops.ops._inputs import Sizes, check_image_indices, image_indices_within
+from tvm_detops.ops._operator import Operand, Operator
+from tvm_detops.ops._precision import refuse_rounded_centres, refuse_rounding
 from tvm_detops.runtime.gpu.arrays import GpuArray
 from tvm_detops.runtime.tensors import Array, Shape, Tensor
 from tvm_detops.spec.call import Call, Input, Record, Total
@@ -31,15 +33,132 @@ from tvm_detops.spec.registry import kernel_in
 __all__ = [
     "AxisAlignedBboxTransform",
     "BoxWithNmsLimit",
+    "DetectionPostprocessing",
     "GenerateProposals",
     "KeptBoxes",
     "PaddedKeptBoxes",
     "PaddedProposals",
+    "Postprocessed",
     "Proposals",
     "axis_aligned_bbox_transform",
     "box_with_nms_limit",
+    "detection_postprocessing",
     "generate_proposals",
 ]
+
+
+class Postprocessed(NamedTuple):
+    scores: Tensor
+    boxes: Tensor
+    classes: Tensor
+    count: Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class DetectionPostprocessing(Operator):
+    """`detection_postprocessing` with its attributes checked once. Call it with `scores`, `deltas` and `anchors`."""
+
+    _operands = (
+        Operand.stored("scores"),
+        Operand.stored("deltas"),
+        Operand.stored("anchors", refuse_rounded_centres),
+    )
+    scale_y: check.Positive
+    scale_x: check.Positive
+    scale_h: check.Positive
+    scale_w: check.Positive
+    max_detections: check.PositiveCount
+    score_threshold: Annotated[float, check.within(0)]
+    iou_threshold: Annotated[float, check.within(0)]
+    use_regular_nms: bool = False
+    max_classes_per_detection: int = 1
+    max_detections_per_class: int = 100
+    background_in_label: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        used = "max_detections_per_class" if self.use_regular_nms else "max_classes_per_detection"
+        check.integer(used, getattr(self, used), 1)
+
+    def output_shapes(self, scores: Shape, deltas: Shape, anchors: Shape) -> tuple[Shape, ...]:
+        return self._result_shapes(scores, deltas, anchors)
+
+    def __call__(self, scores: Tensor, deltas: Tensor, anchors: Tensor) -> Postprocessed:
+        return self._run(scores, deltas, anchors)
+
+    def _bind(self, scores: Input, deltas: Input, anchors: Input) -> Call:
+        if scores.scale:
+            raise TypeError("scores must be float32 or float16; tflite.detection_postprocess takes quantised tensors")
+        signatures.check_same_type(deltas, "deltas", scores, "scores")
+        signatures.check_same_type(anchors, "anchors", scores, "scores")
+        sizes, storage = Sizes(), scores.storage
+        signatures.refuse_empty(scores=sizes.match("scores", scores.shape, "B", "N", "C"))
+        signatures.check_classes(scores.shape)
+        if sizes.match("deltas", deltas.shape, "B", "N", "L")[2] < 4:
+            raise ValueError(f"deltas must have at least four columns, not the shape {deltas.shape}")
+        sizes.match("anchors", anchors.shape, "N", 4)
+        each = 1 if self.use_regular_nms else self.max_classes_per_detection
+        labels = min(each, sizes["C"] - 1)
+        lowest, iou = signatures.rounded(storage, self.score_threshold, self.iou_threshold)
+        scales = {f"scale_{axis}": getattr(self, f"scale_{axis}") for axis in "yxhw"}
+        steps, (kept_scores, boxes, *others) = bind_postprocess(
+            kernel_in(storage, "nnapi_postprocess_regular" if self.use_regular_nms else "nnapi_postprocess_fast"),
+            self.max_detections * each,
+            signatures.rounded_positive(storage, **scales),
+            self.max_detections_per_class,
+            scores=scores,
+            deltas=deltas,
+            priors=anchors,
+            background=0,
+            first_label=0 if self.background_in_label else -1,
+            lowest_score=check.lowest_score_above(lowest),
+            iou_threshold=check.highest_iou_below(iou),
+            limit=self.max_detections,
+            **dict.fromkeys(("rows_each", "labels_each", "counted_each"), labels),
+        )
+        return Call(
+            steps, Record(Postprocessed, (stored_like(scores, kept_scores), stored_like(scores, boxes), *others))
+        )
+
+
+def detection_postprocessing(
+    scores: Tensor,
+    deltas: Tensor,
+    anchors: Tensor,
+    *,
+    scale_y: float,
+    scale_x: float,
+    scale_h: float,
+    scale_w: float,
+    max_detections: int,
+    score_threshold: float,
+    iou_threshold: float,
+    use_regular_nms: bool = False,
+    max_classes_per_detection: int = 1,
+    max_detections_per_class: int = 100,
+    background_in_label: bool = False,
+) -> Postprocessed:
+    """SSD's `scores` [B, M], `boxes` [B, M, 4] (y1, x1, y2, x2), `classes` [B, M] and `count` [B].
+
+    M is `max_detections`, times `max_classes_per_detection` in fast mode. Unused rows are zero.
+
+    Args:
+        scores: [B, N, C]. Column 0 is the background.
+        deltas: [B, N, 4 or more]: dy, dx, dh, dw.
+        anchors: [N, 4]: centre y, centre x, height, width.
+        scale_y, scale_x, scale_h, scale_w: divide the deltas.
+        max_detections: for each image.
+        score_threshold: a candidate needs a score greater than this.
+        iou_threshold: a box is dropped if its IoU with a kept box is at least this.
+        use_regular_nms: suppress within each class. In fast mode an anchor has its best score, and suppresses any.
+        max_classes_per_detection: in fast mode, each kept anchor gives a row for this many of its best classes.
+        max_detections_per_class: in regular mode.
+        background_in_label: number the classes from 1, and not from 0.
+    """
+    common = scale_y, scale_x, scale_h, scale_w, max_detections, score_threshold, iou_threshold, use_regular_nms
+    return DetectionPostprocessing._cached(
+        *common, max_classes_per_detection, max_detections_per_class, background_in_label
+    )(scores, deltas, anchors)
 
 
 class Proposals(NamedTuple):
@@ -64,10 +183,10 @@ class GenerateProposals(Operator):
     """`generate_proposals` with its attributes checked once. Call it with its four tensors."""
 
     _operands = (
-        operands.stored("scores"),
-        operands.stored("deltas"),
-        operands.stored("anchors", refuse_rounding),
-        operands.stored("image_size"),
+        Operand.stored("scores"),
+        Operand.stored("deltas"),
+        Operand.stored("anchors", refuse_rounding),
+        Operand.stored("image_size"),
     )
     stride_h: check.Finite
     stride_w: check.Finite
@@ -86,24 +205,24 @@ class GenerateProposals(Operator):
         return self._run(scores, deltas, anchors, image_size)
 
     def _bind(self, scores: Input, deltas: Input, anchors: Input, image_size: Input) -> Call:
-        check_leading(scores, "scores")
-        check_same_type(deltas, "deltas", scores, "scores")
-        check_coordinates(anchors, "anchors", scores, "scores", "int16")
-        check_coordinates(image_size, "image_size", scores, "scores")
+        signatures.check_leading(scores, "scores")
+        signatures.check_same_type(deltas, "deltas", scores, "scores")
+        signatures.check_coordinates(anchors, "anchors", scores, "scores", "int16")
+        signatures.check_coordinates(image_size, "image_size", scores, "scores")
         sizes, axes, storage = Sizes(), "BAHW" if self.layout == "nchw" else "BHWA", scores.storage
-        refuse_empty(scores=sizes.match("scores", scores.shape, *axes))
+        signatures.refuse_empty(scores=sizes.match("scores", scores.shape, *axes))
         sizes["4A"] = 4 * sizes["A"]
         sizes.match(f"deltas, in the layout {self.layout},", deltas.shape, *("4A" if n == "A" else n for n in axes))
         sizes.match("anchors", anchors.shape, "A", 4)
         sizes.match("image_size", image_size.shape, "B", 2)
-        top_k = self.pre_nms_top_n if self.pre_nms_top_n > 0 else binding.NO_LIMIT
-        limit = min(math.prod(scores.shape[1:]), top_k, binding.unless_negative(self.post_nms_top_n))
-        stride_y, stride_x, iou, min_size = in_signature(
+        top_k = self.pre_nms_top_n if self.pre_nms_top_n > 0 else NO_LIMIT
+        limit = min(math.prod(scores.shape[1:]), top_k, unless_negative(self.post_nms_top_n))
+        stride_y, stride_x, iou, min_size = signatures.rounded(
             storage, self.stride_h, self.stride_w, self.iou_threshold, self.min_size
         )
         steps, (kept_scores, boxes, image_of, _) = bind(
             kernel_in(storage, "nnapi_proposals"),
-            {"rows": binding.batch_size(sizes["B"]) * limit},
+            {"rows": batch_size(sizes["B"]) * limit},
             names={"stride_y": f"stride_h in {storage}", "stride_x": f"stride_w in {storage}"},
             scores=scores,
             deltas=deltas,
@@ -113,7 +232,6 @@ class GenerateProposals(Operator):
             stride_y=stride_y,
             stride_x=stride_x,
             min_size=min_size,
-            lowest_score=-math.inf,
             iou_threshold=check.highest_iou_below(iou),
             top_k=top_k,
             limit=limit,
@@ -165,10 +283,10 @@ class AxisAlignedBboxTransform(Operator):
     """`axis_aligned_bbox_transform` as an object. It has no attributes."""
 
     _operands = (
-        operands.stored("rois", refuse_rounding),
-        operands.stored("deltas"),
-        operands.integers("batch_index"),
-        operands.stored("image_size"),
+        Operand.stored("rois", refuse_rounding),
+        Operand.stored("deltas"),
+        Operand.integers("batch_index"),
+        Operand.stored("image_size"),
     )
 
     def output_shapes(self, rois: Shape, deltas: Shape, batch_index: Shape, image_size: Shape) -> tuple[Shape, ...]:
@@ -181,15 +299,15 @@ class AxisAlignedBboxTransform(Operator):
         check_image_indices(batch_index, "batch_index", image_size.shape[0])
 
     def _bind(self, rois: Input, deltas: Input, batch_index: Input, image_size: Input) -> Call:
-        check_leading(deltas, "deltas")
-        check_coordinates(rois, "rois", deltas, "deltas")
-        check_coordinates(image_size, "image_size", deltas, "deltas")
+        signatures.check_leading(deltas, "deltas")
+        signatures.check_coordinates(rois, "rois", deltas, "deltas")
+        signatures.check_coordinates(image_size, "image_size", deltas, "deltas")
         sizes = Sizes()
         sizes.match("rois", rois.shape, "R", 4)
         if not (values := sizes.match("deltas", deltas.shape, "R", "4C")[1]) or values % 4:
             raise ValueError(f"deltas must have four columns for each class, not {values}")
         sizes.match("batch_index", batch_index.shape, "R")
-        refuse_empty(image_size=sizes.match("image_size", image_size.shape, "B", 2))
+        signatures.refuse_empty(image_size=sizes.match("image_size", image_size.shape, "B", 2))
         kernel = kernel_in(deltas.storage, "nnapi_transform")
         steps, (moved,) = bind(kernel, {}, priors=rois, deltas=deltas, image_of=batch_index, image_sizes=image_size)
         steps = *order_check(rois, "rois", waits_for_gpu=False), *steps
@@ -235,9 +353,9 @@ class BoxWithNmsLimit(Operator):
     """`box_with_nms_limit` with its attributes checked once. Call it with `scores`, `rois` and `batch_index`."""
 
     _operands = (
-        operands.stored("scores"),
-        operands.stored("rois", refuse_rounding),
-        operands.integers("batch_index"),
+        Operand.stored("scores"),
+        Operand.stored("rois", refuse_rounding),
+        Operand.integers("batch_index"),
     )
     score_threshold: float
     iou_threshold: float
@@ -271,19 +389,19 @@ class BoxWithNmsLimit(Operator):
         return (int(np.count_nonzero(labels[1:] != labels[:-1])) + bool(len(labels)),)
 
     def _bind(self, scores: Input, rois: Input, batch_index: Input, images: int = 1) -> Call:
-        check_leading(scores, "scores")
-        check_coordinates(rois, "rois", scores, "scores")
+        signatures.check_leading(scores, "scores")
+        signatures.check_coordinates(rois, "rois", scores, "scores")
         sizes, storage = Sizes(), scores.storage
         rows, classes = sizes.match("scores", scores.shape, "R", "C")
-        check_classes((rows, classes))
+        signatures.check_classes((rows, classes))
         sizes.match("rois", rois.shape, "R", 4 * classes)
         sizes.match("batch_index", batch_index.shape, "R")
-        limit = min(rows * classes, binding.unless_negative(self.max_detections))
-        lowest, iou, later, sigma = in_signature(
+        limit = min(rows * classes, unless_negative(self.max_detections))
+        lowest, iou, later, sigma = signatures.rounded(
             storage, self.score_threshold, self.iou_threshold, self.nms_score_threshold, self.sigma
         )
         if self.kernel == "gaussian":
-            positive_in_signature(storage, sigma=self.sigma)
+            signatures.rounded_positive(storage, sigma=self.sigma)
         # Only then is a box that "hard" sets to 0 always dropped, and never one that it does not overlap.
         is_greedy = self.kernel == "hard" and iou > 0 and later > 0
         steps, (kept_scores, boxes, labels, image_of, _) = bind(
