@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING
 
 from tvm_detops import pipelines
+from tvm_detops.ops._inputs import Quantized as Quantized
 from tvm_detops.ops._nms import Nms as Nms
 from tvm_detops.ops._nms import PaddedIndices as PaddedIndices
 from tvm_detops.ops._nms import nms as nms
-from tvm_detops.ops._quantized import Quantized as Quantized
 from tvm_detops.runtime.lazy import lazy_names
 from tvm_detops.runtime.threads import get_threads as get_threads
 from tvm_detops.runtime.threads import set_threads as set_threads

@@ -21,9 +21,8 @@ from tvm_detops.runtime import driver
 from tvm_detops.runtime.calls import forget_calls
 from tvm_detops.runtime.manifests import read_manifest
 from tvm_detops.runtime.targets import load_target
-from tvm_detops.spec.devices import CudaCode, Device
 from tvm_detops.spec.registry import KERNELS, all_variants
-from tvm_detops.spec.targets import GpuTarget
+from tvm_detops.spec.targets import CudaCode, Device, GpuTarget
 from tvm_detops.workloads.arguments import gpu_workloads
 from tvm_detops.workloads.tuning import tuning_calls
 

@@ -9,7 +9,7 @@ from presets.scenes import outputs
 
 import tvm_detops as detops
 from tvm_detops.pipelines._files import presets
-from tvm_detops.pipelines._fixed_call import fixed_call
+from tvm_detops.pipelines._pipeline import fixed_call
 from tvm_detops.spec.fixed_call import Head
 
 CAR, TRUCK = 2, 7

@@ -14,7 +14,7 @@ import tvm_detops as detops
 from tvm_detops.runtime import places
 from tvm_detops.runtime.bundles import cached_bundle, find_or_build_bundle
 from tvm_detops.runtime.targets import host_target
-from tvm_detops.spec.devices import Device
+from tvm_detops.spec.targets import Device
 
 BUILD = "from tvm_detops.runtime.bundles import find_or_build_bundle; find_or_build_bundle('box_iou')\n"
 CALL = "print(tvm_detops.ops.torchvision.box_iou([[0, 0, 2, 2]], [[0, 0, 2, 1]]).item())\n"

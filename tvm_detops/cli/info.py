@@ -20,9 +20,9 @@ from tvm_detops.runtime.driver import query_device
 from tvm_detops.runtime.suggestions import suggestion
 from tvm_detops.runtime.targets import host_target
 from tvm_detops.runtime.tensors import Shape
-from tvm_detops.spec.devices import Device
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.targets import Device
 from tvm_detops.spec.variants import Variant, best_variant
 from tvm_detops.spec.version import __version__
 

@@ -16,8 +16,7 @@ from tvm_detops.compiler.c.text import identifier
 from tvm_detops.compiler.moves import followed, full_path
 from tvm_detops.pipelines import load_pipeline
 from tvm_detops.pipelines._archives import read_heads
-from tvm_detops.pipelines._fixed_call import fixed_call, usual_heads
-from tvm_detops.pipelines._pipeline import Pipeline, model_variant
+from tvm_detops.pipelines._pipeline import Pipeline, fixed_call, model_variant, usual_heads
 from tvm_detops.runtime import places
 from tvm_detops.runtime.files import publish
 from tvm_detops.spec.errors import DetopsError

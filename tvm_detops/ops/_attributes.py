@@ -5,6 +5,7 @@ A field of a `Checked` dataclass names its checks in its type, as in `Annotated[
 
 import dataclasses
 import math
+from array import array
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache, partial
 from numbers import Real
@@ -195,10 +196,10 @@ def _checks_in(annotation: Any) -> Iterable[Check]:
 
 def as_stored(value: float) -> float:
     """Rounded to float32, as a kernel sees it."""
-    with np.errstate(over="ignore"):
-        return float(np.float32(value))
+    return array("f", [value])[0]
 
 
+@lru_cache
 def lowest_score_above(threshold: float | None, precision: Precision = "float32") -> float:
     """What a kernel takes for `score > threshold`. It keeps `score >= lowest`, which no score is if that is NaN."""
     if threshold is None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tvm_detops.ops._quantized import Quantized
+from tvm_detops.ops._inputs import Quantized
 from tvm_detops.runtime.tensors import FLOAT64
 from tvm_detops.spec.call import Buffer, Call, FreeAxis, Input, Record, Refusal, Rows, Step
 from tvm_detops.spec.limits import MAX_ELEMENTS, MAX_IMAGES, check_limit

@@ -1,4 +1,4 @@
-"""Checks of a call's tensors, and the little that is done with them outside a kernel. Each error names the argument.
+"""A call's tensors before a kernel has them: quantised ones, checks, and where they are. Errors name the argument.
 
 A call runs where its tensors are. Reading a value on a GPU means waiting for it, so values there are checked only by a
 call that `waits` anyway.
@@ -7,6 +7,7 @@ call that `waits` anyway.
 import math
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
@@ -14,13 +15,64 @@ from typing import Any
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._quantized import unwrapped
 from tvm_detops.runtime.forks import delaying_forks
 from tvm_detops.runtime.gpu.arrays import GpuArray
 from tvm_detops.runtime.gpu.libraries import Gpu, gpu_holding
-from tvm_detops.runtime.tensors import INT32, INT64, Array, Shape, Tensor, as_integers, is_torch
+from tvm_detops.runtime.tensors import (
+    INT32,
+    INT64,
+    Array,
+    Shape,
+    Tensor,
+    as_array,
+    as_integers,
+    as_real,
+    contiguous,
+    is_torch,
+    shape_of,
+)
 from tvm_detops.spec.call import Input, Within
 from tvm_detops.spec.limits import MAX_ELEMENTS, check_limit
+
+_RANGES = {np.dtype(name): (np.iinfo(name).min, np.iinfo(name).max) for name in ("uint8", "int8", "uint16", "int16")}
+
+
+@dataclass(frozen=True, eq=False)
+class Quantized:
+    """A tensor of 8- or 16-bit integers that stand for `(data - zero_point) * scale`. The data is not copied."""
+
+    data: Tensor
+    scale: float
+    zero_point: int = 0
+
+    def __post_init__(self) -> None:
+        dtype = (self.data if type(self.data) is np.ndarray else as_array(self.data, "data")).dtype
+        if dtype not in _RANGES:
+            raise TypeError(f"data must hold uint8, int8, uint16 or int16, not {dtype}")
+        lowest, highest = _RANGES[dtype]
+        if type(self.scale) is not float or not 1e-30 < self.scale < 1e30:
+            check.settle(self, scale=check.positive("scale", check.lone("scale", self.scale)))
+        if type(self.zero_point) is not int or not lowest <= self.zero_point <= highest:
+            zero_point = check.lone("zero_point", self.zero_point)
+            check.settle(self, zero_point=check.integer("zero_point", zero_point, lowest, highest))
+
+    @property
+    def shape(self) -> Shape:
+        return shape_of(self.data, "data")
+
+
+def in_storage(value: Tensor, name: str, keeps_float16: bool = True) -> Array | Quantized:
+    """Contiguous, and as it is stored: in float32, in float16, or quantised."""
+    if not isinstance(value, Quantized):
+        return as_real(value, name, keeps_float16)
+    if type(value) is Quantized and type(value.data) is np.ndarray and value.data.flags.carray:
+        return value
+    array = as_array(value.data, name)
+    return Quantized(contiguous(array, array.dtype), value.scale, value.zero_point)
+
+
+def unwrapped(value: Tensor) -> Tensor:
+    return value.data if isinstance(value, Quantized) else value
 
 
 class Sizes(dict[str, int]):
@@ -62,7 +114,7 @@ def counts_of(value: Tensor, name: str, rows: int, rows_name: str, waits: bool =
     if isinstance(counts, GpuArray) and not waits:
         return counts
     listed = counts.tolist()
-    if min(listed, default=0) < 0:
+    if listed and min(listed) < 0:
         raise ValueError(f"{name} must not be negative, but holds {min(listed)}")
     if sum(listed) != rows:
         raise ValueError(f"{name} must add up to the {rows} rows of {rows_name}, not to {sum(listed)}")

@@ -1,7 +1,6 @@
 """Operators that take one image's boxes and return the indices of those kept: their base, and this package's own."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -24,7 +23,8 @@ class PaddedIndices(NamedTuple):
     count: Tensor  # int32 []
 
 
-as_labels = partial(as_integers, dtype=INT64, whole_floats=True)
+def as_labels(value: Tensor, name: str) -> Array:
+    return as_integers(value, name, INT64, whole_floats=True)
 
 
 class IndexOperator(Operator):

@@ -9,15 +9,13 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._inputs import box_rows, gpu_of
+from tvm_detops.ops._inputs import Quantized, box_rows, gpu_of, in_storage, unwrapped
 from tvm_detops.ops._precision import in_precision, is_float64, needs_float64
-from tvm_detops.ops._quantized import Quantized, in_storage, unwrapped
 from tvm_detops.runtime.calls import Calls, Runner, inputs_of
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.tensors import (
     FLOAT32,
-    FLOAT64,
     INT32,
     Array,
     Shape,
@@ -32,6 +30,7 @@ from tvm_detops.runtime.tensors import (
 from tvm_detops.spec.call import Call, Input, Rows, Total, leaves
 
 LARGE = 2**22  # elements; no limit on a tensor's size is lower
+_NUMPY_TYPES = {np.ndarray, type(None)}
 
 
 def as_network_floats(value: Tensor, name: str) -> Array:
@@ -62,7 +61,7 @@ class Operand(NamedTuple):
 
     @classmethod
     def integers(cls, name: str, is_optional: bool = False) -> "Operand":
-        return cls(name, partial(as_integers, dtype=INT32), is_optional=is_optional)
+        return cls(name, lambda value, name: as_integers(value, name, INT32), is_optional=is_optional)
 
     @classmethod
     def stored(cls, name: str, check_rounding: Callable[[Tensor, str], None] | None = None) -> "Operand":
@@ -156,33 +155,38 @@ class Operator(Configured):
 
     def _run_converted(self, *tensors: Tensor) -> Any:
         self._check_if_large(*tensors)
-        gpu = gpu_of(**dict(zip(self._names, tensors, strict=True)))
+        is_numpy = _NUMPY_TYPES.issuperset(map(type, tensors))  # which is usual, and quicker to see
+        gpu = None if is_numpy else gpu_of(**dict(zip(self._names, tensors, strict=True)))
         found = self._convert(gpu, *tensors)
-        return found if gpu or not is_torch(given := unwrapped(tensors[self._LIKE])) else results_like(given, found)
+        if is_numpy or gpu or not is_torch(given := unwrapped(tensors[self._LIKE])):
+            return found
+        return results_like(given, found)
 
     def _convert(self, gpu: Gpu | None, /, *tensors: Any, **_: Any) -> Any:
         """Makes the call on arrays that the kernels take."""
         arrays = self._read(tensors)
         options, arrays = self._options(*arrays), self._in_one_precision(tensors, arrays)
         run = self._runner(gpu, arrays, *options)
-        for operand, tensor, array in zip(self._operands, tensors, arrays, strict=True):
-            if operand.check_rounding and array is not tensor:
-                operand.check_rounding(tensor, operand.name)
+        for slot, operand in enumerate(self._operands):
+            if operand.check_rounding and arrays[slot] is not tensors[slot]:
+                operand.check_rounding(tensors[slot], operand.name)
         self._check_values(*arrays)
         return run(*arrays)
 
     def _read(self, tensors: Sequence[Tensor]) -> list[Array]:
-        arrays = []
-        for operand, tensor in zip(self._operands, tensors, strict=True):
-            array = None if tensor is None and operand.is_optional else operand.read(tensor, operand.name)
-            arrays.append(box_rows(array) if operand.is_box_list else array)
+        arrays = list(tensors)
+        for slot, operand in enumerate(self._operands):
+            if arrays[slot] is not None or not operand.is_optional:
+                array = operand.read(arrays[slot], operand.name)
+                arrays[slot] = box_rows(array) if operand.is_box_list else array
         return arrays
 
     def _in_one_precision(self, tensors: Sequence[Tensor], arrays: list[Array]) -> list[Array]:
-        if FLOAT64 not in [getattr(array, "dtype", FLOAT32) for array in arrays]:
-            return arrays
-        self._check_shapes(*(getattr(array, "shape", None) for array in arrays))
-        return in_precision(self._needs_float64(tensors, arrays), arrays)
+        for array in arrays:
+            if getattr(array, "dtype", FLOAT32).char == "d":
+                self._check_shapes(*(getattr(one, "shape", None) for one in arrays))
+                return in_precision(self._needs_float64(tensors, arrays), arrays)
+        return arrays
 
     def _needs_float64(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> bool:
         read = zip(self._operands, tensors, arrays, strict=True)
@@ -212,8 +216,7 @@ def results_like(given: Tensor, found: Any) -> Any:
     """With each array as a tensor of the given one's library."""
     if type(found) is np.ndarray:
         return like(given, found)
-    if isinstance(found, Quantized):
-        return Quantized(like(given, found.data), found.scale, found.zero_point)
-    if isinstance(found, list):
+    if type(found) is list:
         return [results_like(given, one) for one in found]
-    return type(found)(*(results_like(given, one) for one in found)) if isinstance(found, tuple) else found
+    names = getattr(found, "__match_args__", ())  # the fields of a named tuple or a dataclass
+    return type(found)(*[results_like(given, getattr(found, name)) for name in names]) if names else found

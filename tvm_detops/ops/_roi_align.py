@@ -11,17 +11,7 @@ from tvm_detops.ops._inputs import Sizes, image_indices_within
 from tvm_detops.ops._operator import Operator
 from tvm_detops.ops._precision import result_in, widened_like
 from tvm_detops.runtime.gpu.libraries import Gpu
-from tvm_detops.runtime.tensors import (
-    FLOAT32,
-    Array,
-    Shape,
-    Tensor,
-    as_float32,
-    as_real,
-    contiguous,
-    is_torch,
-    like,
-)
+from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, as_float32, as_real, contiguous, is_torch, like
 from tvm_detops.spec.call import Call, Input
 from tvm_detops.spec.limits import MAX_ELEMENTS, MAX_SAMPLES, check_limit
 from tvm_detops.spec.registry import kernel_in

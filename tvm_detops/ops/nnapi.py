@@ -384,8 +384,8 @@ class BoxWithNmsLimit(Operator):
             if self.padded:
                 return (len(labels),)
             labels = np.array(labels.tolist())
-        if len(labels) and (lowest := labels.min()) < 0:
-            raise ValueError(f"batch_index must not be negative, but holds {lowest}")
+        if np.count_nonzero(labels < 0):
+            raise ValueError(f"batch_index must not be negative, but holds {labels.min()}")
         return (int(np.count_nonzero(labels[1:] != labels[:-1])) + bool(len(labels)),)
 
     def _bind(self, scores: Input, rois: Input, batch_index: Input, images: int = 1) -> Call:

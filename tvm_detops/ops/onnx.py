@@ -12,13 +12,7 @@ from tvm_detops.ops._operator import Operand, Operator
 from tvm_detops.ops._precision import held_boxes, held_scores
 from tvm_detops.ops._roi_align import Bins, RoiOperator, as_features
 from tvm_detops.runtime.gpu.libraries import Gpu
-from tvm_detops.runtime.tensors import (
-    FLOAT32,
-    Array,
-    Shape,
-    Tensor,
-    as_array,
-)
+from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, as_array
 from tvm_detops.spec.call import Call, Input, Record, Total
 from tvm_detops.spec.limits import MAX_BOXES, MAX_SAMPLES, check_limit
 from tvm_detops.spec.registry import kernel_in

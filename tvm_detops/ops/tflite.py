@@ -8,10 +8,9 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._binding import bind_postprocess
-from tvm_detops.ops._inputs import Sizes
+from tvm_detops.ops._inputs import Sizes, in_storage, unwrapped
 from tvm_detops.ops._operator import Operand, Operator
 from tvm_detops.ops._precision import refuse_rounded_centres
-from tvm_detops.ops._quantized import in_storage, unwrapped
 from tvm_detops.runtime.tensors import Shape, Tensor
 from tvm_detops.spec.call import Call, Input, Within
 from tvm_detops.spec.registry import kernel_in

@@ -24,17 +24,7 @@ from tvm_detops.ops._operator import Operand, Operator, results_like
 from tvm_detops.ops._precision import held_boxes, holds_exactly, in_precision, is_float64, result_in
 from tvm_detops.ops._roi_align import OutputSize, RoiOperator, SamplingRatio, as_features
 from tvm_detops.runtime.gpu.libraries import Gpu
-from tvm_detops.runtime.tensors import (
-    FLOAT32,
-    INT32,
-    Array,
-    Shape,
-    Tensor,
-    as_array,
-    as_integers,
-    like,
-    shape_of,
-)
+from tvm_detops.runtime.tensors import FLOAT32, INT32, Array, Shape, Tensor, as_array, as_integers, like, shape_of
 from tvm_detops.spec.call import Call, Input
 from tvm_detops.spec.limits import MAX_BOXES, MAX_ELEMENTS, check_limit
 from tvm_detops.spec.plans.sources import BOX_FORMATS

@@ -6,11 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from tvm_detops.ops import _attributes as check
 from tvm_detops.pipelines import _categories
-from tvm_detops.runtime.tensors import Tensor, like
+from tvm_detops.runtime.tensors import Tensor
 
 MOST_PRINTED = 30
 
@@ -110,11 +108,3 @@ class PaddedDetections:
     counts: Tensor  # int32 [N]
     keypoints: Tensor = None  # float32 [N, rows, points, 2 or 3]
     extras: Tensor = None  # float32 [N, rows, channels]
-
-
-def detections_like(given: Tensor, found: Any) -> Any:
-    """With each array as a tensor of the given one's library."""
-    if isinstance(found, list):
-        return [detections_like(given, one) for one in found]
-    values = (getattr(found, name) for name in found.__slots__)
-    return type(found)(*(like(given, one) if type(one) is np.ndarray else one for one in values))

@@ -1,7 +1,8 @@
 """What every family of pipelines shares: from a call's tensors to its kernel's arguments, and back."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -9,12 +10,11 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._binding import NO_LIMIT, bind
-from tvm_detops.ops._inputs import gpu_of
-from tvm_detops.ops._quantized import Quantized, unwrapped
-from tvm_detops.pipelines._detections import Detections, PaddedDetections, detections_like
+from tvm_detops.ops._inputs import Quantized, gpu_of, unwrapped
+from tvm_detops.ops._operator import results_like
+from tvm_detops.pipelines._detections import Detections, PaddedDetections
 from tvm_detops.pipelines._geometry import Geometry, picture_table
-from tvm_detops.pipelines._options import Options
-from tvm_detops.pipelines._reading import Reader, Reading, is_capturing, is_constant, on_host
+from tvm_detops.pipelines._reading import Options, Reader, Reading, is_capturing, is_constant, on_host
 from tvm_detops.pipelines._runs import Axes, in_memory, memory_order, run_table
 from tvm_detops.runtime.calls import inputs_of
 from tvm_detops.runtime.forks import delaying_forks
@@ -22,6 +22,7 @@ from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_array, is_torch
 from tvm_detops.spec.call import Call, EachImage, Filled, Input, Record
+from tvm_detops.spec.fixed_call import FixedCall, Head
 from tvm_detops.spec.limits import MAX_BOXES
 from tvm_detops.spec.plans.detection import SOFT_DECAYS
 from tvm_detops.spec.plans.heads import MAX_TENSORS
@@ -29,6 +30,7 @@ from tvm_detops.spec.signature import Storage
 from tvm_detops.spec.variants import Variant, exact
 
 _NO_PICTURES = np.ones((1, 3, 2), FLOAT32)
+_C_DTYPES = ("float32", "float16", "uint8", "int8")
 _KINDS = {"float32": "float32", "float16": "float16", "q8": "8-bit", "q16": "int16 or uint16"}
 
 
@@ -97,7 +99,7 @@ class Pipeline(Reader):
             call = call._replace(inputs=inputs, conditions=conditions or ())
             run = self._calls.ready(gpu, tag, call, keeps=conditions is not None)
         found = run(*arrays)
-        return found if gpu or not is_torch(given := unwrapped(tensors[0])) else detections_like(given, found)
+        return found if gpu or not is_torch(given := unwrapped(tensors[0])) else results_like(given, found)
 
     @cached_property
     def _examined(self) -> Memo[Hashable, set[Any]]:
@@ -157,26 +159,27 @@ class Pipeline(Reader):
             axes.append(order)
         if not any(axes):
             return arrays, ()
-        key = *axes, *(array.shape for array in arrays)
-        if (is_readable := self._readable_views.get(key)) is None:
-            is_readable = self._readable_views.keep(key, bool(self._reading_of(tensors, arrays, axes).runs))
-        return (arrays, tuple(axes)) if is_readable else ([*map(self._converted, tensors, range(len(tensors)))], ())
+        if self._reading_of(tensors, arrays, axes).runs:
+            return arrays, tuple(axes)
+        return [*map(self._converted, tensors, range(len(tensors)))], ()
 
     @cached_property
-    def _readable_views(self) -> Memo[Hashable, bool]:
+    def _readings(self) -> Memo[Hashable, Reading]:
         return Memo()
 
     def _reading_of(self, tensors: Sequence[Tensor], arrays: Sequence[Any], axes: Sequence[Axes | None]) -> Reading:
         """It has no runs if these are views that no scan can read."""
+        if reading := self._readings.get(key := (tuple(axes), *(array.shape for array in arrays))):
+            return reading
         views = [unwrapped(array) for array in arrays]
         for index, order in enumerate(axes):
             views[index] = views[index].transpose(np.argsort(order)) if order else views[index]
         reading = self._read_all([view.shape for view in views], tensors)
-        if not axes:
-            return reading
-        is_filled = all(views[index].size for index in reading.tensors)
-        runs, channels_first = (is_filled and in_memory(reading.runs, views, self._channels())) or ([], False)
-        return reading._replace(runs=runs, channels_first=channels_first)
+        if axes:
+            is_filled = all(views[index].size for index in reading.tensors)
+            runs, channels_first = (is_filled and in_memory(reading.runs, views, self._channels())) or ([], False)
+            reading = reading._replace(runs=runs, channels_first=channels_first)
+        return self._readings.keep(key, reading)
 
     def _bind(self, inputs: Sequence[Input | None], reading: Reading, gpu: Gpu | None = None) -> Call:
         """The inputs are the heads, any other tensors, and the table of pictures or None."""
@@ -296,3 +299,51 @@ def picture_geometry(pipeline: Pipeline, picture_size: Sequence[int], shapes: Se
     if pipeline.resize == "stretch":
         return Geometry.stretch(picture_size, input_size)
     return Geometry.letterbox(picture_size, input_size, centred=pipeline.resize == "letterbox")
+
+
+def fixed_call(pipeline: Pipeline, heads: Sequence[Head], sample: Sequence[Tensor] = ()) -> FixedCall:
+    """The call that C makes, worked out from the heads' shapes and types alone. Their batch size does not matter.
+
+    Raises `ValueError` if the heads do not fit, or a `sample` of them contradicts the pipeline.
+    """
+    reading = replace(pipeline, padded=False)._read_all([head.shape for head in heads], sample)
+    batched = (Head(one.dtype, (1, *shape[1:])) for one, shape in zip(heads, reading.shapes, strict=False))
+    heads, count = [*batched, *heads[len(reading.shapes) :]], len(reading.shapes)
+    if not all(head.dtype in _C_DTYPES and math.prod(head.shape) for head in heads[:count]):
+        found = ", ".join(map(str, heads))
+        raise ValueError(f"the heads must be all float32, all float16 or all 8-bit, and not empty, but are {found}")
+    if heads[count:] and heads[count].dtype not in ("float32", "uint8", "int8"):
+        raise ValueError(f"from C, the priors must be float32 or 8-bit, not {heads[count].dtype}")
+    inputs = [Input(slot, one.shape, np.dtype(one.dtype)) for slot, one in enumerate(heads)]
+    if generate := pipeline._prior_maker(inputs[0]):
+        inputs.append(Input(count, (reading.anchors, 4)))
+    # With no rows a call would have no step.
+    bound = replace(pipeline, padded=False, max_detections=max(reading.rows, 1))
+    shapes = [head.shape for head in heads[:count]]
+    try:
+        (step,) = bound._bind([*inputs, Input(len(inputs), (3, 2))], bound._read(shapes)).steps
+    except TypeError as error:
+        raise ValueError(str(error)) from None
+    if sample:
+        pipeline._examine_sample(sample)
+    rows, size = reading.rows, pipeline._input_size_for(shapes)
+    return FixedCall(step, heads, generate, rows, pipeline._classes, pipeline.class_names, size, pipeline.resize)
+
+
+def usual_heads(pipeline: Pipeline) -> list[Head]:
+    """At `input_size`, with a tensor for each grid or part of one. Raises `ValueError` if the options do not tell."""
+    if not (views := pipeline._usual_views()):
+        raise ValueError("such a file cannot give the heads' shapes")
+    if pipeline.layout == "auto":
+        raise ValueError('it does not give the heads\' layout, "nchw" or "nhwc"')
+    shapes = [(1, channels, *grid) if pipeline.layout == "nchw" else (1, *grid, channels) for channels, grid in views]
+    return [Head(_usual_dtype(pipeline), shape) for shape in shapes]
+
+
+def _usual_dtype(pipeline: Pipeline) -> str:
+    if not pipeline.quantization:
+        return "float32"
+    zero_points = [zero_point for _, zero_point in pipeline.quantization]
+    if (min(zero_points) < 0) == (max(zero_points) > 127):
+        raise ValueError("its zero points do not tell whether the heads are int8 or uint8")
+    return "int8" if min(zero_points) < 0 else "uint8"

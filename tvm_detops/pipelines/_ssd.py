@@ -12,15 +12,13 @@ from numpy.typing import NDArray
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops import _priors as priors
-from tvm_detops.ops._inputs import joined
+from tvm_detops.ops._inputs import in_storage, joined
 from tvm_detops.ops._priors import Grid, PriorOperator, Recipe, Variances
-from tvm_detops.ops._quantized import in_storage
-from tvm_detops.pipelines._options import Resize, width_and_height
 from tvm_detops.pipelines._pipeline import Pipeline
-from tvm_detops.pipelines._reading import Reading
+from tvm_detops.pipelines._reading import Reading, Resize, width_and_height
 from tvm_detops.pipelines._runs import Expected, MisfitError, Run, in_sequence, view
 from tvm_detops.runtime.gpu.libraries import Gpu
-from tvm_detops.runtime.tensors import Array, Shape, Tensor
+from tvm_detops.runtime.tensors import Shape, Tensor
 from tvm_detops.spec.call import Input
 from tvm_detops.spec.limits import MAX_CANDIDATES, check_limit
 from tvm_detops.spec.plans import families
@@ -47,21 +45,18 @@ class Priors(check.Checked):
         check_limit("the number of priors", count, MAX_CANDIDATES)
         return count
 
-    def _corners(self, input_size: Sequence[int], gpu: Gpu | None = None) -> Array:
-        """[P, 4], as fractions of the input."""
+    def _table(self, input_size: Sequence[int], rounded: bool, gpu: Gpu | None = None) -> NDArray[np.float32]:
+        """The corners [P, 4], as fractions of the input, on the host."""
         layers = []
         for (width, height), recipes, image, grid in self._layers(input_size):
             operator = PriorOperator()
             operator._configure("prior_box", recipes, (1.0,) * 4, grid)
             layers.append(operator._priors(gpu, (height, width), (image[1], image[0]))[0].reshape(-1, 4))
-        return joined(gpu, layers)
-
-    def _table(self, input_size: Sequence[int], rounded: bool, gpu: Gpu | None = None) -> NDArray[np.float32]:
-        """The corners, on the host. A uint8 model stores centres and sizes in 255 steps of the greatest."""
-        made = self._corners(input_size, gpu)
+        made = joined(gpu, layers)
         corners = np.asarray(made.tolist() if gpu else made, np.float32)
         if not rounded:
             return corners
+        # A uint8 model stores centres and sizes in 255 steps of the greatest.
         stored = np.stack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])
         step = stored.max() / 255
         centres, sizes = np.round(stored / step) * step

@@ -16,9 +16,8 @@ from tvm_detops.remote.programs import helper_library
 from tvm_detops.remote.session import Session
 from tvm_detops.remote.tracker import request_board
 from tvm_detops.runtime.targets import cpu_target, load_cpu_target
-from tvm_detops.spec.devices import Device
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.targets import AnyTarget, GpuTarget
+from tvm_detops.spec.targets import AnyTarget, Device, GpuTarget
 
 SERVED = ("aarch64", "x86-64-v2")  # a target for each architecture that TVM's runtime is published for
 

@@ -12,10 +12,10 @@ from typing import NamedTuple
 from tvm_detops.runtime import host, places
 from tvm_detops.runtime.manifests import MANIFEST, is_intact, read_manifest
 from tvm_detops.runtime.targets import device_target, host_target, target_names
-from tvm_detops.spec.devices import Device
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.manifest import BuiltVariant, Manifest
 from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.targets import Device
 
 
 class Bundle(NamedTuple):

@@ -3,8 +3,8 @@
 import ctypes
 from functools import cache
 
-from tvm_detops.spec.devices import Device
 from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.targets import Device
 
 DRIVER = "libcuda.so.1"
 _MAJOR, _MINOR = 75, 76  # the driver's numbers for the parts of a compute capability

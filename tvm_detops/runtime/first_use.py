@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 from tvm_detops.runtime import places
 from tvm_detops.runtime.targets import device_target, host_target
-from tvm_detops.spec.devices import Device
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.targets import AnyTarget
+from tvm_detops.spec.targets import AnyTarget, Device
 
 OUTCOME = b"\0outcome:"  # in the child's output, before its error's message, which is empty after a success
 # It takes our search path, and this very package, wherever that path now leads.

@@ -10,9 +10,8 @@ from tvm_detops.runtime import host, places
 from tvm_detops.runtime.driver import query_device
 from tvm_detops.runtime.files import read_toml
 from tvm_detops.runtime.suggestions import suggestion
-from tvm_detops.spec.devices import CudaCode, Device
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.targets import AnyTarget, GpuTarget, Target
+from tvm_detops.spec.targets import AnyTarget, CudaCode, Device, GpuTarget, Target
 
 FORMAT_VERSION = 1
 

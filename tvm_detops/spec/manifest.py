@@ -6,8 +6,8 @@ from typing import Annotated
 
 import msgspec
 
-from tvm_detops.spec.devices import CudaCode
 from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.targets import CudaCode
 from tvm_detops.spec.variants import Variant
 
 FORMAT_VERSION = 1

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tvm_detops.ops._quantized import Quantized, unwrapped
+from tvm_detops.ops._inputs import Quantized, unwrapped
 from tvm_detops.pipelines._checks.evidence import Checks, Contradiction, Evidence, Keys, Output, Size
 from tvm_detops.pipelines._checks.scores import MASK_COEFFICIENTS, ROTATED, not_a_number
 from tvm_detops.pipelines._reading import Reader, is_capturing, is_constant, on_host

@@ -14,10 +14,10 @@ from tvm_detops.runtime.gpu.arrays import GpuArray
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import INT32, INT64
 from tvm_detops.spec.call import Call, Step, buffers_of
-from tvm_detops.spec.devices import Device
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.limits import MAX_GPU_ELEMENTS, check_limit, check_scratch
 from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.targets import Device
 
 
 @cache
