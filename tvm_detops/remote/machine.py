@@ -4,9 +4,8 @@ from tvm_detops.compiler.tuning.runner import Job, Measurement
 from tvm_detops.remote.addresses import Route
 from tvm_detops.remote.board import Board
 from tvm_detops.remote.cpus import Cpu
-from tvm_detops.spec.devices import Device
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.targets import AnyTarget, GpuTarget
+from tvm_detops.spec.targets import AnyTarget, Device, GpuTarget
 
 
 class RemoteMachine:
