@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tvm_detops.bench.measure import time_in_turn, wall_seconds
+from tvm_detops.bench.measure import time_in_turn
 from tvm_detops.compiler.build import Builder
 from tvm_detops.compiler.tuning.runner import LocalCall
 from tvm_detops.pipelines._pipeline import model_variant
@@ -16,7 +16,7 @@ from tvm_detops.runtime import places
 from tvm_detops.runtime.targets import load_cpu_target
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.variants import Variant
-from tvm_detops.workloads import boxes, pipelines, yolo
+from tvm_detops.workloads import operators, pipelines
 from tvm_detops.workloads.arguments import record
 from tvm_detops.workloads.request import Request
 
@@ -26,16 +26,16 @@ SECONDS = 0.5
 def contests() -> Iterator[tuple[str, Request, Variant, Variant]]:
     rng, named = np.random.default_rng(7), {one.name: one for kernel in KERNELS.values() for one in kernel.variants}
     for count in (64, 128, 192, 256, 512):
-        call = boxes.nms(rng, count, per_object=10)
+        call = operators.nms(rng, count, per_object=10)
         yield f"{count} boxes", call, named["nms.small"], named["nms.general"]
-        yield f"{count} boxes", boxes.with_classes(call), named["nms_classes.small"], named["nms_classes.general"]
+        yield f"{count} boxes", operators.with_classes(call), named["nms_classes.small"], named["nms_classes.general"]
     for threshold in (0.005, 0.0):
         for classes in (8, 16, 32):
-            call = yolo.yolo_box(rng, 3, classes, (40, 40), threshold, False)
+            call = operators.yolo_box(rng, 3, classes, (40, 40), threshold, False)
             yield f"{classes} classes at {threshold}", call, named["yolo_box.many_classes"], named["yolo_box.general"]
         for variant in (one for one in KERNELS["yolo_box"].variants if one.fixed):
             side = variant.fixed.get("height", 40)
-            call = yolo.yolo_box(rng, 3, 80, (side, side), threshold, False)
+            call = operators.yolo_box(rng, 3, 80, (side, side), threshold, False)
             yield f"{side} x {side} at {threshold}", call, variant, named["yolo_box.many_classes"]
     call = pipelines.decoded(rng, pipelines.Heads(8400, 80))
     yield (
@@ -57,7 +57,7 @@ def main(target_name: str = "host") -> None:
         bound = {
             one.name: LocalCall(str(builder.folder / built[one.name].library), one.symbol, workload) for one in variants
         }
-        timings = time_in_turn({name: partial(one.answers) for name, one in bound.items()}, SECONDS, wall_seconds)
+        timings = time_in_turn({name: partial(one.answers) for name, one in bound.items()}, SECONDS)
         special, other = (timing.minimum_us for timing in timings.values())
         print(f"{variants[0].name:<36} {label:<22} {special:>7.1f} us, {other / special:.2f}x {variants[1].label}")
 

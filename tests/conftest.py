@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 from support import backends, boards, gpus
 from support.covering import TEST_ALL
 
-from tvm_detops.bench.peers.telemetry import switch_off_telemetry
+from tvm_detops.bench.peers import switch_off_telemetry
 from tvm_detops.cli import main
 from tvm_detops.ops._priors import CACHE
 from tvm_detops.runtime import first_use, places

@@ -7,9 +7,8 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from tvm_detops.bench.compare import arrays_differ, detections_differ
 from tvm_detops.bench.growth import measure_growth
-from tvm_detops.bench.measure import Benchmark, Implementation, run_benchmark
+from tvm_detops.bench.measure import Benchmark, Implementation, arrays_differ, detections_differ, run_benchmark
 from tvm_detops.bench.rows import ROWS
 from tvm_detops.bench.rows.pipelines import CROWDS
 from tvm_detops.spec.variants import exact
@@ -95,12 +94,11 @@ def test_a_models_own_variant_has_workloads(family, classes, anchors):
     assert len(workloads(exact(f"{family}_pipeline_q8", "own", classes=classes, anchors=anchors), 1)) == 6
 
 
-def test_the_table_lines_up_and_a_row_may_have_no_target(command):
+def test_the_table_lines_up_and_a_row_may_have_no_peer(command):
     header, *rows = command("bench", "prior_box", "paddle density_prior_box", "--seconds", 0).splitlines()[1:4]
-    end = header.index("target") + len("target")
-    [target] = [row.target for row in ROWS if row.name == "prior_box"]
-    assert [row[:end].rpartition(" ")[2] for row in rows] == [f"{target:g}x", "-"]
-    assert len(rows[1]) == end
+    assert header.endswith("ratio")
+    assert [len(row) for row in rows] == [len(header)] * 2
+    assert rows[1].endswith(" -")
 
 
 def test_the_json_and_the_chart_hold_what_was_measured(command, tmp_path):

@@ -25,7 +25,7 @@ from support.probe import call_of, probe
 import tvm_detops as detops
 from tvm_detops.ops import onnx, paddle, tflite, torchvision
 from tvm_detops.runtime.executor import program, recipe
-from tvm_detops.workloads import boxes, pipelines, ssd, two_stage
+from tvm_detops.workloads import operators, pipelines
 from tvm_detops.workloads.pipelines import Heads
 
 
@@ -34,12 +34,12 @@ def _with_int32(request):
 
 
 SMALL = {
-    "nms": lambda rng: boxes.nms(rng, 300),
-    "multiclass_nms": lambda rng: boxes.multiclass_nms(rng, 300, 20, 0.01),
-    "box_iou": lambda rng: boxes.box_iou(rng, 30, 20),
-    "roi_align": lambda rng: _with_int32(two_stage.roi_align(rng, (4, 9, 9), 5, 2, 2)),
-    "two kernels": lambda rng: two_stage.nnapi_transform(rng, 30, 3, "uint8"),
-    "quantised": lambda rng: ssd.tflite_postprocess(rng, ssd.MOBILENET, 5, 0.1, False, "uint8"),
+    "nms": lambda rng: operators.nms(rng, 300),
+    "multiclass_nms": lambda rng: operators.multiclass_nms(rng, 300, 20, 0.01),
+    "box_iou": lambda rng: operators.box_iou(rng, 30, 20),
+    "roi_align": lambda rng: _with_int32(operators.roi_align(rng, (4, 9, 9), 5, 2, 2)),
+    "two kernels": lambda rng: operators.nnapi_transform(rng, 30, 3, "uint8"),
+    "quantised": lambda rng: operators.tflite_postprocess(rng, operators.MOBILENET, 5, 0.1, False, "uint8"),
     "pipeline": lambda rng: pipelines.decoded(rng, Heads(300, 20)).but(geometry=detops.Geometry((9, 7), (2, 2))),
 }
 each_small = pytest.mark.parametrize("make", SMALL.values(), ids=SMALL)
@@ -74,7 +74,7 @@ def test_a_repeated_call_converts_and_binds_nothing(make):
 def test_any_number_of_boxes_takes_one_call_for_each_variant():
     operator, rng = detops.Nms(0.4, max_detections=150), np.random.default_rng(0)
     for count in (5, 400, *rng.integers(1, 600, 30), 1, 192, 193):
-        corners, scores = boxes.nms(rng, count, per_object=2).tensors
+        corners, scores = operators.nms(rng, count, per_object=2).tensors
         assert_array_equal(operator(corners, scores), reference.nms(corners, scores, 0.4)[:150])
     assert len(operator._calls._programs) == 2
     with pytest.raises(ValueError, match="scores must have the shape"):
@@ -83,7 +83,7 @@ def test_any_number_of_boxes_takes_one_call_for_each_variant():
 
 def test_so_do_other_numbers_of_pairs_and_of_rois():
     rng, pairs, pool = np.random.default_rng(0), torchvision.BoxIou(), onnx.RoiAlign(output_height=2)
-    corners = boxes.nms(rng, 1100).tensors[0]
+    corners = operators.nms(rng, 1100).tensors[0]
     features = rng.random((2, 3, 40, 40), np.float32)
     for rows, columns in (*rng.integers(1, 64, (30, 2)), (1024, 1), (1025, 1), (1, 1025), (0, 3)):
         first, second, images = corners[:rows], corners[-columns:], np.arange(rows, dtype=np.int32) % 2
@@ -109,13 +109,13 @@ def test_no_call_is_taken_for_another(calls):
 
 def test_a_known_call_still_checks_values_and_scales():
     rng = np.random.default_rng(0)
-    features, rois, images = two_stage.roi_align(rng, (4, 9, 9), 5, 2, 2).tensors
+    features, rois, images = operators.roi_align(rng, (4, 9, 9), 5, 2, 2).tensors
     onnx.roi_align(features, rois, images := images.astype(np.int32))
     for wrong in (-1, 1):
         with pytest.raises(ValueError, match="batch_indices must be at least 0"):
             onnx.roi_align(features, rois, images + wrong)
     for storage in ("float32", "int8"):
-        call = ssd.tflite_postprocess(rng, ssd.MOBILENET, 5, 0.1, False, storage)
+        call = operators.tflite_postprocess(rng, operators.MOBILENET, 5, 0.1, False, storage)
         deltas, scores, anchors = call.tensors
         if storage == "int8":
             anchors = detops.Quantized(np.maximum(anchors.data, -100), anchors.scale, -100)
@@ -218,7 +218,7 @@ def test_workers_take_no_signals_and_sleep_when_idle():
 
 def test_ctrl_c_during_a_shared_call_comes_after_all_its_parts():
     detops.set_threads(2)
-    call, ended = boxes.box_iou(np.random.default_rng(0), 1500, 1500).bind(), []
+    call, ended = operators.box_iou(np.random.default_rng(0), 1500, 1500).bind(), []
     expected = call()
     usual = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:

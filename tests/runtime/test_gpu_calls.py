@@ -19,7 +19,7 @@ from tvm_detops.ops import nnapi, onnx, paddle, torchvision
 from tvm_detops.runtime.driver import query_device
 from tvm_detops.runtime.gpu import constants
 from tvm_detops.runtime.gpu.libraries import gpu_holding
-from tvm_detops.workloads import boxes as box_calls
+from tvm_detops.workloads import operators
 from tvm_detops.workloads import pipelines as pipeline_calls
 
 PADDED = ["multiclass_nms", "multiclass_nms_per_class", "matrix_nms", "generate_proposals", "detection_output"]
@@ -136,7 +136,7 @@ def test_a_head_is_converted_once(emulated, monkeypatch):
 
 
 def test_a_long_list_is_uploaded_once(gpu):
-    boxes, scores = box_calls.nms(np.random.default_rng(0), 600).tensors
+    boxes, scores = operators.nms(np.random.default_rng(0), 600).tensors
     scores, features, rois = sent(gpu, (scores, FEATURES, [boxes / 200] * 2))
     for call in (
         lambda: detops.nms(boxes.tolist(), scores, padded=True),
@@ -162,7 +162,7 @@ def test_launches_go_to_the_current_stream(emulated):
 def test_streams_and_threads_share_no_scratch(gpu):
     operator, inputs = (
         detops.Nms(padded=True),
-        [box_calls.nms(np.random.default_rng(seed), 700).tensors for seed in range(4)],
+        [operators.nms(np.random.default_rng(seed), 700).tensors for seed in range(4)],
     )
     there = sent(gpu, inputs)
     gpu.synchronize()
@@ -182,7 +182,7 @@ def test_streams_and_threads_share_no_scratch(gpu):
 @pytest.mark.parametrize(("count", "limit"), [(1023, None), (1025, None), (3100, None), (3100, 513), (5000, 512)])
 @pytest.mark.parametrize("scene", ["clustered", "equal scores", "chain"])
 def test_more_boxes_than_a_tile_or_a_block_holds(on_gpu, scene, count, limit):
-    boxes, scores = box_calls.nms(np.random.default_rng(count), count, per_object=3).tensors
+    boxes, scores = operators.nms(np.random.default_rng(count), count, per_object=3).tensors
     if scene == "equal scores":
         scores[:] = 0.5
     if scene == "chain":  # each box overlaps only its neighbours, so each verdict waits for the one before

@@ -12,20 +12,20 @@ from support.gpus import as_bytes
 import tvm_detops as detops
 from tvm_detops.runtime.quota import usable_cpus
 from tvm_detops.spec.registry import KERNELS
-from tvm_detops.workloads import boxes, pipelines, two_stage, yolo
+from tvm_detops.workloads import operators, pipelines
 from tvm_detops.workloads.arguments import record
 from tvm_detops.workloads.pipelines import Heads
 
 LARGE = {
-    "roi_align": lambda rng: two_stage.roi_align(rng, (72, 30, 30), 200, 7, 2),
-    "yolo_box": lambda rng: yolo.yolo_box(rng, 3, 80, (53, 51), 0.0, False),
-    "box_iou": lambda rng: boxes.box_iou(rng, 1500, 1500),
-    "flat scan": lambda rng: boxes.multiclass_nms(rng, 4001, 1203, 0.01),
+    "roi_align": lambda rng: operators.roi_align(rng, (72, 30, 30), 200, 7, 2),
+    "yolo_box": lambda rng: operators.yolo_box(rng, 3, 80, (53, 51), 0.0, False),
+    "box_iou": lambda rng: operators.box_iou(rng, 1500, 1500),
+    "flat scan": lambda rng: operators.multiclass_nms(rng, 4001, 1203, 0.01),
     "plane scan": lambda rng: pipelines.decoded(rng, Heads(4200, 1203), score_threshold=0.001, multi_label=True),
     "row scan": lambda rng: pipelines.dfl(rng, Heads(8400, 1203, "nhwc", "float16"), score_threshold=1e-5),
-    "classes": lambda rng: boxes.onnx_nms(rng, 2000, 80, 0.01),
+    "classes": lambda rng: operators.onnx_nms(rng, 2000, 80, 0.01),
     "batch": lambda rng: pipelines.decoded(rng, Heads(2100, 80)).batch_of(40),
-    "packed batch": lambda rng: boxes.multiclass_nms(rng, 2100, 80, 0.3).batch_of(40),
+    "packed batch": lambda rng: operators.multiclass_nms(rng, 2100, 80, 0.3).batch_of(40),
 }
 
 
@@ -79,7 +79,7 @@ def test_a_shared_float16_scan_whose_threshold_rises_through_zero(layout, sides,
 
 def test_a_small_call_is_not_shared():
     rng = np.random.default_rng(0)
-    for call in pipelines.decoded(rng, Heads(8400, 80)), two_stage.roi_align(rng, (16, 9, 9), 9, 7, 2):
+    for call in pipelines.decoded(rng, Heads(8400, 80)), operators.roi_align(rng, (16, 9, 9), 9, 7, 2):
         assert parts_of(call.bind()) == 1
 
 

@@ -8,9 +8,8 @@ import click
 
 from tvm_detops import set_threads
 from tvm_detops.bench import growth
-from tvm_detops.bench.chart import chart
 from tvm_detops.bench.measure import Result, Timing, run_benchmark
-from tvm_detops.bench.report import Report, floor_bound, meets_target
+from tvm_detops.bench.report import Report, chart
 from tvm_detops.bench.rows import GPU_ROWS, ROWS, Row
 from tvm_detops.bench.start_up import start_up_milliseconds
 from tvm_detops.cli.boards import BoardOptions, board_options
@@ -24,7 +23,7 @@ from tvm_detops.runtime.targets import load_cpu_target
 from tvm_detops.spec.errors import DetopsError
 
 GROWTH, START_UP = "growth", "start-up"
-LINE = "{} {:>21}  {:<12} {:>21} {:>7} {:>15} {:>7}  {}"
+LINE = "{} {:>21}  {:<12} {:>21} {:>7} {:>15}"
 
 
 @click.command()
@@ -103,7 +102,7 @@ def bench(
 def _run_rows(rows: Sequence[Row], seconds: float, all_peers: bool, report: Report) -> None:
     width, notes = max((len(row.name) for row in rows), default=0), dict[str, list[str]]()
     if rows:
-        _print_line(width, "row", "ours", "fastest peer", "", "floor", "ratio", "target", "")
+        _print_line(width, "row", "ours", "fastest peer", "", "floor", "ratio")
     for row in rows:
         set_threads(1)
         report.results.append((row, result := run_benchmark(row.prepare(), seconds)))
@@ -149,16 +148,10 @@ def _print_line(width: int, name: str, *cells: str) -> None:
 
 
 def _print_row(width: int, row: Row, result: Result, all_peers: bool) -> None:
-    fastest, ratio = result.fastest_peer, result.ratio
+    fastest = result.fastest_peer
     floor = f"{result.floor.minimum_us:.1f}" if result.floor else "-"
-    target, verdict = "-", ""
-    if row.target is not None:
-        target = f"{row.target}x"
-        verdict = "no peer" if not ratio else "met" if meets_target(row, result) else "MISSED"
-    if bound := floor_bound(row, result):
-        verdict += f"; {'within' if result.ours.minimum_us <= bound else 'OVER'} its floor's {bound:.1f}"
     peer = fastest or "-", _both(result.peers.get(fastest or ""))
-    _print_line(width, row.name, _both(result.ours), *peer, floor, _both(ratio), target, verdict)
+    _print_line(width, row.name, _both(result.ours), *peer, floor, _both(result.ratio))
     for name, timing in result.peers.items():
         if all_peers and name != fastest:
-            _print_line(width, "", "", name, _both(timing), "", "", "", "")
+            _print_line(width, "", "", name, _both(timing), "", "")

@@ -33,7 +33,7 @@ def workloads(variant: Variant, seed: int) -> list[Workload]:
 
 
 def gpu_workloads(variant: Variant, seed: int) -> list[Workload]:
-    results = [np.full((), UNWRITTEN, np.int32)] * KERNELS[variant.kernel].plan.has_result
+    results = [np.full((), UNWRITTEN, np.int32)] if KERNELS[variant.kernel].plan.has_result else []
     return [
         Workload([*one.arguments, *results], [*one.outputs, *results], one.is_timed) for one in workloads(variant, seed)
     ]

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 import tvm_detops as detops
 from tvm_detops.workloads import scenes
-from tvm_detops.workloads import ssd as ssd_calls
+from tvm_detops.workloads.operators import SSD300
 from tvm_detops.workloads.request import Request, stored
 from tvm_detops.workloads.scenes import Floats
 
@@ -151,7 +151,7 @@ def yolox(rng: Generator, heads: Heads, **options: Any) -> Request:
 
 def ssd(rng: Generator, heads: Heads, activation: str = "softmax", **options: Any) -> Request:
     """SSD300's priors, thinned or repeated to the number of anchors. A lone column is a class, under a sigmoid."""
-    priors = scenes.ssd_priors(*ssd_calls.SSD300)
+    priors = scenes.ssd_priors(*SSD300)
     priors = priors[np.arange(heads.anchors) * len(priors) // heads.anchors]
     offsets, scores = scenes.ssd_heads(rng, priors, max(heads.classes, 2), heads.objects)
     scores = _crowd(rng, heads) if heads.crowd else scores[:, -heads.classes :]

@@ -10,7 +10,8 @@ from tvm_detops.spec.plans.detection import Soft
 from tvm_detops.spec.plans.families import FAMILIES, Family
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.variants import LARGEST, Variant
-from tvm_detops.workloads import boxes, pipelines, priors, ssd, two_stage, yolo
+from tvm_detops.workloads import operators, pipelines
+from tvm_detops.workloads.operators import MOBILENET, MOBILENET_640, SSD300, Layers
 from tvm_detops.workloads.pipelines import Heads
 from tvm_detops.workloads.request import Request
 
@@ -64,7 +65,7 @@ def _nms(variant: Variant, rng: Generator) -> Iterator[Request]:
     if most == LARGEST:
         cases = [(500, 640, 20, 0.45), (1200, 1333, 15, 0.5), (2000, 1333, 10, 0.5), (5000, 1333, 15, 0.6)]
         cases += [(20_000, 2000, 15, 0.5), (4000, 10_000, 1, 0.5)]
-    return (boxes.nms(rng, *case) for case in cases)
+    return (operators.nms(rng, *case) for case in cases)
 
 
 def _pipeline(family: Family, variant: Variant, rng: Generator) -> Iterator[Request]:
@@ -81,7 +82,7 @@ def _yolo_box(iou_aware: bool, variant: Variant, rng: Generator) -> Iterator[Req
     for threshold, side, few, many in ((0.01, 40, 1, 80), (0.005, 80, 3, 20), (0.005, 52, 10, 80), (0.0, 20, 4, 80)):
         classes, anchors = fixed.get("classes", few if few_classes else many), fixed.get("anchors", 3)
         grid = fixed.get("height", side), fixed.get("width", side)
-        yield yolo.yolo_box(rng, anchors, classes, grid, threshold, iou_aware)
+        yield operators.yolo_box(rng, anchors, classes, grid, threshold, iou_aware)
 
 
 def _stored(make: Callable[..., Request], *cases: tuple[object, ...]) -> Calls:
@@ -94,7 +95,7 @@ def _stored(make: Callable[..., Request], *cases: tuple[object, ...]) -> Calls:
 
 
 def _nnapi_nms(rng: Generator, count: int, classes: int, threshold: float, kernel: str, storage: str) -> Request:
-    return two_stage.nnapi_nms(boxes.multiclass_nms_per_class(rng, count, classes, threshold), storage, kernel)
+    return operators.nnapi_nms(operators.multiclass_nms_per_class(rng, count, classes, threshold), storage, kernel)
 
 
 def _unordered_boxes(rng: Generator, count: int, classes: int, storage: str) -> Request:
@@ -105,23 +106,23 @@ def _unordered_boxes(rng: Generator, count: int, classes: int, storage: str) -> 
 def _nnapi_proposals(
     rng: Generator, grid: tuple[int, int], before: int, after: int, layout: str, storage: str
 ) -> Request:
-    return two_stage.nnapi_proposals(two_stage.generate_proposals(rng, grid, before, after), storage, layout)
+    return operators.nnapi_proposals(operators.generate_proposals(rng, grid, before, after), storage, layout)
 
 
 def _nnapi_postprocess(
-    rng: Generator, layers: ssd.Layers, classes: int, threshold: float, regular: bool, storage: str
+    rng: Generator, layers: Layers, classes: int, threshold: float, regular: bool, storage: str
 ) -> Request:
-    return ssd.as_nnapi(ssd.tflite_postprocess(rng, layers, classes, threshold, regular, storage))
+    return operators.nnapi_postprocess(operators.tflite_postprocess(rng, layers, classes, threshold, regular, storage))
 
 
 def _postprocess(make: Callable[..., Request], regular: bool) -> Calls:
-    cases = (ssd.MOBILENET, 81, 0.3), (ssd.MOBILENET, 21, 0.02), (ssd.MOBILENET_640, 61, 0.1)
+    cases = (MOBILENET, 81, 0.3), (MOBILENET, 21, 0.02), (MOBILENET_640, 61, 0.1)
     return _stored(make, *((*case, regular) for case in cases))
 
 
 def _roi_align(mode: str) -> Calls:
     calls = _stored(
-        two_stage.roi_align, ((128, 50, 84), 100, 7, 2), ((256, 25, 42), 20, 14, 2), ((64, 64, 64), 50, 7, 0)
+        operators.roi_align, ((128, 50, 84), 100, 7, 2), ((256, 25, 42), 20, 14, 2), ((64, 64, 64), 50, 7, 0)
     )
     return lambda variant, rng: (call.but(mode=mode) for call in calls(variant, rng))
 
@@ -129,33 +130,33 @@ def _roi_align(mode: str) -> Calls:
 # By the kernel's stem.
 CALLS: dict[str, Calls] = {
     "nms": _nms,
-    "nms_classes": lambda variant, rng: map(boxes.with_classes, _nms(variant, rng)),
+    "nms_classes": lambda variant, rng: map(operators.with_classes, _nms(variant, rng)),
     **{stem: partial(_pipeline, family) for family in FAMILIES for stem in family.stems},
     "yolo_box": partial(_yolo_box, False),
     "yolo_box_iou_aware": partial(_yolo_box, True),
-    "prior_box": _grids(priors.paddle_prior_box, (38, [2.0]), (19, [2.0, 3.0]), (64, [1.0])),
-    "density_prior_box": _grids(priors.density_prior_box, (20, [4, 2, 1]), (40, [2, 1]), (16, [1])),
-    "anchor_generator": _grids(priors.anchor_generator, (38, [128.0, 256.0, 512.0]), (100, [64.0])),
-    "multiclass_nms": _each(boxes.multiclass_nms, (8400, 80, 0.3), (10_647, 60, 0.02), (3549, 80, 0.002)),
-    "multiclass_nms_per_class": _each(boxes.multiclass_nms_per_class, (300, 21), (800, 91), (500, 81, 0.005)),
-    "matrix_nms": _each(boxes.matrix_nms, (6300, 80, 0.02), (10_647, 60, 0.01), (3549, 20, 0.005, True)),
-    "onnx_nms": _each(boxes.onnx_nms, (6300, 80, 0.2), (3549, 20, 0.005), (4420, 1, 0.0001)),
-    "box_iou": _each(boxes.box_iou, (20, 8000), (500, 500), (2000, 12)),
-    "box_encode": _each(boxes.box_encode, (12, 1917), (40, 500)),
-    "box_decode": _each(boxes.box_decode, (1, 1917, 0), (4, 5000, 0), (300, 81, 1)),
-    "detection_output": _each(ssd.detection_output, (ssd.MOBILENET, 21, 0.03), (ssd.SSD300, 21), (ssd.MOBILENET, 81)),
+    "prior_box": _grids(operators.paddle_prior_box, (38, [2.0]), (19, [2.0, 3.0]), (64, [1.0])),
+    "density_prior_box": _grids(operators.density_prior_box, (20, [4, 2, 1]), (40, [2, 1]), (16, [1])),
+    "anchor_generator": _grids(operators.anchor_generator, (38, [128.0, 256.0, 512.0]), (100, [64.0])),
+    "multiclass_nms": _each(operators.multiclass_nms, (8400, 80, 0.3), (10_647, 60, 0.02), (3549, 80, 0.002)),
+    "multiclass_nms_per_class": _each(operators.multiclass_nms_per_class, (300, 21), (800, 91), (500, 81, 0.005)),
+    "matrix_nms": _each(operators.matrix_nms, (6300, 80, 0.02), (10_647, 60, 0.01), (3549, 20, 0.005, True)),
+    "onnx_nms": _each(operators.onnx_nms, (6300, 80, 0.2), (3549, 20, 0.005), (4420, 1, 0.0001)),
+    "box_iou": _each(operators.box_iou, (20, 8000), (500, 500), (2000, 12)),
+    "box_encode": _each(operators.box_encode, (12, 1917), (40, 500)),
+    "box_decode": _each(operators.box_decode, (1, 1917, 0), (4, 5000, 0), (300, 81, 1)),
+    "detection_output": _each(operators.detection_output, (MOBILENET, 21, 0.03), (SSD300, 21), (MOBILENET, 81)),
     "generate_proposals": _each(
-        two_stage.generate_proposals, ((38, 63), 6000, 300), ((50, 84), 6000, 1000), ((100, 152), 1000, 1000, [64])
+        operators.generate_proposals, ((38, 63), 6000, 300), ((50, 84), 6000, 1000), ((100, 152), 1000, 1000, [64])
     ),
-    "collect_fpn": _each(two_stage.collect_fpn_proposals, (5, 2000, 2000), (4, 500, 300)),
-    "distribute_fpn": _each(two_stage.distribute_fpn_proposals, (512,), (2000,)),
+    "collect_fpn": _each(operators.collect_fpn_proposals, (5, 2000, 2000), (4, 500, 300)),
+    "distribute_fpn": _each(operators.distribute_fpn_proposals, (512,), (2000,)),
     "roi_align_avg": _roi_align("avg"),
     "roi_align_max": _roi_align("max"),
-    "tflite_postprocess_fast": _postprocess(ssd.tflite_postprocess, regular=False),
-    "tflite_postprocess_regular": _postprocess(ssd.tflite_postprocess, regular=True),
+    "tflite_postprocess_fast": _postprocess(operators.tflite_postprocess, regular=False),
+    "tflite_postprocess_regular": _postprocess(operators.tflite_postprocess, regular=True),
     "nnapi_postprocess_fast": _postprocess(_nnapi_postprocess, regular=False),
     "nnapi_postprocess_regular": _postprocess(_nnapi_postprocess, regular=True),
-    "nnapi_transform": _stored(two_stage.nnapi_transform, (300, 21), (500, 91), (2000, 2)),
+    "nnapi_transform": _stored(operators.nnapi_transform, (300, 21), (500, 91), (2000, 2)),
     "nnapi_hard_nms": _stored(_nnapi_nms, (300, 21, 0.05, "hard"), (800, 91, 0.05, "hard"), (500, 81, 0.01, "hard")),
     "nnapi_soft_nms": _stored(
         _nnapi_nms, (300, 21, 0.05, "linear"), (800, 91, 0.05, "gaussian"), (500, 2, 0.01, "gaussian")

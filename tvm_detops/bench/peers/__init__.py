@@ -2,3 +2,13 @@
 
 Each is imported only when it is prepared, so that a missing one is reported and the rest still run.
 """
+
+import os
+import sys
+
+
+def switch_off_telemetry() -> None:
+    """Must come before a peer is imported, since the import is what reports."""
+    # ONNX Runtime's own `disable_telemetry_events` comes too late: its uploader and a device identifier exist by then.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]  # OpenVINO's converter sends a usage event

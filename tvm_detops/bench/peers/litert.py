@@ -2,16 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
 from tvm_detops.bench.measure import Implementation
+from tvm_detops.ops._inputs import unwrapped
 from tvm_detops.workloads.request import Request
 
 INPUTS, OUTPUTS = [0, 1, 2], [3, 4, 5, 6]
-
-
-def _stored_values(tensor: Any) -> Any:
-    return tensor if isinstance(tensor, np.ndarray) else tensor.data
 
 
 def _model(call: Request) -> bytes:
@@ -25,7 +20,7 @@ def _model(call: Request) -> bytes:
         return made
 
     def describe(tensor: Any) -> Any:
-        values = _stored_values(tensor)
+        values = unwrapped(tensor)
         made = table("Tensor", shape=list(values.shape), type=getattr(schema.TensorType, values.dtype.name.upper()))
         if values is not tensor:
             made.quantization = table("QuantizationParameters", scale=[tensor.scale], zeroPoint=[tensor.zero_point])
@@ -50,5 +45,5 @@ def detection_postprocess(call: Request) -> Implementation:
     interpreter = Interpreter(model_content=_model(call), num_threads=1, experimental_op_resolver_type=resolver)
     interpreter.allocate_tensors()
     for index, tensor in zip(INPUTS, call.tensors, strict=True):
-        interpreter.set_tensor(index, _stored_values(tensor))
+        interpreter.set_tensor(index, unwrapped(tensor))
     return Implementation(interpreter.invoke, lambda _: [*map(interpreter.get_tensor, OUTPUTS)])

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from tvm_detops.bench.measure import Implementation, only_up_to
-from tvm_detops.bench.peers import numpy_heads
-from tvm_detops.bench.peers.telemetry import switch_off_telemetry
+from tvm_detops.bench.peers import numpy_heads, switch_off_telemetry
 from tvm_detops.workloads.request import Request
 from tvm_detops.workloads.scenes import Floats
 

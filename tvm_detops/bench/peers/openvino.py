@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tvm_detops.bench.measure import Implementation
-from tvm_detops.bench.peers.telemetry import switch_off_telemetry
+from tvm_detops.bench.peers import switch_off_telemetry
 from tvm_detops.workloads.request import Request
 from tvm_detops.workloads.scenes import Floats
 

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tvm_detops.bench.compare import as_arrays
-from tvm_detops.bench.measure import Implementation, only_up_to
+from tvm_detops.bench.measure import Implementation, as_arrays, only_up_to
 from tvm_detops.workloads.request import Request
 from tvm_detops.workloads.scenes import Floats
 
@@ -33,18 +32,21 @@ def _prepare(function: Any, *arguments: Any, **attributes: Any) -> Implementatio
     return Implementation(lambda: function(*inputs, **named), as_arrays)
 
 
-def operator(name: str, tensors: list[Any], attributes: dict[str, Any]) -> Implementation:
-    """One of `paddle.vision.ops`."""
-    return _prepare(getattr(_paddle().vision.ops, name), *tensors, **attributes)
-
-
 def same_call(call: Request) -> Implementation:
-    return operator(str(call.operator).removeprefix("paddle."), call.tensors, call.attributes)
+    """Of an operator in `paddle.vision.ops`."""
+    function = getattr(_paddle().vision.ops, str(call.operator).removeprefix("paddle."))
+    return _prepare(function, *call.tensors, **call.attributes)
 
 
 def nms(boxes: Floats, scores: Floats, iou: float) -> Implementation:
     only_up_to(10_000, boxes)
-    return operator("nms", [boxes], {"iou_threshold": iou, "scores": scores}).then(lambda outputs: outputs[0])
+    return _prepare(_paddle().vision.ops.nms, boxes, iou_threshold=iou, scores=scores).then(lambda outputs: outputs[0])
+
+
+def batched_nms(call: Request) -> Implementation:
+    boxes, scores, classes = call.tensors
+    by_category = {"scores": scores, "category_idxs": classes, "categories": list(range(20))}
+    return _prepare(_paddle().vision.ops.nms, boxes, **call.attributes, **by_category)
 
 
 # The rest have no public wrapper.

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 import tvm_detops
-from tvm_detops.bench.compare import arrays_differ, indices_differ
-from tvm_detops.bench.measure import Benchmark, Implementation
+from tvm_detops.bench.measure import Benchmark, Difference, Implementation, indices_differ
 from tvm_detops.bench.peers.torchvision import same_call
-from tvm_detops.bench.rows.shared import Peers, on_sample, seeded
-from tvm_detops.workloads import boxes, pipelines, two_stage
+from tvm_detops.bench.rows.operators import pooled_differ
+from tvm_detops.bench.rows.shared import Peers, beside, on_sample, seeded
+from tvm_detops.workloads import operators, pipelines
 from tvm_detops.workloads.request import Request
-from tvm_detops.workloads.scenes import labels_by_place
 
 
 def event_seconds(call: Callable[[], Any]) -> float:
@@ -35,25 +34,21 @@ def _sent(call: Request) -> Request:
     return call._replace(tensors=[torch.from_numpy(array).to("cuda") for array in call.tensors])
 
 
-def _benchmark(call: Request, difference: Callable[[Any, Any], str | None]) -> Benchmark:
-    call = _sent(call)
-    peers: Peers = {"torchvision": partial(same_call, call)}
-    return Benchmark(Implementation(call.bind()), peers, difference, timer=event_seconds)
+def _benchmark(call: Request, difference: Difference) -> Benchmark:
+    return beside(_sent(call), {"torchvision": same_call}, difference, timer=event_seconds)
 
 
 def nms(count: int) -> Benchmark:
-    return _benchmark(boxes.nms(seeded(), count)._replace(operator="torchvision.nms"), indices_differ)
+    return _benchmark(operators.nms(seeded(), count)._replace(operator="torchvision.nms"), indices_differ)
 
 
 def batched_nms() -> Benchmark:
-    corners, scores = boxes.nms(seeded(), 3000).tensors
-    tensors = [corners, scores, labels_by_place(corners, 20)]
-    return _benchmark(Request("torchvision.batched_nms", tensors, {"iou_threshold": 0.5}), indices_differ)
+    return _benchmark(operators.batched_nms(seeded(), 3000), indices_differ)
 
 
 def roi_align() -> Benchmark:
-    call = two_stage.torchvision_roi_align(two_stage.roi_align(seeded(), (256, 50, 84), 300, 7, 2))
-    return _benchmark(call, partial(arrays_differ, slack=1e-5))
+    call = operators.torchvision_roi_align(operators.roi_align(seeded(), (256, 50, 84), 300, 7, 2))
+    return _benchmark(call, pooled_differ)
 
 
 def _torch_yolov8(pipeline: tvm_detops.Pipeline, head: Any) -> Implementation:
@@ -95,8 +90,8 @@ def yolov8(images: int, form: str = "lists") -> Benchmark:
     else:
         padded = partial(replace(pipeline, padded=True), head)
         ours = Implementation(_captured(padded) if form == "graph" else padded, _cut)
-    peers: Peers = {"torchvision": partial(_torch_yolov8, pipeline, head)}
-    return Benchmark(ours, peers, arrays_differ, note=note, timer=event_seconds)
+    peers: Peers = {"torchvision": lambda _: _torch_yolov8(pipeline, head)}
+    return beside(call, peers, ours=ours, note=note, timer=event_seconds)
 
 
 def _cut(found: tvm_detops.PaddedDetections) -> list[Any]:

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from tvm_detops import Quantized, YoloHead, YoloPipeline
-from tvm_detops.bench.compare import arrays_differ
 from tvm_detops.bench.measure import Benchmark, Implementation
 from tvm_detops.bench.peers import onnxruntime, opencv
-from tvm_detops.bench.rows.shared import Peers, on_sample, read_once, seeded
+from tvm_detops.bench.rows.shared import Peers, beside, on_sample, read_once, seeded
 from tvm_detops.workloads import pipelines as calls
 from tvm_detops.workloads.pipelines import Heads
 from tvm_detops.workloads.request import Request
@@ -25,15 +24,17 @@ CROWDS: dict[str, tuple[Callable[..., Request], Heads]] = {
 }
 
 
-def benchmark(call: Request, note: str = "") -> Benchmark:
+def benchmark(call: Request, peers: Peers | None = None, **others: Any) -> Benchmark:
+    """Beside NumPy with OpenCV, and any further `peers`."""
     ours = Implementation(call.bind(), lambda found: [found[0].boxes, found[0].scores, found[0].classes])
-    return Benchmark(ours, {"NumPy + cv2": partial(opencv.pipeline, call)}, arrays_differ, note=note)
+    return beside(call, {"NumPy + cv2": opencv.pipeline, **(peers or {})}, ours=ours, **others)
 
 
 def yolov3_deploy() -> Benchmark:
     heads = [YoloHead(32, [(115, 73), (119, 199), (242, 238)]), YoloHead(16, [(12, 18), (37, 49), (52, 132)])]
     pipeline = YoloPipeline(heads=heads, num_classes=80, input_size=(320, 320), max_detections=100, multi_label=True)
-    return benchmark(*on_sample("yolo_fastest_xl", Request(pipeline, calls.yolo_heads(seeded(), pipeline, 5), {})))
+    call, note = on_sample("yolo_fastest_xl", Request(pipeline, calls.yolo_heads(seeded(), pipeline, 5), {}))
+    return benchmark(call, note=note)
 
 
 def _read_scores(call: Request) -> Callable[[], Any]:
@@ -45,17 +46,9 @@ def _read_scores(call: Request) -> Callable[[], Any]:
 
 def yolov8(sample: str, make: Callable[..., Request], storage: Any = "float32", **options: Any) -> Benchmark:
     call, note = on_sample(sample, make(seeded(), Heads(8400, 80, storage=storage), **options))
-    plain = benchmark(call, note)
-    peers: Peers = plain.peers | {"ONNX Runtime": partial(onnxruntime.pipeline, call)}
-    return plain._replace(peers=peers, floor=_read_scores(call))
+    return benchmark(call, {"ONNX Runtime": onnxruntime.pipeline}, floor=_read_scores(call), note=note)
 
 
 def ssd_softmax() -> Benchmark:
     call = calls.ssd(seeded(), Heads(8732, 21, "nhwc"), multi_label=True, max_detections=200)
-    return benchmark(call)._replace(floor=read_once(call.tensors[1]))
-
-
-def crowd(family: str, scores: str) -> Benchmark:
-    """The worst case: every score passes, and they are "distinct" or "equal"."""
-    make, heads = CROWDS[family]
-    return benchmark(make(seeded(), heads._replace(crowd=scores)))
+    return benchmark(call, floor=read_once(call.tensors[1]))

@@ -1,4 +1,4 @@
-"""What the rows have in common: their seed, their floors, and the real samples."""
+"""What the rows have in common: their seed, their peers' calls, and the real samples."""
 
 import json
 from collections.abc import Callable
@@ -9,16 +9,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tvm_detops import Quantized
-from tvm_detops.bench.compare import arrays_differ, as_arrays
-from tvm_detops.bench.measure import Benchmark, Implementation
-from tvm_detops.bench.peers import paddle
+from tvm_detops.bench.measure import Benchmark, Difference, Implementation, arrays_differ
+from tvm_detops.ops._inputs import unwrapped
 from tvm_detops.runtime import places
 from tvm_detops.workloads.request import Request
 
 SEED = 2026  # tuning uses other seeds
 GENERATED = "on a generated scene, since DETOPS_TEST_DATA is not set"
 
-Peers: TypeAlias = dict[str, Callable[[], Implementation]]
+Peers: TypeAlias = dict[str, Callable[[Request], Implementation]]
 
 
 def seeded() -> np.random.Generator:
@@ -52,27 +51,10 @@ def on_sample(name: str, call: Request) -> tuple[Request, str]:
 
 
 def read_once(scores: Any) -> Callable[[], Any]:
-    return partial(np.maximum.reduce, scores.ravel())
+    return partial(np.maximum.reduce, unwrapped(scores).ravel())
 
 
-def write_once(call: Request) -> Callable[[], Any]:
-    as_bytes: list[Any] = [output.copy().view(np.uint8) for output in as_arrays(call.bind()())]
-    return lambda: [output.fill(0) for output in as_bytes]
-
-
-def answered_as(answer: Callable[[Any], Any], peers: Peers) -> Peers:
-    """For peers whose operator gives the same answer in another form."""
-
-    def prepare(peer: Callable[[], Implementation]) -> Implementation:
-        return peer().then(answer)
-
-    return {name: partial(prepare, peer) for name, peer in peers.items()}
-
-
-def dense_benchmark(call: Request, peers: Peers) -> Benchmark:
-    """For an operator whose floor is one write of its outputs."""
-    return Benchmark(Implementation(call.bind()), peers, arrays_differ, write_once(call))
-
-
-def paddle_benchmark(call: Request) -> Benchmark:
-    return dense_benchmark(call, {"Paddle": partial(paddle.same_call, call)})
+def beside(call: Request, peers: Peers, difference: Difference = arrays_differ, **others: Any) -> Benchmark:
+    """Each peer makes the call in its own way. `others` are further fields of the benchmark, or another `ours`."""
+    prepared: dict[str, Callable[[], Implementation]] = {name: partial(peer, call) for name, peer in peers.items()}
+    return Benchmark(Implementation(call.bind()), prepared, difference)._replace(**others)

@@ -8,10 +8,8 @@ from typing import Any
 from numpy.random import Generator
 
 import tvm_detops
-from tvm_detops.bench.compare import arrays_differ
-from tvm_detops.bench.measure import Benchmark, Implementation
-from tvm_detops.bench.rows.shared import seeded
-from tvm_detops.workloads import boxes, pipelines, two_stage, yolo
+from tvm_detops.bench.measure import Benchmark, Implementation, arrays_differ
+from tvm_detops.workloads import operators, pipelines
 from tvm_detops.workloads.pipelines import Heads
 from tvm_detops.workloads.request import Request
 
@@ -19,20 +17,19 @@ EVALUATE: dict[str, Any] = {"score_threshold": 0.0001, "iou_threshold": 0.7, "mu
 
 
 def _proposals(images: int, rng: Generator) -> Request:
-    return two_stage.generate_proposals(rng, (50, 84), 6000, 1000).batch_of(images)
+    return operators.generate_proposals(rng, (50, 84), 6000, 1000).batch_of(images)
 
 
-# Each with whether its work is arithmetic, and not reading or writing memory.
-CALLS: dict[str, tuple[Callable[[Generator], Request], bool]] = {
-    "roi_align": (lambda rng: two_stage.roi_align(rng, (256, 50, 84), 300, 7, 2), True),
-    "yolo_box 0 at 80 x 80": (lambda rng: yolo.yolo_box(rng, 3, 80, (80, 80), 0.0, False), True),
-    **{f"generate_proposals batch {images}": (partial(_proposals, images), True) for images in (8, 32)},
-    "yolov8 evaluate batch 16": (lambda rng: pipelines.decoded(rng, Heads(8400, 80), **EVALUATE).batch_of(16), True),
-    "yolov8 deploy batch 16": (lambda rng: pipelines.decoded(rng, Heads(8400, 80)).batch_of(16), False),
-    "yolov8 1,203 classes": (lambda rng: pipelines.decoded(rng, Heads(8400, 1203)), False),
-    "multiclass_nms 1,203 classes": (lambda rng: boxes.multiclass_nms(rng, 8400, 1203, 0.05), False),
-    "box_iou 2,000 x 2,000": (lambda rng: boxes.box_iou(rng, 2000, 2000), False),
-    "yolov8 deploy": (lambda rng: pipelines.decoded(rng, Heads(8400, 80)), False),
+CALLS: dict[str, Callable[[Generator], Request]] = {
+    "roi_align": lambda rng: operators.roi_align(rng, (256, 50, 84), 300, 7, 2),
+    "yolo_box 0 at 80 x 80": lambda rng: operators.yolo_box(rng, 3, 80, (80, 80), 0.0, False),
+    **{f"generate_proposals batch {images}": partial(_proposals, images) for images in (8, 32)},
+    "yolov8 evaluate batch 16": lambda rng: pipelines.decoded(rng, Heads(8400, 80), **EVALUATE).batch_of(16),
+    "yolov8 deploy batch 16": lambda rng: pipelines.decoded(rng, Heads(8400, 80)).batch_of(16),
+    "yolov8 1,203 classes": lambda rng: pipelines.decoded(rng, Heads(8400, 1203)),
+    "multiclass_nms 1,203 classes": lambda rng: operators.multiclass_nms(rng, 8400, 1203, 0.05),
+    "box_iou 2,000 x 2,000": lambda rng: operators.box_iou(rng, 2000, 2000),
+    "yolov8 deploy": lambda rng: pipelines.decoded(rng, Heads(8400, 80)),
 }
 
 
@@ -41,8 +38,7 @@ def _on_threads(count: int, call: Callable[[], Any]) -> Any:
     return call()
 
 
-def benchmark(make: Callable[[Generator], Request]) -> Benchmark:
-    call = make(seeded())
+def benchmark(call: Request) -> Benchmark:
     if is_pipeline := isinstance(call.operator, tvm_detops.Pipeline):
         call = call._replace(operator=replace(call.operator, padded=True))
 
