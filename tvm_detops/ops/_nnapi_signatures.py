@@ -46,10 +46,9 @@ def rounded_positive(storage: str, **attributes: float) -> list[float]:
     return results
 
 
-def refuse_empty(**shapes: Shape) -> None:
-    for name, shape in shapes.items():
-        if not all(shape):
-            raise ValueError(f"{name} must not be empty, but has the sizes {shape}")
+def refuse_empty(name: str, shape: Shape) -> None:
+    if not all(shape):
+        raise ValueError(f"{name} must not be empty, but has the sizes {shape}")
 
 
 def check_classes(scores: Shape) -> None:

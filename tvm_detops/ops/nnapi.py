@@ -92,7 +92,7 @@ class DetectionPostprocessing(Operator):
         signatures.check_same_type(deltas, "deltas", scores, "scores")
         signatures.check_same_type(anchors, "anchors", scores, "scores")
         sizes, storage = Sizes(), scores.storage
-        signatures.refuse_empty(scores=sizes.match("scores", scores.shape, "B", "N", "C"))
+        signatures.refuse_empty("scores", sizes.match("scores", scores.shape, "B", "N", "C"))
         signatures.check_classes(scores.shape)
         if sizes.match("deltas", deltas.shape, "B", "N", "L")[2] < 4:
             raise ValueError(f"deltas must have at least four columns, not the shape {deltas.shape}")
@@ -210,7 +210,7 @@ class GenerateProposals(Operator):
         signatures.check_coordinates(anchors, "anchors", scores, "scores", "int16")
         signatures.check_coordinates(image_size, "image_size", scores, "scores")
         sizes, axes, storage = Sizes(), "BAHW" if self.layout == "nchw" else "BHWA", scores.storage
-        signatures.refuse_empty(scores=sizes.match("scores", scores.shape, *axes))
+        signatures.refuse_empty("scores", sizes.match("scores", scores.shape, *axes))
         sizes["4A"] = 4 * sizes["A"]
         sizes.match(f"deltas, in the layout {self.layout},", deltas.shape, *("4A" if n == "A" else n for n in axes))
         sizes.match("anchors", anchors.shape, "A", 4)
@@ -307,7 +307,7 @@ class AxisAlignedBboxTransform(Operator):
         if not (values := sizes.match("deltas", deltas.shape, "R", "4C")[1]) or values % 4:
             raise ValueError(f"deltas must have four columns for each class, not {values}")
         sizes.match("batch_index", batch_index.shape, "R")
-        signatures.refuse_empty(image_size=sizes.match("image_size", image_size.shape, "B", 2))
+        signatures.refuse_empty("image_size", sizes.match("image_size", image_size.shape, "B", 2))
         kernel = kernel_in(deltas.storage, "nnapi_transform")
         steps, (moved,) = bind(kernel, {}, priors=rois, deltas=deltas, image_of=batch_index, image_sizes=image_size)
         steps = *order_check(rois, "rois", waits_for_gpu=False), *steps

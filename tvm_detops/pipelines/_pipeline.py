@@ -192,7 +192,13 @@ class Pipeline(Reader):
         quantisation = np.zeros((MAX_TENSORS, 3), FLOAT32)
         quantisation[: len(heads)] = [(head.scale, head.zero_point, head.sign_bit) for head in heads]
         values: dict[str, Any] = {
-            **self._common_settings(),
+            **self.__getstate__(),
+            **dict.fromkeys(("lowest_score", "later_score"), check.lowest_score_above(self.score_threshold)),
+            "classes": self._columns,
+            "top_k": NO_LIMIT if self.pre_nms_top_k is None else self.pre_nms_top_k,
+            "limit": MAX_BOXES,
+            "sigma": self.soft_sigma,
+            "decay": SOFT_DECAYS.index(self.soft_nms or "hard"),
             **self._settings(),
             **self._other_inputs(heads, tensors[len(heads) :], gpu),
             **{f"tensor{slot}": slots[slot] for slot in range(MAX_TENSORS)},
@@ -245,18 +251,6 @@ class Pipeline(Reader):
         allowed = np.full(self._columns, self.classes is None, INT32)
         allowed[[int(label) + self._columns - self._classes for label in self.classes or ()]] = 1
         return allowed
-
-    def _common_settings(self) -> dict[str, Any]:
-        lowest = check.lowest_score_above(self.score_threshold)
-        return self.__getstate__() | {
-            "classes": self._columns,
-            "lowest_score": lowest,
-            "later_score": lowest,
-            "top_k": NO_LIMIT if self.pre_nms_top_k is None else self.pre_nms_top_k,
-            "limit": MAX_BOXES,
-            "sigma": self.soft_sigma,
-            "decay": SOFT_DECAYS.index(self.soft_nms or "hard"),
-        }
 
     def _input_size_for(self, shapes: Sequence[Shape]) -> Sequence[int] | None:
         return self.input_size
@@ -337,13 +331,8 @@ def usual_heads(pipeline: Pipeline) -> list[Head]:
     if pipeline.layout == "auto":
         raise ValueError('it does not give the heads\' layout, "nchw" or "nhwc"')
     shapes = [(1, channels, *grid) if pipeline.layout == "nchw" else (1, *grid, channels) for channels, grid in views]
-    return [Head(_usual_dtype(pipeline), shape) for shape in shapes]
-
-
-def _usual_dtype(pipeline: Pipeline) -> str:
-    if not pipeline.quantization:
-        return "float32"
-    zero_points = [zero_point for _, zero_point in pipeline.quantization]
+    if not (zero_points := [zero_point for _, zero_point in pipeline.quantization or ()]):
+        return [Head("float32", shape) for shape in shapes]
     if (min(zero_points) < 0) == (max(zero_points) > 127):
         raise ValueError("its zero points do not tell whether the heads are int8 or uint8")
-    return "int8" if min(zero_points) < 0 else "uint8"
+    return [Head("int8" if min(zero_points) < 0 else "uint8", shape) for shape in shapes]

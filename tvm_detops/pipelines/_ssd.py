@@ -285,14 +285,12 @@ class SsdPipeline(Pipeline):
 
     def _settings(self) -> dict[str, Any]:
         y_first = self.axis_order == "yx"
+        axes = "yxhw" if y_first else "xywh"
         lowest = dict.fromkeys(("lowest_score", "later_score"), self.score_threshold) if self.tflite_rules else {}
         return {
             **lowest,
             **dict(zip(("unit_x", "unit_y"), self._size, strict=True)),
-            **{
-                f"variance_{name}": value
-                for name, value in zip("yxhw" if y_first else "xywh", self.variances, strict=True)
-            },
+            **{f"variance_{axis}": value for axis, value in zip(axes, self.variances, strict=True)},
             "activation": ACTIVATIONS.index(self.activation),
             "first_column": self.background != "none",
             "first_label": self._classes - self._columns,

@@ -130,8 +130,7 @@ class CollectFpnProposals(Operator):
         if not joined.dtype is last_first.dtype is FLOAT32:
             joined, last_first = in_precision(needs_float64(joined, *multi_rois, *multi_scores), (joined, last_first))
         arrays = last_first, np.concatenate(images, dtype=INT32), joined
-        found: Collected = results_like(multi_rois[0], self._runner(None, arrays, len(counts))(*arrays))
-        return found
+        return results_like(multi_rois[0], self._runner(None, arrays, len(counts))(*arrays))
 
     def _bind(self, scores: Input, image_of: Input, boxes: Input, images: int) -> Call:
         limit = min(scores.size, self.post_nms_top_n)

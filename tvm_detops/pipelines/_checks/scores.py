@@ -134,7 +134,7 @@ def logits(options: Options, evidence: Evidence, activation: str, as_ready: Keys
     (low, high), tensors = _overall_range(evidence), evidence.tensors("classes")
     yield from _codes(evidence)
     # Made by hand, logits may well be 0 but for a few, if the threshold keeps the rest out.
-    of_zeros = 0.5 ** (1 + evidence.sample("objectness").shape[1]) * (activation == "sigmoid")
+    of_zeros = 0.5 ** (1 + evidence.sample("objectness").shape[1]) if activation == "sigmoid" else 0
     is_telling = evidence.is_dense("classes") or of_zeros > options.score_threshold
     if evidence.anchors >= FEWEST_ANCHORS and low >= -(tensors[0].scale or 0):
         usual = min([quantile(quantile(evidence.scores)), *quantile(evidence.sample("objectness"))])
