@@ -50,9 +50,7 @@ def main(target_name: str = "host") -> None:
     target = load_cpu_target(target_name)
     builder = Builder(target, Path("build", target.name), places.log_folders())
     for label, call, *variants in contests():
-        for _, error in builder.build(variants):
-            if error:
-                raise error
+        builder.build_all(variants)
         [(_, workload)], built = record(call.bind()), builder.built()
         bound = {
             one.name: LocalCall(str(builder.folder / built[one.name].library), one.symbol, workload) for one in variants

@@ -15,10 +15,9 @@ from pathlib import Path
 import click
 
 from tvm_detops.cli.build import build_target
-from tvm_detops.compiler.build import bundle_files
+from tvm_detops.compiler.folders import OwnLogs, bundle_files
 from tvm_detops.compiler.link import find_linker, link
 from tvm_detops.compiler.lowering import compile_variant
-from tvm_detops.compiler.own_logs import OwnLogs
 from tvm_detops.compiler.wheel import build_executor
 from tvm_detops.remote.programs import helper_library
 from tvm_detops.runtime import places

@@ -8,8 +8,7 @@ from importlib import util
 import pytest
 from support.replay import libraries
 
-from tvm_detops.compiler.link import GLIBC_FLOOR, find_linker, link
-from tvm_detops.compiler.symbols import ALLOWED, undefined_symbols
+from tvm_detops.compiler.link import ALLOWED, GLIBC_FLOOR, find_linker, link, undefined_symbols
 from tvm_detops.runtime import host
 from tvm_detops.runtime.targets import host_target, incompatibility, load_target
 from tvm_detops.spec.errors import DetopsError

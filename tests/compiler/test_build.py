@@ -12,9 +12,8 @@ from support.backends import CPU_TARGETS, EXAMPLE, ROOT
 from support.c_bundles import whole_bundle
 from support.copies import warm_cache
 
-from tvm_detops.compiler.build import bundle_files
+from tvm_detops.compiler.folders import OwnLogs, bundle_files
 from tvm_detops.compiler.link import Linker
-from tvm_detops.compiler.own_logs import OwnLogs
 from tvm_detops.runtime import places
 from tvm_detops.runtime.first_use import build_in_cache
 from tvm_detops.runtime.manifests import read_manifest, write_manifest

@@ -13,9 +13,8 @@ from support import boards, cuda_emulator, gpus
 
 import tvm_detops as detops
 from tvm_detops.compiler.build import Builder
+from tvm_detops.compiler.link import find_nvcc, undefined_symbols
 from tvm_detops.compiler.logs import Logs, read_trials
-from tvm_detops.compiler.nvcc import find_nvcc
-from tvm_detops.compiler.symbols import undefined_symbols
 from tvm_detops.ops import torchvision
 from tvm_detops.runtime import driver
 from tvm_detops.runtime.calls import forget_calls

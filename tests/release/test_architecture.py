@@ -87,8 +87,8 @@ def test_the_package_patches_nothing():
 
 def test_only_the_bench_command_imports_the_benchmark():
     importers = {module for module, name in _imports_of("cli") if name.startswith("tvm_detops.bench")}
-    assert importers == {"tvm_detops.cli.bench", "tvm_detops.cli.bench_board"}
-    assert {module for module, name in _imports_of("cli") if name in importers} == {"tvm_detops.cli.bench"}
+    assert importers == {"tvm_detops.cli.bench"}
+    assert not {module for module, name in _imports_of("cli") if name in importers}
 
 
 @pytest.mark.parametrize(

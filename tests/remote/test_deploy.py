@@ -148,7 +148,7 @@ def test_what_is_missing_is_named(command, monkeypatch, arguments, status, messa
 
 def test_a_board_that_lacks_a_feature():
     from tvm_detops.remote.board import Board
-    from tvm_detops.remote.emulator import emulated_board
+    from tvm_detops.remote.programs import emulated_board
     from tvm_detops.runtime.targets import load_target
 
     need_emulator()

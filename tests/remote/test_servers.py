@@ -85,7 +85,7 @@ def test_freeing_on_a_silent_board_takes_one_time_out(tmp_path):
 
 def test_a_slow_link_is_not_silent(server):
     from tvm_detops.remote.board import Board
-    from tvm_detops.remote.session import Session
+    from tvm_detops.remote.connection import Session
 
     def trickle(client):
         with socket.create_connection(server) as board:
@@ -100,7 +100,7 @@ def test_a_slow_link_is_not_silent(server):
 
 def test_the_emulator_ends_with_a_killed_command():
     need_emulator()
-    code = "from tvm_detops.remote.emulator import emulated_board as start; from tvm_detops.runtime.targets import *\n"
+    code = "from tvm_detops.remote.programs import emulated_board as start; from tvm_detops.runtime.targets import *\n"
     code += "with start(load_target('aarch64')) as address: print(address, flush=True); __import__('time').sleep(99)"
     with process("-c", code) as started:
         address = Address.parse(started.stdout.readline())
@@ -112,7 +112,7 @@ def test_the_emulator_ends_with_a_killed_command():
 
 
 def test_the_exported_server(command, tmp_path):
-    from tvm_detops.remote.emulator import qemu_command
+    from tvm_detops.remote.programs import qemu_command
 
     need_emulator()
     command("serve", "--export", "server")
@@ -131,7 +131,7 @@ def test_a_board_tunes_its_own_kernels(command, server, tmp_path):
 
 
 def test_emulated_times_are_labelled_and_never_stored(command, tmp_path):
-    from tvm_detops.remote.emulator import emulated_board
+    from tvm_detops.remote.programs import emulated_board
 
     need_emulator()
     assert "say nothing of a real board" in command("tune", "aarch64", "--emulate", status=2)

@@ -12,8 +12,8 @@ from support.backends import CPU_TARGETS, EXAMPLE, bundle
 from support.copies import warm_cache
 
 import tvm_detops as detops
-from tvm_detops.runtime import host, places, quota
-from tvm_detops.runtime.cpu_features import arm_features, asked_features
+from tvm_detops.runtime import host, places, threads
+from tvm_detops.runtime.host import arm_features, asked_features
 from tvm_detops.runtime.targets import host_target
 
 CALL = "import tvm_detops; print(tvm_detops.nms([[0, 0, 2, 2], [0, 0, 2, 2]], [1, 2]))"
@@ -140,7 +140,7 @@ V2 = "7 1 0:3 {root} {place} rw - cgroup2 cgroup2 rw"
 
 
 @pytest.mark.parametrize(
-    ("mount", "root", "group", "limits", "threads"),
+    ("mount", "root", "group", "limits", "count"),
     [
         (V2, "/", "0::/", {".": "100000 100000"}, 1),
         (V2, "/", "0::/", {".": "max 100000"}, 8),
@@ -152,7 +152,7 @@ V2 = "7 1 0:3 {root} {place} rw - cgroup2 cgroup2 rw"
         (V1, "/", "2:cpu,cpuacct:/", {".": "-1 100000"}, 8),
     ],
 )
-def test_a_quota_limits_the_threads(mount, root, group, limits, threads, tmp_path, monkeypatch):
+def test_a_quota_limits_the_threads(mount, root, group, limits, count, tmp_path, monkeypatch):
     (tmp_path / "cgroup").write_text(f"{group}\n")
     (tmp_path / "mountinfo").write_text(mount.format(root=root, place=tmp_path / "tree") + "\n")
     for name, limit in limits.items():
@@ -162,11 +162,11 @@ def test_a_quota_limits_the_threads(mount, root, group, limits, threads, tmp_pat
             files = dict(zip(("cpu.cfs_quota_us", "cpu.cfs_period_us"), limit.split(), strict=True))
         for file, text in files.items():
             (folder / file).write_text(f"{text}\n")
-    monkeypatch.setattr(quota, "PROCESS", tmp_path)
-    monkeypatch.setattr(quota, "USUAL_MOUNT", tmp_path / "absent")
-    monkeypatch.setattr(quota, "cpu_quota", quota.cpu_quota.__wrapped__)
+    monkeypatch.setattr(threads, "PROCESS", tmp_path)
+    monkeypatch.setattr(threads, "USUAL_MOUNT", tmp_path / "absent")
+    monkeypatch.setattr(threads, "cpu_quota", threads.cpu_quota.__wrapped__)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
-    assert detops.get_threads() == threads
+    assert detops.get_threads() == count
 
 
 def test_the_cpu_says_what_linux_lists():

@@ -10,7 +10,7 @@ from support.backends import CPU_TARGETS, VARIANTS, Guarded
 from support.gpus import as_bytes
 
 import tvm_detops as detops
-from tvm_detops.runtime.quota import usable_cpus
+from tvm_detops.runtime.threads import usable_cpus
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.workloads import operators, pipelines
 from tvm_detops.workloads.arguments import record

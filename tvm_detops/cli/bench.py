@@ -14,13 +14,16 @@ from tvm_detops.bench.rows import GPU_ROWS, ROWS, Row
 from tvm_detops.bench.start_up import start_up_milliseconds
 from tvm_detops.cli.boards import BoardOptions, board_options
 from tvm_detops.cli.console import FILE, is_given, print_table
-from tvm_detops.cli.shared import logs_option, out_option
+from tvm_detops.cli.shared import logs_option, open_bundle, out_option, own_logs
 from tvm_detops.runtime import host
 from tvm_detops.runtime.bundles import find_or_build_bundle
 from tvm_detops.runtime.driver import query_device
 from tvm_detops.runtime.suggestions import suggestion
 from tvm_detops.runtime.targets import load_cpu_target
 from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.registry import KERNELS
+from tvm_detops.spec.targets import Target
+from tvm_detops.spec.variants import best_variant
 
 GROWTH, START_UP = "growth", "start-up"
 LINE = "{} {:>21}  {:<12} {:>21} {:>7} {:>15}"
@@ -70,10 +73,8 @@ def bench(
             raise ValueError(f"no row is called {name!r}; {suggestion(name, [*(row.name for row in known), *extras])}")
     rows = [row for row in known if not names or any(_matches(row, name) for name in names)]
     if board.are_given:
-        from tvm_detops.cli.bench_board import bench_on_board
-
         rows = [row for row in rows if row.group != "threads"]
-        bench_on_board(rows, seconds, board, load_cpu_target(target_name), out, logs)
+        _run_on_board(rows, seconds, board, load_cpu_target(target_name), out, logs)
         return
     for file in filter(None, (json_file, chart_file)):  # so that a wrong path does not cost a whole run
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -155,3 +156,35 @@ def _print_row(width: int, row: Row, result: Result, all_peers: bool) -> None:
     for name, timing in result.peers.items():
         if all_peers and name != fastest:
             _print_line(width, "", "", name, _both(timing), "", "")
+
+
+def _run_on_board(
+    rows: Sequence[Row], seconds: float, options: BoardOptions, target: Target, out: Path, logs: Path
+) -> None:
+    """Times each row's kernels there. Python and the peers do not take part."""
+    from tvm_detops.compiler.tuning.runner import LocalCall, are_same
+    from tvm_detops.remote.board import Board
+    from tvm_detops.workloads.arguments import record
+
+    builder, width = open_bundle(target, out, own_logs(logs)), max(len(row.name) for row in rows)
+    with options.reach(target) as (route,), Board(route, target.architecture) as board:
+        board.require(target)
+        caveat = " They are emulated, and say nothing of a real board's speed." if board.cpu.is_emulated else ""
+        click.echo(f"{board.cpu.name}, {target.name}, one thread. Microseconds in kernels alone, at best.{caveat}")
+        for row in rows:
+            total, call = 0.0, row.prepare().ours.call
+            call()
+            for step, workload in record(call):
+                variant = best_variant(KERNELS[step.kernel].variants, step.sizes)
+                builder.build_all([variant])
+                own = find_or_build_bundle(step.kernel)
+                here = best_variant(own.variants(step.kernel), step.sizes)
+                library = builder.folder / builder.built()[variant.name].library
+                there = board.bind(str(library), variant.symbol, workload)
+                right = LocalCall(str(own.folder / here.library), here.symbol, workload).answers()
+                if not are_same(right, there.answers()):
+                    raise DetopsError(
+                        f"on the row {row.name}, the board's {variant.name} gives other answers than ours"
+                    )
+                total += there.best_seconds(seconds)
+            click.echo(f"{row.name:<{width}}  {total * 1e6:>13,.1f}")

@@ -25,14 +25,15 @@ class BoardOptions(NamedTuple):
 
     @contextmanager
     def reach(self, target: AnyTarget) -> Iterator[tuple[Route, ...]]:
-        if target.architecture.startswith("armv7"):
+        """The routes to the boards, if any are given."""
+        if self.are_given and target.architecture.startswith("armv7"):
             raise DetopsError(
                 f"TVM has no runtime for 32-bit ARM; copy `detops build {target.name}`'s bundle, and call it from C"
             )
-        if self.routes:
+        if not self.emulate:
             yield self.routes
             return
-        from tvm_detops.remote.emulator import emulated_board
+        from tvm_detops.remote.programs import emulated_board
 
         with emulated_board(cpu_target(target)) as address:
             yield (Route(address, timeout=self.timeout),)

@@ -20,10 +20,10 @@ from tvm_detops.cli.shared import (
 from tvm_detops.compiler.build import Builder
 from tvm_detops.compiler.c.files import LIBRARY, CFiles
 from tvm_detops.compiler.c.header import HEADER, entry
+from tvm_detops.compiler.folders import OwnLogs
 from tvm_detops.compiler.link import find_linker
-from tvm_detops.compiler.own_logs import OwnLogs
-from tvm_detops.runtime.quota import usable_cpus
 from tvm_detops.runtime.targets import incompatibility
+from tvm_detops.runtime.threads import usable_cpus
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.targets import AnyTarget, GpuTarget
 from tvm_detops.spec.variants import Variant

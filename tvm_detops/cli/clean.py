@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from tvm_detops.cli.shared import out_option, resolve_goals
-from tvm_detops.compiler.clean import remove_bundle
+from tvm_detops.compiler.folders import remove_bundle
 from tvm_detops.compiler.store import Store
 from tvm_detops.runtime import places
 from tvm_detops.runtime.manifests import MANIFEST

@@ -4,27 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from tvm_detops.cli.boards import BoardOptions, board_options
 from tvm_detops.cli.build import build_target
 from tvm_detops.cli.shared import distinct, logs_option, out_option, own_logs, pipeline_option
-from tvm_detops.compiler.build import bundle_files
-from tvm_detops.compiler.tuning.runner import Workload
 from tvm_detops.remote.addresses import Address, Route
-from tvm_detops.runtime.manifests import read_manifest
 from tvm_detops.runtime.targets import host_target, load_cpu_target
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.targets import Target
-from tvm_detops.spec.variants import Variant
 from tvm_detops.workloads.arguments import workloads
-
-if TYPE_CHECKING:
-    from tvm_detops.remote.board import Board
-
-CHECK_INPUTS = 3  # a seed
 
 
 @click.command()
@@ -69,6 +59,7 @@ def _each_board(routes: Sequence[Route], fail: Callable[[tuple[Address, DetopsEr
 def _try_board(route: Route, target: Target, bundles: Callable[[], tuple[Path, Path]]) -> DetopsError | None:
     """Returns the board's failure, and raises a build's, which no other board would get past."""
     from tvm_detops.remote.board import Board
+    from tvm_detops.remote.deploy import install
 
     with ExitStack() as connection:
         try:
@@ -77,7 +68,7 @@ def _try_board(route: Route, target: Target, bundles: Callable[[], tuple[Path, P
             return error
         built = bundles()
         try:
-            _deploy_to(board, *built)
+            install(board, *built, workloads, click.echo)
         except DetopsError as error:
             return error
     return None
@@ -91,27 +82,3 @@ def _report(outcomes: Sequence[tuple[Address, DetopsError | None]]) -> None:
             click.echo(f"{address}: FAILED: {error}" if error else f"{address}: installed")
     if errors:
         raise errors[0] if len(outcomes) == 1 else DetopsError(f"{len(errors)} of {len(outcomes)} deploys failed")
-
-
-def _deploy_to(board: "Board", bundle: Path, host_bundle: Path) -> None:
-    from tvm_detops.remote.deploy import Deployment
-
-    click.echo(f"{board.address}: {board.cpu.name}")
-    deployment = Deployment(board, bundle, files := bundle_files(bundle))
-    click.echo(f"uploaded {len(deployment.uploaded)} of {len(files)} files")
-    width = max(len(one.name) for one in read_manifest(bundle).variants)
-    unit = "emulated us" if board.cpu.is_emulated else "us"
-    click.echo(f"{'variant':<{width}}  schedule  answers  {unit:>11}")
-    for variant, agrees, seconds in deployment.check(host_bundle, _workloads):
-        schedule, verdict = "tuned" if variant.tuned else "default", "same" if agrees else "DIFFER"
-        click.echo(f"{variant.name:<{width}}  {schedule:<8}  {verdict:<7}  {seconds * 1e6:>11,.1f}")
-    deployment.commit()
-    if board.cpu.is_emulated:
-        click.echo("The times are emulated, and say nothing of a real board's speed.")
-    click.echo(f"installed in {board.cpu.deployed_folder}/current")
-
-
-def _workloads(variant: Variant) -> Sequence[Workload]:
-    """An ordinary one, and one with ties, NaN and infinities."""
-    made = workloads(variant, CHECK_INPUTS)
-    return [made[0], next(one for one in made if not one.is_timed)]

@@ -1,29 +1,23 @@
 """The models that `--pipeline` names, and those that it once named, as the C headers that a bundle should hold."""
 
-import json
 import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-
-from tvm_detops.compiler.build import PARTS, locked
 from tvm_detops.compiler.c.files import Source, digest
 from tvm_detops.compiler.c.model import header_name, model_header
 from tvm_detops.compiler.c.text import identifier
-from tvm_detops.compiler.moves import followed, full_path
+from tvm_detops.compiler.folders import followed, full_path, read_record, write_record
 from tvm_detops.pipelines import load_pipeline
 from tvm_detops.pipelines._archives import read_heads
 from tvm_detops.pipelines._pipeline import Pipeline, fixed_call, model_variant, usual_heads
 from tvm_detops.runtime import places
-from tvm_detops.runtime.files import publish
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.fixed_call import FixedCall, Head
 from tvm_detops.spec.variants import Variant, exact
 
-RECORD = "models.json"
 _SAMPLE = "with the present model's outputs as numpy.savez writes them"
 # No sample bears on these. Every other key says how the outputs are read.
 _SELECTION_KEYS = (
@@ -37,6 +31,9 @@ class Model(NamedTuple):
     heads: list[Head] | None  # as `--heads` gave them
     reading: dict[str, str] | None = None  # the keys that the sample was checked against, if they were recorded
     bundle: str | None = None  # where that was when `file` was stored
+
+
+_RECORD = "models.json", dict[str, Model]
 
 
 def named_models(pipelines: Sequence[Path], heads_files: Sequence[Path] = ()) -> dict[str, Model]:
@@ -65,7 +62,7 @@ class ModelHeaders:
     def __init__(self, bundle: Path, named: dict[str, Model], outdated: Collection[str] = ()) -> None:
         self._bundle = bundle
         self._models: dict[str, Model] = {}
-        for name, model in _read_record(bundle).items():
+        for name, model in (read_record(bundle, *_RECORD) or {}).items():
             file = followed(model.file, model.bundle, bundle) if model.bundle else model.file
             self._models[name] = model._replace(file=file)
         for name, model in named.items():
@@ -130,9 +127,8 @@ class ModelHeaders:
 
     def remember(self) -> None:
         record = {name: model._replace(bundle=str(self._bundle.resolve())) for name, model in self._models.items()}
-        if record and record != _read_record(self._bundle):
-            with locked(self._bundle):
-                publish(self._bundle / PARTS / RECORD, json.dumps(record).encode())
+        if record:
+            write_record(self._bundle, *_RECORD, record)
 
 
 def _reading(pipeline: Pipeline) -> dict[str, str]:
@@ -150,13 +146,6 @@ def _follow_from(pipeline: Pipeline, heads: Sequence[Head]) -> bool:
 
 def _with_sample(file: str) -> str:
     return f"--pipeline {shlex.quote(file)} --heads FILE.npz"
-
-
-def _read_record(bundle: Path) -> dict[str, Model]:
-    try:
-        return msgspec.convert(json.loads((bundle / PARTS / RECORD).read_bytes()), dict[str, Model])
-    except (OSError, ValueError):
-        return {}
 
 
 def _variant(usual: Variant, call: FixedCall) -> Variant:

@@ -7,10 +7,10 @@ import click
 
 from tvm_detops.cli.console import FILE, FOLDER, is_given
 from tvm_detops.compiler.build import Builder
-from tvm_detops.compiler.moves import full_path
-from tvm_detops.compiler.own_logs import OwnLogs
+from tvm_detops.compiler.folders import OwnLogs, full_path
 from tvm_detops.pipelines import load_pipeline
 from tvm_detops.pipelines._pipeline import model_variant
+from tvm_detops.runtime import places
 from tvm_detops.runtime.targets import load_target, target_names
 from tvm_detops.spec.registry import all_variants
 from tvm_detops.spec.targets import AnyTarget, GpuTarget
@@ -41,7 +41,7 @@ def own_logs(folder: Path) -> OwnLogs:
 
 def open_bundle(target: AnyTarget, out: Path, logs: OwnLogs, dry_run: bool = False) -> Builder:
     chosen = logs.for_bundle(bundle := out / target.name)
-    builder = chosen.builder(target, bundle)
+    builder = Builder(target, bundle, places.log_folders(Path(chosen.folder)), keeps_tuning=chosen.have_gone(bundle))
     if chosen.folder != logs.folder:
         click.echo(f"{bundle} keeps its tuning from {chosen.folder}; --logs names other logs")
     if not dry_run:
@@ -63,16 +63,11 @@ def distinct(targets: Iterable[AnyTarget]) -> list[AnyTarget]:
 
 
 def wanted_variants(target: AnyTarget, pipelines: Iterable[Path]) -> list[Variant]:
-    added = _pipeline_variants(pipelines)
-    return all_variants(for_gpu=True) if isinstance(target, GpuTarget) else [*all_variants(), *added]
-
-
-def _pipeline_variants(paths: Iterable[Path]) -> list[Variant]:
-    variants = []
-    for path in paths:
+    added = []
+    for path in pipelines:
         pipeline = load_pipeline(path)
         try:
-            variants.append(model_variant(pipeline))
+            added.append(model_variant(pipeline))
         except ValueError as error:
             raise ValueError(f"{path}: {error}") from None
-    return variants
+    return all_variants(for_gpu=True) if isinstance(target, GpuTarget) else [*all_variants(), *added]

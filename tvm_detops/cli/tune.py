@@ -1,8 +1,7 @@
 """detops tune"""
 
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing
 from functools import partial
 from importlib import util
 from pathlib import Path
@@ -15,6 +14,7 @@ from tvm_detops.cli.console import FILE, print_table
 from tvm_detops.cli.shared import logs_option, pipeline_option, wanted_variants
 from tvm_detops.compiler.logs import prune
 from tvm_detops.compiler.tuning.runner import LocalGpuCall
+from tvm_detops.remote.addresses import Route
 from tvm_detops.remote.programs import helper_library
 from tvm_detops.runtime import host
 from tvm_detops.runtime.driver import query_device
@@ -74,7 +74,11 @@ def tune(
         click.echo(f"added {len(imported.trials)} trials on the {imported.card} to {logs / target.name}")
         return
     rows, inputs = [], gpu_workloads if is_for_gpu else workloads
-    with _machine(board, target) as machine, open_tuner(target, machine, inputs, logs, fresh, seed) as tuner:
+    with (
+        board.reach(target) as routes,
+        closing(_machine(routes, target)) as machine,
+        open_tuner(target, machine, inputs, logs, fresh, seed) as tuner,
+    ):
         for number, variant in enumerate(variants, 1):
             label = f"[{number}/{len(variants)}] {variant.name}"
             with click.progressbar(length=trials, label=label, show_pos=True, file=sys.stderr) as bar:
@@ -94,18 +98,12 @@ def tune(
     click.echo(f"The log is in {logs / target.name}. Times are geometric means, on inputs that the search did not see.")
 
 
-@contextmanager
-def _machine(board: BoardOptions, target: AnyTarget) -> Iterator["Machine"]:
-    from tvm_detops.remote.machine import RemoteMachine
-
-    with ExitStack() as stack:
-        routes = stack.enter_context(board.reach(target)) if board.are_given else ()
-        yield stack.enter_context(closing(RemoteMachine(routes[0], target) if routes else _local(target)))
-
-
-def _local(target: AnyTarget) -> "Machine":
+def _machine(routes: tuple[Route, ...], target: AnyTarget) -> "Machine":
     from tvm_detops.compiler.tuning.tuner import LocalMachine
+    from tvm_detops.remote.board import RemoteMachine
 
+    if routes:
+        return RemoteMachine(routes[0], target)
     if not isinstance(target, GpuTarget):
         return LocalMachine(host.cpu_name())
     if query_device().is_emulated:

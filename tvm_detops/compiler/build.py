@@ -1,26 +1,25 @@
 """Incremental builds of one bundle. A variant is replaced only if its code has changed."""
 
-import fcntl
 import hashlib
 import multiprocessing
 import os
-import shutil
 import sys
 import tempfile
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
-from contextlib import contextmanager
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from tvm_detops.compiler.folders import PARTS, WORK_PREFIX, locked, object_file
 from tvm_detops.compiler.logs import Logs, Setting
 from tvm_detops.compiler.objects import Compiler
 from tvm_detops.compiler.store import Files
-from tvm_detops.runtime.manifests import MANIFEST, has_checksum, is_intact, read_manifest, write_manifest
+from tvm_detops.runtime.manifests import has_checksum, is_intact, read_manifest, write_manifest
 from tvm_detops.spec.errors import DetopsError, NewerFormatError
 from tvm_detops.spec.manifest import FORMAT_VERSION, BuiltVariant, Manifest, signature_digest
 from tvm_detops.spec.registry import KERNELS
@@ -28,8 +27,6 @@ from tvm_detops.spec.targets import AnyTarget, GpuTarget
 from tvm_detops.spec.variants import Variant
 from tvm_detops.spec.version import __version__
 
-LOCK, WORK_PREFIX = ".lock", ".work-"
-PARTS = ".parts"  # in a bundle: what later builds need, and a device does not
 T = TypeVar("T")
 
 
@@ -124,6 +121,13 @@ class Builder:
                     yield job, None
         self.store.trim()
 
+    def build_all(self, variants: Iterable[Variant]) -> None:
+        """Raises the first failure."""
+        with closing(self.build(variants)) as results:
+            for _, error in results:
+                if error:
+                    raise error
+
     def _install(self, job: Job, key: str, files: Files, draft: Path) -> BuiltVariant:
         """A library is named by its content, so that a process which has loaded the old one can load the new."""
         variant, checksum = job.variant, hashlib.sha256(files[".so"]).hexdigest()
@@ -159,31 +163,6 @@ class Builder:
         for old in self.folder.glob(f"{new.name}.*.so"):
             if old.name != new.library:
                 old.unlink()
-
-
-def object_file(folder: Path, variant: Variant) -> Path:
-    return folder / PARTS / f"{variant.name}.o"
-
-
-def bundle_files(folder: Path) -> list[Path]:
-    """What a device needs of a bundle: the variants' libraries, the C library and headers, and last the manifest."""
-    manifest = read_manifest(folder)
-    names = [*(variant.library for variant in manifest.variants), *(file.name for file in manifest.c_files), MANIFEST]
-    return [folder / name for name in names]
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Holds a bundle's lock, and clears away what a killed build left."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / LOCK).open("ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        try:
-            for leftover in folder.glob(f"{WORK_PREFIX}*"):
-                shutil.rmtree(leftover, ignore_errors=True)
-            yield
-        finally:
-            fcntl.flock(lock, fcntl.LOCK_UN)  # closing would leave it held by a forked child
 
 
 def _run(jobs: list[Job], work: Callable[[Job], T], workers: int) -> Iterator[tuple[Job, Callable[[], T]]]:

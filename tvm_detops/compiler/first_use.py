@@ -3,7 +3,6 @@
 import os
 import pickle
 import sys
-from contextlib import closing
 
 from tvm_detops.compiler.build import Builder, keep_torch_out
 from tvm_detops.runtime import places
@@ -31,10 +30,7 @@ def build(order: Order) -> None:
         builder = Builder(target, folder, places.log_folders(), keeps_objects=False)
         if device and (toolkit := builder.linker.toolkit or 0) > device.driver[0]:
             raise DetopsError(f"nvcc is of CUDA {toolkit}, which this driver cannot run; set NVCC to an older one")
-        with closing(builder.build(variants[:1] if device else variants)) as results:
-            for _, error in results:
-                if error:
-                    raise error
+        builder.build_all(variants[:1] if device else variants)
     except OSError as error:
         raise DetopsError(
             f"cannot build {kernel} in {folder}: {error}; set DETOPS_CACHE to a writable folder"

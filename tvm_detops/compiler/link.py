@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -14,8 +15,6 @@ from importlib import metadata, util
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tvm_detops.compiler.nvcc import find_nvcc
-from tvm_detops.compiler.symbols import check_symbols
 from tvm_detops.runtime import places
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.targets import AnyTarget, GpuTarget
@@ -23,6 +22,19 @@ from tvm_detops.spec.targets import AnyTarget, GpuTarget
 GLIBC_FLOOR = "2.17"
 LIBRARY_FLAGS = ("-shared", "-s")
 ZIG_TRIPLES = {"x86_64": "x86_64-linux-gnu", "aarch64": "aarch64-linux-gnu", "armv7l": "arm-linux-gnueabihf"}
+USUAL_NVCC = "/usr/local/cuda/bin/nvcc"
+# cudart is linked in, so a library needs only the driver and tvm_ffi, which is loaded before it.
+NVCC_FLAGS = (
+    "-std=c++17",
+    "-O2",
+    "--fmad=false",
+    "-w",
+    "-shared",
+    "-Xcompiler=-fPIC,-fvisibility=hidden",
+    "-Xlinker=-s",
+)
+# The one function that a kernel needs from its caller, and what LLVM turns loops into.
+ALLOWED = frozenset({"TVMFFIErrorSetRaisedFromCStrParts", "memcpy", "memmove", "memset"})
 
 
 class Linker(NamedTuple):
@@ -35,15 +47,13 @@ class Linker(NamedTuple):
         flags = [flag for flag in self.command[1:] if not flag.startswith("-I")]
         if self.toolkit or "ziglang" in flags:  # the description has their versions
             return [self.description, *flags, *LIBRARY_FLAGS]
-        version = subprocess.run([*self.command, "--version"], capture_output=True, errors="replace", check=False)
-        return [self.description, version.stdout.partition("\n")[0], *LIBRARY_FLAGS]
+        return [self.description, _ask(self.command, "--version").partition("\n")[0], *LIBRARY_FLAGS]
 
 
 def find_linker(target: AnyTarget, prefers_zig: bool = False) -> Linker:
     """The system's C compiler for this machine's own architecture, and otherwise zig, from the `cross` extra."""
     if isinstance(target, GpuTarget):
-        nvcc = find_nvcc(target)
-        return Linker(nvcc.command, f"nvcc {nvcc.version}", nvcc.toolkit)
+        return find_nvcc(target)
     compiler = shlex.split(os.environ.get("CC") or "cc")
     is_native = target.architecture == platform.machine()
     has_zig = util.find_spec("ziglang")
@@ -105,3 +115,81 @@ def _zig_cache() -> dict[str, str]:
                 if os.access(folder, os.W_OK):
                     return dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(folder))
     return {}
+
+
+def find_nvcc(target: GpuTarget) -> Linker:
+    named = shlex.split(os.environ.get("NVCC", ""))
+    command = named or [shutil.which("nvcc") or USUAL_NVCC]
+    if not shutil.which(command[0]):
+        problem = f"NVCC is {shlex.join(named)!r}, which is no program" if named else "nvcc is not on PATH"
+        raise DetopsError(f"cannot build {target.name}: {problem}; install the CUDA toolkit, or set NVCC to its nvcc")
+    if not (version := re.search(r", V((\d+)\.\S+)", _ask(command, "--version"))):
+        raise DetopsError(f"cannot build {target.name}: `{shlex.join(command)} --version` does not answer as nvcc does")
+    if target.cuda.toolkit not in (None, toolkit := int(version[2])):
+        raise DetopsError(
+            f"cannot build {target.name}: it needs CUDA {target.cuda.toolkit}, and {command[0]} is {version[1]}; "
+            "set NVCC to the right toolkit's"
+        )
+    codes = _codes(target, _ask(command, "--list-gpu-arch"), version[1])
+    flags = *_host_compiler(target), *NVCC_FLAGS, *codes, f"-I{ffi_headers()}"
+    return Linker((*command, *flags), f"nvcc {version[1]}", toolkit)
+
+
+def _ask(command: Sequence[str], option: str) -> str:
+    return subprocess.run([*command, option], capture_output=True, text=True, errors="replace", check=False).stdout
+
+
+def _codes(target: GpuTarget, listed: str, version: str) -> list[str]:
+    """For a GPU that nvcc does not know, the PTX of an earlier one, which its driver compiles."""
+    wanted, codes = target.cuda.architectures, []
+    known = [*map(int, re.findall(r"^compute_(\d+)$", listed, re.MULTILINE))] or wanted
+    if min(wanted) < min(known):
+        raise DetopsError(
+            f"cannot build {target.name}: nvcc {version} builds for sm_{min(known)} and later, and not for "
+            f"sm_{min(wanted)}; set NVCC to an older toolkit's"
+        )
+    for one in wanted:
+        nearest = max(other for other in known if other <= one)
+        if nearest == one:
+            codes.append(f"-gencode=arch=compute_{nearest},code=sm_{nearest}")
+        if nearest < one or (target.cuda.ptx and one == max(wanted)):
+            codes.append(f"-gencode=arch=compute_{nearest},code=compute_{nearest}")
+    return list(dict.fromkeys(codes))
+
+
+def ffi_headers() -> Path:
+    package = util.find_spec("tvm_ffi")  # importing it would slow an idle build down
+    assert package and package.origin
+    return Path(package.origin).with_name("include")
+
+
+def _host_compiler(target: GpuTarget) -> list[str]:
+    named = os.environ.get("CUDAHOSTCXX")
+    if not named and target.architecture == platform.machine():
+        return []
+    if not (found := shutil.which(compiler := named or f"{target.architecture}-linux-gnu-g++")):
+        raise DetopsError(
+            f"cannot build {target.name}: the C++ compiler {compiler!r} is not on PATH; install it, or set CUDAHOSTCXX"
+        )
+    return ["-ccbin", str(Path(found).absolute())]
+
+
+def undefined_symbols(library: Path) -> set[str]:
+    """Without the weak ones, which may stay unresolved."""
+    from elftools.common.exceptions import ELFError  # a device has no pyelftools, and an idle build needs none
+    from elftools.elf.elffile import ELFFile
+
+    try:
+        with library.open("rb") as file:
+            table: Any
+            [table] = ELFFile(file).iter_sections("SHT_DYNSYM")
+            undefined = [one for one in table.iter_symbols() if one["st_shndx"] == "SHN_UNDEF"]
+    except (ELFError, ValueError):
+        raise DetopsError(f"{library.name} is not an ELF shared library") from None
+    return {one.name for one in undefined if one.name and one["st_info"]["bind"] != "STB_WEAK"}
+
+
+def check_symbols(library: Path) -> None:
+    """A linker accepts any symbol, and only loading would fail."""
+    if stray := sorted(undefined_symbols(library) - ALLOWED):
+        raise DetopsError(f"{library.name} needs {', '.join(stray)}, which a device may not have")

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from tvm_detops.compiler.build import bundle_files, locked
+from tvm_detops.compiler.folders import bundle_files, locked
 from tvm_detops.compiler.link import find_linker, run_linker
 from tvm_detops.runtime import places
 from tvm_detops.runtime.executor import recipe

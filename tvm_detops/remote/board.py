@@ -1,25 +1,51 @@
-"""A connection to one board."""
+"""A connection to one board, what it says of its CPU, and the board as the machine that the tuner measures on."""
 
 import hashlib
 import itertools
 import os
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from tvm_detops.compiler.tuning.runner import Workload
+from tvm_detops.compiler.tuning.runner import Job, Measurement, Workload
 from tvm_detops.remote.addresses import Route
-from tvm_detops.remote.connection import Connection
-from tvm_detops.remote.cpus import Cpu
+from tvm_detops.remote.connection import Connection, Session
 from tvm_detops.remote.programs import helper_library
-from tvm_detops.remote.session import Session
 from tvm_detops.remote.tracker import request_board
+from tvm_detops.runtime import host
 from tvm_detops.runtime.targets import cpu_target, load_cpu_target
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.targets import AnyTarget, Device, GpuTarget
+from tvm_detops.spec.targets import AnyTarget, Device, GpuTarget, Target
 
 SERVED = ("aarch64", "x86-64-v2")  # a target for each architecture that TVM's runtime is published for
+
+
+class Cpu(NamedTuple):
+    architecture: str
+    features: frozenset[str]
+    name: str
+    is_emulated: bool
+    deployed_folder: str
+
+    @classmethod
+    def from_report(cls, report: str) -> "Cpu":
+        """As helper.c writes it."""
+        architecture, words, is_marked, folder, cpuinfo = report.split("\n", 4)
+        fields = host.parse_cpuinfo(cpuinfo)
+        if architecture != "aarch64":
+            return cls(architecture, host.features_in(fields), host.cpu_name(fields), is_marked == "1", folder)
+        features = frozenset(
+            one for one, is_present in host.arm_features(map(int, words.split())).items() if is_present
+        )
+        # QEMU shows its own host's CPU, or one with no maker.
+        if is_marked == "1" or int(fields.get("CPU implementer", "0"), 0) == 0:
+            return cls(architecture, features, "aarch64 under emulation", True, folder)
+        name = host.cpu_name(fields, architecture)
+        return cls(architecture, features | host.features_in(fields), name, False, folder)
+
+    def incompatibility(self, target: Target) -> str | None:
+        return host.incompatibility(target.architecture, target.cpu_features, self.architecture, self.features)
 
 
 class Board:
@@ -106,12 +132,10 @@ class Board:
             self.load(name)
         return name
 
-    def bind(self, library: str, symbol: str, workload: Workload) -> "RemoteCall":
+    def bind(self, library: str, symbol: str, workload: Workload, on_gpu: bool = False) -> "RemoteCall":
         """For a library on this machine."""
-        return self.bind_loaded(self._send_library(Path(library)), symbol, workload)
-
-    def bind_on_gpu(self, library: str, symbol: str, workload: Workload) -> "RemoteCall":
-        return self.bind_loaded(self._send_library(Path(library)), symbol, workload, self._gpu_helper)
+        name = self._send_library(Path(library))
+        return self.bind_loaded(name, symbol, workload, self._gpu_helper if on_gpu else "")
 
     def bind_loaded(self, library: str, symbol: str, workload: Workload, gpu_helper: str = "") -> "RemoteCall":
         number, purpose, kept = next(self._numbers), f"running {symbol}", list(self._calls)
@@ -130,3 +154,38 @@ class RemoteCall:
 
     def best_seconds(self, budget: float) -> float:
         return self._connection.call(self._purpose, Session.best_seconds, self._number, budget)
+
+
+class RemoteMachine:
+    def __init__(self, route: Route, target: AnyTarget) -> None:
+        self._route, self._board = route, Board(route, target.architecture)
+        self._is_for_gpu = isinstance(target, GpuTarget)
+        try:
+            self._board.require(target)
+            self.name = self._processor.name
+            if self._processor.is_emulated:
+                raise DetopsError(
+                    f"the board at {self._board.address} is emulated, and its times say nothing of a real one"
+                )
+        except DetopsError:
+            self.close()
+            raise
+
+    def run(self, job: Job) -> Measurement:
+        if self._board.connection.is_lost:  # the last candidate may have crashed it
+            self._board = Board(self._route, self._board.cpu.architecture)
+        if self._processor.name != self.name:
+            raise DetopsError(f"the board now has another processor, {self._processor.name}, and times cannot be mixed")
+        try:
+            return job(partial(self._board.bind, on_gpu=self._is_for_gpu))
+        except DetopsError:
+            if self._is_for_gpu:  # after a fault there, every later launch of that process fails too
+                self._board.close()
+            raise
+
+    @property
+    def _processor(self) -> Cpu | Device:
+        return self._board.device if self._is_for_gpu else self._board.cpu
+
+    def close(self) -> None:
+        self._board.close()

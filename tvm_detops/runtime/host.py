@@ -1,15 +1,55 @@
 """What this machine's CPU can execute."""
 
+import ctypes
+import os
 import platform
 import re
 from collections.abc import Iterable, Mapping, Set
 from functools import cache
 from pathlib import Path
 
-from tvm_detops.runtime.cpu_features import asked_features
 from tvm_detops.spec.errors import DetopsError
 
+# Features go by the names of /proc/cpuinfo. compiler/c/cpu.c asks the CPU for them in the same way.
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+# The bits of aarch64's two capability words.
+_ARM = (
+    """fp asimd evtstrm aes pmull sha1 sha2 crc32 atomics fphp asimdhp cpuid asimdrdm jscvt fcma lrcpc dcpop sha3
+    sm3 sm4 asimddp sha512 sve asimdfhm dit uscat ilrcpc flagm ssbs sb paca pacg""",
+    """dcpodp sve2 sveaes svepmull svebitperm svesha3 svesm4 flagm2 frint svei8mm svef32mm svef64mm svebf16
+    i8mm bf16""",
+)
+# For CPUID's leaves 1, 7 and 0x80000001, in glibc's order: the register, counted from eax, and its bits.
+_X86 = (
+    (2, {"pni": 0, "ssse3": 9, "fma": 12, "cx16": 13, "sse4_1": 19, "sse4_2": 20, "movbe": 22, "popcnt": 23,
+         "xsave": 26, "avx": 28, "f16c": 29}),
+    (1, {"bmi1": 3, "avx2": 5, "bmi2": 8, "avx512f": 16, "avx512dq": 17, "avx512cd": 28, "avx512bw": 30,
+         "avx512vl": 31}),
+    (2, {"lahf_lm": 0, "abm": 5}),
+)  # fmt: skip
 _MODEL_FIELDS = ("cpu family", "model", "CPU implementer", "CPU part")
+
+
+def arm_features(words: Iterable[int]) -> dict[str, bool]:
+    return {
+        name: bool(word >> bit & 1)
+        for word, names in zip(words, _ARM, strict=True)
+        for bit, name in enumerate(names.split())
+    }
+
+
+@cache
+def asked_features() -> dict[str, bool]:
+    """Whether this CPU has each that can be asked for. On x86, that takes glibc 2.33."""
+    libc = ctypes.CDLL(None)
+    if os.uname().machine == "aarch64" and hasattr(libc, "getauxval"):
+        libc.getauxval.restype = ctypes.c_ulong
+        return arm_features(libc.getauxval(ctypes.c_ulong(kind)) for kind in (_AT_HWCAP, _AT_HWCAP2))
+    if not (leaf_at := getattr(libc, "__x86_get_cpuid_feature_leaf", None)):
+        return {}
+    leaf_at.restype = ctypes.POINTER(ctypes.c_uint)  # to the four registers, and then their bits that are usable
+    usable = [(leaf_at(index)[4 + register], bits) for index, (register, bits) in enumerate(_X86)]
+    return {name: bool(word >> bit & 1) for word, bits in usable for name, bit in bits.items()}
 
 
 def parse_cpuinfo(text: str) -> dict[str, str]:

@@ -15,12 +15,8 @@ class Memo(dict[Key, Value]):
         self._capacity = capacity
 
     def keep(self, key: Key, value: Value) -> Value:
-        self.make_room()
-        self[key] = value
-        return value
-
-    def make_room(self) -> None:
-        """For one more entry."""
         while len(self) >= self._capacity:
             with suppress(KeyError, RuntimeError, StopIteration):  # another thread got there first
                 del self[next(iter(self))]
+        self[key] = value
+        return value

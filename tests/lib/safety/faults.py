@@ -18,7 +18,7 @@ from click.testing import CliRunner
 
 import tvm_detops as detops
 from tvm_detops.cli import main, shared
-from tvm_detops.compiler import build, link, lowering, objects, passes
+from tvm_detops.compiler import folders, link, lowering, objects, passes
 from tvm_detops.compiler.first_use import build as build_here
 from tvm_detops.compiler.logs import RECORDS, WORKLOADS, prune, read_trials
 from tvm_detops.compiler.lowering import compile_variant
@@ -124,7 +124,7 @@ def search():
 def log_trials(fresh=False, prunes=False):
     from tvm_detops.compiler.tuning.database import Database
 
-    with build.locked(LOG):
+    with folders.locked(LOG):
         database = Database(LOG, "a CPU", fresh)
         for window, seconds in (8, 3e-6), (4, 2e-6), (16, 1e-6):
             database.add(search(), DEFAULTS | {"window": window}, seconds)

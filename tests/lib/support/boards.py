@@ -16,7 +16,7 @@ from support.backends import BUILT, VARIANTS, bundle, variants_on
 from support.covering import skip_unless_built_with
 from tvm_detops.compiler.link import find_linker
 from tvm_detops.remote.addresses import Address, Route
-from tvm_detops.remote.emulator import emulated_board, qemu_command
+from tvm_detops.remote.programs import emulated_board, qemu_command
 from tvm_detops.runtime.manifests import read_manifest
 from tvm_detops.runtime.targets import load_target
 from tvm_detops.spec.errors import DetopsError

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from support.backends import CPU_TARGETS, builder, bundle
-from tvm_detops.compiler.build import locked
 from tvm_detops.compiler.c.files import CFiles
+from tvm_detops.compiler.folders import locked
 
 HOST = CPU_TARGETS[-1]
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]

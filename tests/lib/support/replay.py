@@ -14,8 +14,7 @@ from filelock import FileLock
 
 from support.backends import BUILT, VARIANTS, bundle, variants_on
 from support.covering import skip_unless_built_with
-from tvm_detops.compiler.link import find_linker
-from tvm_detops.compiler.nvcc import ffi_headers
+from tvm_detops.compiler.link import ffi_headers, find_linker
 from tvm_detops.runtime.manifests import read_manifest
 from tvm_detops.runtime.targets import load_target
 from tvm_detops.spec.registry import KERNELS

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import msgspec
 
 from tvm_detops.compiler import store
-from tvm_detops.compiler.build import WORK_PREFIX, Builder, locked, object_file
+from tvm_detops.compiler.build import Builder
 from tvm_detops.compiler.c.header import HEADER, library_header
 from tvm_detops.compiler.c.shim import EXPORTS, shim_source
+from tvm_detops.compiler.folders import WORK_PREFIX, locked, object_file
 from tvm_detops.compiler.link import run_linker
 from tvm_detops.runtime import places
 from tvm_detops.runtime.files import publish

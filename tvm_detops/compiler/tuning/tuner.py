@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 from tvm.support.popen_pool import PopenPoolExecutor
 
-from tvm_detops.compiler.build import WORK_PREFIX, locked
+from tvm_detops.compiler.folders import WORK_PREFIX, locked
 from tvm_detops.compiler.link import Linker, find_linker, link
 from tvm_detops.compiler.logs import Trial, best_trial, read_trials
 from tvm_detops.compiler.lowering import compile_variant
@@ -19,7 +19,7 @@ from tvm_detops.compiler.tuning.database import Database
 from tvm_detops.compiler.tuning.runner import Bind, Job, Libraries, LocalCall, Measurement, Workloads, measure
 from tvm_detops.compiler.tuning.search import TRIALS_PER_ROUND, Search
 from tvm_detops.compiler.tuning.sweeps import Sweep, read_sweep
-from tvm_detops.runtime.quota import usable_cpus
+from tvm_detops.runtime.threads import usable_cpus
 from tvm_detops.schedules import Space
 from tvm_detops.schedules.spaces import Knobs, default_knobs, fits, search_space
 from tvm_detops.spec.errors import DetopsError
