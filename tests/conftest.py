@@ -15,8 +15,8 @@ from tvm_detops.cli import main
 from tvm_detops.ops._priors import CACHE
 from tvm_detops.runtime import first_use, places
 from tvm_detops.runtime.calls import executed_by, forget_calls
-from tvm_detops.runtime.driver import query_device
-from tvm_detops.runtime.gpu.libraries import forget_gpus
+from tvm_detops.runtime.gpu.libraries import known_gpu
+from tvm_detops.runtime.host import query_device
 from tvm_detops.runtime.targets import host_target
 
 TEST_DATA = os.environ.get("DETOPS_TEST_DATA")
@@ -45,7 +45,7 @@ def own_settings(monkeypatch):
     monkeypatch.setenv("DETOPS_DEPLOYED", str(backends.BUILT / "nothing-deployed"))
     monkeypatch.setattr(first_use, "build_in_cache", _built_already)
     forget_calls(and_kernels=True)
-    forget_gpus()
+    known_gpu.cache_clear()
     query_device.cache_clear()
     CACHE.clear()
 

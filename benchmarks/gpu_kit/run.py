@@ -39,9 +39,7 @@ def steps(out: Path) -> list[Step]:
     """Each has a process of its own, since a fault on a GPU fails every later launch. The sanitizer is the slowest."""
     python, probe = sys.executable, "import torch; print(torch.ones(1).to('cuda').cpu(), torch.__version__)"
     listed = [
-        Step(
-            "machine", 0.2, (python, "-c", f"{probe}; from tvm_detops.runtime.driver import *; print(query_device())")
-        ),
+        Step("machine", 0.2, (python, "-c", f"{probe}; from tvm_detops.runtime.host import *; print(query_device())")),
         Step("tests", 0.35, (python, *TESTS), "machine", {"TEST_GPUS": "torch"}),
         Step("benchmark", 0.3, (python, "-m", "tvm_detops", "bench", "--gpu", "--seconds", "1"), "machine"),
         Step("sweep", 0.35, (python, "sweep.py", str(out / "sweep.json")), "machine"),

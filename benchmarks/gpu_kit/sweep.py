@@ -9,7 +9,7 @@ import msgspec
 
 from tvm_detops.compiler.tuning.runner import Libraries, LocalGpuCall, WrongAnswerError, measure
 from tvm_detops.compiler.tuning.sweeps import Sweep, SweptTrial
-from tvm_detops.runtime.driver import query_device
+from tvm_detops.runtime.host import query_device
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.workloads.arguments import gpu_workloads
 

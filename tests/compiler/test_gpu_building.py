@@ -16,7 +16,7 @@ from tvm_detops.compiler.build import Builder
 from tvm_detops.compiler.link import find_nvcc, undefined_symbols
 from tvm_detops.compiler.logs import Logs, read_trials
 from tvm_detops.ops import torchvision
-from tvm_detops.runtime import driver
+from tvm_detops.runtime import host
 from tvm_detops.runtime.calls import forget_calls
 from tvm_detops.runtime.manifests import read_manifest
 from tvm_detops.runtime.targets import load_target
@@ -57,7 +57,7 @@ def use_knobs_at(end, monkeypatch):
 
 
 def call_box_iou(gpu):
-    driver.query_device.cache_clear()
+    host.query_device.cache_clear()
     forget_calls(and_kernels=True)
     return gpu.fetch(torchvision.box_iou(*[gpu.send(np.float32([[0, 0, 1, 1]]))] * 2))
 
@@ -164,7 +164,7 @@ def test_a_missing_driver_or_nvcc(emulated, command, tmp_path, monkeypatch):
     assert "NVCC is 'absent', which is no program" in command("build", "cuda", status=1)
     with pytest.raises(detops.DetopsError, match="install the CUDA toolkit"):
         call_box_iou(emulated)
-    monkeypatch.setattr(driver, "DRIVER", "libabsent.so")
+    monkeypatch.setattr(host, "DRIVER", "libabsent.so")
     with pytest.raises(detops.DetopsError, match=r"driver .* is not installed"):
         call_box_iou(emulated)
     assert "is not installed; name a board" in command("tune", "cuda", status=1)
@@ -191,7 +191,7 @@ def test_a_bad_target_file_is_named(command, tmp_path, text, message):
 @pytest.mark.parametrize("is_remote", [False, True], ids=["local", "rpc"])
 def test_tuning(emulated, command, tmp_path, monkeypatch, is_remote):
     def tune(status):
-        driver.query_device.cache_clear()
+        host.query_device.cache_clear()
         arguments = "tune", "cuda", "--only", "unordered_boxes_float32", "--trials", 2
         if not is_remote:
             return command(*arguments, status=status)

@@ -16,9 +16,9 @@ from support.gpus import fetched, mapped, sent
 
 import tvm_detops as detops
 from tvm_detops.ops import nnapi, onnx, paddle, torchvision
-from tvm_detops.runtime.driver import query_device
-from tvm_detops.runtime.gpu import constants
+from tvm_detops.runtime.gpu import libraries
 from tvm_detops.runtime.gpu.libraries import gpu_holding
+from tvm_detops.runtime.host import query_device
 from tvm_detops.workloads import operators
 from tvm_detops.workloads import pipelines as pipeline_calls
 
@@ -104,14 +104,14 @@ def test_a_graph_says_when_it_needs_a_call_before(emulated):
 
 
 def test_a_graphs_tables_outlive_the_others(gpu, monkeypatch):
-    monkeypatch.setattr(constants, "MOST_BYTES", 0)
+    monkeypatch.setattr(libraries, "MOST_BYTES", 0)
     pipeline, head = yolov8(0, padded=True)
     head = gpu.send(head)
     expected = arrays(fetched(gpu, pipeline(head)))
-    monkeypatch.setattr(constants, "MOST_BYTES", 1 << 20)
+    monkeypatch.setattr(libraries, "MOST_BYTES", 1 << 20)
     pipeline(head)
     result, replay = gpu.capture(lambda: pipeline(head))
-    monkeypatch.setattr(constants, "MOST_BYTES", 0)
+    monkeypatch.setattr(libraries, "MOST_BYTES", 0)
     for side in range(100, 104):
         pipeline(head, geometry=detops.Geometry.stretch((side, side), pipeline.input_size))
     replay()

@@ -12,6 +12,7 @@ from support.copies import warm_cache
 from support.probe import address_of, watched
 
 import tvm_detops as detops
+from tvm_detops.cli.info import OPERATORS
 from tvm_detops.compiler.logs import read_trials
 from tvm_detops.ops import paddle
 from tvm_detops.runtime import host, places
@@ -20,6 +21,7 @@ from tvm_detops.runtime.calls import forget_calls
 from tvm_detops.runtime.executor import kernels, program
 from tvm_detops.runtime.manifests import CHECKSUM, checksum_of
 from tvm_detops.runtime.targets import host_target
+from tvm_detops.spec.registry import KERNELS
 
 CALL = "import sys, tvm_detops; print(tvm_detops.nms([[0, 0, 2, 2], [0, 0, 2, 2]], [1, 2]), 'tvm' in sys.modules)"
 
@@ -74,6 +76,13 @@ def test_a_shape_gets_its_variant_and_info_says_so(call, question, variant, comm
     assert f"variant   {variant}\n" in answer
     logged = read_trials(places.PACKAGE / "tuning_logs" / target)
     assert ("schedule  tuned" in answer) == any(one.variant == variant for one in logged)
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_info_names_only_an_operators_own_kernels(operator, command):
+    answer = command("info", operator, "1x255x52x52" if operator == "paddle.yolo_box" else "100x4")
+    named = re.findall(r"^variant +(\w+)\.", answer, re.MULTILINE)
+    assert named and all(operator in KERNELS[kernel].operators for kernel in named)
 
 
 def test_the_best_target_that_the_cpu_runs_is_chosen(monkeypatch):

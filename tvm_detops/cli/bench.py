@@ -17,7 +17,6 @@ from tvm_detops.cli.console import FILE, is_given, print_table
 from tvm_detops.cli.shared import logs_option, open_bundle, out_option, own_logs
 from tvm_detops.runtime import host
 from tvm_detops.runtime.bundles import find_or_build_bundle
-from tvm_detops.runtime.driver import query_device
 from tvm_detops.runtime.suggestions import suggestion
 from tvm_detops.runtime.targets import load_cpu_target
 from tvm_detops.spec.errors import DetopsError
@@ -130,7 +129,7 @@ def _describe_cpu() -> str:
 
 
 def _describe_gpu() -> str:
-    device = query_device()
+    device = host.query_device()
     if not (util.find_spec("torch") and import_module("torch").cuda.is_available()):
         raise DetopsError("--gpu needs a torch that was built for CUDA")
     return f"{device.name}, whose times say nothing of a real GPU" if device.is_emulated else device.name

@@ -1,10 +1,9 @@
 """detops info"""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import click
 
@@ -16,7 +15,6 @@ from tvm_detops.ops._operator import Operator, bind_shapes
 from tvm_detops.pipelines._pipeline import model_variant
 from tvm_detops.runtime import host, places
 from tvm_detops.runtime.bundles import cached_bundle, find_bundle, given_bundles
-from tvm_detops.runtime.driver import query_device
 from tvm_detops.runtime.suggestions import suggestion
 from tvm_detops.runtime.targets import host_target
 from tvm_detops.runtime.tensors import Shape
@@ -26,19 +24,7 @@ from tvm_detops.spec.targets import Device
 from tvm_detops.spec.variants import Variant, best_variant
 from tvm_detops.spec.version import __version__
 
-INPUTS = {
-    **dict.fromkeys(
-        ("nms", "paddle.nms", "torchvision.nms", "torchvision.batched_nms"), ("boxes", "scores", "classes")
-    ),
-    "paddle.yolo_box": ("x", "img_size"),
-}
-# The other operators' kernels have one variant each, which takes any shape.
 OPERATORS = sorted({name for kernel in KERNELS.values() for name in kernel.operators if "pipelines" not in name})
-
-
-class Choice(NamedTuple):
-    kernel: str
-    sizes: Mapping[str, int]
 
 
 @click.command()
@@ -60,10 +46,10 @@ def info(subject: str | None, shapes: tuple[str, ...], anchors: int, iou_aware: 
     if subject is None:
         _print_overview()
         return
-    for index, choice in enumerate(_choose(subject, [_parse_shape(shape) for shape in shapes], anchors, iou_aware)):
+    for index, (kernel, sizes) in enumerate(_kernels(subject, [*map(_parse_shape, shapes)], anchors, iou_aware)):
         if index:
             click.echo()
-        _print_dispatch(choice)
+        _print_dispatch(kernel, sizes)
 
 
 def _parse_shape(text: str) -> Shape:
@@ -73,37 +59,41 @@ def _parse_shape(text: str) -> Shape:
     return tuple(map(int, sizes))
 
 
-def _choose(subject: str, shapes: Sequence[Shape], anchors: int, iou_aware: bool) -> list[Choice]:
-    operator = next((name for name in (subject, f"paddle.{subject}") if name in OPERATORS), None)
-    if operator is None:
+def _kernels(subject: str, shapes: list[Shape], anchors: int, iou_aware: bool) -> list[tuple[str, Mapping[str, int]]]:
+    """Each with the sizes that choose its variant."""
+    name = next((one for one in (subject, f"paddle.{subject}") if one in OPERATORS), None)
+    if name is None:
         if subject.lower().endswith(".toml") or Path(subject).is_file():
             own = model_variant(load_pipeline(subject), *shapes)
-            return [Choice(own.kernel, own.fixed)]
+            return [(own.kernel, own.fixed)]
         raise ValueError(f"{subject!r} is no operator and no pipeline file; {suggestion(subject, OPERATORS)}")
-    if operator not in INPUTS:
-        return [Choice(kernel.name, {}) for kernel in KERNELS.values() if operator in kernel.operators]
-    if not 1 <= len(shapes) <= len(INPUTS[operator]):
-        first, *others = INPUTS[operator]
-        raise ValueError(f"{operator} takes the shape of {first}, and may take those of {' and '.join(others)}")
-    if INPUTS[operator] == ("x", "img_size"):
-        classes = max(shapes[0][1] // anchors - 5 - iou_aware, 1) if len(shapes[0]) > 1 else 1
-        bound: Operator = paddle.YoloBox([1, 1] * anchors, classes, 0.0, 1, iou_aware=iou_aware)
+    kernels = [kernel for kernel in KERNELS.values() if name in kernel.operators]
+    if all(len(kernel.variants) == 1 for kernel in kernels):  # it takes any shape
+        return [(kernel.name, {}) for kernel in kernels]
+    # Only these have special variants, and no attribute of an NMS bears on its choice.
+    shape = shapes[0] if shapes else ()
+    if name == "paddle.yolo_box":
+        classes = max(shape[1] // anchors - 5 - iou_aware, 1) if len(shape) > 1 else 1
+        operator: Operator = paddle.YoloBox([1, 1] * anchors, classes, 0.0, 1, iou_aware=iou_aware)
         usual: list[Shape | None] = [None, None]
     else:
-        bound, usual = Nms(), [None, shapes[0][:1], shapes[0][:1] if operator == "torchvision.batched_nms" else None]
-    if not (steps := bind_shapes(bound, *shapes, *usual[len(shapes) :]).steps):
+        operator, usual = Nms(), [None, shape[:1], shape[:1] if name == "torchvision.batched_nms" else None]
+    if not 1 <= len(shapes) <= len(usual):
+        first, *others = operator._names
+        raise ValueError(f"{name} takes the shape of {first}, and may take those of {' and '.join(others)}")
+    if not (steps := bind_shapes(operator, *shapes, *usual[len(shapes) :]).steps):
         click.echo("No kernel runs, since there is nothing to compute.")
-    return [Choice(step.kernel, step.sizes) for step in steps]
+    return [(step.kernel, step.sizes) for step in steps]
 
 
-def _print_dispatch(choice: Choice) -> None:
+def _print_dispatch(kernel: str, sizes: Mapping[str, int]) -> None:
     variant: Variant
-    if bundle := find_bundle(choice.kernel):
-        built = best_variant(bundle.variants(choice.kernel), choice.sizes)
+    if bundle := find_bundle(kernel):
+        built = best_variant(bundle.variants(kernel), sizes)
         variant, target, knobs, is_tuned = built, bundle.manifest.target, built.knobs, built.tuned
         library = str(bundle.folder / built.library)
     else:
-        planned = best_variant(KERNELS[choice.kernel].variants, choice.sizes)
+        planned = best_variant(KERNELS[kernel].variants, sizes)
         setting = Logs(host_target(), places.log_folders()).setting(planned)
         variant, target, knobs, is_tuned = planned, host_target().name, setting.knobs, setting.is_tuned
         library = "not built yet; the first call builds it"
@@ -119,7 +109,7 @@ def _print_overview() -> None:
     click.echo(f"cache: {places.cache_root()}")
     devices: list[Device | None] = [None]
     with suppress(DetopsError):
-        devices.append(first := query_device())
+        devices.append(first := host.query_device())
         click.echo(f"GPU: {first.name}, sm_{first.capability}, with a driver for CUDA {first.driver[0]}")
     bundles = [bundle for one in devices for bundle in (*given_bundles(one), cached_bundle(one)) if bundle]
     for bundle in bundles:

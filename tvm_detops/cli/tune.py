@@ -17,7 +17,6 @@ from tvm_detops.compiler.tuning.runner import LocalGpuCall
 from tvm_detops.remote.addresses import Route
 from tvm_detops.remote.programs import helper_library
 from tvm_detops.runtime import host
-from tvm_detops.runtime.driver import query_device
 from tvm_detops.runtime.suggestions import suggestion
 from tvm_detops.runtime.targets import cpu_target, incompatibility, load_target
 from tvm_detops.spec.errors import DetopsError
@@ -106,9 +105,11 @@ def _machine(routes: tuple[Route, ...], target: AnyTarget) -> "Machine":
         return RemoteMachine(routes[0], target)
     if not isinstance(target, GpuTarget):
         return LocalMachine(host.cpu_name())
-    if query_device().is_emulated:
+    if host.query_device().is_emulated:
         raise DetopsError("the GPU is emulated, and its times say nothing of a real one")
-    return LocalMachine(query_device().name, partial(LocalGpuCall, str(helper_library(cpu_target(target), "gpu_call"))))
+    return LocalMachine(
+        host.query_device().name, partial(LocalGpuCall, str(helper_library(cpu_target(target), "gpu_call")))
+    )
 
 
 def _select(variants: list[Variant], names: tuple[str, ...]) -> list[Variant]:

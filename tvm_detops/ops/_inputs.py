@@ -16,8 +16,7 @@ import numpy as np
 
 from tvm_detops.ops import _attributes as check
 from tvm_detops.runtime.forks import delaying_forks
-from tvm_detops.runtime.gpu.arrays import GpuArray
-from tvm_detops.runtime.gpu.libraries import Gpu, gpu_holding
+from tvm_detops.runtime.gpu.libraries import Gpu, GpuArray, gpu_holding
 from tvm_detops.runtime.tensors import (
     INT32,
     INT64,

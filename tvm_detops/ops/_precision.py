@@ -10,7 +10,7 @@ import numpy as np
 from tvm_detops.ops import _attributes as check
 from tvm_detops.ops._inputs import Quantized
 from tvm_detops.runtime.forks import delaying_forks
-from tvm_detops.runtime.gpu.arrays import GpuArray
+from tvm_detops.runtime.gpu.libraries import GpuArray
 from tvm_detops.runtime.tensors import FLOAT32, FLOAT64, Array, Tensor, as_array, as_floats, contiguous, is_wide, like
 
 IOU_ERROR = 2.0**-19  # twice the relative error of a float32 IoU, of `held_boxes`

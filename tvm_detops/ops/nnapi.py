@@ -24,7 +24,7 @@ from tvm_detops.ops._binding import (
 from tvm_detops.ops._inputs import Sizes, check_image_indices, image_indices_within
 from tvm_detops.ops._operator import Operand, Operator
 from tvm_detops.ops._precision import refuse_rounded_centres, refuse_rounding
-from tvm_detops.runtime.gpu.arrays import GpuArray
+from tvm_detops.runtime.gpu.libraries import GpuArray
 from tvm_detops.runtime.tensors import Array, Shape, Tensor
 from tvm_detops.spec.call import Call, Input, Record, Total
 from tvm_detops.spec.plans.detection import SOFT_DECAYS

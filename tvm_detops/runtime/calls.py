@@ -11,8 +11,7 @@ import numpy as np
 from tvm_detops.runtime.executor import extension, kernels
 from tvm_detops.runtime.executor.program import program
 from tvm_detops.runtime.gpu import launcher
-from tvm_detops.runtime.gpu.arrays import GpuArray
-from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.gpu.libraries import Gpu, GpuArray
 from tvm_detops.runtime.memo import Memo
 from tvm_detops.runtime.stepwise import Executor, Stepwise
 from tvm_detops.spec.call import Call, Input

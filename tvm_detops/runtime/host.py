@@ -1,4 +1,4 @@
-"""What this machine's CPU can execute."""
+"""What this machine's CPU can execute, and what NVIDIA's driver says of its GPUs."""
 
 import ctypes
 import os
@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from tvm_detops.spec.errors import DetopsError
+from tvm_detops.spec.targets import Device
 
 # Features go by the names of /proc/cpuinfo. compiler/c/cpu.c asks the CPU for them in the same way.
 _AT_HWCAP, _AT_HWCAP2 = 16, 26
@@ -28,6 +29,8 @@ _X86 = (
     (2, {"lahf_lm": 0, "abm": 5}),
 )  # fmt: skip
 _MODEL_FIELDS = ("cpu family", "model", "CPU implementer", "CPU part")
+DRIVER = "libcuda.so.1"
+_MAJOR, _MINOR = 75, 76  # the driver's numbers for the parts of a compute capability
 
 
 def arm_features(words: Iterable[int]) -> dict[str, bool]:
@@ -96,3 +99,26 @@ def incompatibility(
         return f"it needs {architecture}, and this CPU is {machine}"
     missing = sorted(set(features) - (own_features() if present is None else present))
     return f"this CPU lacks {', '.join(missing)}" if missing else None
+
+
+@cache
+def query_device(index: int = 0) -> Device:
+    try:
+        driver = ctypes.CDLL(DRIVER)
+    except OSError:
+        raise DetopsError(f"NVIDIA's driver ({DRIVER}) is not installed") from None
+
+    def call(function: str, *arguments: object) -> None:
+        if status := getattr(driver, function)(*arguments):
+            driver.cuGetErrorString(status, ctypes.byref(reason := ctypes.c_char_p(b"")))
+            raise DetopsError(f"NVIDIA's driver cannot open GPU {index}: {(reason.value or b'').decode()} ({status})")
+
+    handle, major, minor, version = (ctypes.c_int() for _ in range(4))
+    name = ctypes.create_string_buffer(256)
+    call("cuInit", 0)
+    call("cuDeviceGet", ctypes.byref(handle), index)
+    call("cuDeviceGetName", name, len(name), handle)
+    call("cuDeviceGetAttribute", ctypes.byref(major), _MAJOR, handle)
+    call("cuDeviceGetAttribute", ctypes.byref(minor), _MINOR, handle)
+    call("cuDriverGetVersion", ctypes.byref(version))
+    return Device.from_numbers(name.value.decode(), major.value, minor.value, version.value)

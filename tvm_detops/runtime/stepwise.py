@@ -6,8 +6,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from tvm_detops.runtime.gpu.arrays import GpuArray
-from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.gpu.libraries import Gpu, GpuArray
 from tvm_detops.runtime.tensors import INT32, Array
 from tvm_detops.spec.call import Buffer, Call, EachImage, Input, Record, Refusal, Rows, Shape, Step, Total, buffers_of
 

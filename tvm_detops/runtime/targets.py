@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 
 from tvm_detops.runtime import host, places
-from tvm_detops.runtime.driver import query_device
 from tvm_detops.runtime.files import read_toml
 from tvm_detops.runtime.suggestions import suggestion
 from tvm_detops.spec.errors import DetopsError
@@ -49,7 +48,7 @@ def incompatibility(target: AnyTarget) -> str | None:
     if isinstance(target, Target):
         return host.incompatibility(target.architecture, target.cpu_features)
     try:
-        return host.incompatibility(target.architecture, ()) or target.cuda.incompatibility(query_device())
+        return host.incompatibility(target.architecture, ()) or target.cuda.incompatibility(host.query_device())
     except DetopsError as error:
         return str(error)
 

@@ -6,8 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tvm_detops.runtime.gpu.arrays import GpuArray
-from tvm_detops.runtime.gpu.libraries import gpu_holding
+from tvm_detops.runtime.gpu.libraries import GpuArray, gpu_holding
 from tvm_detops.spec.call import Shape as Shape
 from tvm_detops.spec.limits import MAX_ELEMENTS, MAX_GPU_ELEMENTS, check_limit
 

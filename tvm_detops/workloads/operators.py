@@ -15,6 +15,7 @@ VARIANCES = [0.1, 0.1, 0.2, 0.2]
 SSD300 = (38, 19, 10, 5, 3, 1), (4, 6, 6, 6, 4, 4), (8, 16, 32, 64, 100, 300)  # grids, priors in a cell, steps
 MOBILENET = (19, 10, 5, 3, 2, 1), (3, 6, 6, 6, 6, 6), None
 MOBILENET_640 = (40, 20, 10, 5, 3, 2), (3, 6, 6, 6, 6, 6), None
+Grid = tuple[int, int]  # height, width
 Layers = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...] | None]
 STRIDE, SIDES = 16, (32, 64, 128, 256, 512)  # of a two-stage detector's features, and of its anchors
 
@@ -83,19 +84,16 @@ def box_decode(rng: Generator, rows: int, columns: int, axis: int) -> Request:
     return _box_coder(priors, scenes.noise(rng, 1, (rows, columns, 4)), "decode_center_size", axis)
 
 
-def yolo_box(
-    rng: Generator, anchors: int, classes: int, grid: tuple[int, int], threshold: float, iou_aware: bool
-) -> Request:
+def yolo_box(rng: Generator, anchors: int, classes: int, grid: Grid, threshold: float, iou_aware: bool) -> Request:
     head = scenes.noise_head(rng, anchors, classes, *grid)
-    ious = scenes.noise(rng, 1, (1, anchors * iou_aware, *grid)) - 3
+    if iou_aware:
+        head = np.concatenate([scenes.noise(rng, 1, (1, anchors, *grid)) - 3, head], axis=1)
     attributes = {
         "anchors": rng.integers(10, 200, 2 * anchors).tolist(),
         **{"class_num": classes, "conf_thresh": threshold, "downsample_ratio": 16, "scale_x_y": 1.05},
         **{"iou_aware": iou_aware, "iou_aware_factor": 0.4},
     }
-    return Request(
-        "paddle.yolo_box", [np.concatenate([ious, head], axis=1), np.array([[480, 640]], np.int32)], attributes
-    )
+    return Request("paddle.yolo_box", [head, np.array([[480, 640]], np.int32)], attributes)
 
 
 def _feature_and_image(grid: int, image: int = 300) -> list[Floats]:
@@ -162,8 +160,9 @@ def tflite_postprocess(
     return Request("tflite.detection_postprocess", tensors, options, (2,))
 
 
-def nnapi_postprocess(call: Request) -> Request:
-    """TFLite's call as NNAPI's. The answers are the same unless a value lies on a threshold."""
+def nnapi_postprocess(rng: Generator, *settings: Any) -> Request:
+    """`tflite_postprocess` as NNAPI's call. The answers are the same unless a value lies on a threshold."""
+    call = tflite_postprocess(rng, *settings)
     (offsets, scores, anchors), options = call.tensors, call.attributes
     attributes = {
         **{f"scale_{axis}": options[f"{axis}_scale"] for axis in "yxhw"},
@@ -176,9 +175,7 @@ def nnapi_postprocess(call: Request) -> Request:
     return Request("nnapi.detection_postprocessing", [scores, offsets, anchors], attributes, (2,))
 
 
-def generate_proposals(
-    rng: Generator, grid: tuple[int, int], before: int, after: int, sides: Sequence[int] = SIDES
-) -> Request:
+def generate_proposals(rng: Generator, grid: Grid, before: int, after: int, sides: Sequence[int] = SIDES) -> Request:
     anchors = scenes.anchor_grid(scenes.cell_anchors(sides), *grid, STRIDE)
     count = anchors.shape[2]
     scores = scenes.distinct_scores(rng, anchors.size // 4).reshape(1, count, *grid)
@@ -193,8 +190,9 @@ def _coordinates(values: Floats, storage: str, quantised: str = "uint16") -> Any
     return stored(values, storage if storage.startswith("float") else quantised, 0.125, 0)
 
 
-def nnapi_proposals(call: Request, storage: str, layout: str) -> Request:
-    """Paddle's call as NNAPI's. The answers are the same unless a value lies on a threshold."""
+def nnapi_proposals(rng: Generator, grid: Grid, before: int, after: int, layout: str, storage: str) -> Request:
+    """`generate_proposals` as NNAPI's call. The answers are the same unless a value lies on a threshold."""
+    call = generate_proposals(rng, grid, before, after)
     (scores, deltas, image_size, anchors, _), given = call.tensors, call.attributes
     axes = (0, 1, 2, 3) if layout == "nchw" else (0, 2, 3, 1)
     tensors = [
@@ -220,8 +218,9 @@ def nnapi_transform(rng: Generator, count: int, classes: int, storage: str) -> R
     return Request("nnapi.axis_aligned_bbox_transform", tensors, {}, (0, 3))
 
 
-def nnapi_nms(call: Request, storage: str, kernel: str) -> Request:
-    """Paddle's `multiclass_nms` on per-class boxes as NNAPI's call. With the hard kernel they keep the same boxes."""
+def nnapi_nms(rng: Generator, count: int, classes: int, threshold: float, kernel: str, storage: str) -> Request:
+    """`multiclass_nms_per_class` as NNAPI's call. With the hard kernel they keep the same boxes."""
+    call = multiclass_nms_per_class(rng, count, classes, threshold)
     (boxes, scores, _), given = call.tensors, call.attributes
     rois, images = _coordinates(boxes.reshape(len(boxes), -1), storage), np.zeros(len(boxes), np.int32)
     attributes = {

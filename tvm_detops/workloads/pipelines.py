@@ -109,15 +109,29 @@ def yolo(rng: Generator, heads: Heads, **options: Any) -> Request:
 
 
 def yolo_heads(rng: Generator, pipeline: detops.YoloPipeline, objects: int) -> list[Floats]:
-    """Float32 heads, channels first, at the pipeline's input size."""
+    """Float32, channels first. The anchors near each object report it, with a detector's scatter and duplicates."""
     assert pipeline.input_size and pipeline.num_classes
     (width, height), classes = pipeline.input_size, pipeline.num_classes
-    shapes = [
-        (1, len(one.anchors) * (5 + classes), height // one.stride, width // one.stride) for one in pipeline.heads
-    ]
-    planes = [(*size, head.stride) for head in pipeline.heads for size in head.anchors]
     boxes = scenes.clustered_boxes(rng, objects, min(width, height), 1).tolist()
-    return scenes.heads_with_objects(rng, shapes, planes, classes, [(box, int(rng.integers(classes))) for box in boxes])
+    labels = [int(rng.integers(classes)) for _ in boxes]
+    heads = [
+        scenes.noise_head(rng, len(one.anchors), classes, height // one.stride, width // one.stride)
+        for one in pipeline.heads
+    ]
+    planes = [plane for head in heads for plane in head.reshape(-1, 5 + classes, *head.shape[2:])]
+    anchors = [(anchor, one.stride) for one in pipeline.heads for anchor in one.anchors]
+    for corners, label in zip(boxes, labels, strict=True):
+        centre, size = np.add(corners[:2], corners[2:]) / 2, np.subtract(corners[2:], corners[:2])
+        misfits = [np.abs(np.log(size / anchor)).sum() for anchor, _ in anchors]
+        for rank, index in enumerate(np.argsort(misfits)[:3]):
+            plane, (anchor, stride) = planes[index], anchors[index]
+            at = (centre + size * rng.normal(0, 0.015, 2)) / stride
+            cell = np.clip(at.astype(int), 0, [plane.shape[2] - 1, plane.shape[1] - 1])
+            offset, logits = np.clip(at - cell, 0.02, 0.98), plane[:, cell[1], cell[0]]
+            logits[:2], logits[2:4] = _logit(offset), np.log(size / anchor) + rng.normal(0, 0.03, 2)
+            logits[5:] -= 4  # or the noise of other classes would pass, now that the objectness does
+            logits[4], logits[5 + label] = rng.normal(3 - 1.5 * rank, 0.5), rng.normal(3, 0.5)
+    return heads
 
 
 def decoded(rng: Generator, heads: Heads, objectness: bool = False, **options: Any) -> Request:

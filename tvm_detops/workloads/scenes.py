@@ -33,33 +33,6 @@ def noise_head(rng: np.random.Generator, anchors: int, classes: int, height: int
     return logits.reshape(1, anchors * (5 + classes), height, width).astype(np.float32)
 
 
-def heads_with_objects(
-    rng: np.random.Generator,
-    shapes: Sequence[tuple[int, ...]],
-    planes: Sequence[Sequence[float]],
-    classes: int,
-    objects: Sequence[tuple[Sequence[float], int]],
-) -> list[Floats]:
-    """Heads in which the anchors near each (corners, class) report it, with a detector's scatter and duplicates.
-
-    `planes` has the width, height and stride of each anchor of each head in turn.
-    """
-    heads = [noise_head(rng, shape[1] // (5 + classes), classes, *shape[2:]) for shape in shapes]
-    views = [plane for head in heads for plane in head.reshape(-1, 5 + classes, *head.shape[2:])]
-    for corners, label in objects:
-        centre, size = np.add(corners[:2], corners[2:]) / 2, np.subtract(corners[2:], corners[:2])
-        misfits = [np.abs(np.log(size / plane[:2])).sum() for plane in planes]
-        for rank, index in enumerate(np.argsort(misfits)[:3]):
-            view, (*anchor, stride) = views[index], planes[index][:3]
-            at = (centre + size * rng.normal(0, 0.015, 2)) / stride
-            cell = np.clip(at.astype(int), 0, [view.shape[2] - 1, view.shape[1] - 1])
-            offset, logits = np.clip(at - cell, 0.02, 0.98), view[:, cell[1], cell[0]]
-            logits[:2], logits[2:4] = np.log(offset / (1 - offset)), np.log(size / anchor) + rng.normal(0, 0.03, 2)
-            logits[5:] -= 4  # or the noise of other classes would pass, now that the objectness does
-            logits[4], logits[5 + label] = rng.normal(3 - 1.5 * rank, 0.5), rng.normal(3, 0.5)
-    return heads
-
-
 def class_scores(rng: np.random.Generator, shape: Sequence[int]) -> Floats:
     """A one-stage detector's scores, nearly all of them tiny: sigmoid(N(-9, 2))."""
     return _sigmoid(rng.normal(-9, 2, shape))

@@ -11,7 +11,7 @@ from tvm_detops.spec.plans.families import FAMILIES, Family
 from tvm_detops.spec.registry import KERNELS
 from tvm_detops.spec.variants import LARGEST, Variant
 from tvm_detops.workloads import operators, pipelines
-from tvm_detops.workloads.operators import MOBILENET, MOBILENET_640, SSD300, Layers
+from tvm_detops.workloads.operators import MOBILENET, MOBILENET_640, SSD300
 from tvm_detops.workloads.pipelines import Heads
 from tvm_detops.workloads.request import Request
 
@@ -94,25 +94,9 @@ def _stored(make: Callable[..., Request], *cases: tuple[object, ...]) -> Calls:
     return calls
 
 
-def _nnapi_nms(rng: Generator, count: int, classes: int, threshold: float, kernel: str, storage: str) -> Request:
-    return operators.nnapi_nms(operators.multiclass_nms_per_class(rng, count, classes, threshold), storage, kernel)
-
-
 def _unordered_boxes(rng: Generator, count: int, classes: int, storage: str) -> Request:
     """Finding the boxes that the operator refuses is this kernel's job."""
-    return _nnapi_nms(rng, count, classes, 0.05, "hard", storage)._replace(restricted=())
-
-
-def _nnapi_proposals(
-    rng: Generator, grid: tuple[int, int], before: int, after: int, layout: str, storage: str
-) -> Request:
-    return operators.nnapi_proposals(operators.generate_proposals(rng, grid, before, after), storage, layout)
-
-
-def _nnapi_postprocess(
-    rng: Generator, layers: Layers, classes: int, threshold: float, regular: bool, storage: str
-) -> Request:
-    return operators.nnapi_postprocess(operators.tflite_postprocess(rng, layers, classes, threshold, regular, storage))
+    return operators.nnapi_nms(rng, count, classes, 0.05, "hard", storage)._replace(restricted=())
 
 
 def _postprocess(make: Callable[..., Request], regular: bool) -> Calls:
@@ -154,16 +138,21 @@ CALLS: dict[str, Calls] = {
     "roi_align_max": _roi_align("max"),
     "tflite_postprocess_fast": _postprocess(operators.tflite_postprocess, regular=False),
     "tflite_postprocess_regular": _postprocess(operators.tflite_postprocess, regular=True),
-    "nnapi_postprocess_fast": _postprocess(_nnapi_postprocess, regular=False),
-    "nnapi_postprocess_regular": _postprocess(_nnapi_postprocess, regular=True),
+    "nnapi_postprocess_fast": _postprocess(operators.nnapi_postprocess, regular=False),
+    "nnapi_postprocess_regular": _postprocess(operators.nnapi_postprocess, regular=True),
     "nnapi_transform": _stored(operators.nnapi_transform, (300, 21), (500, 91), (2000, 2)),
-    "nnapi_hard_nms": _stored(_nnapi_nms, (300, 21, 0.05, "hard"), (800, 91, 0.05, "hard"), (500, 81, 0.01, "hard")),
+    "nnapi_hard_nms": _stored(
+        operators.nnapi_nms, (300, 21, 0.05, "hard"), (800, 91, 0.05, "hard"), (500, 81, 0.01, "hard")
+    ),
     "nnapi_soft_nms": _stored(
-        _nnapi_nms, (300, 21, 0.05, "linear"), (800, 91, 0.05, "gaussian"), (500, 2, 0.01, "gaussian")
+        operators.nnapi_nms, (300, 21, 0.05, "linear"), (800, 91, 0.05, "gaussian"), (500, 2, 0.01, "gaussian")
     ),
     "unordered_boxes": _stored(_unordered_boxes, (300, 21), (800, 91), (500, 2)),
     "nnapi_proposals": _stored(
-        _nnapi_proposals, ((38, 63), 6000, 300, "nhwc"), ((50, 84), 6000, 1000, "nchw"), ((20, 20), 1000, 100, "nhwc")
+        operators.nnapi_proposals,
+        ((38, 63), 6000, 300, "nhwc"),
+        ((50, 84), 6000, 1000, "nchw"),
+        ((20, 20), 1000, 100, "nhwc"),
     ),
 }
 

@@ -15,7 +15,7 @@ from support import cuda_emulator
 from support.covering import covering, skip_unless_built_with
 from tvm_detops.compiler.first_use import build
 from tvm_detops.ops._priors import PriorOperator, height_and_width
-from tvm_detops.runtime import driver, first_use
+from tvm_detops.runtime import first_use, host
 from tvm_detops.spec.registry import all_variants
 
 FRAMEWORKS = ("caffe", "mnn", "nnapi", "onnx", "paddle", "tflite", "torchvision")
@@ -25,7 +25,7 @@ COVERING = covering(all_variants(for_gpu=True), first=("nms", "nms_float64", "de
 
 def _real_libraries():
     with suppress(detops.DetopsError):
-        return [name for name in ("torch", "cupy") if driver.query_device() and util.find_spec(name)]
+        return [name for name in ("torch", "cupy") if host.query_device() and util.find_spec(name)]
     return []
 
 
@@ -112,7 +112,7 @@ def open_gpu(name, monkeypatch):
         pytest.skip("the CUDA emulator needs a C++ compiler")
     for variable, value in cuda_emulator.environment().items():
         monkeypatch.setenv(variable, value)
-    monkeypatch.setattr(driver, "DRIVER", cuda_emulator.folder() / driver.DRIVER)
+    monkeypatch.setattr(host, "DRIVER", cuda_emulator.folder() / host.DRIVER)
     monkeypatch.setattr(first_use, "build_in_child", _build_here)
     if name == "emulated-backwards":
         monkeypatch.setenv("EMULATE_BACKWARDS", "1")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tvm_detops.bench.measure import Implementation, only_up_to
-from tvm_detops.bench.peers import numpy_heads, switch_off_telemetry
+from tvm_detops.bench.peers import opencv, switch_off_telemetry
 from tvm_detops.workloads.request import Request
 from tvm_detops.workloads.scenes import Floats
 
@@ -70,7 +70,7 @@ def pipeline(call: Request) -> Implementation:
         kept = session.run(["output"], {"boxes": corners[None], "scores": by_class})[0][:, 2]
         return kept[np.lexsort((kept, -scores[kept]))]
 
-    return Implementation(numpy_heads.detector(call, suppress))
+    return Implementation(opencv.detector(call, suppress))
 
 
 def _all_classes(settings: Any, output: Floats) -> Implementation:

@@ -163,8 +163,9 @@ def nnapi_postprocess() -> Benchmark:
         scores, boxes, classes, count = outputs
         return [boxes, classes, scores, count]
 
-    call = calls.tflite_postprocess(seeded(), calls.MOBILENET, 91, 0.25, False, "float32")
-    return scan(call, _in_view(_used_rows), ours=Implementation(calls.nnapi_postprocess(call).bind(), as_tflite))
+    settings = calls.MOBILENET, 91, 0.25, False, "float32"
+    ours = Implementation(calls.nnapi_postprocess(seeded(), *settings).bind(), as_tflite)
+    return scan(calls.tflite_postprocess(seeded(), *settings), _in_view(_used_rows), ours=ours)
 
 
 def nnapi_proposals() -> Benchmark:
@@ -172,8 +173,8 @@ def nnapi_proposals() -> Benchmark:
         scores, boxes, _ = outputs
         return [boxes, scores[:, None], np.array([len(boxes)])]
 
-    call = calls.generate_proposals(seeded(), GRID, 6000, 300)
-    return benchmark(call, ours=Implementation(calls.nnapi_proposals(call, "float32", "nchw").bind(), as_paddle))
+    ours = Implementation(calls.nnapi_proposals(seeded(), GRID, 6000, 300, "nchw", "float32").bind(), as_paddle)
+    return benchmark(calls.generate_proposals(seeded(), GRID, 6000, 300), ours=ours)
 
 
 def nnapi_hard_nms() -> Benchmark:
@@ -181,12 +182,12 @@ def nnapi_hard_nms() -> Benchmark:
         scores, boxes, classes, _ = outputs
         return np.column_stack([classes, scores, boxes])
 
-    call = calls.multiclass_nms_per_class(seeded(), 1000, 81)
-    return scan(call, ours=Implementation(calls.nnapi_nms(call, "float32", "hard").bind(), as_paddle))
+    ours = Implementation(calls.nnapi_nms(seeded(), 1000, 81, 0.05, "hard", "float32").bind(), as_paddle)
+    return scan(calls.multiclass_nms_per_class(seeded(), 1000, 81, 0.05), ours=ours)
 
 
 def nnapi_soft_nms() -> Benchmark:
-    call = calls.nnapi_nms(calls.multiclass_nms_per_class(seeded(), 1000, 81), "float32", "gaussian")
+    call = calls.nnapi_nms(seeded(), 1000, 81, 0.05, "gaussian", "float32")
     return benchmark(call, floor=read_once(call.tensors[0]))
 
 

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from tvm_detops.runtime.bundles import find_or_build_bundle
-from tvm_detops.runtime.driver import query_device
 from tvm_detops.runtime.forks import delaying_forks
-from tvm_detops.runtime.gpu.arrays import GpuArray
-from tvm_detops.runtime.gpu.libraries import Gpu
+from tvm_detops.runtime.gpu.libraries import Gpu, GpuArray
+from tvm_detops.runtime.host import query_device
 from tvm_detops.runtime.tensors import INT32, INT64
 from tvm_detops.spec.call import Call, Step, buffers_of
 from tvm_detops.spec.errors import DetopsError

@@ -1,19 +1,125 @@
-"""torch and CuPy. Their allocators reuse memory only in a stream's order, which makes scratch safe."""
+"""A GPU and its tensors, as torch and CuPy reach them.
+
+Their allocators reuse memory only in a stream's order, which makes scratch safe.
+"""
 
 import ctypes
+import math
 import sys
-from collections.abc import Callable, Sequence
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tvm_detops.runtime.gpu.arrays import GpuArray
-from tvm_detops.runtime.gpu.constants import Constants
+from tvm_detops.spec.errors import DetopsError
 
+LARGEST_REREAD = 1 << 13  # bytes; a larger table is read only once, since none is ever changed
+MOST_BYTES, LEAST_CHARGE = 32 << 20, 4 << 10
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _TYPES = ("bool", "float16", "float32", "float64", *_INTEGERS)
 _CUDA, _CUDA_MANAGED = 2, 13  # DLPack's kinds of device
+
+
+class GpuArray:
+    """With the few parts of NumPy's interface that the operators use. Only `tolist` waits for the GPU."""
+
+    __slots__ = ("dtype", "gpu", "shape", "tensor")
+
+    def __init__(self, gpu: "Gpu", tensor: Any, dtype: np.dtype[Any]) -> None:
+        self.gpu, self.tensor, self.dtype, self.shape = gpu, tensor, dtype, tuple[int, ...](tensor.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> "GpuArray":
+        return GpuArray(self.gpu, self.tensor[index], self.dtype)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.tensor[index] = value if isinstance(value, int) else self.gpu.tensor_of(value)
+
+    def reshape(self, *shape: int) -> "GpuArray":
+        return GpuArray(self.gpu, self.tensor.reshape(shape), self.dtype)
+
+    def ravel(self) -> "GpuArray":
+        return self.reshape(self.size)
+
+    def view(self, dtype: Any) -> "GpuArray":
+        if (dtype := np.dtype(dtype)) == self.dtype:
+            return self
+        return GpuArray(self.gpu, self.tensor.view(self.gpu.own_dtype(dtype)), dtype)
+
+    def clip(self, lowest: int, highest: int) -> "GpuArray":
+        return GpuArray(self.gpu, self.tensor.clip(lowest, highest), self.dtype)
+
+    def contiguous(self, dtype: np.dtype[Any]) -> "GpuArray":
+        tensor = self.gpu.converted(self.tensor, dtype)
+        return self if tensor is self.tensor else GpuArray(self.gpu, tensor, dtype)
+
+    def copy(self) -> "GpuArray":
+        copied = self.gpu.empty(self.shape, self.dtype)
+        copied[...] = self
+        return copied
+
+    def tolist(self) -> Any:
+        return self.tensor.tolist()
+
+
+class Constants:
+    """Copies on a GPU of the small tables that calls take, such as anchors. Each is uploaded once, for all streams.
+
+    When it is full, all go at once, but for those whose addresses a CUDA graph has captured.
+    """
+
+    def __init__(self, gpu: "Gpu") -> None:
+        self._gpu, self._lock, self._bytes = gpu, threading.Lock(), 0
+        self._held: dict[Hashable, Any] = {}
+        self._keys: dict[int, Hashable] = {}  # of the large tables that are alive
+        self._retired = self._held.copy()  # another thread may be about to launch with one of these
+        self._captured = self._held.copy()
+
+    def get(self, table: NDArray[Any]) -> Any:
+        key = self._key(table)
+        if (copy := self._held.get(key)) is None:
+            copy = self._captured.get(key)
+        if not self._gpu.is_capturing():
+            return self._upload(key, table) if copy is None else copy
+        if copy is None:
+            raise DetopsError(
+                "a CUDA graph cannot capture the upload of a call's tables; make the same call once before"
+            )
+        return self._captured.setdefault(key, copy)
+
+    def _key(self, table: NDArray[Any]) -> Hashable:
+        if (key := self._keys.get(id(table))) is None:
+            key = table.shape, table.dtype, table.tobytes()
+            if table.nbytes > LARGEST_REREAD:
+                self._keys[id(table)] = key
+                weakref.finalize(table, self._keys.pop, id(table), None)
+        return key
+
+    def _upload(self, key: Hashable, table: NDArray[Any]) -> Any:
+        with self._lock:
+            if self._bytes > MOST_BYTES:
+                self._gpu.synchronize()
+                self._retired, self._held, self._bytes = self._held, {}, 0
+            self._bytes += max(table.nbytes, LEAST_CHARGE)
+            return self._held.setdefault(key, self._gpu.upload(table))
 
 
 class Gpu:
@@ -149,14 +255,14 @@ class _Cupy(Gpu):
             tensor = tvm_ffi.from_dlpack(array.__dlpack__(stream=-1))
             if tensor.__dlpack_device__()[0] != _CUDA_MANAGED:
                 return tensor
-            return tvm_ffi.from_dlpack(_as_on_card(array.__dlpack__(stream=-1), self.index))
+            return tvm_ffi.from_dlpack(_as_device_memory(array.__dlpack__(stream=-1), self.index))
 
         passed = [shared(one) if isinstance(one, self.library.ndarray) else one for one in arguments]
         with tvm_ffi.use_raw_stream(tvm_ffi.device("cuda", self.index), self.library.cuda.get_current_stream().ptr):
             return function(*passed)
 
 
-def _as_on_card(capsule: Any, index: int) -> Any:
+def _as_device_memory(capsule: Any, index: int) -> Any:
     """A kernel reads managed memory as it reads the GPU's own, but its launcher takes only the latter's label."""
     pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     tensor = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
@@ -164,17 +270,14 @@ def _as_on_card(capsule: Any, index: int) -> Any:
     return capsule
 
 
-_torch_gpu, _cupy_gpu = cache(_Torch), cache(_Cupy)
+@cache
+def known_gpu(kind: type[Gpu], index: int) -> Gpu:
+    return kind(index)
 
 
 def gpu_holding(value: Any) -> Gpu | None:
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-        return _torch_gpu(value.get_device()) if value.is_cuda else None
+        return known_gpu(_Torch, value.get_device()) if value.is_cuda else None
     if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
-        return _cupy_gpu(value.device.id)
+        return known_gpu(_Cupy, value.device.id)
     return value.gpu if type(value) is GpuArray else None
-
-
-def forget_gpus() -> None:
-    _torch_gpu.cache_clear()
-    _cupy_gpu.cache_clear()
