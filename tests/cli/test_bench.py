@@ -10,7 +10,7 @@ import pytest
 from tvm_detops.bench.growth import measure_growth
 from tvm_detops.bench.measure import Benchmark, Implementation, arrays_differ, detections_differ, run_benchmark
 from tvm_detops.bench.rows import ROWS
-from tvm_detops.bench.rows.pipelines import CROWDS
+from tvm_detops.bench.rows.cpu import CROWDS
 from tvm_detops.spec.variants import exact
 from tvm_detops.workloads.arguments import workloads
 

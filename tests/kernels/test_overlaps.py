@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from support import gpus
 
 import tvm_detops as detops
-from tvm_detops.compiler.first_use import build
+from tvm_detops.compiler.build import build_order
 from tvm_detops.compiler.lowering import make_tir
 from tvm_detops.kernels.boxes import Box
 from tvm_detops.kernels.overlaps import OVERLAPS, BoundedOverlap, Overlap
@@ -70,7 +70,9 @@ def test_nms_takes_the_box_and_the_test_from_the_overlap(overlap, device, monkey
     monkeypatch.setitem(OVERLAPS, record, overlap)
     monkeypatch.setattr(GivenBoxes, "decode", lambda *call: BoxWithArea((box := decode(*call)).area(), *box))
     use_plan(monkeypatch, "nms", replace(KERNELS["nms"].plan, suppression=plans.Greedy(record)))
-    monkeypatch.setattr("tvm_detops.runtime.first_use.build_in_child", build)  # a child would not see these changes
+    monkeypatch.setattr(
+        "tvm_detops.runtime.first_use.build_in_child", build_order
+    )  # a child would not see these changes
     if device != "cpu":
         gpus.run_calls_on(gpus.open_gpu(device, monkeypatch), monkeypatch)
     monkeypatch.setenv("DETOPS_CACHE", str(tmp_path))

@@ -78,7 +78,7 @@ def bench(
     for file in filter(None, (json_file, chart_file)):  # so that a wrong path does not cost a whole run
         file.parent.mkdir(parents=True, exist_ok=True)
         file.touch()
-    report = Report(_describe_gpu() if gpu else _describe_cpu())
+    report = Report(_describe_machine(gpu))
     extras = [one for one in extras if one in names or not names]
     click.echo(f"{report.machine}. Microseconds, as minimum / median.")
     try:
@@ -124,11 +124,9 @@ def _run_growth(seconds: float, report: Report) -> None:
     print_table(["row", "ours", "time", "memory", "n log n"], cells, right_aligned=range(1, 5))
 
 
-def _describe_cpu() -> str:
-    return f"{host.cpu_name()}, {find_or_build_bundle('nms').manifest.target}, one thread"
-
-
-def _describe_gpu() -> str:
+def _describe_machine(gpu: bool) -> str:
+    if not gpu:
+        return f"{host.cpu_name()}, {find_or_build_bundle('nms').manifest.target}, one thread"
     device = host.query_device()
     if not (util.find_spec("torch") and import_module("torch").cuda.is_available()):
         raise DetopsError("--gpu needs a torch that was built for CUDA")

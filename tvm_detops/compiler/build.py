@@ -3,6 +3,7 @@
 import hashlib
 import multiprocessing
 import os
+import pickle
 import sys
 import tempfile
 import threading
@@ -19,6 +20,8 @@ from tvm_detops.compiler.folders import PARTS, WORK_PREFIX, locked, object_file
 from tvm_detops.compiler.logs import Logs, Setting
 from tvm_detops.compiler.objects import Compiler
 from tvm_detops.compiler.store import Files
+from tvm_detops.runtime import places
+from tvm_detops.runtime.first_use import OUTCOME, Order
 from tvm_detops.runtime.manifests import has_checksum, is_intact, read_manifest, write_manifest
 from tvm_detops.spec.errors import DetopsError, NewerFormatError
 from tvm_detops.spec.manifest import FORMAT_VERSION, BuiltVariant, Manifest, signature_digest
@@ -178,14 +181,14 @@ def _run(jobs: list[Job], work: Callable[[Job], T], workers: int) -> Iterator[tu
         pool.shutdown(cancel_futures=True)
 
 
-def keep_torch_out() -> None:
+def _keep_torch_out() -> None:
     """For a process that only compiles. tvm_ffi imports torch wherever that is installed, which takes seconds."""
     sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
 
 
 def _start_worker() -> None:
     """It ends with its parent, since it would otherwise wait for ever after its build was killed."""
-    keep_torch_out()
+    _keep_torch_out()
 
     def wait() -> None:
         if parent := multiprocessing.parent_process():
@@ -199,3 +202,30 @@ def _compile(compiler: Compiler, work: Path, always: bool, job: Job) -> tuple[st
     if job.old and compiler.key(job.variant, job.setting.knobs) == job.old.key:
         return job.old.key, {}
     return compiler.compile(job.variant, job.setting.knobs, work, always)
+
+
+def serve_first_use() -> None:
+    """The child process of runtime/first_use.py."""
+    _keep_torch_out()
+    places.name_a_home()
+    message = ""
+    try:
+        build_order(pickle.load(sys.stdin.buffer))
+    except DetopsError as error:
+        message = str(error)
+    os.write(1, OUTCOME + message.encode(errors="surrogateescape"))
+    os._exit(0)  # nothing may print after that, and TVM is slow to unload
+
+
+def build_order(order: Order) -> None:
+    kernel, device, target, folder = order
+    variants = KERNELS[kernel].variants
+    try:
+        builder = Builder(target, folder, places.log_folders(), keeps_objects=False)
+        if device and (toolkit := builder.linker.toolkit or 0) > device.driver[0]:
+            raise DetopsError(f"nvcc is of CUDA {toolkit}, which this driver cannot run; set NVCC to an older one")
+        builder.build_all(variants[:1] if device else variants)
+    except OSError as error:
+        raise DetopsError(
+            f"cannot build {kernel} in {folder}: {error}; set DETOPS_CACHE to a writable folder"
+        ) from None

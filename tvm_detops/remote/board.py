@@ -16,7 +16,7 @@ from tvm_detops.remote.tracker import request_board
 from tvm_detops.runtime import host
 from tvm_detops.runtime.targets import cpu_target, load_cpu_target
 from tvm_detops.spec.errors import DetopsError
-from tvm_detops.spec.targets import AnyTarget, Device, GpuTarget, Target
+from tvm_detops.spec.targets import AnyTarget, Device, GpuTarget
 
 SERVED = ("aarch64", "x86-64-v2")  # a target for each architecture that TVM's runtime is published for
 
@@ -44,9 +44,6 @@ class Cpu(NamedTuple):
         name = host.cpu_name(fields, architecture)
         return cls(architecture, features | host.features_in(fields), name, False, folder)
 
-    def incompatibility(self, target: Target) -> str | None:
-        return host.incompatibility(target.architecture, target.cpu_features, self.architecture, self.features)
-
 
 class Board:
     def __init__(self, route: Route, expected: str = "aarch64") -> None:
@@ -71,7 +68,8 @@ class Board:
         self.connection.close()
 
     def require(self, target: AnyTarget) -> None:
-        reason = self.cpu.incompatibility(cpu_target(target))
+        needs = cpu_target(target)
+        reason = host.incompatibility(needs.architecture, needs.cpu_features, self.cpu.architecture, self.cpu.features)
         if not reason and isinstance(target, GpuTarget):
             reason = target.cuda.incompatibility(self.device)
         if reason:

@@ -22,8 +22,8 @@ from importlib import machinery, util
 spec = machinery.PathFinder.find_spec("tvm_detops", [home])
 sys.modules[spec.name] = package = util.module_from_spec(spec)
 spec.loader.exec_module(package)
-from tvm_detops.compiler.first_use import main
-main()
+from tvm_detops.compiler.build import serve_first_use
+serve_first_use()
 """
 
 

@@ -19,7 +19,7 @@ from click.testing import CliRunner
 import tvm_detops as detops
 from tvm_detops.cli import main, shared
 from tvm_detops.compiler import folders, link, lowering, objects, passes
-from tvm_detops.compiler.first_use import build as build_here
+from tvm_detops.compiler.build import build_order
 from tvm_detops.compiler.logs import RECORDS, WORKLOADS, prune, read_trials
 from tvm_detops.compiler.lowering import compile_variant
 from tvm_detops.compiler.store import digest
@@ -79,7 +79,7 @@ def compile_once(knobs=None):
     }
     lowering.make_tir, passes.compile_tir = lambda variant, *_: variant.name, modules.get
     objects.Compiler.tir_key, link._object_code = lambda _, name: digest(name, knobs), bytes
-    first_use.build_in_child = build_here  # so that faults reach it
+    first_use.build_in_child = build_order  # so that faults reach it
     shared.all_variants = lambda: VARIANTS
 
 

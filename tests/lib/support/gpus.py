@@ -13,7 +13,7 @@ import pytest
 import tvm_detops as detops
 from support import cuda_emulator
 from support.covering import covering, skip_unless_built_with
-from tvm_detops.compiler.first_use import build
+from tvm_detops.compiler.build import build_order
 from tvm_detops.ops._priors import PriorOperator, height_and_width
 from tvm_detops.runtime import first_use, host
 from tvm_detops.spec.registry import all_variants
@@ -102,7 +102,7 @@ def _build_here(order):
     """Which spares each kernel an import of TVM."""
     if order.device:
         skip_unless_built_with(COVERING, order.kernel)
-    build(order)
+    build_order(order)
 
 
 def open_gpu(name, monkeypatch):

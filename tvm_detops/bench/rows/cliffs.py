@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from tvm_detops.bench.measure import Benchmark
-from tvm_detops.bench.rows import operators, pipelines
+from tvm_detops.bench.rows import cpu
 from tvm_detops.bench.rows.shared import generated, seeded
 from tvm_detops.workloads import scenes
 from tvm_detops.workloads.operators import multiclass_nms, torchvision_roi_align, yolo_box
@@ -66,7 +66,7 @@ def scene(rng: Generator, name: str, count: int) -> tuple[Floats, Floats, float]
 
 
 def _nms(name: str) -> Benchmark:
-    benchmark = operators.nms_benchmark(*scene(seeded(), name, COUNT))
+    benchmark = cpu.nms_benchmark(*scene(seeded(), name, COUNT))
     if name == "equal scores":  # its sort is not stable, so it keeps other boxes
         del benchmark.peers["Paddle"]
     return benchmark
@@ -74,18 +74,18 @@ def _nms(name: str) -> Benchmark:
 
 CLIFFS: dict[str, Callable[[], Benchmark]] = {
     **{f"nms {name}": partial(_nms, name) for name in SCENES},
-    "multiclass_nms 1 class": generated(operators.scan, multiclass_nms, 8400, 1, 0.01),
-    "multiclass_nms 1,203 classes": generated(operators.scan, multiclass_nms, 8400, 1203, 0.05),
-    "yolov8 1 class": generated(pipelines.benchmark, decoded, Heads(8400, 1)),
-    "yolov8 1,203 classes": generated(pipelines.benchmark, decoded, Heads(8400, 1203)),
-    "nms odd size": partial(operators.nms, 257),
-    "multiclass_nms odd size": generated(operators.scan, multiclass_nms, 1021, 7, 0.05),
-    "yolov8 odd size": generated(pipelines.benchmark, decoded, Heads(4641, 13, "nhwc")),
-    "yolo_box odd size": generated(operators.dense, yolo_box, 5, 7, (23, 23), 0.005, False),
-    "roi_align odd size": partial(operators.roi_align, torchvision_roi_align, (3, 301, 199), 17, 5, 2),
+    "multiclass_nms 1 class": generated(cpu.scan, multiclass_nms, 8400, 1, 0.01),
+    "multiclass_nms 1,203 classes": generated(cpu.scan, multiclass_nms, 8400, 1203, 0.05),
+    "yolov8 1 class": generated(cpu.pipeline_benchmark, decoded, Heads(8400, 1)),
+    "yolov8 1,203 classes": generated(cpu.pipeline_benchmark, decoded, Heads(8400, 1203)),
+    "nms odd size": partial(cpu.nms, 257),
+    "multiclass_nms odd size": generated(cpu.scan, multiclass_nms, 1021, 7, 0.05),
+    "yolov8 odd size": generated(cpu.pipeline_benchmark, decoded, Heads(4641, 13, "nhwc")),
+    "yolo_box odd size": generated(cpu.dense, yolo_box, 5, 7, (23, 23), 0.005, False),
+    "roi_align odd size": partial(cpu.roi_align, torchvision_roi_align, (3, 301, 199), 17, 5, 2),
     **{  # the worst case: every score passes
-        f"{family} all {name}": generated(pipelines.benchmark, make, heads._replace(crowd=scores))
-        for family, (make, heads) in pipelines.CROWDS.items()
+        f"{family} all {name}": generated(cpu.pipeline_benchmark, make, heads._replace(crowd=scores))
+        for family, (make, heads) in cpu.CROWDS.items()
         for name, scores in (("pass", "distinct"), ("equal", "equal"))
     },
 }

@@ -10,7 +10,7 @@ import numpy as np
 import tvm_detops
 from tvm_detops.bench.measure import Benchmark, Difference, Implementation, indices_differ
 from tvm_detops.bench.peers.torchvision import same_call
-from tvm_detops.bench.rows.operators import pooled_differ
+from tvm_detops.bench.rows.cpu import GRID, pooled_differ
 from tvm_detops.bench.rows.shared import Peers, beside, on_sample, seeded
 from tvm_detops.workloads import operators, pipelines
 from tvm_detops.workloads.request import Request
@@ -34,21 +34,17 @@ def _sent(call: Request) -> Request:
     return call._replace(tensors=[torch.from_numpy(array).to("cuda") for array in call.tensors])
 
 
-def _benchmark(call: Request, difference: Difference) -> Benchmark:
+def operator_benchmark(call: Request, difference: Difference = indices_differ) -> Benchmark:
     return beside(_sent(call), {"torchvision": same_call}, difference, timer=event_seconds)
 
 
 def nms(count: int) -> Benchmark:
-    return _benchmark(operators.nms(seeded(), count)._replace(operator="torchvision.nms"), indices_differ)
-
-
-def batched_nms() -> Benchmark:
-    return _benchmark(operators.batched_nms(seeded(), 3000), indices_differ)
+    return operator_benchmark(operators.nms(seeded(), count)._replace(operator="torchvision.nms"))
 
 
 def roi_align() -> Benchmark:
-    call = operators.torchvision_roi_align(operators.roi_align(seeded(), (256, 50, 84), 300, 7, 2))
-    return _benchmark(call, pooled_differ)
+    call = operators.torchvision_roi_align(operators.roi_align(seeded(), (256, *GRID), 300, 7, 2))
+    return operator_benchmark(call, pooled_differ)
 
 
 def _torch_yolov8(pipeline: tvm_detops.Pipeline, head: Any) -> Implementation:
