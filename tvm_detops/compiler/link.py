@@ -25,13 +25,8 @@ ZIG_TRIPLES = {"x86_64": "x86_64-linux-gnu", "aarch64": "aarch64-linux-gnu", "ar
 USUAL_NVCC = "/usr/local/cuda/bin/nvcc"
 # cudart is linked in, so a library needs only the driver and tvm_ffi, which is loaded before it.
 NVCC_FLAGS = (
-    "-std=c++17",
-    "-O2",
-    "--fmad=false",
-    "-w",
-    "-shared",
-    "-Xcompiler=-fPIC,-fvisibility=hidden",
-    "-Xlinker=-s",
+    *("-std=c++17", "-O2", "--fmad=false", "-w"),
+    *("-shared", "-Xcompiler=-fPIC,-fvisibility=hidden", "-Xlinker=-s"),
 )
 # The one function that a kernel needs from its caller, and what LLVM turns loops into.
 ALLOWED = frozenset({"TVMFFIErrorSetRaisedFromCStrParts", "memcpy", "memmove", "memset"})

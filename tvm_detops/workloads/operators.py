@@ -176,7 +176,7 @@ def nnapi_postprocess(rng: Generator, *settings: Any) -> Request:
 
 
 def generate_proposals(rng: Generator, grid: Grid, before: int, after: int, sides: Sequence[int] = SIDES) -> Request:
-    anchors = scenes.anchor_grid(scenes.cell_anchors(sides), *grid, STRIDE)
+    anchors = scenes.anchor_grid(sides, *grid, STRIDE)
     count = anchors.shape[2]
     scores = scenes.distinct_scores(rng, anchors.size // 4).reshape(1, count, *grid)
     image_size = np.array([grid], np.float32) * STRIDE

@@ -79,7 +79,12 @@ def _scene(rng: Generator, heads: Heads, per_cell: int = 1) -> tuple[Pyramid, Fl
 
 
 def _crowd(rng: Generator, heads: Heads) -> Floats:
-    return scenes.passing_scores(rng, heads.anchors, heads.classes, equal=heads.crowd == "equal")
+    """[anchors, classes], all 0.5 or more. Unless equal, the rows' best lie too far apart for rounding to swap them."""
+    count, scores = heads.anchors, np.full((heads.anchors, heads.classes), 0.5, np.float32)
+    if heads.crowd != "equal":
+        best = rng.permutation(np.linspace(0.6, 0.9, count))
+        scores[np.arange(count), rng.integers(heads.classes, size=count)] = best
+    return scores
 
 
 def _with_objectness(scores: Floats) -> Any:

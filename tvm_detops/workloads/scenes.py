@@ -80,14 +80,10 @@ def box_head(rng: np.random.Generator, count: int, classes: int) -> tuple[Floats
     return np.maximum(boxes, 0).astype(np.float32), _softmax(logits)
 
 
-def cell_anchors(sides: Sequence[float]) -> Floats:
-    """Corners, around the origin, of a wide, a square and a tall anchor for each side."""
+def anchor_grid(sides: Sequence[float], height: int, width: int, stride: float) -> Floats:
+    """[height, width, anchors, 4]: in each cell, the corners of a wide, a square and a tall anchor for each side."""
     halves = np.array([(side * ratio**-0.5, side * ratio**0.5) for ratio in (0.5, 1, 2) for side in sides]) / 2
-    return np.hstack([-halves, halves]).round().astype(np.float32)
-
-
-def anchor_grid(anchors: Floats, height: int, width: int, stride: float) -> Floats:
-    """[height, width, anchors, 4]: the anchors, moved to each cell."""
+    anchors = np.hstack([-halves, halves]).round()
     x, y = np.meshgrid(np.arange(width) * stride, np.arange(height) * stride)
     return np.asarray(np.stack([x, y, x, y], axis=-1)[:, :, None] + anchors, np.float32)
 
@@ -135,11 +131,3 @@ def cells_with_objects(rng: np.random.Generator, cells: Floats, classes: int, ob
         boxes[near] = np.r_[centre, size] + np.tile(size, 2) * rng.normal(0, 0.02, (len(near), 4))
         logits[near, rng.integers(classes)] = rng.normal(np.linspace(2, -1, len(near)), 0.3)
     return boxes.astype(np.float32), _sigmoid(logits)
-
-
-def passing_scores(rng: np.random.Generator, count: int, classes: int, equal: bool) -> Floats:
-    """[count, classes], all 0.5 or more. Unless equal, the rows' best lie too far apart for rounding to swap them."""
-    scores = np.full((count, classes), 0.5, np.float32)
-    if not equal:
-        scores[np.arange(count), rng.integers(classes, size=count)] = rng.permutation(np.linspace(0.6, 0.9, count))
-    return scores

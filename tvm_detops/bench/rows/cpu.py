@@ -40,7 +40,7 @@ NMS_PEERS = {
     "torchvision": torchvision.nms,
     "TVM topi": topi.nms,
 }
-# By operator. No installable library has one that is not here.
+# By operator. A row on any other has no peer, unless it names its own.
 PEERS: dict[Any, Peers] = {
     **{
         f"paddle.{name}": {"Paddle": paddle.same_call}
