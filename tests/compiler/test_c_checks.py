@@ -215,7 +215,7 @@ def test_a_setting_out_of_range_is_refused(library, valid_call, kernel, change, 
 
 @pytest.mark.parametrize("kernel", ["yolo_pipeline_float32", "multiclass_nms", "roi_align_avg_float32"])
 def test_an_empty_batch_is_no_error(library, valid_call, kernel):
-    empty = dict.fromkeys(["n_images", *["n_boxes"] * kernel.startswith("roi")], 0)
+    empty = {"n_images": 0, "n_boxes": 0} if kernel.startswith("roi") else {"n_images": 0}
     assert _result(library, kernel, valid_call(kernel, lambda values: not values.get("to_picture")) | empty) == 0
 
 

@@ -46,7 +46,7 @@ def _detecting(name, heads, has_extras):
     for index, head in enumerate(heads):
         head.tofile(f"{name}_{index}.bin")
         reads.append(f'load("{name}_{index}.bin", {name.upper()}_HEAD{index}_LENGTH * {head.itemsize})')
-    columns = ["boxes", "scores", "classes", "indices", *["extras"] * has_extras]
+    columns = ["boxes", "scores", "classes", "indices", *(["extras"] if has_extras else [])]
     return f"""for (int maps = 0; maps < 2; ++maps) {{
       static {name}_detections found;
       size_t bytes = (size_t){name}_scratch();

@@ -186,7 +186,7 @@ def _keypoints_times(factor):
 
 
 @pytest.mark.parametrize(
-    ("make", "keys", "spoil", "mistake", "words"),
+    ("make", "keys", "heads_of", "mistake", "words"),
     [
         (decoded, {}, _with_angle, {}, "angle"),
         (decoded, {}, _with_angle, {"num_classes": 6}, "angle"),
@@ -232,11 +232,11 @@ def _keypoints_times(factor):
         ),
     ],
 )
-def test_a_mistake_that_no_key_mends(make, keys, spoil, mistake, words):
+def test_a_mistake_that_no_key_mends(make, keys, heads_of, mistake, words):
     model = make(rng(), **keys)
     shared = {name: model.keys[name] for name in ("num_classes", "input_size")}
     pipeline = model._replace(keys=shared if "family" in mistake else model.keys).pipeline(**mistake)
-    message = refusal(pipeline, *spoil(model))
+    message = refusal(pipeline, *heads_of(model))
     assert words in message and not advised(message).keys() & {"num_classes", "activated", "box_units"}, message
 
 

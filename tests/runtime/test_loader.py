@@ -161,7 +161,7 @@ def test_or_else_the_command_is_named(verb, own_bundle, tmp_path, monkeypatch):
         monkeypatch.setattr(places, "PREBUILT", tmp_path)
     else:
         monkeypatch.setenv("DETOPS_BUNDLE" if verb == "build" else "DETOPS_DEPLOYED", str(tmp_path))
-    wanted = f"`detops {verb} {CPU_TARGETS[-1]}" + f" --out {tmp_path}" * (verb == "build")
+    wanted = f"`detops {verb} {CPU_TARGETS[-1]}" + (f" --out {tmp_path}" if verb == "build" else "")
     with pytest.raises(detops.DetopsError, match=re.escape(str(folder)) + ".*" + re.escape(wanted + "`")):
         call_nms()
 
@@ -173,7 +173,8 @@ def test_first_use_says_that_it_compiles_only_on_a_terminal(is_terminal, tmp_pat
     for _ in range(2):
         find_or_build_bundle("box_iou")
     out, error = capsys.readouterr()
-    assert not out and ["compiling box_iou" in line for line in error.splitlines()] == [True] * is_terminal
+    assert not out
+    assert ["compiling box_iou" in line for line in error.splitlines()] == ([True] if is_terminal else [])
 
 
 def test_first_use_builds_one_kernel_and_later_use_needs_no_compiler(python, tmp_path):

@@ -196,7 +196,7 @@ MODELS = {
 
 def scenes_of(preset: str) -> list[str]:
     """With one class, YOLOv7 scores a box as YOLOv5 does not."""
-    return ["street", "crowd", *["one class"] * preset.startswith(("yolov5", "yolov7"))]
+    return ["street", "crowd", "one class"] if preset.startswith(("yolov5", "yolov7")) else ["street", "crowd"]
 
 
 def outputs(preset: str, scene: str) -> Tensors:

@@ -46,9 +46,8 @@ def generators(first_seed):
 
 def run(variant, calls, seed):
     def more_functions(kernel, sizes):
-        return [(f"fenced {variant.name}", fenced(variant.name))] * (
-            kernel == variant.kernel and variant.accepts(sizes)
-        )
+        fits = kernel == variant.kernel and variant.accepts(sizes)
+        return [(f"fenced {variant.name}", fenced(variant.name))] if fits else []
 
     stress, totals = Stress(seed, more_functions=more_functions), Counter()
     faulthandler.enable()

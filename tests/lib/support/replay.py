@@ -66,7 +66,8 @@ def replay(target, variant, library, arguments, qemu_options=()):
         kind, shape = OUTPUT if declared.is_output else INPUT, (*array.shape, *[0] * MOST_AXES)[:MOST_AXES]
         fields = kind, array.nbytes, "iuf".index(array.dtype.kind), 8 * array.itemsize, array.ndim, *shape
         request += [struct.pack("<13q", *fields), array.tobytes()]
-        outputs += [array] * declared.is_output
+        if declared.is_output:
+            outputs.append(array)
     emulator, program = _command(target)
     command = [*emulator, *qemu_options, program, library, f"__tvm_ffi_{variant.symbol}"]
     done = subprocess.run(command, input=b"".join(request), capture_output=True, timeout=300)

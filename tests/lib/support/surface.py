@@ -52,7 +52,7 @@ def commands():
         for one in command.params:
             is_option = isinstance(one, click.Option)
             words = "/".join(one.opts + one.secondary_opts) if is_option else one.name.upper()
-            yield f"detops {name} {words}" + " VALUE" * (is_option and not one.is_flag)
+            yield f"detops {name} {words}" + (" VALUE" if is_option and not one.is_flag else "")
 
 
 def c_names():

@@ -106,7 +106,7 @@ def are_same(right: Sequence[Any], given: Sequence[Any]) -> bool:
 
 
 def measure(
-    variant: Variant, workloads: Workloads, libraries: Libraries, seed: int, effort: int, bind: Bind
+    variant: Variant, workloads: Workloads, libraries: Libraries, seed: int, repeats: int, bind: Bind
 ) -> Measurement:
     times = []
     for workload in workloads(variant, seed):
@@ -115,13 +115,13 @@ def measure(
         if not are_same(general.answers(), candidate.answers()):
             raise WrongAnswerError("its answers differ from those of the default schedule")
         if workload.is_timed:
-            times.append(_time_in_turn([candidate, bind(libraries.default, variant.symbol, workload)], effort))
+            times.append(_time_in_turn([candidate, bind(libraries.default, variant.symbol, workload)], repeats))
     return Measurement(*map(statistics.geometric_mean, zip(*times, strict=True)))
 
 
-def _time_in_turn(calls: list[BoundCall], effort: int) -> list[float]:
+def _time_in_turn(calls: list[BoundCall], repeats: int) -> list[float]:
     """Short turns, so that other load on the machine slows both alike."""
-    best, deadline = [math.inf] * len(calls), time.perf_counter() + SECONDS_FOR_A_WORKLOAD * effort
+    best, deadline = [math.inf] * len(calls), time.perf_counter() + SECONDS_FOR_A_WORKLOAD * repeats
     while time.perf_counter() < deadline:
         best = [min(so_far, call.best_seconds(TURN_SECONDS)) for so_far, call in zip(best, calls, strict=True)]
     return best

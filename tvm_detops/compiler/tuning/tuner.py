@@ -143,11 +143,11 @@ class Tuner:
         return builds
 
     def _measure(
-        self, variant: Variant, references: tuple[str, str], library: str, seed: int, effort: int = 1
+        self, variant: Variant, references: tuple[str, str], library: str, seed: int, repeats: int = 1
     ) -> Measurement:
         libraries = Libraries(library, *references)
         try:
-            return self._machine.run(partial(measure, variant, self._workloads, libraries, seed, effort))
+            return self._machine.run(partial(measure, variant, self._workloads, libraries, seed, repeats))
         except Exception as error:  # a wrong answer, a crash or a hang
             raise DetopsError(_last_line(error)) from None
 

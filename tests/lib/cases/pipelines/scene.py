@@ -100,7 +100,7 @@ class Scene:
     def _options(self, labels, exact_boxes):
         rng = self.rng
         options = {
-            "score_threshold": choose(rng, 0.0, 0.0, 0.03, 0.3, 0.3, 0.6, *[0.9] * bool(self.bands)),
+            "score_threshold": choose(rng, 0.0, 0.0, 0.03, 0.3, 0.3, 0.6, *([0.9] if self.bands else [])),
             "iou_threshold": choose(rng, 0.0, 0.1, 0.45, 0.7, *((0.25, 1 / 3, 0.5, 1.0) if exact_boxes else (0.3,))),
             "max_detections": choose(rng, 1, 5, 17, 64, 300, None if self.anchors * self.classes < 1000 else 100),
             "multi_label": flag(rng),

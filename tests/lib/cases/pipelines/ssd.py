@@ -68,7 +68,7 @@ def ssd(scene):
     keys = {
         "family": "ssd",
         "input_size": choose(rng, [128, 128], [150, 100], [96, 130]),
-        "activation": choose(rng, "sigmoid", "none", *["softmax"] * (columns > 1)),
+        "activation": choose(rng, "sigmoid", "none", *(["softmax"] if columns > 1 else [])),
         "background": choose(rng, "class_0", "extra", "none") if columns > 1 else "none",
         "axis_order": choose(rng, "xy", "yx"),
         "variances": choose(rng, [0.1, 0.1, 0.2, 0.2], [0.1, 0.15, 0.25, 0.2]),

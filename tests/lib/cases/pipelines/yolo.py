@@ -58,8 +58,8 @@ def anchor_based(scene):
 def _anchor_free(scene, keys, names, draw_boxes):
     """Whole or in parts; as maps, flattened or joined. `draw_boxes(count, input_in_strides)` gives box channels."""
     rng, ready = scene.rng, keys["activated"]
-    names = [*names, *["extras"] * bool(scene.keypoints or scene.extra_channels)]
-    parts = rng.permutation(names + ["ignored"] * flag(rng, 0.3)).tolist() if flag(rng) else None
+    names = [*names, "extras"] if scene.keypoints or scene.extra_channels else list(names)
+    parts = rng.permutation([*names, "ignored"] if flag(rng, 0.3) else names).tolist() if flag(rng) else None
     input_size, strides, grids = scene.grids(scene.anchors, min(MOST_TENSORS // len(parts or ["whole"]), 5))
     heads = []
     for stride, (height, width) in zip(strides, grids, strict=True):

@@ -25,7 +25,9 @@ def _sides_by_layer(layers, least, most, ratios, reduced, between):
     """For each layer, the width and height of a cell's priors."""
     scales = [*(np.linspace(least, most, layers) if layers > 1 else [(least + most) / 2]), 1]
     for layer, own in enumerate(scales[:-1]):
-        shapes = [(own, ratio) for ratio in ratios] + [((own * scales[layer + 1]) ** 0.5, between)] * (between > 0)
+        shapes = [(own, ratio) for ratio in ratios]
+        if between > 0:
+            shapes.append(((own * scales[layer + 1]) ** 0.5, between))
         if reduced and layer == 0:
             shapes = [(0.1, 1), (own, 2), (own, 0.5)]
         yield np.array([(scale * ratio**0.5, scale / ratio**0.5) for scale, ratio in shapes])

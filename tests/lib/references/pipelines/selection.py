@@ -44,8 +44,8 @@ def _soft_nms(settings, boxes, scores, groups):
         best = waiting[scores[waiting].argmax()]
         kept.append(best)
         waiting = waiting[waiting != best]
-        rivals = waiting[groups[waiting] == groups[best]]
-        scores[rivals] *= _decay(settings, iou(boxes[best], boxes[rivals]))
+        same_group = waiting[groups[waiting] == groups[best]]
+        scores[same_group] *= _decay(settings, iou(boxes[best], boxes[same_group]))
         waiting = waiting[_passes(settings, scores[waiting])]
     return np.array(kept, np.int64)
 
