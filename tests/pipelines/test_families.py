@@ -12,6 +12,7 @@ from tvm_detops import pipelines
 from tvm_detops.pipelines._checks.evidence import Checks
 from tvm_detops.pipelines._checks.examination import checks_of
 from tvm_detops.pipelines._files import families
+from tvm_detops.spec.plans.detection import PADDLE_IOU, Greedy
 
 
 @pytest.mark.parametrize("name", families())
@@ -23,6 +24,15 @@ def test_a_family_has_checks_and_random_calls_that_equal_its_reference(name):
     assert len(calls) == 5, "list its random calls in the CALLS of a module in tests/lib/cases/pipelines"
     for call in calls:
         call.check()
+
+
+def test_a_pipeline_suppresses_with_the_overlap_of_its_family(monkeypatch):
+    own = pipelines.DecodedPipeline._FAMILY._replace(suppressions={"pipeline": Greedy(PADDLE_IOU)})
+    monkeypatch.setattr(pipelines.DecodedPipeline, "_FAMILY", own)
+    monkeypatch.setattr("tvm_detops.pipelines._reading.kernel_for", lambda plan: plan)
+    assert pipelines.DecodedPipeline(num_classes=1)._kernel("float32").suppression.overlap == PADDLE_IOU
+    with pytest.raises(KeyError, match="Soft"):
+        pipelines.DecodedPipeline(num_classes=1, soft_nms="linear")._kernel("float32")
 
 
 def test_type_checkers_see_the_names_that_python_does():

@@ -179,7 +179,8 @@ class Reader(Options):
         return 0
 
     def _kernel(self, storage: Storage) -> str:
-        return kernel_for(self._FAMILY.plan(Soft() if self.soft_nms else Greedy(), storage))
+        own = {type(one): one for one in self._FAMILY.suppressions.values()}
+        return kernel_for(self._FAMILY.plan(own[Soft if self.soft_nms else Greedy], storage))
 
     def _name_of(self, index: int) -> str:
         return f"head {index}"
