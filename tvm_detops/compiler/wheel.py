@@ -40,7 +40,7 @@ Provides-Extra: draw
 def check_has_wheels(target: AnyTarget) -> None:
     if target.architecture not in WHEEL_ARCHITECTURES:
         raise DetopsError(
-            f"{target.name} gets no wheel, since apache-tvm-ffi, which loads the kernels, has none for its CPU; "
+            f"{target.name} gets no wheel, since apache-tvm-ffi, which the kernels need, has none for its CPU; "
             f"use the C interface: `detops build {target.name}` writes detops.h and libdetops.so (see docs/c.md)"
         )
 
