@@ -95,6 +95,25 @@ def test_so_do_other_numbers_of_pairs_and_of_rois():
         pool(features, corners[:40], np.int32([0] * 39 + [2]))
 
 
+def test_and_other_numbers_of_rois_to_distribute():
+    operator, corners = (
+        paddle.DistributeFpnProposals(2, 5, 4, 56),
+        operators.nms(np.random.default_rng(0), 90).tensors[0],
+    )
+    for count in (30, 1, 90, 0, 31):
+        tensors = corners[:count], [count // 3, count - count // 3]
+        np.testing.assert_equal(operator(*tensors), replace(operator)(*tensors))
+    assert len(operator._calls._programs) == 2
+
+
+def test_only_an_optional_inputs_shape_may_be_none():
+    with pytest.raises(TypeError, match="the shape of bboxes must be a list, not None"):
+        paddle.MulticlassNms().output_shapes(None, (1, 2, 3))
+    with pytest.raises(TypeError, match="bboxes"):  # a large call's shapes are checked first
+        paddle.MulticlassNms()(None, np.broadcast_to(np.float32(0), (1, 8, 2**20)))
+    assert paddle.YoloBox([3, 4], 1, 0.1, 8).output_shapes((2, 6, 3, 3)) == ((2, 9, 4), (2, 9, 1))
+
+
 @given(
     st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9), st.sampled_from(["f4", ">f4", "f8", "i2"]), st.booleans()))
 )

@@ -75,7 +75,7 @@ def _kernels(subject: str, shapes: list[Shape], anchors: int, iou_aware: bool) -
     if name == "paddle.yolo_box":
         classes = max(shape[1] // anchors - 5 - iou_aware, 1) if len(shape) > 1 else 1
         operator: Operator = paddle.YoloBox([1, 1] * anchors, classes, 0.0, 1, iou_aware=iou_aware)
-        usual: list[Shape | None] = [None, None]
+        usual: list[Shape | None] = [None, (*shape[:1], 2)]
     else:
         operator, usual = Nms(), [None, shape[:1], shape[:1] if name == "torchvision.batched_nms" else None]
     if not 1 <= len(shapes) <= len(usual):

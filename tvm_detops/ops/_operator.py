@@ -206,10 +206,11 @@ class Operator(Configured):
 
 def bind_shapes(operator: Operator, *shapes: Any) -> Call:
     """The call for float32 inputs of these shapes."""
-    named = enumerate(zip(operator._names, shapes, strict=True))
-    return operator._bind(
-        *(None if one is None else Input(slot, check.shape(name, one)) for slot, (name, one) in named)
+    inputs = (
+        None if one is None and operand.is_optional else Input(slot, check.shape(operand.name, one))
+        for slot, (operand, one) in enumerate(zip(operator._operands, shapes, strict=True))
     )
+    return operator._bind(*inputs)
 
 
 def results_like(given: Tensor, found: Any) -> Any:

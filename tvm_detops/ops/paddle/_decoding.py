@@ -14,7 +14,7 @@ from tvm_detops.ops._inputs import Sizes
 from tvm_detops.ops._operator import Operand, Operator
 from tvm_detops.ops._precision import is_float64, widened_like
 from tvm_detops.runtime.gpu.libraries import Gpu
-from tvm_detops.runtime.tensors import FLOAT32, INT32, Array, Shape, Tensor, as_float32, as_floats, as_real
+from tvm_detops.runtime.tensors import FLOAT32, Array, Shape, Tensor, as_float32, as_floats, as_real
 from tvm_detops.spec.call import Call, Input, Record
 from tvm_detops.spec.limits import MAX_ELEMENTS
 from tvm_detops.spec.registry import kernel_in
@@ -125,7 +125,7 @@ class YoloBox(Operator):
 
     def output_shapes(self, x: Shape, img_size: Shape | None = None) -> tuple[Shape, ...]:
         """The shapes of the boxes and of the scores."""
-        return self._result_shapes(x, img_size)
+        return self._result_shapes(x, (*check.shape("x", x)[:1], 2) if img_size is None else img_size)
 
     def __call__(self, x: Tensor, img_size: Tensor) -> BoxesAndScores:
         return self._run(x, img_size)
@@ -134,7 +134,7 @@ class YoloBox(Operator):
         arrays = self._read((x, img_size))
         return BoxesAndScores(*(widened_like(x, one) for one in self._runner(gpu, arrays)(*arrays)))
 
-    def _bind(self, head: Input, img_size: Input | None) -> Call:
+    def _bind(self, head: Input, img_size: Input) -> Call:
         images, channels, height, width = Sizes().match("x", head.shape, "N", "C", "H", "W")
         anchors, fields = len(self.anchors) // 2, 5 + self.iou_aware
         if channels != anchors * (fields + self.class_num):
@@ -142,7 +142,7 @@ class YoloBox(Operator):
                 f"x has the shape {head.shape}, but {anchors} anchors and class_num={self.class_num} need "
                 f"{anchors} * ({fields} + {self.class_num}) = {anchors * (fields + self.class_num)} channels"
             )
-        if (img_size := img_size or Input(1, (images, 2), INT32)).shape != (images, 2):
+        if img_size.shape != (images, 2):
             raise ValueError(
                 f"img_size must have the shape {(images, 2)}, a (height, width) an image, not {img_size.shape}"
             )

@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from tvm_detops.ops import _attributes as check
-from tvm_detops.ops._binding import batch_size, bind, check_rules, precision_of
+from tvm_detops.ops._binding import batch_size, bind, check_rules, free_axis, precision_of
 from tvm_detops.ops._inputs import Sizes, box_rows, counts_of, image_of_each_row, refuse_gpu
 from tvm_detops.ops._operator import Operand, Operator, as_network_floats, results_like
 from tvm_detops.ops._precision import in_precision, needs_float64
@@ -16,6 +16,7 @@ from tvm_detops.ops._roi_align import OutputSize, RoiOperator, SamplingRatio
 from tvm_detops.runtime.gpu.libraries import Gpu
 from tvm_detops.runtime.tensors import FLOAT32, INT32, Shape, Tensor, as_array, as_float32, as_floats, as_real
 from tvm_detops.spec.call import Call, Input
+from tvm_detops.spec.limits import MAX_BOXES
 from tvm_detops.spec.registry import kernel_in
 
 __all__ = [
@@ -82,7 +83,8 @@ class DistributeFpnProposals(Operator):
     def _bind(self, boxes: Input, image_of: Input, images: int) -> Call:
         sizes = {"images": images, "levels": self.max_level - self.min_level + 1}
         kernel = kernel_in(precision_of(boxes), "distribute_fpn")
-        return bind(kernel, sizes, boxes=boxes, image_of=image_of, **self.__getstate__()).call(Distributed)
+        call = bind(kernel, sizes, boxes=boxes, image_of=image_of, **self.__getstate__()).call(Distributed)
+        return call._replace(free_axes=tuple(free_axis(step, "boxes", range(1, MAX_BOXES + 1)) for step in call.steps))
 
 
 @dataclass(frozen=True)
