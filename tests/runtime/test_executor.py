@@ -218,6 +218,22 @@ def test_parts_run_side_by_side_and_then_the_finishing_call(threads, most_parts)
     assert seen[count:] == ([(False, count)] if count > 1 else [])
 
 
+def test_each_call_follows_the_variable_and_the_affinity(monkeypatch):
+    counts, affinity = [], os.sched_getaffinity(0)
+    call = probe(lambda _, parts: counts.append(parts), most_parts=99)
+    for setting, cpus in (("5", affinity), ("", affinity), ("", {min(affinity)})):
+        monkeypatch.setenv("DETOPS_THREADS", setting)
+        os.sched_setaffinity(0, cpus)
+        try:
+            assert (call(), counts[-1]) == (7, detops.get_threads())
+        finally:
+            os.sched_setaffinity(0, affinity)
+    assert (counts[0], counts[-1]) == (5, 1)
+    monkeypatch.setenv("DETOPS_THREADS", "many")
+    with pytest.raises(ValueError, match="DETOPS_THREADS must"):
+        call()
+
+
 def test_workers_take_no_signals_and_sleep_when_idle():
     detops.set_threads(3)
     together, masks = threading.Barrier(3, timeout=20), {}

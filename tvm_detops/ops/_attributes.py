@@ -226,6 +226,11 @@ def _is_plain(values: Iterable[Any]) -> bool:
     return all(_is_plain(one) if type(one) is tuple else one.__hash__ and not hasattr(one, "tolist") for one in values)
 
 
+def as_tuples(values: Iterable[Any]) -> list[Any]:
+    """Enough for flat lists of Python numbers, and far quicker than `plain`."""
+    return [tuple(value) if type(value) is list else value for value in values]
+
+
 def remembered(create: Callable[..., Made]) -> Callable[..., Made]:
     """A function of attributes, whose results are kept. A list counts as a tuple, and a tensor as its values."""
 
@@ -240,8 +245,8 @@ def remembered(create: Callable[..., Made]) -> Callable[..., Made]:
             return known(*values)
         except TypeError:
             pass
-        try:  # enough for flat lists of Python numbers, and far quicker than `plain`
-            return known(*[tuple(value) if type(value) is list else value for value in values])
+        try:
+            return known(*as_tuples(values))
         except TypeError:
             pass
         return known(*simple) if _is_plain(simple := plain(values)) else create(*values)

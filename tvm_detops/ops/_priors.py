@@ -90,6 +90,12 @@ class FlatPriorOperator(PriorOperator):
     _LAST_AXES: ClassVar[Shape] = ()
     _image: Size  # each side that is not 0 replaces the image's
 
+    def __init_subclass__(cls) -> None:
+        """These attributes are mostly lists, and it is slow to let the cache refuse them first."""
+        super().__init_subclass__()
+        cached = cls._cached
+        cls._cached = lambda *values: cached(*check.as_tuples(values))
+
     def output_shapes(self, feature: Shape, image: Shape | None = None) -> tuple[Shape, ...]:
         return ((1, 2, 4 * math.prod(self._grid_shape(feature, image)), *self._LAST_AXES),)
 

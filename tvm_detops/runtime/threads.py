@@ -32,10 +32,14 @@ def set_threads(count: int | None) -> None:
 
 def get_threads() -> int:
     """How many threads may share one call."""
-    if _chosen:
-        return _chosen
-    if (text := places.setting("THREADS")) is None:
-        return min(usable_cpus(), MOST_BY_DEFAULT)
+    return threads_for(os.fsencode(places.setting("THREADS") or ""), len(os.sched_getaffinity(0)))
+
+
+def threads_for(setting: bytes | None, cpus: int) -> int:
+    """From DETOPS_THREADS and the affinity, which the executor reads itself, since Python takes 30 µs when cold."""
+    if _chosen or not setting:
+        return _chosen or min(cpus, cpu_quota() or cpus, MOST_BY_DEFAULT)
+    text = os.fsdecode(setting)
     return _checked("DETOPS_THREADS", int(text) if text.strip().isdecimal() else text)
 
 

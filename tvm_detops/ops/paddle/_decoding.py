@@ -55,6 +55,8 @@ class BoxCoder(Operator):
         return self._result_shapes(prior_box, prior_box_var, target_box)
 
     def __call__(self, prior_box: Tensor, prior_box_var: Tensor | Sequence[float], target_box: Tensor) -> Tensor:
+        if type(prior_box_var) is list and type(prior_box) is type(target_box) is np.ndarray:  # as is usual
+            prior_box_var = as_float32(prior_box_var, "prior_box_var")
         return self._run(prior_box, prior_box_var, target_box)
 
     def _bind(self, priors: Input, variances: Input, targets: Input) -> Call:

@@ -10,7 +10,7 @@ import numpy as np
 from tvm_detops.runtime import places
 from tvm_detops.runtime.executor import recipe
 from tvm_detops.runtime.forks import delaying_forks
-from tvm_detops.runtime.threads import get_threads
+from tvm_detops.runtime.threads import threads_for
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.limits import check_scratch
 
@@ -31,5 +31,5 @@ def extension() -> Any:
     except (OSError, ImportError) as error:
         raise DetopsError(f"cannot load the executor of tvm_detops; install the package again: {error}") from None
     numpy = import_module(f"numpy.{'core' if np.__version__.startswith('1.') else '_core'}._multiarray_umath")
-    module.configure(numpy._ARRAY_API, np.dtype("uint8"), get_threads, check_scratch, DetopsError)
+    module.configure(numpy._ARRAY_API, np.dtype("uint8"), threads_for, check_scratch, DetopsError)
     return module

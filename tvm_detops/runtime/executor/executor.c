@@ -2,6 +2,7 @@
  * and cuts the results. A call owns all that it writes to, so another may begin in any thread or signal handler. */
 
 #define _GNU_SOURCE
+#include <stdlib.h>
 #include <string.h>
 
 #include "abi.h"
@@ -13,7 +14,7 @@
 
 static void* array_type;
 static new_array_function* new_array;
-static PyObject *byte_dtype, *get_threads, *check_scratch, *detops_error, *data_name, *scale_name, *zero_point_name;
+static PyObject *byte_dtype, *threads_for, *check_scratch, *detops_error, *data_name, *scale_name, *zero_point_name;
 
 typedef struct {
   const program* program;
@@ -257,7 +258,9 @@ static int run_step(const step* s, call* c, ndarray** scratch) {
   launch l;
   pack_arguments(&l, s, c);
   if (s->most_parts > 1) {
-    PyObject* threads = PyObject_CallObject(get_threads, NULL);
+    cpu_set_t own[8]; /* room for 8,192 CPUs */
+    int cpus = sched_getaffinity(0, sizeof own, own) ? 1 : CPU_COUNT_S(sizeof own, own);
+    PyObject* threads = PyObject_CallFunction(threads_for, "yi", getenv("DETOPS_THREADS"), cpus);
     if (!threads) return 0;
     long count = PyLong_AsLong(threads);
     l.parts = count < s->most_parts ? count : s->most_parts;
@@ -375,7 +378,7 @@ static PyObject* run(PyObject* module, PyObject* const* arguments, Py_ssize_t co
   return PyErr_Format(detops_error, "a tensor changed its shape or type during the call");
 }
 
-/* (NumPy's table of functions, the dtype of bytes, get_threads, check_scratch, DetopsError), once. */
+/* (NumPy's table of functions, the dtype of bytes, threads_for, check_scratch, DetopsError), once. */
 static PyObject* configure(PyObject* module, PyObject* const* arguments, Py_ssize_t count) {
   void** numpy = PyCapsule_GetPointer(arguments[0], NULL);
   if (!numpy) return NULL;
@@ -384,7 +387,7 @@ static PyObject* configure(PyObject* module, PyObject* const* arguments, Py_ssiz
   if (array_type) return none();
   array_type = numpy[NUMPY_ARRAY_TYPE], new_array = (new_array_function*)numpy[NUMPY_NEW_ARRAY];
   for (int index = 1; index < count; ++index) Py_IncRef(arguments[index]);
-  byte_dtype = arguments[1], get_threads = arguments[2], check_scratch = arguments[3], detops_error = arguments[4];
+  byte_dtype = arguments[1], threads_for = arguments[2], check_scratch = arguments[3], detops_error = arguments[4];
   data_name = PyUnicode_InternFromString("data"), scale_name = PyUnicode_InternFromString("scale");
   zero_point_name = PyUnicode_InternFromString("zero_point");
   reset_pool();

@@ -276,6 +276,8 @@ def known_gpu(kind: type[Gpu], index: int) -> Gpu:
 
 
 def gpu_holding(value: Any) -> Gpu | None:
+    if type(value) is np.ndarray:
+        return None
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         return known_gpu(_Torch, value.get_device()) if value.is_cuda else None
     if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
