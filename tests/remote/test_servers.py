@@ -50,6 +50,7 @@ def test_serve_outlives_a_crash(server, tmp_path):
         assert board.cpu.name == host.cpu_name()
 
 
+@pytest.mark.slow
 def test_serve_outlives_a_client_that_only_connects(server):
     from tvm_detops.remote.board import Board
 

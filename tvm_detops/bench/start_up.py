@@ -1,4 +1,4 @@
-"""What importing the package and making a first call cost a new process, beyond NumPy and tvm_ffi."""
+"""What importing the package and making a first call cost a new process, beyond NumPy."""
 
 import os
 import subprocess
@@ -16,7 +16,7 @@ CALLS = {
     ),
 }
 PROGRAM = """
-import time, numpy, tvm_ffi
+import time, numpy
 start = time.perf_counter()
 import tvm_detops
 {}

@@ -90,7 +90,7 @@ def bench(
     if START_UP in extras:
         report.start_up_ms = start_up_milliseconds()
         times = ", ".join(f"{name} {time:.0f} ms" for name, time in report.start_up_ms.items())
-        click.echo(f"\nImporting and a first call, beyond NumPy and tvm_ffi: {times}")
+        click.echo(f"\nImporting and a first call, beyond NumPy: {times}")
     if json_file:
         json_file.write_bytes(report.as_json())
     if chart_file:
