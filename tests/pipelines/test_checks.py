@@ -8,12 +8,13 @@ from cases.pipelines.samples import SAMPLES, Sample
 from hypothesis import given
 from hypothesis import strategies as st
 from references.stages import sigmoid
-from support.refusals import advised, fits, quantised
+from support.refusals import advised, fits, quantised, verdict
 
 import tvm_detops as detops
 from tvm_detops import Geometry, Quantized
 from tvm_detops.pipelines._files import preset_pipelines, presets
 from tvm_detops.runtime.gpu.libraries import gpu_holding
+from tvm_detops.workloads import pipelines
 
 FRACTIONS, V5 = {"box_units": "fractions"}, {"objectness": True, "per_cell": 3}
 EXPORTS = [
@@ -64,6 +65,15 @@ def test_no_correct_set_up_is_refused(make, keys, scene):
         assert len(found) or scene != "crowded"
         if make is not decoded or "box_units" in keys:  # eight bits cannot hold scores beside pixels
             pipeline._examine_sample([*map(quantised, model.tensors)])
+
+
+@pytest.mark.parametrize("storage", ["float32", "int8"])
+@pytest.mark.parametrize("layout", ["nchw", "nhwc"])
+def test_faint_classes_behind_an_objectness_are_not_taken_for_a_reshape(layout, storage):
+    """With few channels, interleaved memory repeats so soon that it seems smooth in the other layout too."""
+    for classes in range(1, 13):
+        call = pipelines.decoded(rng(classes), pipelines.Heads(10_647, classes, layout, storage), objectness=True)
+        assert verdict(call.operator, call.tensors) is None
 
 
 @given(st.integers(1, 3000), st.sampled_from(["best", "any", "padded"]), st.booleans(), st.integers(0, 9))

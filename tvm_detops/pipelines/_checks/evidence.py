@@ -115,6 +115,11 @@ class Evidence:
         nearest = min(np.abs(values[lag:] - values[:-lag]).mean() for lag in range(1, MOST_PER_CELL + 1))
         return bool(nearest < 0.7 * np.abs(values - np.roll(values, len(values) // 3)).mean())
 
+    @property
+    def channel_spread(self) -> float:
+        """How far apart the channels' means lie. In the wrong layout, each channel is a like mix of all."""
+        return float(np.hstack([self.sample("boxes"), self.scores]).mean(axis=0).std())
+
     def passing(self, activation: str, first_column: int = 0, objectness_is_ready: bool = True) -> float:
         """The share of anchors whose best score is over the usual threshold. It is small for a trained network."""
         objectness, classes = self.sample("objectness"), self.sample("classes")

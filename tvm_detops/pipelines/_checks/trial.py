@@ -101,6 +101,7 @@ def _reshaped(pipeline: Reader, evidence: Evidence) -> Iterator[Contradiction]:
         if (
             checks.seems_trained(other, again)
             and again.is_smooth
+            and again.channel_spread > evidence.channel_spread
             and not next(checks.contradictions(other, again), None)
         ):
             yield Contradiction(
