@@ -116,9 +116,11 @@ def _select(plan: DetectionPlan, target: Target) -> Space:
         }
         if scoring.objectness == "always":  # so no anchor is ruled out by its classes
             return planes
+        # Mixed heads' bytes are widened to floats, and 256 of those are more than a kernel may keep on its stack.
+        registers = (1, 2) if plan.source.storage == "mixed" and target.vector_bytes == 64 else (1, 2, 4)
         return planes | {
             "rows_per_pass": Knob(8, (2, 4, 5, 8, 10)),  # classes that are scanned together
-            "top_registers": Knob(64 // target.vector_bytes, (1, 2, 4)),  # of anchors, likewise
+            "top_registers": Knob(64 // target.vector_bytes, registers),  # of anchors, likewise
             "scan_span": Knob(16384, (1024, 4096, 16384)),  # anchors whose highest codes are found together
         }
     if plan.table.runners_up:  # rows.py
