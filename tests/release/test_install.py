@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 from support.backends import ROOT
@@ -13,7 +14,8 @@ def test_the_wheel_runs_the_demo(python, tmp_path):
     subprocess.run([sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT], check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
-        assert "tvm_detops/tuning_logs/x86-64-v3/machine.json" in wheel.namelist()
+        logs = {Path(name).name for name in wheel.namelist() if name.startswith("tvm_detops/tuning_logs/x86-64-v3/")}
+        assert logs == {"machine.json", "choices.json"}
     demo = (
         f"import runpy, tvm_detops; print(tvm_detops.__file__); runpy.run_path({str(ROOT / 'examples' / 'demo.py')!r})"
     )
