@@ -18,7 +18,7 @@ from tvm_detops.spec.plans.detection import DetectionPlan, Greedy, Matrix
 from tvm_detops.spec.plans.filters import FilterPlan
 from tvm_detops.spec.plans.heads import HeadsPlan
 from tvm_detops.spec.plans.masks import MaskPixelsPlan, MaskRlePlan, PrototypeMaskPlan
-from tvm_detops.spec.plans.merging import MergePlan
+from tvm_detops.spec.plans.merging import MergePlan, MovePlan
 from tvm_detops.spec.plans.pictures import BilinearPlan
 from tvm_detops.spec.plans.sources import ClassesFirst, FeatureMap, Ragged
 from tvm_detops.spec.signature import Plan
@@ -56,6 +56,8 @@ def cpu_space(plan: Plan, variant: Variant, target: Target) -> Space:
             return _order(lanes, target) | {
                 "fan_out": Knob(min(2 * register, 16), (4, 8, 16))
             }  # of box_tree.py's nodes
+        case MovePlan():
+            return {"lanes": lanes._replace(default=min(register, 8))}
         case BilinearPlan():
             return picture_rows(lanes) | {
                 "group": Knob(min(2 * register, 16), (8, 16, 32)),  # pixels that are blended at a time
@@ -101,7 +103,7 @@ def _order(lanes: Knob, target: Target) -> Space:
 
 
 def _select(plan: DetectionPlan, target: Target) -> Space:
-    fewest = 512 if isinstance(plan.suppression, Matrix) else 128
+    fewest = 512 if isinstance(plan.suppression, Matrix) and isinstance(plan.source, HeadsPlan) else 128
     rounds = {
         "fewest_wanted": Knob(fewest, (128, 512, 2048)),  # candidates that the first round selects
         "round_growth": Knob(8, (4, 8, 32)),  # of the number wanted, from one round to the next
@@ -135,12 +137,12 @@ def _nms_list(plan: DetectionPlan, target: Target) -> Space:
     """Matrix NMS also takes candidates in order, and compares each with a list."""
     if not isinstance(plan.suppression, Greedy | Matrix):
         return {}
-    reserve = 2 if isinstance(getattr(plan.source, "scores", None), FeatureMap) else 4  # most proposals are kept
+    scores = getattr(plan.source, "scores", None)
+    reserve = 2 if isinstance(scores, FeatureMap) or plan.table.runners_up else 4  # proposals and fast postprocessing
     space = {
         "reserve": Knob(reserve, (2, 4, 8)),  # candidates that are selected at first, for each that may be kept
         "pair_lanes": Knob(4 if target.schedules == "arm" else 8, (4, 8, 16)),  # kept boxes that are tested at a time
     }
-    scores = getattr(plan.source, "scores", None)
     if isinstance(plan.suppression, Greedy) and isinstance(scores, ClassesFirst | Ragged):
         space["groups_first"] = Knob(int(target.schedules != "arm"), (0, 1))  # the list compares classes before boxes
     return space
