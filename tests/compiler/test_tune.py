@@ -103,10 +103,10 @@ class Simulation:
         return [[Measurement(*(self._seconds(one, size, seed) for one in pair))] for size in sizes]
 
 
-def simulate(workshop, folder, budget=9, deadline=math.inf, borderland=None, fixed=()):
+def simulate(workshop, folder, budget=9, deadline=math.inf, borderland=None, fixed=(), default={}):
     task = Task(GENERAL, HOST, BOXES, fixed, borderland=borderland)
     for one in task, *task.fixed:
-        one.traces.space, one.traces.default = SPACE, default_knobs(SPACE)
+        one.traces.space, one.traces.default = SPACE, default_knobs(SPACE) | default
     tuner = Tuner(workshop, Database(folder, HOST, "a CPU", fresh=False), Logs(HOST, []), [task], seed=1)
     return tuner.tune(task, budget, deadline, lambda: None)
 
@@ -132,6 +132,14 @@ def test_the_default_stands_against_a_win(seconds, tmp_path):
     [choice] = simulate(Simulation(seconds), tmp_path).choices
     assert (choice.knobs, choice.gain) == ({}, 0)
     assert Logs(HOST, [tmp_path]).setting(GENERAL).origin == "default: nothing beat it"
+
+
+def test_a_winner_that_has_become_the_default_claims_no_gain(tmp_path):
+    winner = {"window": 16, "batch": 32}
+    workshop = Simulation(lambda knobs, *_: 0.8 if knobs == winner else 1.0)
+    assert simulate(workshop, tmp_path).choices[0].gain == 1.25
+    [choice] = simulate(workshop, tmp_path, default=winner).choices
+    assert (choice.knobs, choice.gain) == ({}, 0)
 
 
 def test_the_defaults_code_is_timed_once_and_never_beats_itself(tmp_path):

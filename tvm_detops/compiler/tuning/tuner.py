@@ -65,7 +65,10 @@ class Tuner:
         sizes = [math.prod(len(knob.options) for knob in one.traces.space.values()) for one in (task, *task.fixed)]
         chosen = self.database.chosen(task.variant)
         is_searched = all(count >= min(size, budget) for count, size in zip(counts, sizes, strict=True))
-        return is_searched and bool(chosen) and chosen[0].trials >= sum(counts)
+        if not is_searched or not chosen:
+            return False
+        has_become_default = chosen[0].gain > 0 and chosen[0].knobs == task.traces.default  # so its gain is no more
+        return chosen[0].trials >= sum(counts) and not has_become_default
 
     def tune(self, task: Task, budget: int, deadline: float, on_trial: Callable[[], None]) -> Outcome:
         """Goes on until the log holds `budget` trials of the variant or all that there are, or until the deadline."""
