@@ -67,8 +67,10 @@ class Tuner:
         is_searched = all(count >= min(size, budget) for count, size in zip(counts, sizes, strict=True))
         if not is_searched or not chosen:
             return False
-        has_become_default = chosen[0].gain > 0 and chosen[0].knobs == task.traces.default  # so its gain is no more
-        return chosen[0].trials >= sum(counts) and not has_become_default
+        own, default = chosen[0], task.traces.default
+        is_default = all(own.knobs.get(name, value) == value for name, value in default.items())
+        has_stale_gain = own.gain > 0 and is_default  # a winner that has since become the default
+        return own.trials >= sum(counts) and not has_stale_gain
 
     def tune(self, task: Task, budget: int, deadline: float, on_trial: Callable[[], None]) -> Outcome:
         """Goes on until the log holds `budget` trials of the variant or all that there are, or until the deadline."""
