@@ -234,6 +234,15 @@ def test_a_mistake_that_no_key_mends(make, keys, heads_of, mistake, words):
     assert words in message and not advised(message).keys() & {"num_classes", "activated", "box_units"}, message
 
 
+@pytest.mark.parametrize(("channel", "stray"), [(2, np.nan), (6, np.nan), (2, np.inf)])
+def test_a_few_values_that_are_not_finite_hide_no_reshape(channel, stray):
+    model = decoded(rng())
+    head = model.tensors[0].copy()
+    head[0, channel, ::97] = stray
+    assert verdict(model.pipeline(), [head]) is None
+    assert "do not reshape" in verdict(model.pipeline(), [head.reshape(1, -1, 9)])
+
+
 BOX, WIDE = [500, 192, 100, 100], (640, 384)
 
 

@@ -118,7 +118,8 @@ class Evidence:
     @property
     def channel_spread(self) -> float:
         """How far apart the channels' means lie. In the wrong layout, each channel is a like mix of all."""
-        return float(np.hstack([self.sample("boxes"), self.scores]).mean(axis=0).std())
+        values = np.nan_to_num(np.hstack([self.sample("boxes"), self.scores]), posinf=0, neginf=0)
+        return float(values.mean(axis=0).std())
 
     def passing(self, activation: str, first_column: int = 0, objectness_is_ready: bool = True) -> float:
         """The share of anchors whose best score is over the usual threshold. It is small for a trained network."""
