@@ -103,7 +103,7 @@ class Simulation:
         return [[Measurement(*(self._seconds(one, size, seed) for one in pair))] for size in sizes]
 
 
-def simulate(workshop, folder, budget=9, deadline=math.inf, borderland=None, fixed=(), default={}):
+def simulate(workshop, folder, budget=9, deadline=math.inf, borderland=None, fixed=(), **default):
     task = Task(GENERAL, HOST, BOXES, fixed, borderland=borderland)
     for one in task, *task.fixed:
         one.traces.space, one.traces.default = SPACE, default_knobs(SPACE) | default
@@ -138,7 +138,7 @@ def test_a_winner_that_has_become_the_default_claims_no_gain(tmp_path):
     winner = {"window": 16, "batch": 32}
     workshop = Simulation(lambda knobs, *_: 0.8 if knobs == winner else 1.0)
     assert simulate(workshop, tmp_path).choices[0].gain == 1.25
-    [choice] = simulate(workshop, tmp_path, default=winner).choices
+    [choice] = simulate(workshop, tmp_path, **winner).choices
     assert (choice.knobs, choice.gain) == ({}, 0)
 
 
