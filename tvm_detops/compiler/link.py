@@ -22,6 +22,8 @@ from tvm_detops.spec.targets import AnyTarget, GpuTarget
 GLIBC_FLOOR = "2.17"
 LIBRARY_FLAGS = ("-shared", "-s")
 ZIG_TRIPLES = {"x86_64": "x86_64-linux-gnu", "aarch64": "aarch64-linux-gnu", "armv7l": "arm-linux-gnueabihf"}
+# zig's own choice has NEON, which would crash the C library before it could say that the CPU lacks it.
+ZIG_FLAGS = {"armv7l": ("-mcpu=baseline-neon-d32",)}
 USUAL_NVCC = "/usr/local/cuda/bin/nvcc"
 # cudart is linked in, so a library needs only the driver and tvm_ffi, which is loaded before it.
 NVCC_FLAGS = (
@@ -56,7 +58,7 @@ def find_linker(target: AnyTarget, prefers_zig: bool = False) -> Linker:
         return Linker(tuple(compiler), shlex.join(compiler))
     if has_zig:
         triple = f"{ZIG_TRIPLES[target.architecture]}.{GLIBC_FLOOR}"
-        command = (sys.executable, "-m", "ziglang", "cc", "-target", triple)
+        command = (sys.executable, "-m", "ziglang", "cc", "-target", triple, *ZIG_FLAGS.get(target.architecture, ()))
         return Linker(command, f"zig {metadata.version('ziglang')} {triple}")
     problem = f"the C compiler {shlex.join(compiler)!r} is not on PATH" if is_native else "it is for another CPU"
     remedy = "install gcc or clang, set CC, or add" if is_native else "add"
