@@ -45,7 +45,8 @@ def assert_others_refuse(right, tensors):
     """Shapes that do not fit all get their presets in one way, so only `make test-all` tries every such pair."""
     names = list(PRESETS)
     for other, pipeline in PRESETS.items():
-        if not (TEST_ALL or (names.index(other) - names.index(right)) % 29 == 1 or fits(pipeline, tensors)):
+        is_sampled = other == right or (names.index(other) - names.index(right)) % 29 == 1
+        if not (TEST_ALL or is_sampled or fits(pipeline, tensors)):
             continue
         message = verdict(pipeline, tensors)
         if other == right:

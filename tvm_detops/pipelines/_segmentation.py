@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -152,7 +153,7 @@ class Segmentation:
         positions = sorted(range(len(shapes)), key=lambda at: (len(shapes[at]) < 4, -self._cells(shapes[at])))
         position = next((at for at in positions if _fits(plain, without(shapes, at))), None)
         if position is None:
-            position = positions[0] if len(shapes) > 1 else len(shapes)
+            position = positions[0] if len(shapes) > 1 and not _are_all_heads(shapes) else len(shapes)
             self._boxes(position)._read(without(shapes, position), without(tensors, position))  # which says why not
         if pipeline.padded:
             raise ValueError("masks take as much room as their objects do, so with prototypes padded must be false")
@@ -212,6 +213,17 @@ def _fits(pipeline: Pipeline, shapes: Sequence[Shape]) -> bool:
     except MisfitError:
         return False
     return True
+
+
+@delaying_forks()
+def _are_all_heads(shapes: Sequence[Shape]) -> bool:
+    """Whether they are another model's, which has no prototypes. Its preset can be named only if none is set aside."""
+    from tvm_detops.pipelines._files import preset_pipelines  # whose module imports this one
+
+    for preset in preset_pipelines().values():
+        with suppress(ValueError):  # any of a preset that the user has not chosen
+            return bool(preset._fit(shapes))
+    return False
 
 
 def _pair(size: Sequence[float] | None) -> tuple[float, ...] | None:

@@ -9,9 +9,18 @@ from tvm_detops import Quantized
 from tvm_detops.ops._inputs import unwrapped
 
 
+def _for_boxes(pipeline, tensors):
+    """As a call does, it sets the masks' prototypes aside."""
+    if not pipeline.masks:
+        return pipeline, tensors
+    arrangement = pipeline._segmentation.arrange([unwrapped(tensor).shape for tensor in tensors], (), tensors)
+    return arrangement.boxes, arrangement.heads(tensors)
+
+
 def verdict(pipeline, tensors):
     """The refusal's message, or None. It is as for a call with a geometry for the pipeline's own input size."""
     try:
+        pipeline, tensors = _for_boxes(pipeline, tensors)
         pipeline._read_all([unwrapped(tensor).shape for tensor in tensors], tensors)
         pipeline._examine_sample(tensors)
     except ValueError as error:
