@@ -87,6 +87,13 @@ def test_rows_as_labels_boxes_and_scores(cpu):
     assert (pairs(found), found.boxes.tolist()) == ([(0, 3), (2, 79)], [BOX, [0, 0, 9, 9]])
 
 
+def test_a_class_is_rounded_to_the_nearest_and_a_half_upwards(cpu):
+    labels = np.float32([[-0.6, -0.5, 0.4, 0.5, 1.5, 2.4, 2.5]])
+    boxes, scores = np.tile(np.float32([0, 0, 9, 9]), (1, 7, 1)), np.ones_like(labels)
+    pipeline = detops.RowsPipeline(num_classes=3, parts=["classes", "boxes", "scores"], check=False)
+    assert pairs(pipeline(labels, boxes, scores)[0]) == [(1, 0), (2, 0), (3, 1), (4, 2), (5, 2)]
+
+
 def test_as_many_rows_as_columns(cpu):
     """An export with NMS inside may give any number of rows for a frame."""
     rows = np.float32([[[*BOX, 0.875 - label / 8, label] for label in range(6)]])

@@ -39,7 +39,7 @@ def decode(settings, *tensors):
 
 def decode_rows(settings, *tensors):
     values = _values(settings, tensors, {"boxes": 4, "scores": 1, "classes": 1})
-    is_own = np.round(values["classes"]) == np.arange(settings.num_classes)
+    is_own = np.floor(values["classes"] + 0.5) == np.arange(settings.num_classes)
     return _assemble(settings, values, None, np.where(is_own, values["scores"], np.nan))
 
 
