@@ -48,7 +48,7 @@ def compilations(command, monkeypatch):
 @pytest.mark.slow
 def test_an_edit_builds_only_what_it_changed(python, tmp_path):
     def build(site, *options):
-        code = command_code(["box_iou", "box_decode"], "build", "-j1", *options)
+        code = command_code(["box_iou", "box_decode"], "build", "-j1", "--untuned", *options)  # so with no bands
         return python(code, PYTHONPATH=tmp_path / site, PYTHONHASHSEED="random").splitlines()
 
     def keys():

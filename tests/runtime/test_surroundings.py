@@ -192,6 +192,7 @@ def test_an_emulated_arm_cpu(cpuinfo, monkeypatch):
 def test_an_emulated_x86_cpu_that_is_older_than_its_host(monkeypatch):
     [folder] = {bundle(target, "nms").parent for target in CPU_TARGETS}
     monkeypatch.setenv("DETOPS_BUNDLE", str(folder))
+    monkeypatch.setenv("OPENBLAS_CORETYPE", "Nehalem")  # NumPy would obey a setting that is meant for the host
     command = ["qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-c", CALL]
     assert subprocess.run(command, capture_output=True, text=True).stdout == "[1]\n"
 

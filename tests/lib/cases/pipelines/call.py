@@ -102,6 +102,10 @@ class Call:
             near &= np.diff(found.indices) != 0  # an anchor's classes decay alike
         return (near & (decayed[:-1] | decayed[1:])).any()
 
+    def _has_jumped(self, shaken, scores):
+        """A side that is truncated to whole pixels can lose one to an ulp, and a decayed score then changes with it."""
+        return self.settings.get("iou_rule") == "truncated" and not np.allclose(shaken, scores, 1e-5, 1e-5)
+
     @np.errstate(all="ignore")
     def is_steady(self):
         """Whether the same detections come out with errors several times those of an exp, in both directions."""
@@ -109,6 +113,7 @@ class Call:
             return False
         return all(
             np.array_equal([shaken.indices, shaken.classes], [expected.indices, expected.classes])
+            and not self._has_jumped(shaken.scores, expected.scores)
             for image, expected in enumerate(self.expected)
             for shaken in (self._shaken(image, 1), self._shaken(image, -1))
         )
