@@ -62,6 +62,18 @@ def test_a_presets_scene(preset):
     assert_others_refuse(preset, outputs(preset, "street"))
 
 
+def test_a_preset_with_masks_counts_all_heads_of_a_model_that_has_none():
+    heads = [head[:, :67] for head in outputs("yolov8-raw", "street")]
+    message = verdict(PRESETS["yolov8-seg"], heads)
+    assert "not 3" in message and "yolov8-raw" in named_presets(message)
+
+
+@pytest.mark.parametrize("preset", ["yolov8-raw-split", "yolov8-seg-raw-split"])
+def test_a_grid_as_wide_as_the_presets_classes_hides_no_class_count(preset):
+    tensors = [one[:, :3] if one.shape[1] == 80 else one for one in outputs(preset, "street")]
+    assert "num_classes = 3" in verdict(PRESETS[preset], tensors)
+
+
 def tensors_of(test_data, name):
     return [*map(public, Sample(test_data, name).tensors)][: 2 if name.startswith("ssd") else None]
 

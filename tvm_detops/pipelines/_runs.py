@@ -85,11 +85,15 @@ def view(index: int, shape: Shape, expected: Expected, channels_first: bool) -> 
     if len(shape) not in expected.ranks:
         raise MisfitError(message, index * 4)
     given, other = (shape[1], shape[-1]) if channels_first else (shape[-1], shape[1])
-    if other == expected.channels:
-        cause = f"it seems to be {'NHWC' if channels_first else 'NCHW'}, so check `layout`, which holds for all heads"
-        raise MisfitError(f"{message}; {cause}", index * 4)
     count = float(expected.classes_for(given)) if expected.classes_for else 0.0
-    if count >= 1 and count.is_integer():
+    is_class_count = count >= 1 and count.is_integer()
+    if other == expected.channels:
+        layout = "NHWC" if channels_first else "NCHW"
+        if is_class_count and len(shape) == 4 and shape[2] == other:  # a square grid, as of 80 cells for 80 classes
+            raise MisfitError(f"{message}; it has other classes, or its `layout` is {layout}", index * 4, int(count))
+        cause = f"it seems to be {layout}, so check `layout`, which holds for all heads"
+        raise MisfitError(f"{message}; {cause}", index * 4)
+    if is_class_count:
         is_likelier = given <= other if len(shape) == 3 else shape[2] != given
         raise MisfitError(message, index * 4 + 2 + is_likelier, int(count))
     raise MisfitError(f"{message}; check the class count and the order of the heads", index * 4 + 1)

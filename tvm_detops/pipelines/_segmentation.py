@@ -153,11 +153,18 @@ class Segmentation:
         positions = sorted(range(len(shapes)), key=lambda at: (len(shapes[at]) < 4, -self._cells(shapes[at])))
         position = next((at for at in positions if _fits(plain, without(shapes, at))), None)
         if position is None:
-            position = positions[0] if len(shapes) > 1 and not _are_all_heads(shapes) else len(shapes)
+            position = (
+                positions[0] if len(shapes) > 1 and self._may_be_prototypes(shapes, positions[0]) else len(shapes)
+            )
             self._boxes(position)._read(without(shapes, position), without(tensors, position))  # which says why not
         if pipeline.padded:
             raise ValueError("masks take as much room as their objects do, so with prototypes padded must be false")
         return Arrangement(self._boxes(position), position, self._grid(shapes, position, stated_sizes), pipeline.check)
+
+    def _may_be_prototypes(self, shapes: Sequence[Shape], position: int) -> bool:
+        """To set a head aside would miscount the heads in a refusal, and hide the preset that takes them all."""
+        is_only_grid = [len(shape) >= 4 for shape in shapes].count(True) == 1
+        return bool(self._cells(shapes[position]) or is_only_grid) and not _fit_a_preset(shapes)
 
     def _cells(self, shape: Shape) -> int:
         return math.prod(shape) if self._pipeline.extra_channels in shape else 0
@@ -216,8 +223,8 @@ def _fits(pipeline: Pipeline, shapes: Sequence[Shape]) -> bool:
 
 
 @delaying_forks()
-def _are_all_heads(shapes: Sequence[Shape]) -> bool:
-    """Whether they are another model's, which has no prototypes. Its preset can be named only if none is set aside."""
+def _fit_a_preset(shapes: Sequence[Shape]) -> bool:
+    """As its heads, with no prototypes among them."""
     from tvm_detops.pipelines._files import preset_pipelines  # whose module imports this one
 
     for preset in preset_pipelines().values():
