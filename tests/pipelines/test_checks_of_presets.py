@@ -65,7 +65,7 @@ def test_a_presets_scene(preset):
 def test_a_preset_with_masks_counts_all_heads_of_a_model_that_has_none():
     heads = [head[:, :67] for head in outputs("yolov8-raw", "street")]
     message = verdict(PRESETS["yolov8-seg"], heads)
-    assert "not 3" in message and "yolov8-raw" in named_presets(message)
+    assert "not 3" in message and "yolov8-raw or yolo11-raw (with num_classes = 3)" in message
 
 
 @pytest.mark.parametrize("preset", ["yolov8-raw-split", "yolov8-seg-raw-split"])

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -153,18 +152,19 @@ class Segmentation:
         positions = sorted(range(len(shapes)), key=lambda at: (len(shapes[at]) < 4, -self._cells(shapes[at])))
         position = next((at for at in positions if _fits(plain, without(shapes, at))), None)
         if position is None:
-            position = (
-                positions[0] if len(shapes) > 1 and self._may_be_prototypes(shapes, positions[0]) else len(shapes)
-            )
+            position = positions[0] if self._may_have_prototypes(shapes, positions) else len(shapes)
             self._boxes(position)._read(without(shapes, position), without(tensors, position))  # which says why not
         if pipeline.padded:
             raise ValueError("masks take as much room as their objects do, so with prototypes padded must be false")
         return Arrangement(self._boxes(position), position, self._grid(shapes, position, stated_sizes), pipeline.check)
 
-    def _may_be_prototypes(self, shapes: Sequence[Shape], position: int) -> bool:
+    @delaying_forks()
+    def _may_have_prototypes(self, shapes: Sequence[Shape], likeliest: Sequence[int]) -> bool:
         """To set a head aside would miscount the heads in a refusal, and hide the preset that takes them all."""
-        is_only_grid = [len(shape) >= 4 for shape in shapes].count(True) == 1
-        return bool(self._cells(shapes[position]) or is_only_grid) and not _fit_a_preset(shapes)
+        from tvm_detops.pipelines._checks.advice import fit_a_preset  # a program's start should not wait for it
+
+        has_one_grid = sum(len(shape) >= 4 for shape in shapes) == 1
+        return len(shapes) > 1 and bool(self._cells(shapes[likeliest[0]]) or has_one_grid) and not fit_a_preset(shapes)
 
     def _cells(self, shape: Shape) -> int:
         return math.prod(shape) if self._pipeline.extra_channels in shape else 0
@@ -220,17 +220,6 @@ def _fits(pipeline: Pipeline, shapes: Sequence[Shape]) -> bool:
     except MisfitError:
         return False
     return True
-
-
-@delaying_forks()
-def _fit_a_preset(shapes: Sequence[Shape]) -> bool:
-    """As its heads, with no prototypes among them."""
-    from tvm_detops.pipelines._files import preset_pipelines  # whose module imports this one
-
-    for preset in preset_pipelines().values():
-        with suppress(ValueError):  # any of a preset that the user has not chosen
-            return bool(preset._fit(shapes))
-    return False
 
 
 def _pair(size: Sequence[float] | None) -> tuple[float, ...] | None:

@@ -75,6 +75,11 @@ def for_misfit(pipeline: Reader, misfit: MisfitError, shapes: Sequence[Shape], o
     return _presets_or(presets, f"{_setting(keys)}, if that describes the model")
 
 
+def fit_a_preset(shapes: Sequence[Shape]) -> bool:
+    """As its heads, with no prototypes among them."""
+    return any(misfit is None for _, _, misfit in _presets_for(shapes))
+
+
 def _explained(found: Contradiction, presets: Sequence[str]) -> str:
     if presets:
         return f"{found.cause}{_presets_or(presets, found.otherwise)}"

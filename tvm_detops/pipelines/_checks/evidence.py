@@ -108,7 +108,7 @@ class Evidence:
     @cached_property
     def is_smooth(self) -> bool:
         """Whether neighbouring cells have like scores, as they do from a network and not from random numbers."""
-        values = np.nan_to_num(self.first("classes", 1)[:, 0], posinf=0, neginf=0)
+        values = finite_or_zero(self.first("classes", 1)[:, 0])
         if len(values) < MANY:
             return False
         values = np.log(values + 1e-9) if values.min() >= 0 else values  # or a few high scores would decide
@@ -118,8 +118,7 @@ class Evidence:
     @property
     def channel_spread(self) -> float:
         """How far apart the channels' means lie. In the wrong layout, each channel is a like mix of all."""
-        values = np.nan_to_num(np.hstack([self.sample("boxes"), self.scores]), posinf=0, neginf=0)
-        return float(values.mean(axis=0).std())
+        return float(finite_or_zero(np.hstack([self.sample("boxes"), self.scores])).mean(axis=0).std())
 
     def passing(self, activation: str, first_column: int = 0, objectness_is_ready: bool = True) -> float:
         """The share of anchors whose best score is over the usual threshold. It is small for a trained network."""
@@ -178,6 +177,10 @@ def _extremes(values: Values) -> Values:
     values = values.astype(np.float32) if values.dtype == np.float16 else values  # in which NumPy compares slowly
     extremes = np.stack([np.fmin.reduce(values), np.fmax.reduce(values)])
     return _extremes(np.where(np.isinf(values), np.nan, values)) if np.isinf(extremes).any() else extremes
+
+
+def finite_or_zero(values: Values) -> Values:
+    return np.nan_to_num(values, posinf=0, neginf=0)
 
 
 def sigmoid(logits: Values) -> Values:

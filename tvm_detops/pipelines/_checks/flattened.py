@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tvm_detops.pipelines._checks.evidence import Contradiction, Evidence, Values
+from tvm_detops.pipelines._checks.evidence import Contradiction, Evidence, Values, finite_or_zero
 from tvm_detops.pipelines._checks.sizes import LONGEST
 from tvm_detops.pipelines._runs import Run
 from tvm_detops.runtime.tensors import Shape
@@ -33,7 +33,7 @@ def misfolded(pipeline: "_AnchorFree", evidence: Evidence) -> Iterator[Contradic
     shapes = [one.array.shape for one in evidence.outputs]
     if not pipeline.input_size or not evidence.is_dense("boxes") or all(len(shape) > 3 for shape in shapes):
         return
-    size, values = list(pipeline.input_size), np.nan_to_num(evidence.boxes, posinf=0, neginf=0)
+    size, values = list(pipeline.input_size), finite_or_zero(evidence.boxes)
     finest = max(evidence.runs, key=lambda run: run.anchors)
     first = sum(run.anchors for run in evidence.runs[: evidence.runs.index(finest)])
     cells, stride = values[first : first + finest.anchors][:_COMPARED], int(finest.geometry[2])
