@@ -138,7 +138,8 @@ def _nms_list(plan: DetectionPlan, target: Target) -> Space:
     if not isinstance(plan.suppression, Greedy | Matrix):
         return {}
     scores = getattr(plan.source, "scores", None)
-    reserve = 2 if isinstance(scores, FeatureMap) or plan.table.runners_up else 4  # proposals and fast postprocessing
+    # Most proposals are kept. Fast postprocessing, which has runners-up, is also faster with 2 on x86.
+    reserve = 2 if isinstance(scores, FeatureMap) or plan.table.runners_up else 4
     space = {
         "reserve": Knob(reserve, (2, 4, 8)),  # candidates that are selected at first, for each that may be kept
         "pair_lanes": Knob(4 if target.schedules == "arm" else 8, (4, 8, 16)),  # kept boxes that are tested at a time
