@@ -88,7 +88,8 @@ class Configured(check.Checked):
 
     def __getstate__(self) -> dict[str, Any]:
         """The attributes alone, since what a call leaves behind cannot be pickled."""
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        held = vars(self).copy()  # another thread's first call adds to them
+        return {name: value for name, value in held.items() if not name.startswith("_")}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         vars(self).update(attributes)

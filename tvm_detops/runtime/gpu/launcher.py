@@ -157,7 +157,7 @@ class Launchers:
         key = gpu, tag, *types
         if launcher := self._exact.get(key) or self._free.get(key):
             return launcher
-        kept: list[tuple[Any, Launcher]] = list(self._free.items())
+        kept: list[tuple[Any, Launcher]] = [*self._free.copy().items()]  # another thread may keep one meanwhile
         return next((one for own, one in kept if own[:2] == key[:2] and one.serves(types)), None)
 
     def run_known(self, otherwise: Callable[..., Any], tag: Hashable, *tensors: Any) -> Any:
