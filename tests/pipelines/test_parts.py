@@ -94,6 +94,18 @@ def test_a_class_is_rounded_to_the_nearest_and_a_half_upwards(cpu):
     assert pairs(pipeline(labels, boxes, scores)[0]) == [(1, 0), (2, 0), (3, 1), (4, 2), (5, 2)]
 
 
+def test_the_checks_round_a_class_as_the_kernel_does():
+    def found(codes, scale, num_classes):
+        labels = detops.Quantized(np.uint8([codes]), scale)
+        boxes = np.float32([[[10.5, 20.5, 90.5, 70.5]] * len(codes)])
+        pipeline = detops.RowsPipeline(num_classes=num_classes, parts=["classes", "boxes", "scores"])
+        return pipeline(labels, boxes, np.full((1, len(codes)), 0.9, np.float32))[0].classes.tolist()
+
+    assert found([0, 1, 2], 1.25, 4) == [0, 1, 3]
+    with pytest.raises(ValueError, match="classes run from 0 to 3, but num_classes is 3"):
+        found([0, 1, 2], 1.25, 3)
+
+
 def test_as_many_rows_as_columns(cpu):
     """An export with NMS inside may give any number of rows for a frame."""
     rows = np.float32([[[*BOX, 0.875 - label / 8, label] for label in range(6)]])

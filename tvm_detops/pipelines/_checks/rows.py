@@ -29,19 +29,23 @@ def contradictions(pipeline: RowsPipeline, evidence: Evidence) -> Iterator[Contr
         yield Contradiction("the rows' classes are not whole numbers", _other_orders(pipeline), remedy)
     yield from as_extra_channel(pipeline, evidence)
     yield from chosen_boxes(pipeline, evidence)
-    if len(found := labels[scores > 0].round()) and (found.max() >= pipeline._classes or found.min() < 0):
+    if len(found := _classes_of(labels[scores > 0])) and (found.max() >= pipeline._classes or found.min() < 0):
         yield Contradiction(
             f"the classes run from {found.min():.0f} to {found.max():.0f}, but num_classes is {pipeline._classes}",
             otherwise="set class_names or num_classes to the model's own",
         )
 
 
+def _classes_of(labels: Values) -> Values:
+    """A half goes upwards, as in the kernel."""
+    return np.floor(labels + 0.5)
+
+
 def _are_whole(labels: Values, scale: float) -> bool:
     """They may have been quantised inside the network, but each class then still has just one value."""
     values = np.unique(labels)
-    return len(np.unique(values.round())) == len(values) and bool(
-        (np.abs(values - values.round()) < SLACK + scale / 2).all()
-    )
+    classes = _classes_of(values)
+    return len(np.unique(classes)) == len(values) and bool((np.abs(values - classes) < SLACK + scale / 2).all())
 
 
 def _other_orders(pipeline: RowsPipeline) -> list[Keys]:
