@@ -1,5 +1,10 @@
 """Each generation of Ultralytics' exports gives its preset, with what the file settles."""
 
+import ast
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import yaml
@@ -175,6 +180,24 @@ def test_an_export_that_was_cut_keeps_its_names_and_needs_a_preset(load, tmp_pat
 def test_refusals(shapes, metadata, message, tmp_path):
     with pytest.raises(ValueError, match=rf"model\.onnx: .*{message}"):
         detops.load_pipeline(export(tmp_path / "model.onnx", shapes, metadata))
+
+
+@pytest.mark.filterwarnings("error")
+def test_threads_that_load_at_once_leave_the_filters_of_warnings_alone(tmp_path, monkeypatch):
+    def slowly(text, literal_eval=ast.literal_eval):
+        parsing.append(text)
+        time.sleep(0.005)
+        at_once.append(len(parsing))
+        parsing.pop()
+        return literal_eval(text)
+
+    model = export(tmp_path / "best.onnx", [(1, 300, 6)], ROWS | {"names": r"{0: 'cat\dog'}"})
+    assert detops.load_pipeline(model).class_names == ("cat\\dog",)
+    filters, parsing, at_once = list(warnings.filters), [], []
+    monkeypatch.setattr(ast, "literal_eval", slowly)
+    with ThreadPoolExecutor(4) as threads:
+        assert [one.num_classes for one in threads.map(detops.load_pipeline, [model] * 4)] == [1] * 4
+    assert (warnings.filters, max(at_once)) == (filters, 1)
 
 
 def test_odd_outputs_do_not_dispute_what_the_file_states(load, tmp_path):

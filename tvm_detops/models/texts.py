@@ -2,6 +2,7 @@
 
 import ast
 import json
+import threading
 import warnings
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,11 +10,14 @@ from typing import Any, TypeVar
 import msgspec
 
 from tvm_detops.models.libraries import library
+from tvm_detops.runtime.forks import delaying_forks
 
 MAX_TEXT_BYTES = 1 << 20
 MAX_DEPTH, MAX_ALIASES = 32, 32  # of YAML
 
 Wanted = TypeVar("Wanted")
+
+_parsing = threading.Lock()  # the filters of warnings are the whole process's, as is the state of Python 3.11's `ast`
 
 
 def refuse_stand_in(start: bytes) -> None:
@@ -59,8 +63,8 @@ def read_table(file: Path) -> dict[str, Any]:
 
 def _literal(text: str | bytes) -> Any:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about a backslash in a name
+        with delaying_forks(), _parsing, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*escape sequence")  # about a backslash in a name
             return ast.literal_eval(text if isinstance(text, str) else text.decode())
     except (SyntaxError, TypeError, OverflowError) as error:
         raise ValueError(str(error)) from None
