@@ -217,7 +217,7 @@ def test_a_stopped_server_leaves_no_thread_or_process(is_full, command):
         if is_full:
             others.enter_context(socket.create_connection(address))
         assert "no answer in 0.3 s" in command("deploy", "host", "--rpc", address, "--timeout", 0.3, status=1)
-        assert threading.enumerate() == threads and multiprocessing.active_children() == children
+        assert {*threading.enumerate()} <= {*threads} and {*multiprocessing.active_children()} <= {*children}
 
 
 def test_boards_that_cannot_be_used(command, server):

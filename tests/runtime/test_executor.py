@@ -305,7 +305,7 @@ def test_ctrl_c_during_a_shared_call_comes_after_all_its_parts():
         for delay in np.linspace(1e-4, 3e-3, 10):
             with pytest.raises(KeyboardInterrupt):
                 signal.setitimer(signal.ITIMER_REAL, delay)
-                while True:
+                for _ in range(1000):
                     call()
             ended.append(np.array_equal(call(), expected))
     finally:
