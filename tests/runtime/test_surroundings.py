@@ -5,14 +5,19 @@ import platform
 import shutil
 import subprocess
 import sys
-from importlib import util
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module, util
+from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from support.backends import CPU_TARGETS, EXAMPLE, bundle
 from support.copies import warm_cache
 
 import tvm_detops as detops
+from tvm_detops.ops import torchvision
+from tvm_detops.pipelines._pictures import as_image
 from tvm_detops.runtime import host, places, threads
 from tvm_detops.runtime.host import arm_features, asked_features
 from tvm_detops.runtime.targets import host_target
@@ -195,6 +200,37 @@ def test_an_emulated_x86_cpu_that_is_older_than_its_host(monkeypatch):
     monkeypatch.setenv("OPENBLAS_CORETYPE", "Nehalem")  # NumPy would obey a setting that is meant for the host
     command = ["qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-c", CALL]
     assert subprocess.run(command, capture_output=True, text=True).stdout == "[1]\n"
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy", "PIL.Image", "numpy.ma"])
+def test_calls_while_another_thread_imports_a_library(library, monkeypatch):
+    def answers():
+        picture, rows = np.full((20, 30, 3), 7, np.uint8), [[[0, 0, 9, 9, 0.5, 0.25]]]
+        return (
+            detops.nms([[0, 0, 9, 9], [1, 0, 9, 9]], [0.5, 0.6], 0.51).tolist(),
+            torchvision.box_iou([[0, 0, 2, 2]], [[0, 0, 2, 1]]).tolist(),
+            detops.prepare(picture, 32)[0].tolist(),
+            detops.DecodedPipeline(num_classes=2, check=False)(rows)[0].boxes.tolist(),
+            as_image(picture, "rgb"),
+        )
+
+    def exec_module(module):
+        with ThreadPoolExecutor(1) as other:
+            meanwhile.append(other.submit(answers).result())
+
+    def find_spec(name, *_):
+        loader = SimpleNamespace(create_module=lambda spec: None, exec_module=exec_module)
+        return ModuleSpec(name, loader) if name == library else None
+
+    expected, meanwhile = answers(), []
+    package, _, name = library.rpartition(".")
+    if package:  # the import sets this attribute
+        monkeypatch.setitem(vars(pytest.importorskip(package)), name, None)
+    monkeypatch.setitem(sys.modules, library, None)
+    del sys.modules[library]
+    monkeypatch.setattr(sys, "meta_path", [SimpleNamespace(find_spec=find_spec), *sys.meta_path])
+    import_module(library)
+    assert meanwhile == [expected]
 
 
 def test_numpy_calls_work_beside_an_old_torch(monkeypatch):

@@ -5,7 +5,6 @@ call that `waits` anyway.
 """
 
 import math
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +16,7 @@ import numpy as np
 from tvm_detops.ops import _attributes as check
 from tvm_detops.runtime.forks import delaying_forks
 from tvm_detops.runtime.gpu.libraries import Gpu, GpuArray, gpu_holding
+from tvm_detops.runtime.imported import imported
 from tvm_detops.runtime.recording import needs_gradients
 from tvm_detops.runtime.tensors import (
     INT32,
@@ -132,7 +132,7 @@ def image_indices_within(indices: Input, images: int) -> tuple[Within, ...]:
 
 
 def refuse_gradients(operator: str, **tensors: Tensor) -> None:
-    for name, value in tensors.items() if "torch" in sys.modules else ():
+    for name, value in tensors.items() if imported("torch") else ():
         for tensor in value if isinstance(value, list | tuple) else [value]:
             if needs_gradients(tensor):
                 raise ValueError(

@@ -1,12 +1,12 @@
 """Pictures as the kernels take them: planes of bytes, whose rows may lie any distance apart."""
 
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tvm_detops.runtime.gpu.libraries import GpuArray, gpu_holding
+from tvm_detops.runtime.imported import imported
 from tvm_detops.runtime.tensors import Array, Shape, Tensor, as_array, is_torch
 from tvm_detops.spec.limits import MAX_ELEMENTS, MAX_PICTURE_SIDE, check_limit
 from tvm_detops.spec.plans.pictures import NV12, ORDERS
@@ -63,7 +63,7 @@ def _chroma_shapes(planes: int, luma: Shape) -> list[Shape]:
 
 
 def read_picture(given: Any, order: str, name: str) -> Picture:
-    if (pillow := sys.modules.get("PIL.Image")) and isinstance(given, pillow.Image):
+    if (pillow := imported("PIL.Image")) and isinstance(given, pillow.Image):
         given, order = _from_pillow(given, order, name), "rgb"
     if order in YUV_ORDERS:
         return _read_yuv(given, order, name)

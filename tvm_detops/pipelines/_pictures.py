@@ -1,7 +1,6 @@
 """Pictures as users have them: files, Pillow's images and arrays. The first two need the `draw` extra."""
 
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import util
@@ -16,6 +15,7 @@ from tvm_detops.ops._pictures import YUV_ORDERS, read_picture
 from tvm_detops.pipelines._prepare import prepare
 from tvm_detops.pipelines._reading import on_host
 from tvm_detops.pipelines._replacing import replacing, writing
+from tvm_detops.runtime.imported import imported
 from tvm_detops.spec.errors import DetopsError
 from tvm_detops.spec.plans.pictures import ORDERS
 
@@ -34,7 +34,7 @@ def checked_order(order: Any) -> str:
 
 def as_image(picture: Any, order: str, name: str = "picture") -> Any:
     """A new upright RGB image for a path or a Pillow image, and None for an array or its planes."""
-    is_path, pillow = isinstance(picture, str | os.PathLike), sys.modules.get("PIL.Image")
+    is_path, pillow = isinstance(picture, str | os.PathLike), imported("PIL.Image")
     if not (is_path or (pillow and isinstance(picture, pillow.Image))):
         if not (hasattr(picture, "shape") or (order in YUV_ORDERS and isinstance(picture, tuple))):
             raise TypeError(f"{name} must be a path, a Pillow image or an array, not {type(picture).__name__}")

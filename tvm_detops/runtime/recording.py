@@ -3,12 +3,13 @@
 torch cannot see into a kernel, so a graph would keep the example's result as a constant. Nothing here imports torch.
 """
 
-import sys
 from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
+
+from tvm_detops.runtime.imported import imported
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,7 +21,7 @@ ADVICE = (
 
 def is_recorded(*values: Any) -> bool:
     """Whether one of them is or holds a tensor, while torch traces, exports, compiles or transforms this code."""
-    if (torch := sys.modules.get("torch")) is None:
+    if (torch := imported("torch")) is None:
         return False
     return _holds_tensor(torch, values) if _is_compiling(torch) else _is_traced(torch, values)
 
@@ -70,7 +71,7 @@ def _holds_tensor(torch: Any, values: Iterable[Any]) -> bool:
 
 def refuse_recorded(what: str, *values: Any) -> None:
     """torch.compile only breaks its graph here."""
-    if (torch := sys.modules.get("torch")) is None:
+    if (torch := imported("torch")) is None:
         return
     if _is_compiling(torch):
         from tvm_detops.runtime.torch_uncompiled import call_uncompiled
@@ -88,7 +89,7 @@ def outside_graphs(method: Function, name: str = "") -> Function:
 
     @wraps(method)
     def guarded(*arguments: Any, **options: Any) -> Any:
-        if (torch := sys.modules.get("torch")) is not None:
+        if (torch := imported("torch")) is not None:
             if _is_compiling(torch):
                 from tvm_detops.runtime.torch_uncompiled import call_uncompiled
 
@@ -115,7 +116,7 @@ def unscriptable(function: Function) -> Function:
 
 
 def needs_gradients(value: Any) -> bool:
-    if (torch := sys.modules.get("torch")) is None or not isinstance(value, torch.Tensor):
+    if (torch := imported("torch")) is None or not isinstance(value, torch.Tensor):
         return False
     return bool(value.requires_grad and torch.is_grad_enabled()) or has_tangent(torch, value)
 

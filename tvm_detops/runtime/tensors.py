@@ -1,6 +1,5 @@
 """Any array in, as a contiguous one that a kernel accepts; results out, as the caller's kind of array."""
 
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -8,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tvm_detops.runtime.gpu.libraries import GpuArray, gpu_holding
+from tvm_detops.runtime.imported import imported
 from tvm_detops.runtime.recording import has_tangent, outside_graphs
 from tvm_detops.spec.call import Shape as Shape
 from tvm_detops.spec.limits import MAX_ELEMENTS, MAX_GPU_ELEMENTS, check_limit
@@ -111,14 +111,16 @@ def shape_of(value: Tensor, name: str) -> Shape:
 
 
 def is_torch(value: Tensor) -> bool:
-    return type(value) is not np.ndarray and "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+    return (
+        type(value) is not np.ndarray and (torch := imported("torch")) is not None and isinstance(value, torch.Tensor)
+    )
 
 
 def like(given: Tensor, result: Array) -> Tensor:
     """A torch or CuPy tensor if the caller gave one, and otherwise the NumPy array."""
     if type(result) is GpuArray:
         return result.tensor
-    return sys.modules["torch"].from_numpy(result) if is_torch(given) else result
+    return imported("torch").from_numpy(result) if is_torch(given) else result
 
 
 def as_array(value: Tensor, name: str) -> Array:
@@ -129,7 +131,7 @@ def as_array(value: Tensor, name: str) -> Array:
 
 @partial(outside_graphs, name="tvm_detops")
 def _as_array(name: str, value: Tensor) -> Array:
-    if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
+    if imported("numpy.ma") and isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be ignored; fill or compress it first")
     if gpu := gpu_holding(value):
         on_gpu = value if isinstance(value, GpuArray) else gpu.read(value, name)
@@ -159,7 +161,7 @@ def _as_array(name: str, value: Tensor) -> Array:
 
 def numpy_views(tensors: Sequence[Tensor]) -> list[Array] | None:
     """If all are None or torch's usual tensors on the CPU, which then take NumPy's quick way. Not if recorded."""
-    if (torch := sys.modules.get("torch")) is None or type(tensors[0]) is not torch.Tensor:
+    if (torch := imported("torch")) is None or type(tensors[0]) is not torch.Tensor:
         return None
     for one in tensors:
         if one is None:

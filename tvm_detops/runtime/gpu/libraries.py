@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from tvm_detops.runtime.imported import imported
 from tvm_detops.runtime.recording import has_tangent
 from tvm_detops.spec.errors import DetopsError
 
@@ -304,8 +305,8 @@ def known_gpu(kind: type[Gpu], index: int) -> Gpu:
 def gpu_holding(value: Any) -> Gpu | None:
     if type(value) is np.ndarray:
         return None
-    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+    if (torch := imported("torch")) and isinstance(value, torch.Tensor):
         return known_gpu(_Torch, value.get_device()) if value.is_cuda else None
-    if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
+    if (cupy := imported("cupy")) and isinstance(value, cupy.ndarray):
         return known_gpu(_Cupy, value.device.id)
     return value.gpu if type(value) is GpuArray else None
