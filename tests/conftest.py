@@ -14,7 +14,7 @@ from tvm_detops.bench.peers import switch_off_telemetry
 from tvm_detops.cli import main
 from tvm_detops.compiler import logs
 from tvm_detops.ops._priors import CACHE
-from tvm_detops.runtime import first_use, places
+from tvm_detops.runtime import bundles, first_use, places
 from tvm_detops.runtime.calls import executed_by, forget_calls
 from tvm_detops.runtime.gpu.libraries import known_gpu
 from tvm_detops.runtime.host import query_device
@@ -30,9 +30,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def _takes_test_bundles(device):
+    return not device and places.cache_root() == backends.CACHE
+
+
+def _cached_by_this_test(device=None, cached_bundle=bundles.cached_bundle):
+    """What earlier tests' subprocesses left in the common cache has the shipped bands, and so other variants."""
+    return None if _takes_test_bundles(device) else cached_bundle(device)
+
+
 def _built_already(kernel, device, build_in_cache=first_use.build_in_cache):
     """Unless a test chooses a cache, first use takes the kernels that other tests have built."""
-    if device or places.cache_root() != backends.BUILT / "cache":
+    if not _takes_test_bundles(device):
         return build_in_cache(kernel, device)
     return backends.bundle(host_target().name, kernel)
 
@@ -50,6 +59,7 @@ def own_settings(monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("DETOPS_CACHE", str(backends.BUILT / "cache"))
     monkeypatch.setenv("DETOPS_DEPLOYED", str(backends.BUILT / "nothing-deployed"))
+    monkeypatch.setattr(bundles, "cached_bundle", _cached_by_this_test)
     monkeypatch.setattr(first_use, "build_in_cache", _built_already)
     monkeypatch.setattr(logs, "read_choices", _without_shipped_bands)
     forget_calls(and_kernels=True)
