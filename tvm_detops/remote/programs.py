@@ -36,7 +36,7 @@ def helper_library(target: Target, name: str = "helper") -> Path:
     def build(folder: Path) -> None:
         _compile(target, f"{name}.c", folder / f"{name}.so", ["-shared", "-fPIC", "-ldl"])
 
-    return _cached(f"{name}-{target.architecture}", find_linker(target).description, build) / f"{name}.so"
+    return _cached(f"{name}-{target.architecture}", find_linker(target).identity(), build) / f"{name}.so"
 
 
 def server_folder() -> Path:
@@ -48,11 +48,11 @@ def server_folder() -> Path:
         _fetch_runtime(pins, folder)
         _compile(target, "server.c", folder / SERVER, ["-L.", "-ltvm_ffi", "-ldl", "-Wl,-rpath,$ORIGIN"])
 
-    return _cached("server-aarch64", " ".join([*pins, find_linker(target).description]), build)
+    return _cached("server-aarch64", [*pins, *find_linker(target).identity()], build)
 
 
-def _cached(name: str, tools: str, build: Callable[[Path], None]) -> Path:
-    recipe = tools + places.digest_files(sorted(SOURCES.glob("*.[ch]")))
+def _cached(name: str, tools: Sequence[str], build: Callable[[Path], None]) -> Path:
+    recipe = " ".join(tools) + places.digest_files(sorted(SOURCES.glob("*.[ch]")))
     folder = places.cache_root() / "programs" / f"{name}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
     with locked(folder.parent):
         if not folder.exists():
