@@ -57,7 +57,7 @@ def own_settings(monkeypatch):
     """No test depends on the user's settings or cache, or on what an earlier test loaded."""
     for name in [name for name in os.environ if name.startswith("DETOPS_")]:
         monkeypatch.delenv(name)
-    monkeypatch.setenv("DETOPS_CACHE", str(backends.BUILT / "cache"))
+    monkeypatch.setenv("DETOPS_CACHE", str(backends.CACHE))
     monkeypatch.setenv("DETOPS_DEPLOYED", str(backends.BUILT / "nothing-deployed"))
     monkeypatch.setattr(bundles, "cached_bundle", _cached_by_this_test)
     monkeypatch.setattr(first_use, "build_in_cache", _built_already)
